@@ -1,0 +1,44 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+
+setup(
+    name="tfrl",
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "tfrl/__init__.py").read_text("utf-8"))[0],
+    description="Reinforcement learning for TensorFlow and Keras 3",
+    long_description=(HERE / "README.md").read_text("utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11,<3.14",
+    # `binaries` has no __init__.py, so that it merges with a user's folder of that name. The
+    # presets go inside tfrl, where they cannot hide a user's `configs`.
+    packages=[*find_packages(include=["tfrl", "tfrl.*"]), "tfrl.configs", "binaries"],
+    package_dir={"tfrl.configs": "configs"},
+    package_data={"tfrl": ["py.typed"], "tfrl.configs": ["*.toml"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "filelock>=3.15",
+        "gymnasium[mujoco]>=1.2,<2",
+        "keras>=3.10,<4",
+        # MuJoCo has announced the removal of `settotalmass`, which HalfCheetah's model uses.
+        "mujoco<4.3",
+        "numpy",
+        "psutil",
+        "tensorboard",
+        "tensorflow>=2.20,<3",
+        "tomli-w",
+        "tqdm",
+    ],
+    extras_require={
+        # TF-Agents needs a pygame with no wheel past Python 3.11, and its 0.19 pins a
+        # typing-extensions too old for Gymnasium.
+        "tf-agents": [
+            "tf-agents==0.18.0; python_version < '3.12'",
+            "tf-keras; python_version < '3.12'",
+        ],
+        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"],
+    },
+)

@@ -1,0 +1,87 @@
+import json
+import re
+
+import pytest
+
+from binaries import evaluate, train_online
+from tests.helpers import TINY, as_flags, run_python
+from tfrl import TfrlError
+
+
+def test_training_shows_its_progress_and_no_noise(tmp_path, capsys):
+    flags = as_flags(TINY | {"env_name": "HalfCheetah-v4", "max_episode_steps": 20})
+    out, err = run_python("-m", "binaries.train_online", *flags, cwd=tmp_path)
+    assert "tensorboard --logdir runs" in out
+    assert re.findall(r"^step +(\d+) +return", out, re.MULTILINE) == ["30", "60", "90"]
+    assert "90/90" in err
+    assert all("step" in line and "%|" in line for line in err.splitlines() if line.strip())
+    [run_dir] = tmp_path.glob("*/*")
+    assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+
+    evaluate.main(["evaluate", f"--run_dir={run_dir}", "--json", "--eval_episodes=3"])
+    scores = json.loads(capsys.readouterr().out)
+    assert (scores["step"], len(scores["returns"]), scores["mean_length"]) == (90, 3, 20)
+    evaluate.main(["evaluate", f"--run_dir={run_dir}", "--eval_episodes=3"])
+    assert f"{scores['mean_return']:.1f} +- " in capsys.readouterr().out
+
+
+def test_a_mistake_is_one_line_and_no_folder(tmp_path):
+    command = "-m", "binaries.train_online", "--env_name=HalfCheetah-v2"
+    out, err = run_python(*command, cwd=tmp_path, status=1)
+    assert not out
+    assert err == "Error: HalfCheetah-v2 is retired, as it needs mujoco-py. Use HalfCheetah-v4.\n"
+    assert not list(tmp_path.iterdir())
+
+
+def test_importing_tfrl_loads_and_sets_nothing(tmp_path):
+    script = (
+        "import os, sys; before = dict(os.environ); import tfrl; "
+        "print(before == dict(os.environ), 'tensorflow' in sys.modules)"
+    )
+    assert run_python("-c", script, cwd=tmp_path) == ("True False\n", "")
+
+
+def test_help_shows_one_agents_flags_with_its_preset(capsys):
+    with pytest.raises(SystemExit) as stop:
+        train_online.main(["train_online", "--agent", "td3", "--env_name=Pendulum-v1", "--help"])
+    assert stop.value.code == 0
+    out = capsys.readouterr().out
+    assert "--target_noise=0.2 " in out
+    assert "--hidden_sizes=64,64 " in out
+    assert "algae_alpha" not in out
+    assert "logtostderr" not in out
+
+
+def test_flags_in_absls_forms_reach_the_library(monkeypatch, tmp_path):
+    (tmp_path / "flags").write_text("--tau=0.5\n")
+    given = {}
+    monkeypatch.setattr("tfrl.train_online", given.update, raising=False)
+    flags = ["--nouse_dqn", "--use_init_states=False", "--seed", "3", "--noresume"]
+    train_online.main(["train_online", *flags, f"--flagfile={tmp_path / 'flags'}"])
+    assert given == {
+        "use_dqn": False,
+        "use_init_states": False,
+        "seed": "3",
+        "resume": False,
+        "tau": "0.5",
+    }
+
+
+@pytest.mark.parametrize(
+    ("command", "flags", "message"),
+    [
+        (train_online, ["--env-name=Pendulum-v1"], "Did you mean --env_name"),
+        (train_online, ["--no_resume"], "Did you mean --noresume"),
+        (train_online, ["--agent=sac", "--algae_alpha=1"], "Unknown flag --algae_alpha"),
+        (train_online, ["--agent=tdd3"], "Did you mean td3"),
+        (train_online, ["Pendulum-v1"], "Unexpected argument"),
+        (train_online, ["--seed"], "Missing value"),
+        (train_online, [], "Name an environment"),
+        (evaluate, [], "Name the run"),
+        (evaluate, ["--run_dir=nowhere"], "not the folder of a run"),
+        (evaluate, ["--run_dir=nowhere", "--eval_episodes=0"], "at least 1"),
+    ],
+)
+def test_a_mistyped_command_names_its_cure(command, flags, message):
+    with pytest.raises(TfrlError, match=message):
+        command.main(["command", *flags])

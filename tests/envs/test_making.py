@@ -1,0 +1,66 @@
+import gymnasium
+import numpy as np
+import pytest
+
+from tests.toys import Counter
+from tfrl import UsageError
+from tfrl.envs.making import EnvConfig, make_env, time_limit
+from tfrl.envs.vector import derive_seeds
+
+# Gymnasium runs Pusher-v4 only on MuJoCo 2.
+MUJOCO = [
+    name
+    for name, spec in gymnasium.registry.items()
+    if "envs.mujoco" in str(spec.entry_point) and spec.version >= 4 and name != "Pusher-v4"
+]
+
+
+@pytest.mark.parametrize("name", MUJOCO)
+def test_every_mujoco_task_replays_its_open_episode_to_the_bit(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with make_env(name, EnvConfig()) as env, make_env(name, EnvConfig()) as twin:
+        assert env.get_wrapper_attr("adapter").spec.action_kind == "bounded"
+        env.action_space.seed(0)
+        env.reset(seed=0)
+        env.step(env.action_space.sample())
+        env.reset()
+        for _ in range(3):
+            observation, *_ = env.step(0.1 * env.action_space.sample())
+        np.testing.assert_array_equal(
+            twin.reset(options={"replay": env.recording()})[0], observation
+        )
+        np.testing.assert_array_equal(twin.reset()[0], env.reset()[0])
+    assert not list(tmp_path.iterdir())  # no MUJOCO_LOG.TXT
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("HalfCheetah-v2", {}, "retired.*Use HalfCheetah-v4"),
+        ("DM-HalfCheetah-v2", {}, "Use HalfCheetah-v4"),
+        ("Hopper-v3", {}, "Use Hopper-v4"),
+        ("Pusher-v2", {}, "Use Pusher-v5"),
+        ("halfcheeta-v4", {}, "Did you mean HalfCheetah-v4"),
+        ("Pendulum-v0", {}, "Did you mean Pendulum-v1"),
+        ("no_such_module:Env-v0", {}, "no_such_module"),
+        ("Pendulum-v1", {"env_kwargs": {"gravity": 1}}, "gravity"),
+        ("Counter-v0", {"time_feature": True}, "max_episode_steps"),
+        (lambda: gymnasium.make_vec("Pendulum-v1"), {}, "num_envs"),
+    ],
+)
+def test_a_mistake_names_its_cure(name, settings, message):
+    with pytest.raises(UsageError, match=message):
+        make_env(name, EnvConfig(**settings))
+
+
+@pytest.mark.parametrize("source", ["Counter-v0", Counter])
+def test_arguments_and_a_time_limit_reach_the_environment(source):
+    config = EnvConfig(env_kwargs={"length": 9, "reward": 2}, max_episode_steps=5)
+    env = make_env(source, config, reward=3)
+    assert (env.unwrapped.length, env.unwrapped.reward, time_limit(env)) == (9, 3, 5)
+
+
+def test_neighbouring_seeds_share_no_episode():
+    assert derive_seeds(7, 100)[0] == 7
+    assert derive_seeds(7, 100)[:10] == derive_seeds(7, 10)
+    assert len({*derive_seeds(7, 100), *derive_seeds(8, 100)}) == 200

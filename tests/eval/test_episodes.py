@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from tfrl import NumericalError
+from tfrl.envs.making import EnvConfig, make_env
+from tfrl.eval.episodes import EvalConfig, run_episodes, summarize
+
+
+class Idle:
+    state_size = 0
+
+    def act(self, observation, state):
+        return np.zeros((len(observation), 1), np.float32), state
+
+
+def play(name, kwargs_of_each, seed=0, **settings):
+    envs = [make_env(name, EnvConfig(env_kwargs=kwargs)) for kwargs in kwargs_of_each]
+    return run_episodes(Idle(), envs, EvalConfig(**settings), seed)
+
+
+def test_short_episodes_are_not_favoured():
+    assert summarize(play("Counter-v0", [{"length": 2}, {"length": 20}])) == {
+        "average returns": 11,
+        "average episode length": 11,
+        "info/is_success": 1,
+    }
+
+
+def test_the_episodes_depend_on_the_seed_and_not_on_how_many_run_at_once():
+    alone = play("Follow-v0", [{}], eval_episodes=7)
+    assert len({episode.total_reward for episode in alone}) == 7
+    assert play("Follow-v0", [{}] * 3, eval_episodes=7) == alone
+    assert play("Follow-v0", [{}], seed=1, eval_episodes=7) != alone
+
+
+@pytest.mark.parametrize(("cap", "length"), [(None, 10_000), (30, 30)])
+def test_an_endless_episode_is_cut_with_a_warning(caplog, cap, length):
+    [episode] = play("Counter-v0", [{"length": -1}], eval_episodes=1, eval_max_steps=cap)
+    assert episode.length == length
+    assert f"not ended after {length:,} steps" in caplog.text
+
+
+def test_a_time_limit_is_no_cause_for_a_warning(caplog):
+    assert play("Pendulum-v1", [{}], eval_episodes=1)[0].length == 200
+    assert not caplog.text
+
+
+def test_a_nan_names_the_evaluation_environment():
+    with pytest.raises(NumericalError, match="evaluation environment"):
+        play("Follow-v0", [{"fault": "reward", "fault_step": 1}])

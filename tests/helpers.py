@@ -1,0 +1,88 @@
+"""Short runs, and reading what they leave behind."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tfrl.runs.checkpoints import load_checkpoint
+
+ROOT = Path(__file__).parent.parent
+
+TINY = {
+    "hidden_sizes": "8",
+    "sample_batch_size": 8,
+    "replay_capacity": 50,
+    "num_random_actions": 10,
+    "start_training_timesteps": 10,
+    "max_timesteps": 90,
+    "log_interval": 20,
+    "eval_interval": 30,
+    "checkpoint_interval": 25,
+    "eval_episodes": 2,
+    "seed": 0,
+}
+
+
+def records(directory):
+    return [json.loads(line) for line in (directory / "metrics.jsonl").read_text().splitlines()]
+
+
+def curves(directory):
+    """Every figure but the timings, from each of the three files that hold figures."""
+    lines = [
+        {tag: value for tag, value in record.items() if tag not in ("wall_time", "train/FPS")}
+        for record in records(directory)
+    ]
+    events = EventAccumulator(str(directory / "tb"), purge_orphaned_data=False).Reload()
+    scalars = {
+        tag: [(event.step, event.value) for event in events.Scalars(tag)]
+        for tag in events.Tags()["scalars"]
+        if tag != "train/FPS"
+    }
+    return lines, scalars, np.load(directory / "eval_returns.npy").tolist()
+
+
+def loop_state(directory):
+    """The loop's part of the newest checkpoint."""
+    return list(load_checkpoint(directory))[1]
+
+
+def weights(directory):
+    return {name: value.tobytes() for name, value in loop_state(directory)["variables"].items()}
+
+
+def stored_rows(directory):
+    """The buffer's fields, in the order of `Transition`, each of shape [T, num_envs, ...]."""
+    [block] = [d for d in load_checkpoint(directory) if d.get("buffer") == "transitions"]
+    return tf.nest.flatten(block["fields"])
+
+
+def as_flags(settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def start_python(*arguments, cwd, **options):
+    """A fresh interpreter that sees the checkout and nothing of the tests' set-up."""
+    environment = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=environment | {"PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    )
+
+
+def run_python(*arguments, cwd, status=0, **options):
+    with start_python(*arguments, cwd=cwd, **options) as process:
+        out, err = process.communicate()
+    assert process.returncode == status, out + err
+    return out, err

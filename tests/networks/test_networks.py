@@ -1,0 +1,73 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfrl import UsageError
+from tfrl.networks import Adam, Every, Networks, Temperature, move_targets, sample_tanh_gaussian
+
+SEED = tf.constant([1, 2], tf.int64)
+
+
+def test_log_density_is_that_of_the_change_of_variables():
+    mean, log_std = tf.fill([50, 2], 0.3), tf.fill([50, 2], -1.0)
+    action, log_prob = sample_tanh_gaussian(mean, log_std, SEED)
+    action = action.numpy().astype(float)
+    z = (np.arctanh(action) - 0.3) / np.exp(-1)
+    density = np.exp(-(z**2) / 2) / (np.exp(-1) * np.sqrt(2 * np.pi)) / (1 - action**2)
+    np.testing.assert_allclose(log_prob, np.log(density).sum(axis=1), atol=1e-4)
+
+
+def test_actions_that_round_to_the_bounds_have_finite_gradients():
+    mean = tf.Variable([[50.0, -50.0]])
+    with tf.GradientTape() as tape:
+        action, log_prob = sample_tanh_gaussian(mean, tf.zeros([1, 2]), SEED)
+    np.testing.assert_array_equal(action, [[1, -1]])
+    np.testing.assert_allclose(tape.gradient(log_prob, mean), [[2, -2]])
+
+
+def test_adam_follows_keras():
+    ours, theirs = tf.Variable([1.0, -2.0, 1e-4]), keras.Variable([1.0, -2.0, 1e-4])
+    adam, reference = Adam([ours], 0.1), keras.optimizers.Adam(0.1)
+    for _ in range(10):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(ours**4)
+        adam.minimize(loss, tape)
+        reference.apply([4 * theirs.value**3], [theirs])
+    np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-4)
+
+
+def test_targets_start_as_copies_and_move_by_tau():
+    networks, targets = Networks([4]).build_with_targets("critic", 3, 1, count=2)
+    before = targets[1].get_weights()
+    np.testing.assert_equal(before, networks[1].get_weights())
+    assert not np.array_equal(networks[0].get_weights()[0], before[0])
+    networks[1].set_weights([weight + 1 for weight in before])
+    move_targets(targets, networks, 0.25)
+    for old, new in zip(before, targets[1].get_weights(), strict=True):
+        np.testing.assert_allclose(new, old + 0.25, atol=1e-6)
+
+
+def test_every_runs_on_multiples_and_repeats_its_metrics_between():
+    every, runs = Every(3, ["runs"]), tf.Variable(0.0)
+    step = tf.function(lambda: every(lambda: {"runs": runs.assign_add(1)})["runs"])
+    assert [float(step()) for _ in range(7)] == [0, 0, 1, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(("entropy", "direction"), [(-3.0, 1), (0.0, -1)])
+def test_temperature_steers_entropy_toward_its_target(entropy, direction):
+    temperature = Temperature(0.5, target_entropy=-1, learning_rate=0.1)
+    assert float(temperature.update(tf.constant(entropy))) == pytest.approx(0.5 * (entropy + 1))
+    assert float(temperature()) == pytest.approx(0.5 * np.exp(0.1 * direction), rel=1e-4)
+
+
+def test_a_users_network_that_cannot_serve_is_refused():
+    model = keras.Sequential([keras.layers.Dense(1)])
+    for factory, cause in [
+        (model, "not a model itself"),
+        (lambda inputs, outputs: model, "shares weights"),
+        (lambda inputs, outputs: keras.Sequential([keras.layers.Dense(5)]), r"gave \(2, 5\)"),
+        (lambda: model, "Building it failed"),
+    ]:
+        with pytest.raises(UsageError, match=cause):
+            Networks([4], {"critic": factory}).build_with_targets("critic", 3, 1)

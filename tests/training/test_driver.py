@@ -1,0 +1,105 @@
+"""The run's folder, and resuming within one process."""
+
+import json
+
+import numpy as np
+import pytest
+
+import tfrl
+from tests.helpers import curves, records, stored_rows, weights
+from tests.toys import Follow
+
+
+def test_the_folder_holds_what_the_docs_say(train):
+    run = train(agent="algae", log_interval=30, eval_interval=6)
+    assert sorted(path.name for path in run.directory.glob("[!.]*")) == [
+        "checkpoints",
+        "config.toml",
+        "eval_returns.npy",
+        "metrics.jsonl",
+        "summary.json",
+        "tb",
+    ]
+    assert len(list(run.directory.glob("checkpoints/state-*"))) == 2
+    lines, scalars, returns = curves(run.directory)
+    assert [line["step"] for line in lines] == list(range(6, 91, 6))
+    figures = ["returns", "FPS", "critic_loss", "actor_loss", "alpha_loss", "actor entropy", "alpha", "lambda"]
+    assert {f"train/{name}" for name in figures} <= records(run.directory)[-1].keys()
+    assert returns == [line["eval/average returns"] for line in lines]
+    assert [value for _, value in scalars["eval/average returns"]] == pytest.approx(returns)
+    assert scalars["final/average returns"] == [(90, pytest.approx(np.mean(returns[-10:])))]
+    assert run.summary == json.loads((run.directory / "summary.json").read_text())
+    assert run.summary["average_score"] == pytest.approx(np.mean(returns[-10:]))
+    assert (run.summary["steps"], run.summary["finished"]) == (90, True)
+    assert run.summary["versions"]["gymnasium"] != "unknown"
+
+
+def test_only_settings_that_affect_learning_affect_the_weights(train, tmp_path):
+    learning = {"agent": "sac", "num_envs": 2, "normalize_observations": True}
+    first = train(run_name="first", **learning)
+    others = [
+        train(run_name="often", log_interval=1, eval_interval=7, checkpoint_interval=0, **learning),
+        train(run_name="processes", subprocess_envs=True, **learning),
+        train(run_name="borrowing", eval_in_training_env=True, **learning),
+        tfrl.train_online(config=first.directory / "config.toml", save_dir=tmp_path / "again"),
+    ]
+    for other in others:
+        assert weights(other.directory) == weights(first.directory)
+    for other in others[1:]:
+        assert curves(other.directory) == curves(first.directory)
+
+
+def test_a_finished_run_is_not_trained_again(train, capsys):
+    first = train()
+    log = (first.directory / "metrics.jsonl").read_bytes()
+    assert train() == train(max_timesteps=50) == first
+    assert (first.directory / "metrics.jsonl").read_bytes() == log
+    assert "finished already" in capsys.readouterr().out
+
+
+def test_a_callback_stops_the_run_and_the_same_call_goes_on(train):
+    seen = []
+    stopped = train(callbacks=[lambda record: record["step"] == 40, seen.append])
+    assert seen == records(stopped.directory)
+    assert (stopped.summary["steps"], tfrl.load_policy(stopped.directory).step) == (40, 40)
+    assert curves(train().directory) == curves(train(run_name="whole").directory)
+
+
+def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(train, caplog, capsys):
+    whole = train(agent="td3", run_name="whole", keep_policies=True)
+    broken = train(agent="td3", run_name="broken", keep_policies=True, max_timesteps=67)
+    newest = max(broken.directory.glob("checkpoints/state-*"))
+    newest.write_bytes(newest.read_bytes()[:-100])
+    train(agent="td3", run_name="broken", keep_policies=True)
+    assert "is damaged" in caplog.text
+    assert "at step 50." in capsys.readouterr().out
+    assert weights(broken.directory) == weights(whole.directory)
+    assert curves(broken.directory) == curves(whole.directory)
+    assert {p.name for p in broken.directory.glob("checkpoints/policy-*")} == {
+        p.name for p in whole.directory.glob("checkpoints/policy-*")
+    }
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"env_kwargs": {"noisy": True}}, "did not replay it the same"),
+        ({"replay_open_episode": False}, "replay_open_episode is off"),
+    ],
+)
+def test_an_episode_that_cannot_be_replayed_is_ended(train, caplog, settings, reason):
+    train(max_timesteps=5, **settings)
+    run = train(max_timesteps=12, **settings)
+    assert reason in caplog.text
+    _, _, _, _, terminated, ended, age, _ = stored_rows(run.directory)
+    assert age[:7, 0].tolist() == [0, 1, 2, 3, 4, 0, 1]
+    assert (ended[4, 0], terminated[4, 0]) == (True, False)
+
+
+def test_a_function_resumes_only_by_an_explicit_name(train, capsys):
+    settings = {"max_episode_steps": 9, "max_timesteps": 12}
+    first = train(Follow, **settings)
+    assert train(Follow, **settings).directory != first.directory
+    assert "Resuming" not in capsys.readouterr().out
+    train(Follow, max_episode_steps=9, run_name=first.directory.name)
+    assert capsys.readouterr().out.startswith("Resuming")

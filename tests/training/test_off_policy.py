@@ -1,0 +1,191 @@
+"""The loop, seen through an agent that reports what it is given."""
+
+import gc
+import itertools
+import random
+import signal
+import weakref
+
+import gymnasium
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+import tfrl
+from tests.helpers import loop_state, records, stored_rows
+from tests.toys import Counter, Probe
+
+
+@pytest.mark.parametrize("gymnasium_resets", [False, True])
+def test_rows_never_cross_an_episodes_end_also_where_the_buffer_wraps(train, gymnasium_resets):
+    kinds = itertools.cycle([(2, True), (3, False), (4, True)])
+
+    def make():
+        env = Counter(*next(kinds))
+        return gymnasium.wrappers.Autoreset(env) if gymnasium_resets else env
+
+    run = train(make, num_envs=3, replay_capacity=21)
+    observation, _, reward, following, terminated, ended, *_ = stored_rows(run.directory)
+    assert observation.shape == (7, 3, 2)
+    assert observation.dtype == np.float32
+    np.testing.assert_array_equal(following[..., 0], observation[..., 0] + 1)
+    np.testing.assert_array_equal(reward, 1)
+    np.testing.assert_array_equal(ended, following[..., 0] == [2, 3, 4])
+    np.testing.assert_array_equal(terminated, ended & [True, False, True])
+    for record in filter(lambda record: "train/loss" in record, records(run.directory)):
+        assert record["train/step error"] == 0
+        assert record["train/age error"] == 0  # the policy's state restarts with each episode
+        assert record["train/largest initial"] == 0
+
+
+def test_a_termination_at_the_time_limit_is_a_termination(train):
+    _, _, _, _, terminated, ended, *_ = stored_rows(
+        train("Counter-v0", max_episode_steps=3).directory
+    )
+    assert ended.any()
+    np.testing.assert_array_equal(terminated, ended)
+
+
+def test_episodes_log_their_figures_and_normalisers_count_real_steps(train):
+    run = train(
+        "Counter-v0",
+        num_envs=2,
+        normalize_observations=True,
+        normalize_rewards=True,
+        discount=0.5,
+        max_timesteps=92,
+        eval_env_kwargs={"length": 5, "offset": 1000},
+    )
+    for record in records(run.directory):
+        if "train/FPS" in record:
+            assert record["train/returns"] == record["train/episode length"] == 3
+            assert record["train/info/is_success"] == 1
+    assert run.summary["last_score"] == 5
+    variables = loop_state(run.directory)["variables"]
+    assert variables["observation_moments/count"] == pytest.approx(90, abs=1e-3)  # 2 are pending
+    np.testing.assert_allclose(variables["observation_moments/mean"], [1, 7], atol=1e-4)
+    np.testing.assert_allclose(variables["observation_moments/variance"], [2 / 3, 0], atol=1e-4)
+    sums_variance = np.var([1, 1.5, 1.75])
+    assert variables["reward_scaler/moments/variance"] == pytest.approx(sums_variance, abs=1e-4)
+
+
+def test_huge_and_constant_observations_and_zero_rewards_stay_finite(train):
+    kwargs = {"offset": 1e6, "reward": 0}
+    run = train(
+        "Counter-v0",
+        "algae",
+        env_kwargs=kwargs,
+        normalize_observations=True,
+        normalize_rewards=True,
+    )
+    assert np.isfinite([value for r in records(run.directory) for value in r.values()]).all()
+
+
+def test_the_environment_gets_clipped_actions_and_the_learner_the_unclipped(train):
+    env = Counter(action_space=spaces.Box(-0.2, 0.2, (1,)))
+    run = train(lambda: env, eval_in_training_env=True, num_random_actions=0)
+    assert np.abs(env.actions).max() == np.float32(0.2)
+    assert records(run.directory)[-1]["train/largest action"] > 1
+    assert records(run.directory)[-1]["train/action error"] == 0
+
+
+def test_discrete_actions_keep_their_start(train):
+    env = Counter(action_space=spaces.Discrete(3, start=-1))
+    run = train(lambda: env, eval_in_training_env=True, eval_interval=0, num_random_actions=30)
+    assert set(env.actions[:30]) == set(env.actions[30:]) == {-1, 0, 1}
+    assert env.actions[:30] != env.actions[30:60] == [-1, 0, 1] * 10
+    policy = tfrl.load_policy(run.directory)
+    assert [policy(np.zeros(2)) for _ in range(4)] == [-1, 0, 1, -1]
+    policy.reset()
+    assert policy(np.zeros(2)) == -1
+
+
+@pytest.mark.parametrize("bound", [np.inf, np.finfo(np.float32).max])
+def test_an_agent_that_squashes_refuses_unbounded_actions(train, bound):
+    with pytest.raises(tfrl.UsageError, match="finite bounds"):
+        train(lambda: Counter(action_space=spaces.Box(-bound, bound, (1,))), "sac")
+
+
+@pytest.mark.parametrize(
+    ("num_envs", "ratio", "start", "updates"),
+    [(1, 1, 10, 80), (1, 0.1, 10, 8), (2, 3, 10, 240), (1, 1, 0, 89)],
+)
+def test_updates_follow_the_ratio(train, num_envs, ratio, start, updates):
+    run = train(num_envs=num_envs, num_updates_per_env_step=ratio, start_training_timesteps=start)
+    assert loop_state(run.directory)["variables"]["agent/updates"] == updates
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"env_kwargs": {"fault": "reward", "fault_step": 60}}, "environment gave a reward"),
+        ({"env_kwargs": {"fault": "state", "fault_step": 60}}, "environment gave an observation"),
+        ({"nan_at_update": 51}, "loss became nan"),
+    ],
+)
+def test_a_nan_stops_the_run_and_keeps_the_last_checkpoint(train, tmp_path, settings, message):
+    with pytest.raises(tfrl.NumericalError, match=f"step 60.*{message}.*step 50 is kept"):
+        train(run_name="run", eval_interval=0, **settings)
+    assert loop_state(tmp_path / "runs" / "run")["collector"]["steps"] == 50
+    assert tfrl.load_policy(tmp_path / "runs" / "run").step == 50
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_the_update_is_traced_once_unless_eager(train, eager):
+    calls = []
+
+    class Counting(Probe):
+        def update(self, batch, seed):
+            calls.append(tf.executing_eagerly())
+            return super().update(batch, seed)
+
+    train(agent=Counting, eager=eager)
+    assert calls == ([True] * 80 if eager else [False])
+
+
+def test_a_run_leaves_nothing_behind_in_the_process(train):
+    agents = []
+
+    class Watched(Probe):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            agents.append(weakref.ref(self))
+
+    def global_state():
+        handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+        return random.getstate(), np.random.get_state()[1].tolist(), handlers
+
+    before = global_state()
+    train(agent=Watched)
+    assert global_state() == before
+    gc.collect()
+    assert agents[0]() is None
+
+
+def test_a_variable_that_no_checkpoint_would_hold_is_refused(train):
+    hidden = tf.Variable(0.0)
+
+    class Hiding(Probe):
+        def update(self, batch, seed):
+            return {"loss": hidden.assign_add(1)}
+
+    with pytest.raises(tfrl.UsageError, match="no checkpoint would hold"):
+        train(agent=Hiding)
+
+
+def test_mistakes_leave_no_folder(train, tmp_path):
+    shared = Counter()
+    for env, settings, message in [
+        (None, {}, "Name an environment"),
+        (shared, {}, "not an instance"),
+        (lambda: shared, {}, "same environment twice"),
+        ("Follow-v0", {"replay_capacity": 10**14}, "GB of memory"),
+        ("Follow-v0", {"replay_capacity": 1, "num_envs": 2}, "at least num_envs"),
+        ("Follow-v0", {"eval_env_kwargs": {"centre": 3}}, "The policy takes"),
+        ("Follow-v0", {"eval_in_training_env": True, "subprocess_envs": True}, "drop one"),
+        ("Follow-v0", {"callbacks": print}, "list of functions"),
+    ]:
+        with pytest.raises(tfrl.UsageError, match=message):
+            train(env, **settings)
+    assert not (tmp_path / "runs").exists()

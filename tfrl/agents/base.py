@@ -1,0 +1,87 @@
+"""What every agent is, and the settings that agents share."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from tfrl.config import option
+from tfrl.networks import Networks
+from tfrl.types import ActionKind, Decision, Spec, Transition
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AgentConfig:
+    """The settings of every agent."""
+
+    discount: float = option(0.99, "Weight of the next step's value.", at_least=0, at_most=1)
+    hidden_sizes: tuple[int, ...] = option(
+        (256, 256), "Widths of each network's hidden layers.", at_least=1, at_most=32_768
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActorCriticConfig(AgentConfig):
+    """The settings of an actor, its critics and their targets."""
+
+    actor_lr: float = option(3e-4, "The actor's learning rate.", above=0)
+    critic_lr: float = option(3e-4, "The critics' learning rate.", above=0)
+    tau: float = option(0.005, "Share of a network mixed into its target.", above=0, at_most=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EntropyConfig(ActorCriticConfig):
+    """The settings of an actor-critic with a learned temperature."""
+
+    temperature_lr: float = option(3e-4, "The temperature's learning rate.", above=0)
+    target_entropy: float | None = option(
+        None, "Entropy that the temperature steers toward; none means minus the action's size."
+    )
+
+    def target_entropy_for(self, spec: Spec) -> float:
+        """The target entropy, with its default filled in."""
+        return -spec.action_size if self.target_entropy is None else self.target_entropy
+
+
+class Agent(abc.ABC):
+    """An algorithm: variables made in the constructor, and two methods of plain TensorFlow.
+
+    The loop compiles the methods, seeds them, logs what they return, and saves every variable that
+    it can reach through the agent's attributes.
+
+    Attributes:
+        Config: The dataclass of the agent's settings. Each field becomes a flag.
+        defaults: The agent's own defaults for settings of the loop, such as `num_random_actions`.
+        action_kinds: The kinds of action that the agent can produce; see `Spec`.
+        needs: Fields that the loop adds to a batch's `extras`. It offers "initial_observation".
+        state_size: Length of the policy's memory, which is zero at an episode's start.
+    """
+
+    Config: ClassVar[type[AgentConfig]] = AgentConfig
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("bounded",)
+    needs: tuple[str, ...] = ()
+    state_size: int = 0
+
+    @abc.abstractmethod
+    def __init__(self, spec: Spec, config: Any, networks: Networks) -> None:
+        """Builds every network, optimiser and variable. `config` is an instance of `Config`."""
+
+    @abc.abstractmethod
+    def act(
+        self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
+    ) -> Decision:
+        """Chooses actions.
+
+        Args:
+            observation: Shape [B, observation_size].
+            state: The previous decision's state, shape [B, state_size].
+            seed: For stateless random ops, shape [2].
+            explore: True in training. False in evaluation and in the saved policy.
+        """
+
+    @abc.abstractmethod
+    def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Learns from a batch. Returns scalars, which are logged as `train/<name>`."""

@@ -1,0 +1,68 @@
+"""From a name to an agent's class, and from the class to a seeded agent."""
+
+import inspect
+import pkgutil
+import random
+from collections.abc import Mapping
+
+import keras
+
+from tfrl.agents.base import Agent, AgentConfig
+from tfrl.errors import UsageError, did_you_mean
+from tfrl.networks.mlp import NetworkFactory, Networks
+from tfrl.types import Spec
+
+AGENTS = {
+    "algae": "tfrl.agents.algae:AlgaeDICE",
+    "sac": "tfrl.agents.sac:SAC",
+    "sac_v": "tfrl.agents.sac_v:SACV",
+    "td3": "tfrl.agents.td3:TD3",
+    "ddpg": "tfrl.agents.ddpg:DDPG",
+}
+
+
+def find_agent(agent: str | type[Agent]) -> type[Agent]:
+    """The class for a built-in agent's name, for `my_module:MyAgent`, or the class itself."""
+    found: object = agent
+    if isinstance(agent, str):
+        if agent not in AGENTS and ":" not in agent:
+            raise UsageError(
+                f"Unknown agent {agent}.{did_you_mean(agent, AGENTS)} "
+                f"Choose from {', '.join(AGENTS)}, or name your own as my_module:MyAgent."
+            )
+        try:
+            found = pkgutil.resolve_name(AGENTS.get(agent, agent))
+        except (ImportError, AttributeError, ValueError) as error:
+            raise UsageError(f"Cannot import the agent {agent}: {error}.") from error
+    if not (isinstance(found, type) and issubclass(found, Agent)):
+        raise UsageError(f"{agent} is not a subclass of tfrl.agents.Agent.")
+    if inspect.isabstract(found):
+        raise UsageError(f"{agent} must define {', '.join(sorted(found.__abstractmethods__))}.")
+    return found
+
+
+def build_agent(
+    agent_class: type[Agent],
+    spec: Spec,
+    config: AgentConfig,
+    seed: int,
+    factories: Mapping[str, NetworkFactory] | None = None,
+) -> Agent:
+    """An agent whose initial weights, in users' own networks too, depend only on `seed`."""
+    if keras.backend.backend() != "tensorflow":
+        raise UsageError("tfrl needs Keras on TensorFlow: set KERAS_BACKEND=tensorflow.")
+    networks = Networks(config.hidden_sizes, factories)
+    # Each unseeded Keras initialiser draws its seed from Python's generator, which is the
+    # caller's and so is put back.
+    callers_state = random.getstate()
+    random.seed(seed)
+    try:
+        agent = agent_class(spec, config, networks)
+    finally:
+        random.setstate(callers_state)
+    if unknown := set(factories or ()) - networks.roles:
+        raise UsageError(
+            f"{agent_class.__name__} has no network called {', '.join(sorted(unknown))}. "
+            f"Its networks are {', '.join(sorted(networks.roles))}."
+        )
+    return agent

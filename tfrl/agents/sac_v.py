@@ -1,0 +1,78 @@
+"""The first Soft Actor-Critic, with a value network (Haarnoja et al. 2018, arXiv:1801.01290)."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from tfrl.agents.base import ActorCriticConfig, Agent
+from tfrl.config import option
+from tfrl.losses import squared_error, td_target
+from tfrl.networks import Adam, Networks, move_targets, q_values, sample_tanh_gaussian
+from tfrl.types import Decision, Spec, Transition
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SACVConfig(ActorCriticConfig):
+    """Defaults follow the paper."""
+
+    temperature: float = option(
+        0.2, "The entropy's weight: one over the paper's reward scale.", above=0
+    )
+
+
+class SACV(Agent):
+    """The critics bootstrap from the target of a state-value network; the temperature is fixed."""
+
+    Config = SACVConfig
+    defaults = {"start_training_timesteps": 10_000}
+
+    def __init__(self, spec: Spec, config: SACVConfig, networks: Networks) -> None:
+        self.config = config
+        self.actor = networks.build("actor", spec.observation_size, 2 * spec.action_size)
+        self.critics = [
+            networks.build("critic", spec.observation_size + spec.action_size, 1) for _ in range(2)
+        ]
+        [self.value], [self.target_value] = networks.build_with_targets(
+            "value", spec.observation_size, 1
+        )
+        self.actor_optimizer = Adam([self.actor], config.actor_lr)
+        self.critic_optimizer = Adam(self.critics, config.critic_lr)
+        self.value_optimizer = Adam([self.value], config.critic_lr)
+
+    def act(
+        self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
+    ) -> Decision:
+        mean, log_std = self._policy(observation)
+        action = sample_tanh_gaussian(mean, log_std, seed)[0] if explore else tf.tanh(mean)
+        return Decision(action, state)
+
+    def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        next_value = self.target_value(batch.next_observation)[:, 0]
+        q_target = td_target(batch.reward, batch.terminated, next_value, self.config.discount)
+
+        # As in the paper's algorithm 1, all three losses see the weights from before this update.
+        with tf.GradientTape(persistent=True) as tape:
+            qs = q_values(self.critics, batch.observation, batch.action)
+            critic_loss = 0.5 * tf.add_n([squared_error(q, q_target) for q in qs])
+
+            action, log_prob = sample_tanh_gaussian(*self._policy(batch.observation), seed)
+            q1, q2 = q_values(self.critics, batch.observation, action)
+            entropy_bonus = -self.config.temperature * log_prob
+            value = self.value(batch.observation)[:, 0]
+            value_loss = 0.5 * squared_error(value, tf.minimum(q1, q2) + entropy_bonus)
+            actor_loss = -tf.reduce_mean(q1 + entropy_bonus)
+
+        self.actor_optimizer.minimize(actor_loss, tape)
+        self.critic_optimizer.minimize(critic_loss, tape)
+        self.value_optimizer.minimize(value_loss, tape)
+        move_targets([self.target_value], [self.value], self.config.tau)
+        return {
+            "critic_loss": critic_loss,
+            "value_loss": value_loss,
+            "actor_loss": actor_loss,
+            "actor entropy": -tf.reduce_mean(log_prob),
+        }
+
+    def _policy(self, observation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        mean, log_std = tf.split(self.actor(observation), 2, axis=-1)
+        return mean, tf.clip_by_value(log_std, -20.0, 2.0)

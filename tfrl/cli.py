@@ -1,0 +1,112 @@
+"""What the commands share: settings as absl flags, their help, and the process's set-up."""
+
+import importlib.util
+import logging
+import os
+import shutil
+import signal
+import sys
+import textwrap
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from absl import flags
+from tqdm import tqdm
+
+from tfrl.config import Option, options_of, to_text
+from tfrl.errors import TfrlError, UsageError, did_you_mean
+
+
+def run(main: Callable[[list[str]], None]) -> NoReturn:
+    """Runs a command. A user's mistake ends it with a message and no traceback."""
+    try:
+        _set_up_process()
+        main(sys.argv)
+    except TfrlError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    sys.exit(0)
+
+
+def parse_flags(
+    argv: list[str], options: Mapping[str, Option], known_only: bool = False
+) -> dict[str, Any]:
+    """The flags that the command line gives. All but booleans are left as text."""
+    # Not absl's global flags, which TensorFlow fills with its own.
+    values = flags.FlagValues()
+    for name, declared in options.items():
+        define: Any = flags.DEFINE_boolean if declared.type is bool else flags.DEFINE_string
+        define(name, None, declared.help, flag_values=values)
+    try:
+        words = values(argv, known_only)[1:]
+    except flags.UnrecognizedFlagError as error:
+        known = [*options, *(f"no{name}" for name in options if options[name].type is bool)]
+        hint = did_you_mean(f"--{error.flagname}", [f"--{name}" for name in known])
+        raise UsageError(f"Unknown flag --{error.flagname}.{hint} --help lists them all.") from None
+    except flags.Error as error:
+        raise UsageError(str(error)) from None
+    if words and not known_only:
+        raise UsageError(f"Unexpected argument {words[0]!r}. Write each flag as --name=value.")
+    return {name: values[name].value for name in options if values[name].present}
+
+
+def show_help_if_asked(
+    argv: list[str], about: str, groups: Sequence[tuple[str, type]], defaults: Mapping[str, Any]
+) -> None:
+    """On --help, prints each group's flags under its title and exits."""
+    if not {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(argv):
+        return
+    width = min(shutil.get_terminal_size().columns, 100)
+    print(about.strip())
+    for title, config_class in groups:
+        print(f"\n{title}:")
+        for name, declared in options_of(config_class).items():
+            text = declared.help
+            if typing.get_origin(declared.type) is typing.Literal:
+                text += f" One of {', '.join(typing.get_args(declared.type))}."
+            flag = f"  --{name}={to_text(defaults.get(name, declared.default))}  "
+            print(
+                textwrap.fill(text, width, initial_indent=f"{flag:36}", subsequent_indent=" " * 36)
+            )
+    sys.exit(0)
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(f"Warning: {record.getMessage()}", file=sys.stderr)
+
+
+def _set_up_process() -> None:
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    # TF-Agents imports only with this set. tfrl's networks come from `keras`, which ignores it.
+    if importlib.util.find_spec("tf_agents") and importlib.util.find_spec("tf_keras"):
+        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+    # Layers of a few hundred units are too small to split well. Running whole ops side by side,
+    # such as the two critics', is faster.
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        _load_tensorflow_silently()
+    # As an exception, so that environments are closed on the way out.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    logger = logging.getLogger("tfrl")
+    logger.addHandler(_AboveTheBar())
+    logger.propagate = False
+
+
+def _load_tensorflow_silently() -> None:
+    """TensorFlow's first notices come before it reads its log level, straight from C++."""
+    terminal = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        import tensorflow as tf
+
+        tf.function(lambda: tf.matmul([[0.0]], [[0.0]]), autograph=False)()  # the first graph's too
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)

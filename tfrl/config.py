@@ -1,0 +1,179 @@
+"""Settings as dataclass fields: one declaration gives the flag, its help, its key and its check."""
+
+import dataclasses
+import json
+import math
+import numbers
+import os
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeVar
+
+from tfrl.errors import UsageError, did_you_mean
+
+Config = TypeVar("Config")
+
+_LARGEST_INTEGER = 2**63 - 1
+
+
+def option(
+    default: Any,
+    help: str,
+    *,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+    affects_learning: bool = True,
+) -> Any:
+    """Declares a setting as a field of a frozen dataclass.
+
+    The field's annotation is one of `bool`, `int`, `float`, `str`, `tuple[int, ...]`,
+    `dict[str, Any]` or a `Literal` of strings, optionally `| None`. A subclass gives a setting
+    another default with a plain `name: type = value`.
+
+    Args:
+        default: The value where no preset, file or flag gives one.
+        help: What `--help` says.
+        at_least: Inclusive lower bound.
+        above: Exclusive lower bound.
+        at_most: Inclusive upper bound.
+        affects_learning: Whether another value makes another run. If not, it may change on resume.
+    """
+    metadata = {
+        "help": help,
+        "at_least": at_least,
+        "above": above,
+        "at_most": at_most,
+        "affects_learning": affects_learning,
+    }
+    return dataclasses.field(default_factory=lambda: default, metadata=metadata)
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """One setting, as its dataclass declares it."""
+
+    name: str
+    type: Any
+    default: Any
+    help: str = ""
+    at_least: float | None = None
+    above: float | None = None
+    at_most: float | None = None
+    affects_learning: bool = True
+
+    def parse(self, given: Any) -> Any:
+        """The checked value of a flag's text, a TOML value or a keyword argument."""
+        kind = self.type
+        if type(None) in typing.get_args(kind):
+            if given is None or (isinstance(given, str) and given.lower() == "none"):
+                return None
+            kind = typing.get_args(kind)[0]
+        try:
+            value = _convert(kind, given)
+        except (TypeError, ValueError, OverflowError):
+            hint = did_you_mean(str(given), typing.get_args(kind)) if _is_choice(kind) else ""
+            raise UsageError(
+                f"{self.name} must be {_describe(kind)}, not {given!r}.{hint}"
+            ) from None
+        for number in value if isinstance(value, tuple) else [value]:
+            self._check_range(number)
+        return value
+
+    def _check_range(self, number: Any) -> None:
+        if self.at_least is not None and number < self.at_least:
+            raise UsageError(f"{self.name} must be at least {self.at_least}, not {number}.")
+        if self.above is not None and number <= self.above:
+            raise UsageError(f"{self.name} must be above {self.above}, not {number}.")
+        if self.at_most is not None and number > self.at_most:
+            raise UsageError(f"{self.name} must be at most {self.at_most}, not {number}.")
+
+
+def options_of(config_class: type) -> dict[str, Option]:
+    """The settings that a dataclass declares or inherits."""
+    annotations = typing.get_type_hints(config_class)
+    defaults = config_class()
+    declared = {
+        field.name: field.metadata
+        for ancestor in reversed(config_class.__mro__)
+        if dataclasses.is_dataclass(ancestor)
+        for field in dataclasses.fields(ancestor)
+        if field.metadata
+    }
+    return {
+        field.name: Option(
+            field.name,
+            annotations[field.name],
+            getattr(defaults, field.name),
+            **declared.get(field.name, {}),
+        )
+        for field in dataclasses.fields(config_class)
+    }
+
+
+def stack(options: Mapping[str, Option], layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """The defaults, overridden by each layer in turn."""
+    values = {name: declared.default for name, declared in options.items()}
+    for layer in layers:
+        for name, given in layer.items():
+            if name not in options:
+                raise UsageError(f"Unknown setting {name}.{did_you_mean(name, options)}")
+            values[name] = options[name].parse(given)
+    return values
+
+
+def section(config_class: type[Config], values: Mapping[str, Any]) -> Config:
+    """An instance of one dataclass, filled from the flat settings of a run."""
+    options = options_of(config_class)
+    return config_class(**stack(options, [{k: v for k, v in values.items() if k in options}]))
+
+
+def to_text(value: Any) -> str:
+    """A value as it is written after a flag."""
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    if value is None:
+        return "none"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _convert(kind: Any, given: Any) -> Any:
+    if typing.get_origin(kind) is tuple:
+        items = given.strip("[]() ").replace(",", " ").split() if isinstance(given, str) else given
+        return tuple(_convert(int, item) for item in items)
+    if typing.get_origin(kind) is dict:
+        # Through JSON also from Python, so that the stored settings repeat the run exactly.
+        given = json.loads(given if isinstance(given, str) else json.dumps(given))
+        kind = dict
+    if kind in (int, float) and not isinstance(given, bool):
+        number = float(given)
+        if kind is float and math.isfinite(number):
+            return number
+        if kind is int and number.is_integer() and abs(number) <= _LARGEST_INTEGER:
+            exact = isinstance(given, numbers.Integral) or str(given).isdecimal()
+            return int(given if exact else number)  # 1e6 is a whole number too
+    elif kind is str:
+        return os.fsdecode(given)
+    elif _is_choice(kind):
+        if given in typing.get_args(kind):
+            return given
+    elif type(given) is kind:
+        return given
+    raise ValueError(given)
+
+
+def _is_choice(kind: Any) -> bool:
+    return typing.get_origin(kind) is Literal
+
+
+def _describe(kind: Any) -> str:
+    if _is_choice(kind):
+        return "one of " + ", ".join(typing.get_args(kind))
+    return {
+        bool: "true or false",
+        int: "a whole number",
+        float: "a finite number",
+        str: "text",
+        tuple: "whole numbers such as 256,256",
+        dict: 'a JSON object such as {"g": 9.81}',
+    }.get(typing.get_origin(kind) or kind, str(kind))

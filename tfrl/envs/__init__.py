@@ -1,0 +1,1 @@
+"""From a name or a function to environments that are ready for an agent."""

@@ -1,0 +1,117 @@
+"""Making one environment."""
+
+import contextlib
+import dataclasses
+import logging
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import gymnasium
+
+from tfrl.config import option
+from tfrl.errors import UsageError, did_you_mean
+from tfrl.wrappers.adapter import Adapted, Adapter
+from tfrl.wrappers.episodes import RecordedEpisodes
+
+EnvSource: TypeAlias = str | Callable[..., gymnasium.Env]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvConfig:
+    """Environment"""
+
+    env_name: str = option("", "A Gymnasium id, such as HalfCheetah-v4 or my_module:MyEnv-v0.")
+    env_kwargs: dict[str, Any] = option({}, "Arguments of the environment, as JSON.")
+    eval_env_kwargs: dict[str, Any] = option(
+        {}, "Arguments that replace those of env_kwargs in evaluation.", affects_learning=False
+    )
+    max_episode_steps: int | None = option(
+        None, "A time limit in place of the registered one.", at_least=1
+    )
+    num_stack_frames: int = option(
+        1, "Observations that the agent sees at once.", at_least=1, at_most=1_000
+    )
+    time_feature: bool = option(False, "Append the share of the time limit used to observations.")
+
+
+def make_env(source: EnvSource, config: EnvConfig, **overrides: Any) -> RecordedEpisodes:
+    """The environment behind its adapter. `overrides` replace entries of `env_kwargs`."""
+    env = _make_bare(source, config.env_kwargs | overrides, config.max_episode_steps)
+    try:
+        limit = time_limit(env) if config.time_feature else None
+        if config.time_feature and limit is None:
+            raise UsageError("time_feature needs a time limit: set max_episode_steps.")
+        adapter = Adapter(env.observation_space, env.action_space, config.num_stack_frames, limit)
+    except UsageError:
+        env.close()
+        raise
+    return RecordedEpisodes(Adapted(env, adapter))
+
+
+def time_limit(env: gymnasium.Env) -> int | None:
+    """The steps after which the environment's `TimeLimit` ends an episode, if it has one."""
+    name = "_max_episode_steps"
+    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
+
+def _make_bare(source: EnvSource, kwargs: dict[str, Any], limit: int | None) -> gymnasium.Env:
+    if not isinstance(source, str):
+        env = source(**kwargs)
+        if not isinstance(env, gymnasium.Env):
+            raise UsageError(
+                f"The function must return one gymnasium.Env, not a {type(env).__name__}. "
+                "For several at once, set num_envs."
+            )
+        return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+    kwargs = {"max_episode_steps": limit} | kwargs
+    try:
+        with _without_notices(source):
+            return gymnasium.make(source, **kwargs)
+    except (gymnasium.error.Error, ImportError, OSError, TypeError, ValueError) as error:
+        raise UsageError(_explain(source, error)) from error
+
+
+@contextlib.contextmanager
+def _without_notices(name: str) -> Iterator[None]:
+    """Hides what Gymnasium and MuJoCo say, for each instance, of Gymnasium's own tasks."""
+    with warnings.catch_warnings(), contextlib.ExitStack() as undo:
+        # Published results use the v4 tasks, so choosing one is no oversight.
+        warnings.filterwarnings("ignore", message=".*is out of date")
+        if _is_mujoco(name):
+            import mujoco
+
+            # Its notice of a deprecated attribute would also leave a MUJOCO_LOG.TXT behind.
+            undo.callback(mujoco.set_mju_user_warning, mujoco.get_mju_user_warning())
+            mujoco.set_mju_user_warning(_pass_on_warning)
+        yield
+
+
+def _pass_on_warning(text: str) -> None:
+    if "settotalmass" not in text:
+        logging.getLogger(__name__).warning(f"MuJoCo: {text}")
+
+
+def _is_mujoco(name: str) -> bool:
+    spec = gymnasium.registry.get(name)
+    return spec is not None and str(spec.entry_point).startswith("gymnasium.envs.mujoco")
+
+
+def _explain(name: str, error: Exception) -> str:
+    known = [id_ for id_ in gymnasium.registry if not _successor(id_)]
+    if successor := _successor(name.removeprefix("DM-")):
+        return f"{name} is retired, as it needs mujoco-py. Use {successor}."
+    if isinstance(error, gymnasium.error.UnregisteredEnv | gymnasium.error.DeprecatedEnv):
+        hint = did_you_mean(name.rpartition(":")[2], known)
+        return f"Unknown environment {name}.{hint or ' Name your own as my_module:MyEnv-v0.'}"
+    return f"Cannot make the environment {name}: {error}"
+
+
+def _successor(name: str) -> str | None:
+    """The id to use in place of a MuJoCo task's retired version."""
+    if not (match := re.fullmatch(r"(\w+)-v[0-3]", name)):
+        return None
+    # Gymnasium runs Pusher-v4 only on MuJoCo 2.
+    successor = "Pusher-v5" if match[1] == "Pusher" else f"{match[1]}-v4"
+    return successor if _is_mujoco(successor) else None

@@ -1,0 +1,27 @@
+"""The exceptions that tfrl raises. Each message names the cause and the cure."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TfrlError(Exception):
+    """Base of tfrl's exceptions. The commands print it without a traceback."""
+
+
+class UsageError(TfrlError):
+    """A setting, agent, network or environment that cannot be used as given."""
+
+
+class RunFolderError(TfrlError):
+    """A run's folder is busy, damaged, unwritable or holds another run."""
+
+
+class NumericalError(TfrlError):
+    """A NaN or an infinity came from the environment or arose in training."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest known name, or nothing if none is near."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""

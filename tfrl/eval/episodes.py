@@ -1,0 +1,111 @@
+"""Evaluation by whole episodes."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from tfrl.config import option
+from tfrl.envs.making import time_limit
+from tfrl.envs.vector import derive_seeds
+from tfrl.errors import NumericalError
+from tfrl.types import Array
+from tfrl.wrappers.episodes import Episode, RecordedEpisodes
+
+DEFAULT_MAX_STEPS = 10_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvalConfig:
+    """Evaluation"""
+
+    eval_episodes: int = option(
+        10, "Episodes in an evaluation.", at_least=1, at_most=1_000_000, affects_learning=False
+    )
+    num_eval_envs: int = option(
+        10, "The most episodes that run side by side.", at_least=1, affects_learning=False
+    )
+    eval_max_steps: int | None = option(
+        None,
+        f"Steps after which an episode is cut; none means the time limit, or {DEFAULT_MAX_STEPS}.",
+        at_least=1,
+        affects_learning=False,
+    )
+
+    @property
+    def width(self) -> int:
+        """The number of environments that an evaluation can keep busy."""
+        return min(self.num_eval_envs, self.eval_episodes)
+
+
+class BatchPolicy(Protocol):
+    """A deterministic policy on batches of an agent's observations."""
+
+    state_size: int
+
+    def act(self, observation: Array, state: Array) -> tuple[Array, Array]:
+        """The actions, and the policy's next state."""
+
+
+def run_episodes(
+    policy: BatchPolicy, envs: Sequence[RecordedEpisodes], config: EvalConfig, seed: int
+) -> list[Episode]:
+    """Plays `eval_episodes` episodes, one call of the policy serving all of `envs`.
+
+    Each episode has a seed of its own and is played to its end, so short ones are not favoured.
+    """
+    max_steps = config.eval_max_steps or time_limit(envs[0]) or DEFAULT_MAX_STEPS
+    seeds = derive_seeds(seed, config.eval_episodes)
+    episodes: list[Episode] = []
+    cut = 0
+    for start in range(0, len(seeds), len(envs)):
+        group_seeds = seeds[start : start + len(envs)]
+        group = envs[: len(group_seeds)]
+        cut += _play(policy, group, group_seeds, max_steps)
+        episodes += [env.episode() for env in group]
+    if cut:
+        logging.getLogger(__name__).warning(
+            f"{cut} of {len(seeds)} evaluation episodes had not ended after {max_steps:,} steps "
+            "and were cut there. Set eval_max_steps for another cap."
+        )
+    return episodes
+
+
+def summarize(episodes: Sequence[Episode]) -> dict[str, float]:
+    """Mean return, mean length, and each `info` number's mean over the episodes that gave it."""
+    figures = {
+        "average returns": float(np.mean([episode.total_reward for episode in episodes])),
+        "average episode length": float(np.mean([episode.length for episode in episodes])),
+    }
+    for key in sorted({key for episode in episodes for key in episode.info}):
+        figures[f"info/{key}"] = float(np.mean([e.info[key] for e in episodes if key in e.info]))
+    return figures
+
+
+def _play(
+    policy: BatchPolicy, envs: Sequence[RecordedEpisodes], seeds: list[int], max_steps: int
+) -> int:
+    """Plays one episode in each environment. Returns how many had to be cut."""
+    observations = np.stack([env.reset(seed=s)[0] for env, s in zip(envs, seeds, strict=True)])
+    state = np.zeros((len(envs), policy.state_size), np.float32)
+    rewards = np.zeros(len(envs))
+    playing = list(range(len(envs)))
+    for step in range(max_steps):
+        actions, state = policy.act(observations, state)
+        actions = np.asarray(actions)
+        if np.isfinite(observations).all() and not np.isfinite(actions).all():
+            raise NumericalError("The policy gave a NaN or infinite action in evaluation.")
+        for index in playing.copy():
+            observations[index], rewards[index], *ends, _ = envs[index].step(actions[index])
+            if any(ends):
+                playing.remove(index)
+        if not (np.isfinite(observations).all() and np.isfinite(rewards).all()):
+            raise NumericalError(
+                "The evaluation environment gave a NaN or infinite observation or reward, "
+                f"{step + 1:,} steps into an episode."
+            )
+        if not playing:
+            break
+    return len(playing)

@@ -1,0 +1,27 @@
+"""The learned weight of a policy's entropy."""
+
+import math
+
+import tensorflow as tf
+
+from tfrl.networks.updates import Adam
+
+
+class Temperature:
+    """Rises while the entropy is below its target, and falls above (arXiv:1812.05905, eq. 18)."""
+
+    def __init__(self, initial: float, target_entropy: float, learning_rate: float) -> None:
+        self._target_entropy = target_entropy
+        self.log_value = tf.Variable(math.log(initial))
+        self.optimizer = Adam([self.log_value], learning_rate)
+
+    def __call__(self) -> tf.Tensor:
+        """The current temperature, a scalar."""
+        return tf.exp(self.log_value)
+
+    def update(self, entropy: tf.Tensor) -> tf.Tensor:
+        """Takes one step, given the policy's mean entropy, and returns the loss."""
+        with tf.GradientTape() as tape:
+            loss = self() * (entropy - self._target_entropy)
+        self.optimizer.minimize(loss, tape)
+        return loss

@@ -1,0 +1,5 @@
+"""Replay buffers."""
+
+from tfrl.replay.uniform import TFUniformReplayBuffer
+
+__all__ = ["TFUniformReplayBuffer"]

@@ -1,0 +1,154 @@
+"""Uniform replay with the interface of TF-Agents' `TFUniformReplayBuffer`."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfrl.errors import UsageError
+from tfrl.replay.ring import Ring, row_bytes
+
+_BLOCK_BYTES = 16 * 2**20
+
+
+class BufferInfo(NamedTuple):
+    """The time step of each drawn item, and the probability of the draw."""
+
+    ids: tf.Tensor
+    probabilities: tf.Tensor
+
+
+def on_demand(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The dataset, computing each element when it is asked for and never ahead.
+
+    An element drawn ahead would race with the writes to the buffer, and equal seeds would differ.
+    """
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_optimization.inject_prefetch = False
+    return dataset.with_options(options)
+
+
+class TFUniformReplayBuffer(tf.Module):
+    """Holds the latest items of `batch_size` parallel streams and draws from them uniformly.
+
+    All state is in variables, so a `tf.train.Checkpoint` restores the items and the sequence of
+    draws. Inside one `tf.function`, TensorFlow cannot see that a dataset reads what `add_batch`
+    writes: draw under `tf.control_dependencies([buffer.add_batch(items)])`.
+    """
+
+    def __init__(
+        self,
+        data_spec: Any,
+        batch_size: int,
+        max_length: int = 1000,
+        scope: str = "TFUniformReplayBuffer",
+        device: str = "cpu:*",
+        *,
+        seed: int = 0,
+    ) -> None:
+        """Allocates the buffer.
+
+        Args:
+            data_spec: A nest of `tf.TensorSpec` that describes one item.
+            batch_size: Number of streams, usually of environments.
+            max_length: Items kept of each stream.
+            scope: Name scope of the variables.
+            device: Where the items are kept.
+            seed: Decides the sequence of draws.
+        """
+        super().__init__()
+        if batch_size < 1 or max_length < 1:
+            raise UsageError("A buffer's batch_size and max_length must be at least 1.")
+        # Behind a function, as tf.Module would swap the nest's lists and dicts for its own types.
+        self._data_spec = lambda: data_spec
+        self._batch_size = batch_size
+        self._max_length = max_length
+        self._seed = seed
+        with tf.device(device), tf.name_scope(scope):
+            self._ring = Ring(data_spec, batch_size, max_length)
+            self.draws = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    @property
+    def data_spec(self) -> Any:
+        """The nest of specs of one item."""
+        return self._data_spec()
+
+    @property
+    def capacity(self) -> int:
+        """The most items that the buffer holds, over all streams."""
+        return self._batch_size * self._max_length
+
+    def add_batch(self, items: Any) -> tf.Tensor:
+        """Appends one item to each stream: a nest of shape [batch_size, ...]."""
+        return self.add_block(tf.nest.map_structure(lambda field: field[None], self._cast(items)))
+
+    def add_block(self, items: Any) -> tf.Tensor:
+        """Appends T items to each stream at once: a nest of shape [T, batch_size, ...]."""
+        return self._ring.write(tf.nest.flatten(self._cast(items)))
+
+    def num_frames(self) -> tf.Tensor:
+        """The number of items held, over all streams."""
+        oldest, end = self._ring.span()
+        return (end - oldest) * self._batch_size
+
+    def gather_all(self) -> Any:
+        """Every item, oldest first: a nest of shape [batch_size, T, ...]."""
+        times = tf.range(*self._ring.span())
+        return self._read(times, tf.range(self._batch_size, dtype=tf.int64)[:, None])
+
+    def blocks(self) -> Iterator[Any]:
+        """Every item, oldest first, in pieces that `add_block` takes; for saving without a copy."""
+        oldest, end = map(int, self._ring.span())
+        length = max(_BLOCK_BYTES // (row_bytes(self.data_spec) * self._batch_size), 1)
+        for start in range(oldest, end, length):
+            times = tf.range(start, min(start + length, end), dtype=tf.int64)
+            yield self._read(times[:, None], tf.range(self._batch_size, dtype=tf.int64))
+
+    def clear(self) -> tf.Tensor:
+        """Forgets every item."""
+        return self._ring.end.assign(0).value()
+
+    def as_dataset(
+        self,
+        sample_batch_size: int | None = None,
+        num_steps: int | None = None,
+        num_parallel_calls: int | None = None,
+    ) -> tf.data.Dataset:
+        """An endless dataset of (items, BufferInfo), drawn with replacement from the live buffer.
+
+        Args:
+            sample_batch_size: If given, items get a leading axis of this size.
+            num_steps: If given, each draw is this many consecutive items of one stream, on an axis
+                after the batch's. They may cross an episode's end, but never the ring's.
+            num_parallel_calls: Accepted for TF-Agents' callers. Draws are always made in turn,
+                which keeps them reproducible.
+        """
+        shape = [] if sample_batch_size is None else [sample_batch_size]
+        ticks = tf.data.Dataset.from_tensors(0).repeat()
+        return on_demand(ticks.map(lambda _: self._draw(shape, num_steps)))
+
+    def _draw(self, shape: list[int], num_steps: int | None) -> tuple[Any, BufferInfo]:
+        oldest, end = self._ring.span()
+        choices = (end - oldest - (num_steps or 1) + 1) * self._batch_size
+        enough = tf.Assert(choices > 0, ["The buffer is empty, or shorter than num_steps."])
+        seed = tf.stack([tf.constant(self._seed, tf.int64), self.draws.assign_add(1)])
+        with tf.control_dependencies([enough]):
+            choice = tf.random.stateless_uniform(
+                tf.constant(shape, tf.int32), seed, 0, choices, tf.int64
+            )
+        times, streams = oldest + choice // self._batch_size, choice % self._batch_size
+        if num_steps is not None:
+            times = times[..., None] + tf.range(num_steps, dtype=tf.int64)
+            streams = streams[..., None]
+        probabilities = tf.fill(shape, 1 / tf.cast(choices, tf.float32))
+        return self._read(times, streams), BufferInfo(times, probabilities)
+
+    def _read(self, times: tf.Tensor, streams: tf.Tensor) -> Any:
+        return tf.nest.pack_sequence_as(self.data_spec, self._ring.read(times, streams))
+
+    def _cast(self, items: Any) -> Any:
+        return tf.nest.map_structure(
+            lambda spec, field: tf.convert_to_tensor(field, spec.dtype), self.data_spec, items
+        )

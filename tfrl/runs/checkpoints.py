@@ -1,0 +1,41 @@
+"""The latest full state of a run, and the one before it."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tfrl.errors import RunFolderError
+from tfrl.runs.files import DamagedFileError, read_archive, write_archive
+
+
+def save_checkpoint(run_dir: Path, step: int, documents: Iterable[Any]) -> None:
+    """Adds a checkpoint, and only then drops all but the newest two."""
+    write_archive(run_dir / "checkpoints" / f"state-{step:012d}.zip", documents)
+    for path in _newest_first(run_dir)[2:]:
+        path.unlink()
+
+
+def load_checkpoint(run_dir: Path) -> Iterator[Any] | None:
+    """The documents of the newest whole checkpoint, or None if the run has saved none."""
+    damaged: dict[Path, DamagedFileError] = {}
+    for path in _newest_first(run_dir):
+        try:
+            documents = read_archive(path)
+        except DamagedFileError as error:
+            damaged[path] = error
+            continue
+        for bad_path, problem in damaged.items():
+            logging.getLogger(__name__).warning(f"{problem} Falling back to {path.name}.")
+            bad_path.replace(bad_path.with_suffix(".damaged"))
+        return documents
+    if damaged:
+        raise RunFolderError(
+            f"{' '.join(map(str, damaged.values()))} No whole checkpoint is left. Restore one from "
+            "a backup, or start a new folder with --noresume."
+        )
+    return None
+
+
+def _newest_first(run_dir: Path) -> list[Path]:
+    return sorted((run_dir / "checkpoints").glob("state-*.zip"), reverse=True)

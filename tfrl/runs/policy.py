@@ -1,0 +1,145 @@
+"""Saved policies: one graph for the run, and a small file of weights for each policy.
+
+The graph is a SavedModel, so a policy loads without the agent's code or the user's networks. It is
+saved once, as that takes a hundred times longer than saving weights.
+"""
+
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.errors import RunFolderError, UsageError
+from tfrl.runs.files import read_archive, write_archive
+from tfrl.runs.variables import assign_all
+from tfrl.wrappers.adapter import Adapter, ObservationEncoder
+
+
+class PolicyGraph(tf.Module):
+    """An agent's deterministic `act`, compiled, with only the variables that it reads."""
+
+    def __init__(
+        self,
+        act: Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]],
+        observation_size: int,
+        state_size: int,
+        variables: Mapping[str, tf.Variable],
+    ) -> None:
+        super().__init__()
+        self.state_size = state_size
+        signature = [tf.TensorSpec([None, observation_size]), tf.TensorSpec([None, state_size])]
+        self.act = tf.function(act, input_signature=signature)
+        read = {variable.ref() for variable in self.act.get_concrete_function().variables}
+        self.weights = {name: v for name, v in variables.items() if v.ref() in read}
+
+
+class PolicyWriter:
+    """Saves the policies of a run."""
+
+    def __init__(self, run_dir: Path, graph: PolicyGraph, adapter: Adapter) -> None:
+        self._directory = run_dir / "checkpoints"
+        self._graph = graph
+        self._adapter = adapter
+
+    def save_graph(self) -> None:
+        """Saves the graph, in place of any that the folder held."""
+        partial, final = self._directory / "policy-graph.partial", self._directory / "policy-graph"
+        shutil.rmtree(partial, ignore_errors=True)
+        try:
+            tf.saved_model.save(self._graph, os.fspath(partial))
+        except tf.errors.OpError as error:
+            raise OSError(error.message) from error
+        shutil.rmtree(final, ignore_errors=True)
+        partial.replace(final)
+
+    def snapshot(self, step: int) -> dict[str, Any]:
+        """The policy as it is now."""
+        return {
+            "step": step,
+            "adapter": self._adapter.describe(),
+            "state_size": self._graph.state_size,
+            "weights": {name: variable.numpy() for name, variable in self._graph.weights.items()},
+        }
+
+    def save(self, which: str | int, snapshot: dict[str, Any]) -> None:
+        """Saves a snapshot as "latest", as "best", or under its step."""
+        write_archive(self._directory / f"policy-{which}.zip", [snapshot])
+
+    def rewind(self, step: int, best: dict[str, Any] | None) -> None:
+        """Undoes what was saved after a checkpoint at `step`, whose best snapshot was `best`."""
+        for path in self._directory.glob("policy-[0-9]*.zip"):
+            if int(path.stem.removeprefix("policy-")) > step:
+                path.unlink()
+        if best is None:
+            (self._directory / "policy-best.zip").unlink(missing_ok=True)
+        else:
+            self.save("best", best)
+
+
+class Policy:
+    """A trained policy: the environment's own observation in, its own action out.
+
+    Attributes:
+        step: The training step at which the policy was saved.
+        observation_space: The space of the observations that it takes.
+        action_space: The space of the actions that it gives.
+    """
+
+    def __init__(self, graph: Any, adapter: Adapter, step: int) -> None:
+        self.step = step
+        self.observation_space = adapter.observation_space
+        self.action_space = adapter.action_space
+        self._graph = graph
+        self._adapter = adapter
+        self.reset()
+
+    def reset(self) -> None:
+        """Call at an episode's start: clears stacked frames, the time feature and any memory."""
+        self._encode = ObservationEncoder(self._adapter)
+        self._state = np.zeros((1, self._graph.state_size), np.float32)
+
+    def __call__(self, observation: Any) -> Any:
+        """The deterministic action for one observation."""
+        action, self._state = self._graph.act(self._encode(observation)[None], self._state)
+        return self._adapter.env_action(action.numpy()[0])
+
+
+def load_policy(
+    run_dir: str | os.PathLike[str], *, best: bool = False, step: int | None = None
+) -> Policy:
+    """Loads a run's latest policy. It needs neither the environment nor the agent's code.
+
+    Args:
+        run_dir: The run's folder.
+        best: Load the policy with the highest evaluation instead.
+        step: Load the policy of that step's evaluation instead, from a run with `keep_policies`.
+    """
+    return Policy(*load_graph(Path(run_dir), best, step))
+
+
+def load_graph(run_dir: Path, best: bool, step: int | None) -> tuple[Any, Adapter, int]:
+    """A saved policy's graph with its weights, its adapter and its step."""
+    if best and step is not None:
+        raise UsageError("Give best or step, not both.")
+    which = "best" if best else "latest" if step is None else step
+    directory = run_dir / "checkpoints"
+    path = directory / f"policy-{which}.zip"
+    if not path.is_file():
+        saved = [p.stem.removeprefix("policy-") for p in sorted(directory.glob("policy-*.zip"))]
+        if saved:
+            raise RunFolderError(f"{run_dir} has no policy {which}. It has: {', '.join(saved)}.")
+        runs = [str(p.parent) for p in sorted(run_dir.glob("*/config.toml"))]
+        hint = f" Runs inside it: {', '.join(runs[:5])}." if runs else ""
+        raise RunFolderError(f"{run_dir} is not the folder of a run with a saved policy.{hint}")
+    [snapshot] = read_archive(path)
+    try:
+        graph = tf.saved_model.load(os.fspath(directory / "policy-graph"))
+    except (OSError, tf.errors.OpError) as error:
+        raise RunFolderError(f"Cannot read {directory / 'policy-graph'}: {error}") from error
+    assign_all(graph.weights, snapshot["weights"])
+    graph.state_size = snapshot["state_size"]
+    return graph, Adapter.rebuild(snapshot["adapter"]), snapshot["step"]

@@ -1,0 +1,78 @@
+"""`summary.json`: a run's scores, and what it takes to reproduce them."""
+
+import dataclasses
+import importlib.metadata
+import json
+import platform
+import statistics
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tfrl import __version__
+from tfrl.runs.files import FORMAT_VERSION, check_version, replacing
+from tfrl.runs.metrics import SCORE, Record
+
+_AVERAGED_EVALUATIONS = 10
+_LIBRARIES = ("tensorflow", "keras", "gymnasium", "mujoco", "numpy")
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A run that has finished, or that a callback stopped.
+
+    Attributes:
+        directory: Its folder, for `load_policy`.
+        summary: The content of its `summary.json`.
+    """
+
+    directory: Path
+    summary: dict[str, Any]
+
+
+def recent_average(evaluations: Sequence[Record], tag: str) -> float:
+    """A figure's mean over the last ten evaluations: the original AlgaeDICE's final score."""
+    return statistics.fmean(record[tag] for record in evaluations[-_AVERAGED_EVALUATIONS:])
+
+
+def provenance() -> dict[str, Any]:
+    """The libraries' versions, and the git commit of the working folder if it has one."""
+    versions = {"tfrl": __version__, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        # Builds such as tensorflow-cpu go by another name.
+        found = next(iter(importlib.metadata.distributions(name=name)), None)
+        versions[name] = found.version if found else "unknown"
+    try:
+        git = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, check=True)
+        commit = git.stdout.decode().strip()
+    except (OSError, subprocess.CalledProcessError):
+        commit = None
+    return {"versions": versions, "git_commit": commit}
+
+
+def write_summary(directory: Path, evaluations: Sequence[Record], **facts: Any) -> dict[str, Any]:
+    """Writes the scores so far together with `facts`, and returns what it wrote."""
+    best = max(evaluations, key=lambda record: record[SCORE], default={})
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "last_score": evaluations[-1][SCORE] if evaluations else None,
+        "best_score": best.get(SCORE),
+        "best_step": best.get("step"),
+        "average_score": recent_average(evaluations, SCORE) if evaluations else None,
+        **facts,
+    }
+    with replacing(directory / "summary.json") as file:
+        file.write(json.dumps(summary, indent=2).encode() + b"\n")
+    return summary
+
+
+def read_summary(directory: Path) -> dict[str, Any] | None:
+    """The folder's summary, or None if it has no readable one: a resume writes it anew."""
+    path = directory / "summary.json"
+    try:
+        summary = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    check_version(summary["format_version"], path)
+    return summary

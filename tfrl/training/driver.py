@@ -1,0 +1,227 @@
+"""Runs any loop to its end: logging, evaluating, saving, and resuming where it stopped."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.errors import NumericalError, RunFolderError
+from tfrl.runs.checkpoints import load_checkpoint, save_checkpoint
+from tfrl.runs.folder import save_settings
+from tfrl.runs.metrics import SCORE, MetricsLog, Record
+from tfrl.runs.policy import PolicyWriter
+from tfrl.runs.settings import RunConfig, Settings
+from tfrl.runs.summary import Run, provenance, read_summary, recent_average, write_summary
+from tfrl.training.display import Display
+from tfrl.training.signals import deferred_signals
+
+# Gets each line of metrics.jsonl as it is written. A true result stops the run.
+Callback: TypeAlias = Callable[[Record], object]
+
+
+class Loop(Protocol):
+    """The training itself, which knows nothing of files or intervals."""
+
+    variables: dict[str, tf.Variable]
+
+    @property
+    def step(self) -> int:
+        """The progress toward `max_timesteps`."""
+
+    def advance(self) -> None:
+        """Does the smallest piece of work after which the state can be saved."""
+
+    def drain_metrics(self) -> dict[str, float]:
+        """The mean of each training figure since the last call."""
+
+    def documents(self) -> Iterator[Any]:
+        """The whole state, as nests of JSON values and arrays."""
+
+    def restore(self, documents: Iterator[Any]) -> None:
+        """The inverse of `documents`."""
+
+
+class Driver:
+    """One sitting of a run.
+
+    A step's checkpoint is saved before that step's figures are logged. So a signal is answered
+    without waiting for an evaluation, and the closing figures of a finished run give way when it
+    is extended.
+    """
+
+    def __init__(
+        self,
+        directory: Path,
+        settings: Settings,
+        loop: Loop,
+        evaluate: Callable[[], dict[str, float]],
+        policies: PolicyWriter,
+        callbacks: Sequence[Callback],
+    ) -> None:
+        self._directory = directory
+        self._settings = settings
+        self._config = settings.section(RunConfig)
+        self._loop = loop
+        self._evaluate = evaluate
+        self._policies = policies
+        self._callbacks = callbacks
+        self._display = Display(self._config.quiet)
+        self._provenance = provenance()
+        self._reported = 0  # the last step whose due figures are in the log
+        self._saved = 0
+        self._last_logged = (0, 0.0)  # step and wall time
+        self._best: dict[str, Any] | None = None
+
+    def run(self) -> Run:
+        """Trains until `max_timesteps` or until a callback says stop."""
+        summary = read_summary(self._directory)
+        if summary and summary["finished"] and summary["steps"] >= self._config.max_timesteps:
+            self._display.say(
+                f"{self._directory} has finished already, at step {summary['steps']:,} with a "
+                f"return of {summary['last_score']:.1f}. A larger max_timesteps extends it; "
+                "--noresume starts a new folder."
+            )
+            return Run(self._directory, summary)
+        try:
+            self._open()
+            with deferred_signals() as signals:
+                summary = self._train(signals)
+        except NumericalError as error:
+            kept = f" The checkpoint of step {self._saved:,} is kept." if self._saved else ""
+            raise NumericalError(f"Stopped at step {self._loop.step:,}. {error}{kept}") from None
+        return Run(self._directory, summary)
+
+    def _open(self) -> None:
+        position, wall_time = 0, 0.0
+        if documents := load_checkpoint(self._directory):
+            state = next(documents)
+            self._saved, self._reported, self._best = (
+                state["step"],
+                state["reported"],
+                state["best"],
+            )
+            self._last_logged = state["last_logged"]
+            position, wall_time = state["metrics_position"], state["wall_time"]
+        self._display.opening(self._directory, self._saved)
+        if documents:
+            self._loop.restore(documents)
+        self._began = time.monotonic() - wall_time
+        with self._writing():
+            save_settings(self._directory, self._settings)
+            # First of all, so that a folder whose log is being rewound never counts as finished.
+            write_summary(self._directory, [], **self._facts(finished=False))
+            self._log = MetricsLog(self._directory, position, wall_time)
+            self._summarize(finished=False)
+            self._policies.save_graph()
+            self._policies.rewind(self._loop.step, self._best)
+
+    def _train(self, signals: list[int]) -> dict[str, Any]:
+        loop, config = self._loop, self._config
+        total = max(config.max_timesteps, loop.step)
+        with self._display.bar(loop.step, total) as bar:
+            while loop.step < total and not signals:
+                if self._due(config.checkpoint_interval, since=self._saved):
+                    self._save()
+                log = self._due(config.log_interval, since=self._reported)
+                evaluate = self._due(config.eval_interval, since=self._reported)
+                self._reported = loop.step
+                if (log or evaluate) and self._publish(self._measure(log, evaluate)):
+                    break
+                loop.advance()
+                bar.update(min(loop.step, total) - bar.n)
+        self._save()
+        if signals:
+            self._display.say(f"Saved at step {loop.step:,}. The same command goes on from there.")
+            return self._summarize(finished=False)
+        return self._finish()
+
+    def _finish(self) -> dict[str, Any]:
+        evaluations = self._log.evaluations
+        evaluated = bool(evaluations) and evaluations[-1]["step"] == self._loop.step
+        record = self._measure(log=self._reported < self._loop.step, evaluate=not evaluated)
+        for figure in ("average returns", "average episode length"):
+            record[f"final/{figure}"] = recent_average(
+                evaluations if evaluated else [*evaluations, record], f"eval/{figure}"
+            )
+        self._publish(record)
+        summary = self._summarize(finished=True)
+        self._display.say(
+            f"Finished {self._directory}: last return {summary['last_score']:.1f}, best "
+            f"{summary['best_score']:.1f} at step {summary['best_step']:,}."
+        )
+        return summary
+
+    def _wall_time(self) -> float:
+        return time.monotonic() - self._began
+
+    def _due(self, interval: int, since: int) -> bool:
+        return interval > 0 and self._loop.step // interval > since // interval
+
+    def _measure(self, log: bool, evaluate: bool) -> Record:
+        step, figures = self._loop.step, {}
+        if log:
+            figures = {f"train/{name}": mean for name, mean in self._loop.drain_metrics().items()}
+            (last_step, last_time), now = self._last_logged, self._wall_time()
+            figures["train/FPS"] = (step - last_step) / (now - last_time)
+            self._last_logged = (step, now)
+        if evaluate:
+            figures |= {f"eval/{name}": value for name, value in self._evaluate().items()}
+        return {"step": step, "wall_time": self._wall_time(), **figures}
+
+    def _publish(self, record: Record) -> bool:
+        """Logs a record and saves the policy that it scores. Tells whether a callback says stop."""
+        with self._writing():
+            self._log.write(record)
+            if SCORE in record:
+                snapshot = self._policies.snapshot(self._loop.step) | {"score": record[SCORE]}
+                self._policies.save("latest", snapshot)
+                if self._config.keep_policies:
+                    self._policies.save(self._loop.step, snapshot)
+                if self._best is None or record[SCORE] > self._best["score"]:
+                    self._best = snapshot
+                    self._policies.save("best", snapshot)
+                self._display.evaluation(record)
+        wishes = [callback(dict(record)) for callback in self._callbacks]
+        return any(wishes)
+
+    def _save(self) -> None:
+        step = self._loop.step
+        for name, variable in self._loop.variables.items():
+            if not np.isfinite(variable.numpy()).all():
+                raise NumericalError(f"The weights {name} are NaN or infinite.")
+        with self._writing():
+            state = {
+                "step": step,
+                "reported": self._reported,
+                "last_logged": self._last_logged,
+                "best": self._best,
+                "metrics_position": self._log.position(),
+                "wall_time": self._wall_time(),
+            }
+            save_checkpoint(self._directory, step, itertools.chain([state], self._loop.documents()))
+            self._saved = step
+            self._policies.save("latest", self._policies.snapshot(step))
+        self._summarize(finished=False)
+
+    def _summarize(self, finished: bool) -> dict[str, Any]:
+        with self._writing():
+            return write_summary(self._directory, self._log.evaluations, **self._facts(finished))
+
+    def _facts(self, finished: bool) -> dict[str, Any]:
+        progress = {"finished": finished, "steps": self._loop.step, "wall_time": self._wall_time()}
+        return progress | self._provenance
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunFolderError(
+                f"Cannot write to {self._directory}: {error.strerror or error}. Once that is "
+                f"mended, the same command goes on from step {self._saved:,}."
+            ) from error

@@ -1,0 +1,126 @@
+"""An agent with its seeds and normalisers: raw experience in, decisions and updates out."""
+
+import dataclasses
+import enum
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.agents import Agent
+from tfrl.config import option
+from tfrl.errors import UsageError
+from tfrl.training.normalizers import RewardScaler, RunningMoments
+from tfrl.types import Decision, Spec, Transition
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NormalizationConfig:
+    """Normalisation"""
+
+    normalize_observations: bool = option(False, "Standardise by running statistics.")
+    normalize_rewards: bool = option(False, "Divide by the running deviation of the return.")
+
+
+class Stream(enum.IntEnum):
+    """The independent sources of randomness in a run. The numbers are part of exact resume."""
+
+    ACTING = 0
+    UPDATING = 1
+    RANDOM_ACTIONS = 2
+    REPLAY = 3
+    INITIAL_OBSERVATIONS = 4
+
+
+def stream_key(seed: int, stream: Stream) -> int:
+    """The first half of a stream's stateless seeds. The second half is a counter."""
+    return int(np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)[0] >> 1)
+
+
+class Learner:
+    """Experience stays raw in the buffer and is normalised on use, with current statistics."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        spec: Spec,
+        seed: int,
+        config: NormalizationConfig,
+        num_envs: int,
+        discount: float,
+    ) -> None:
+        self.agent = agent
+        self.spec = spec
+        self.seed = seed
+        self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.observation_moments = (
+            RunningMoments([spec.observation_size]) if config.normalize_observations else None
+        )
+        self.reward_scaler = RewardScaler(num_envs, discount) if config.normalize_rewards else None
+
+    def transition_spec(self) -> Transition:
+        """The shape and type of one stored transition. Checks what the agent's `act` returns."""
+        observation = tf.TensorSpec([self.spec.observation_size])
+        state = tf.TensorSpec([self.agent.state_size])
+        discrete = self.spec.action_kind == "discrete"
+        action = tf.TensorSpec([], tf.int32) if discrete else tf.TensorSpec([self.spec.action_size])
+        traced = tf.function(self.explore).get_concrete_function(
+            tf.zeros([1, *observation.shape]), tf.zeros([1, *state.shape]), tf.constant(0, tf.int64)
+        )
+        given = tf.nest.map_structure(
+            lambda tensor: tf.TensorSpec(tensor.shape[1:], tensor.dtype), traced.structured_outputs
+        )
+        if not isinstance(given, Decision) or (given.action, given.state) != (action, state):
+            raise UsageError(
+                f"{type(self.agent).__name__}.act must return a Decision whose rows are an action "
+                f"of {action} and a state of {state}, but gave {given}."
+            )
+        reward, flag = tf.TensorSpec([]), tf.TensorSpec([], tf.bool)
+        return Transition(observation, action, reward, observation, flag, flag, dict(given.extras))
+
+    def observe(self, rows: Transition) -> None:
+        """Adds new transitions, of shape [T, num_envs, ...], to the statistics."""
+        if self.observation_moments:
+            observations = tf.reshape(rows.observation, [-1, self.spec.observation_size])
+            self.observation_moments.update(observations)
+        if self.reward_scaler:
+            self.reward_scaler.update(rows.reward, rows.ended)
+
+    def explore(self, observation: tf.Tensor, state: tf.Tensor, step: tf.Tensor) -> Decision:
+        """The agent's decision in training."""
+        seed = self._seed(Stream.ACTING, step)
+        return self.agent.act(self._normalize(observation), state, seed, explore=True)
+
+    def exploit(self, observation: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The deterministic action and the next state, for evaluation and the saved policy."""
+        seed = self._seed(Stream.ACTING, 0)
+        decision = self.agent.act(self._normalize(observation), state, seed, explore=False)
+        return decision.action, decision.state
+
+    def random_actions(self, count: int, step: tf.Tensor) -> tf.Tensor:
+        """Uniform actions; where an entry has no bounds, from [-1, 1]."""
+        seed = self._seed(Stream.RANDOM_ACTIONS, step)
+        if self.spec.action_kind == "discrete":
+            return tf.random.stateless_uniform([count], seed, 0, self.spec.action_size, tf.int32)
+        return tf.random.stateless_uniform([count, self.spec.action_size], seed, -1.0, 1.0)
+
+    def update(self, batch: Transition) -> dict[str, tf.Tensor]:
+        """One update of the agent on a raw batch."""
+        extras = dict(batch.extras)
+        if "initial_observation" in extras:
+            extras["initial_observation"] = self._normalize(extras["initial_observation"])
+        batch = batch._replace(
+            observation=self._normalize(batch.observation),
+            next_observation=self._normalize(batch.next_observation),
+            reward=self.reward_scaler.normalize(batch.reward)
+            if self.reward_scaler
+            else batch.reward,
+            extras=extras,
+        )
+        return self.agent.update(batch, self._seed(Stream.UPDATING, self.updates.assign_add(1)))
+
+    def _normalize(self, observation: tf.Tensor) -> tf.Tensor:
+        moments = self.observation_moments
+        return moments.normalize(observation) if moments else observation
+
+    def _seed(self, stream: Stream, counter: tf.Tensor | int) -> tf.Tensor:
+        return tf.stack([tf.constant(stream_key(self.seed, stream), tf.int64), counter])

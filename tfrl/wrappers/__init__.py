@@ -1,0 +1,1 @@
+"""What stands between an environment's own spaces and an agent."""

@@ -1,0 +1,86 @@
+"""The record of an environment's open episode: for its statistics, and to resume inside it."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+# Actions kept of one episode, so that one which never ends does not fill the memory.
+LONGEST_REPLAY = 100_000
+
+
+class Episode(NamedTuple):
+    """An episode's return and length, and the finite numbers in its last step's `info`."""
+
+    total_reward: float
+    length: int
+    info: dict[str, float]
+
+
+class RecordedEpisodes(gymnasium.Wrapper):
+    """Remembers how the open episode began and the actions since.
+
+    A simulator cannot be saved, but most give the same episode again from the same generator state
+    and actions: `reset(options={"replay": env.recording()})` does that. The `info` dicts stop here,
+    as a vector environment fails on ones that it cannot batch.
+    """
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self._seed: int | None = None
+        self._generator_state: Any = None
+        self._actions: list[np.ndarray] = []
+        self._total_reward = 0.0
+        self._length = 0
+        self._info: Mapping[str, Any] = {}
+
+    def episode(self) -> Episode:
+        """The statistics of the episode since the last reset."""
+        info = {
+            str(key): float(value)
+            for key, value in self._info.items()
+            if isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)
+        }
+        return Episode(self._total_reward, self._length, info)
+
+    def recording(self) -> dict[str, Any] | None:
+        """What replays the open episode, or None if it has grown too long."""
+        if self._length > LONGEST_REPLAY:
+            return None
+        return {
+            "seed": self._seed,
+            "generator_state": self._generator_state,
+            "actions": np.array(self._actions),
+        }
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        if options and "replay" in options:
+            return self._replay(**options["replay"]), {}
+        generator = getattr(self.np_random, "bit_generator", None)
+        self._seed = seed
+        self._generator_state = generator.state if generator and seed is None else None
+        self._actions, self._total_reward, self._length, self._info = [], 0.0, 0, {}
+        return self.env.reset(seed=seed)[0], {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, self._info = self.env.step(action)
+        if self._length < LONGEST_REPLAY:
+            self._actions.append(np.array(action))
+        self._total_reward += float(reward)
+        self._length += 1
+        return observation, float(reward), terminated, truncated, {}
+
+    def _replay(self, seed: int | None, generator_state: Any, actions: np.ndarray) -> np.ndarray:
+        if generator_state is not None:
+            self.np_random.bit_generator.state = generator_state
+        observation, _ = self.reset(seed=seed)
+        for action in actions:
+            observation, _, terminated, truncated, _ = self.step(action)
+            if terminated or truncated:  # the recorded episode was open, so this is another one
+                return np.full_like(observation, np.nan)
+        return observation
