@@ -93,6 +93,7 @@ def _set_up_process() -> None:
         _load_tensorflow_silently()
     # As an exception, so that environments are closed on the way out.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # also in a script's background job
     logger = logging.getLogger("tfrl")
     logger.addHandler(_AboveTheBar())
     logger.propagate = False

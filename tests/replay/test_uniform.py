@@ -61,7 +61,7 @@ def test_a_draw_in_the_same_function_sees_the_write():
 
     @tf.function
     def step(number):
-        with tf.control_dependencies([buffer.add_batch([number])]):
+        with tf.control_dependencies([buffer.add_batch(number[None])]):
             return next(iterator)[0]
 
     assert [int(step(tf.constant(n, tf.int64))) for n in range(200)] == list(range(200))

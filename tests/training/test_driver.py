@@ -23,8 +23,8 @@ def test_the_folder_holds_what_the_docs_say(train):
     assert len(list(run.directory.glob("checkpoints/state-*"))) == 2
     lines, scalars, returns = curves(run.directory)
     assert [line["step"] for line in lines] == list(range(6, 91, 6))
-    figures = ["returns", "FPS", "critic_loss", "actor_loss", "alpha_loss", "actor entropy", "alpha", "lambda"]
-    assert {f"train/{name}" for name in figures} <= records(run.directory)[-1].keys()
+    figures = "returns,FPS,critic_loss,actor_loss,alpha_loss,actor entropy,alpha,lambda"
+    assert {f"train/{name}" for name in figures.split(",")} <= records(run.directory)[-1].keys()
     assert returns == [line["eval/average returns"] for line in lines]
     assert [value for _, value in scalars["eval/average returns"]] == pytest.approx(returns)
     assert scalars["final/average returns"] == [(90, pytest.approx(np.mean(returns[-10:])))]
@@ -88,12 +88,12 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(train, caplog,
     ],
 )
 def test_an_episode_that_cannot_be_replayed_is_ended(train, caplog, settings, reason):
-    train(max_timesteps=5, **settings)
+    train(max_timesteps=2, **settings)
     run = train(max_timesteps=12, **settings)
     assert reason in caplog.text
     _, _, _, _, terminated, ended, age, _ = stored_rows(run.directory)
-    assert age[:7, 0].tolist() == [0, 1, 2, 3, 4, 0, 1]
-    assert (ended[4, 0], terminated[4, 0]) == (True, False)
+    assert age[:3, 0].tolist() == [0, 1, 0]
+    assert (ended[1, 0], terminated[1, 0]) == (True, False)
 
 
 def test_a_function_resumes_only_by_an_explicit_name(train, capsys):

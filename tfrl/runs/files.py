@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -72,9 +71,9 @@ def read_archive(path: Path) -> Iterator[Any]:
             header = json.loads(archive.read("format.json"))
             if member := archive.testzip():
                 raise zipfile.BadZipFile(f"{member} fails its checksum")
-    except PermissionError:
+    except (PermissionError, MemoryError):
         raise
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, OSError) as error:
+    except Exception as error:  # zipfile fails in a different way for each byte that is wrong
         raise DamagedFileError(f"{path} is damaged ({error}).") from error
     check_version(header["version"], path)
     return _documents(path, header["documents"])

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.files import read_archive, write_archive
-from tfrl.runs.variables import assign_all
+from tfrl.runs.variables import assign_all, read_all
 from tfrl.wrappers.adapter import Adapter, ObservationEncoder
 
 
@@ -62,7 +62,7 @@ class PolicyWriter:
             "step": step,
             "adapter": self._adapter.describe(),
             "state_size": self._graph.state_size,
-            "weights": {name: variable.numpy() for name, variable in self._graph.weights.items()},
+            "weights": read_all(self._graph.weights),
         }
 
     def save(self, which: str | int, snapshot: dict[str, Any]) -> None:

@@ -36,6 +36,11 @@ def named_variables(root: object) -> dict[str, tf.Variable]:
     return found
 
 
+def read_all(variables: Mapping[str, tf.Variable]) -> dict[str, np.ndarray]:
+    """A copy of each variable's value."""
+    return {name: np.asarray(variable.numpy()) for name, variable in variables.items()}
+
+
 def assign_all(variables: Mapping[str, tf.Variable], values: Mapping[str, np.ndarray]) -> None:
     """Gives each variable its stored value. Any that is missing, extra or reshaped is an error."""
     shapes = {name: tuple(variable.shape) for name, variable in variables.items()}

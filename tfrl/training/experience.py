@@ -12,7 +12,7 @@ from tfrl.errors import UsageError
 from tfrl.replay import TFUniformReplayBuffer
 from tfrl.replay.ring import check_fits_in_memory
 from tfrl.replay.tf_agents import TFAgentsBuffer
-from tfrl.runs.variables import assign_all, named_variables
+from tfrl.runs.variables import assign_all, named_variables, read_all
 from tfrl.training.learner import Stream, stream_key
 from tfrl.types import Transition
 
@@ -90,7 +90,7 @@ class Experience:
 
     def documents(self) -> Iterator[Any]:
         """The state, in pieces small enough that saving it takes little memory."""
-        yield {"draws": {name: draws.numpy() for name, draws in self._draws.items()}}
+        yield {"draws": read_all(self._draws)}
         for name, buffer in self._buffers.items():
             for block in buffer.blocks():
                 yield {"buffer": name, "fields": tf.nest.flatten(block)}

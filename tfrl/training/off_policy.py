@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfrl.config import option
 from tfrl.errors import NumericalError
-from tfrl.runs.variables import assign_all, named_variables
+from tfrl.runs.variables import assign_all, named_variables, read_all
 from tfrl.training.averages import Averages
 from tfrl.training.collector import Collector
 from tfrl.training.compiling import CompiledStep
@@ -97,7 +97,7 @@ class OffPolicyLoop:
     def documents(self) -> Iterator[Any]:
         """The whole state, for a checkpoint."""
         yield {
-            "variables": {name: variable.numpy() for name, variable in self.variables.items()},
+            "variables": read_all(self.variables),
             "collector": self._collector.state(),
             "pending": self._pending._asdict(),
             "updates": self._updates,

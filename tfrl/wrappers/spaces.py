@@ -18,7 +18,7 @@ def describe_space(space: spaces.Space) -> dict[str, Any]:
         case spaces.MultiDiscrete():
             return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
         case spaces.MultiBinary():
-            return {"type": "MultiBinary", "shape": list(space.shape)}
+            return {"type": "MultiBinary", "n": space.n}
         case spaces.Tuple():
             return {"type": "Tuple", "parts": [describe_space(part) for part in space.spaces]}
         case spaces.Dict():
@@ -39,8 +39,8 @@ def rebuild_space(description: dict[str, Any]) -> spaces.Space:
             return spaces.Discrete(n, start=start)
         case {"type": "MultiDiscrete", "nvec": nvec, "start": start}:
             return spaces.MultiDiscrete(nvec, start=start)
-        case {"type": "MultiBinary", "shape": shape}:
-            return spaces.MultiBinary(shape)
+        case {"type": "MultiBinary", "n": n}:
+            return spaces.MultiBinary(n)
         case {"type": "Tuple", "parts": parts}:
             return spaces.Tuple([rebuild_space(part) for part in parts])
         case {"type": "Dict", "parts": parts}:
