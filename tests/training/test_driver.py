@@ -1,13 +1,16 @@
 """The run's folder, and resuming within one process."""
 
+import io
 import json
+import multiprocessing
 
+import keras
 import numpy as np
 import pytest
 
 import tfrl
 from tests.helpers import curves, records, stored_rows, weights
-from tests.toys import Follow
+from tests.toys import Counter, Follow
 
 
 def test_the_folder_holds_what_the_docs_say(train):
@@ -103,3 +106,49 @@ def test_a_function_resumes_only_by_an_explicit_name(train, capsys):
     assert "Resuming" not in capsys.readouterr().out
     train(Follow, max_episode_steps=9, run_name=first.directory.name)
     assert capsys.readouterr().out.startswith("Resuming")
+
+
+def test_own_networks_are_not_taken_for_the_plain_run(train):
+    def linear(inputs, outputs):
+        return keras.Sequential([keras.layers.Dense(outputs)])
+
+    own = train(agent="ddpg", max_timesteps=12, networks={"actor": linear})
+    assert train(agent="ddpg", max_timesteps=12).directory != own.directory
+
+
+def test_a_run_that_lost_its_checkpoints_keeps_its_results(train):
+    run = train(max_timesteps=40)
+    before = curves(run.directory)
+    for path in run.directory.glob("checkpoints/state-*"):
+        path.unlink()
+    with pytest.raises(tfrl.RunFolderError, match="lost its checkpoints"):
+        train()
+    assert curves(run.directory) == before
+
+
+def test_a_replay_with_other_rewards_is_noticed(train, caplog):
+    settings = {"run_name": "run", "eval_interval": 0}
+    train(lambda: Counter(reward=1.0), max_timesteps=5, **settings)
+    train(lambda: Counter(reward=2.0), max_timesteps=12, **settings)
+    assert "did not replay it the same" in caplog.text
+
+
+def test_a_closed_pipe_does_not_stop_the_run(train, monkeypatch):
+    class Closed(io.StringIO):
+        def write(self, text):
+            raise BrokenPipeError
+
+    def close_pipes(record):
+        monkeypatch.setattr("sys.stdout", Closed())
+        monkeypatch.setattr("sys.stderr", Closed())
+
+    assert train(callbacks=[close_pipes]).summary["finished"]
+
+
+def test_a_worker_that_dies_ends_the_run_and_the_other_workers(train):
+    def kill_one(record):
+        multiprocessing.active_children()[0].kill()
+
+    with pytest.raises(tfrl.TfrlError, match="process died"):
+        train(num_envs=2, subprocess_envs=True, callbacks=[kill_one])
+    assert not multiprocessing.active_children()

@@ -189,3 +189,14 @@ def test_mistakes_leave_no_folder(train, tmp_path):
         with pytest.raises(tfrl.UsageError, match=message):
             train(env, **settings)
     assert not (tmp_path / "runs").exists()
+
+
+def test_randomness_that_would_not_repeat_is_pointed_out(train, caplog):
+    class Unseeded(Probe):
+        def update(self, batch, seed):
+            return {"loss": tf.random.normal([])}
+
+    train(max_timesteps=12)
+    assert "global generator" not in caplog.text
+    train(agent=Unseeded, max_timesteps=12)
+    assert "global generator" in caplog.text

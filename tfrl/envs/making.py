@@ -36,7 +36,7 @@ class EnvConfig:
     time_feature: bool = option(False, "Append the share of the time limit used to observations.")
 
 
-def make_env(source: EnvSource, config: EnvConfig, **overrides: Any) -> RecordedEpisodes:
+def make_env(source: EnvSource, config: EnvConfig, /, **overrides: Any) -> RecordedEpisodes:
     """The environment behind its adapter. `overrides` replace entries of `env_kwargs`."""
     env = _make_bare(source, config.env_kwargs | overrides, config.max_episode_steps)
     try:
@@ -63,6 +63,11 @@ def _make_bare(source: EnvSource, kwargs: dict[str, Any], limit: int | None) -> 
             raise UsageError(
                 f"The function must return one gymnasium.Env, not a {type(env).__name__}. "
                 "For several at once, set num_envs."
+            )
+        if limit and (time_limit(env) or limit) < limit:
+            raise UsageError(
+                f"max_episode_steps cannot lengthen the time limit of {time_limit(env)} steps that "
+                "the function's environment has. Set it inside the function."
             )
         return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
     kwargs = {"max_episode_steps": limit} | kwargs

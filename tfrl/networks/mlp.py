@@ -1,5 +1,6 @@
 """Where agents get their networks: a multilayer perceptron, or the user's own Keras model."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -85,6 +86,12 @@ class Networks:
         if any(new is old for new in network.weights for old in self._weights):
             raise UsageError(f"{wanted}. It shares weights with an earlier network.")
         self._weights += network.weights
+        moded = (keras.layers.Dropout, keras.layers.BatchNormalization)
+        if network.losses or any(isinstance(layer, moded) for layer in network._flatten_layers()):
+            logging.getLogger(__name__).warning(
+                f"networks[{role!r}] runs in inference mode and adds no loss of its own: dropout "
+                "and regularisers do nothing, and batch normalisation keeps its statistics."
+            )
         return network
 
 

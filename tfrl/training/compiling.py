@@ -1,5 +1,6 @@
 """Compiling a loop's step, so that calling it costs as little as TensorFlow allows."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -45,6 +46,7 @@ class CompiledStep:
                 f"The agent uses a variable that no checkpoint would hold ({missed[0].name}, of "
                 f"shape {missed[0].shape}). Build it in the constructor, as an attribute."
             )
+        _warn_of_unseeded_randomness(self._graph.graph)
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
         """Runs the step."""
@@ -62,6 +64,16 @@ class CompiledStep:
         results = self._step(*map(_from_bytes, pieces, fields))
         self._outputs = _record_type(results)
         return tf.concat([_to_bytes(result) for result in results], axis=0)
+
+
+def _warn_of_unseeded_randomness(graph: tf.Graph) -> None:
+    definition = graph.as_graph_def()
+    nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
+    if any(node.op.startswith(("Random", "TruncatedNormal", "Multinomial")) for node in nodes):
+        logging.getLogger(__name__).warning(
+            "The agent draws from TensorFlow's global generator, so runs will not repeat and "
+            "resume will not be exact. Give the seed that it gets to tf.random.stateless_* ops."
+        )
 
 
 def _record_type(specs: Sequence[tf.TensorSpec | tf.Tensor]) -> np.dtype:

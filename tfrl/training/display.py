@@ -1,7 +1,9 @@
 """What a run shows in the terminal."""
 
+import contextlib
 import shlex
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tqdm import tqdm
@@ -10,7 +12,10 @@ from tfrl.runs.metrics import SCORE, Record
 
 
 class Display:
-    """Lines on standard output, above a progress bar on standard error."""
+    """Lines on standard output, above a progress bar on standard error.
+
+    A closed pipe is ignored: Ctrl-C also ends a `tee` behind the command, which must still save.
+    """
 
     def __init__(self, quiet: bool) -> None:
         self._quiet = quiet
@@ -18,18 +23,20 @@ class Display:
     def say(self, line: str) -> None:
         """Prints a line without tearing the bar."""
         if not self._quiet:
-            tqdm.write(line)
-            sys.stdout.flush()
+            with contextlib.suppress(BrokenPipeError):
+                tqdm.write(line)
+                sys.stdout.flush()
 
     def opening(self, directory: Path, step: int) -> None:
         """Says where the run is, and first of all whether it resumes."""
         self.say(f"Resuming {directory} at step {step:,}." if step else f"Training in {directory}.")
         self.say(f"Curves: tensorboard --logdir {shlex.quote(str(directory.parent))}")
 
-    def bar(self, step: int, total: int) -> tqdm:
-        """A progress bar, redrawn rarely when it goes to a log file."""
+    @contextlib.contextmanager
+    def bar(self, step: int, total: int) -> Iterator[Callable[[int], None]]:
+        """Yields a function that moves a progress bar. A log file sees the bar once a minute."""
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-        return tqdm(
+        bar = tqdm(
             initial=step,
             total=total,
             unit="step",
@@ -39,6 +46,16 @@ class Display:
             maxinterval=60,
             miniters=1,
         )
+
+        def move_to(step: int) -> None:
+            with contextlib.suppress(BrokenPipeError):
+                bar.update(min(step, total) - bar.n)
+
+        try:
+            yield move_to
+        finally:
+            with contextlib.suppress(BrokenPipeError):
+                bar.close()
 
     def evaluation(self, record: Record) -> None:
         """One line for an evaluation."""

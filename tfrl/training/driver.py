@@ -62,6 +62,7 @@ class Driver:
         evaluate: Callable[[], dict[str, float]],
         policies: PolicyWriter,
         callbacks: Sequence[Callback],
+        resume: bool,
     ) -> None:
         self._directory = directory
         self._settings = settings
@@ -71,6 +72,9 @@ class Driver:
         self._policies = policies
         self._callbacks = callbacks
         self._display = Display(self._config.quiet)
+        self._again = "the same command"
+        if not resume:
+            self._again += f" with --run_name={directory.name} and --resume"
         self._provenance = provenance()
         self._reported = 0  # the last step whose due figures are in the log
         self._saved = 0
@@ -88,7 +92,7 @@ class Driver:
             )
             return Run(self._directory, summary)
         try:
-            self._open()
+            self._open(had_saved=bool(summary and summary["steps"]))
             with deferred_signals() as signals:
                 summary = self._train(signals)
         except NumericalError as error:
@@ -96,17 +100,18 @@ class Driver:
             raise NumericalError(f"Stopped at step {self._loop.step:,}. {error}{kept}") from None
         return Run(self._directory, summary)
 
-    def _open(self) -> None:
+    def _open(self, had_saved: bool) -> None:
         position, wall_time = 0, 0.0
         if documents := load_checkpoint(self._directory):
             state = next(documents)
-            self._saved, self._reported, self._best = (
-                state["step"],
-                state["reported"],
-                state["best"],
-            )
-            self._last_logged = state["last_logged"]
+            self._saved, self._reported = state["step"], state["reported"]
+            self._best, self._last_logged = state["best"], state["last_logged"]
             position, wall_time = state["metrics_position"], state["wall_time"]
+        elif had_saved:
+            raise RunFolderError(
+                f"{self._directory} has lost its checkpoints/state-*.zip, so it cannot go on, and "
+                "beginning again would erase its results. Start a new folder with --noresume."
+            )
         self._display.opening(self._directory, self._saved)
         if documents:
             self._loop.restore(documents)
@@ -123,7 +128,7 @@ class Driver:
     def _train(self, signals: list[int]) -> dict[str, Any]:
         loop, config = self._loop, self._config
         total = max(config.max_timesteps, loop.step)
-        with self._display.bar(loop.step, total) as bar:
+        with self._display.bar(loop.step, total) as move_bar:
             while loop.step < total and not signals:
                 if self._due(config.checkpoint_interval, since=self._saved):
                     self._save()
@@ -133,10 +138,10 @@ class Driver:
                 if (log or evaluate) and self._publish(self._measure(log, evaluate)):
                     break
                 loop.advance()
-                bar.update(min(loop.step, total) - bar.n)
+                move_bar(loop.step)
         self._save()
         if signals:
-            self._display.say(f"Saved at step {loop.step:,}. The same command goes on from there.")
+            self._display.say(f"Saved at step {loop.step:,}. To go on, run {self._again}.")
             return self._summarize(finished=False)
         return self._finish()
 
@@ -223,5 +228,5 @@ class Driver:
         except OSError as error:
             raise RunFolderError(
                 f"Cannot write to {self._directory}: {error.strerror or error}. Once that is "
-                f"mended, the same command goes on from step {self._saved:,}."
+                f"mended, {self._again} goes on from step {self._saved:,}."
             ) from error

@@ -12,7 +12,7 @@ import gymnasium
 from tfrl.agents import Agent
 from tfrl.agents.registry import AGENTS, build_agent, find_agent
 from tfrl.envs.making import EnvConfig, EnvSource, make_env
-from tfrl.envs.vector import make_vector
+from tfrl.envs.vector import open_vector
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig, run_episodes, summarize
 from tfrl.networks.mlp import NetworkFactory
@@ -64,9 +64,10 @@ def train_online(
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
         raise UsageError("callbacks must be a list of functions.")
     # The settings cannot tell one function from another, so only a name can say it is this run.
-    identified = resolved.values["run_name"] or not (callable(source) or networks)
+    if (callable(source) or networks) and not resolved.values["run_name"]:
+        resolved.values["run_name"], resume = f"{resolved.default_run_name()}-own", False
     with contextlib.ExitStack() as closing:
-        return _train(source, resolved, resume and identified, networks, callbacks, closing)
+        return _train(source, resolved, resume, networks, callbacks, closing)
 
 
 def _train(
@@ -88,8 +89,9 @@ def _train(
         )
 
     make = functools.partial(make_env, source, env)
-    envs: Any = make_vector(make, collection.num_envs, collection.subprocess_envs)
-    closing.callback(envs.close)
+    envs: Any = closing.enter_context(
+        open_vector(make, collection.num_envs, collection.subprocess_envs)
+    )
     adapter = envs.get_attr("adapter")[0]
     _check_agent_fits(settings.agent_class, run.agent, adapter)
     if borrowing:
@@ -129,7 +131,7 @@ def _train(
     # The folder comes last, so that a mistake leaves none behind.
     with claim_folder(settings, resume) as directory:
         policies = PolicyWriter(directory, policy, adapter)
-        return Driver(directory, settings, loop, evaluate, policies, callbacks).run()
+        return Driver(directory, settings, loop, evaluate, policies, callbacks, resume).run()
 
 
 def _check_distinct(envs: Sequence[gymnasium.Env]) -> None:

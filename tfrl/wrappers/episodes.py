@@ -54,6 +54,7 @@ class RecordedEpisodes(gymnasium.Wrapper):
             "seed": self._seed,
             "generator_state": self._generator_state,
             "actions": np.array(self._actions),
+            "total_reward": self._total_reward,
         }
 
     def reset(
@@ -75,12 +76,16 @@ class RecordedEpisodes(gymnasium.Wrapper):
         self._length += 1
         return observation, float(reward), terminated, truncated, {}
 
-    def _replay(self, seed: int | None, generator_state: Any, actions: np.ndarray) -> np.ndarray:
+    def _replay(
+        self, seed: int | None, generator_state: Any, actions: np.ndarray, total_reward: float
+    ) -> np.ndarray:
+        """The observation after the actions; NaN where they plainly played another episode."""
         if generator_state is not None:
             self.np_random.bit_generator.state = generator_state
         observation, _ = self.reset(seed=seed)
         for action in actions:
             observation, _, terminated, truncated, _ = self.step(action)
-            if terminated or truncated:  # the recorded episode was open, so this is another one
+            if terminated or truncated:  # the recorded episode was open
                 return np.full_like(observation, np.nan)
-        return observation
+        same = self._total_reward == total_reward
+        return observation if same else np.full_like(observation, np.nan)
