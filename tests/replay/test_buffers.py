@@ -15,8 +15,8 @@ SPEC = {"id": tf.TensorSpec([], tf.int32), "pair": (tf.TensorSpec([2]), tf.Tenso
 def buffer_class(request):
     if request.param == "tfrl":
         return replay.TFUniformReplayBuffer
-    if "TFRL_TEST_TF_AGENTS" not in os.environ:
-        pytest.skip("runs under `make test-tf-agents`")
+    if "TFRL_TEST_LEGACY" not in os.environ:
+        pytest.skip("runs under `make test-legacy`")
     from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
 
     return TFUniformReplayBuffer

@@ -7,8 +7,8 @@ import pytest
 from tests.helpers import TINY, as_flags, records, run_python, stored_rows
 from tfrl import UsageError
 
-INSTALLED = "TFRL_TEST_TF_AGENTS" in os.environ
-needs_tf_agents = pytest.mark.skipif(not INSTALLED, reason="runs under `make test-tf-agents`")
+INSTALLED = "TFRL_TEST_LEGACY" in os.environ
+needs_tf_agents = pytest.mark.skipif(not INSTALLED, reason="runs under `make test-legacy`")
 
 
 @needs_tf_agents

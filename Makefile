@@ -1,0 +1,32 @@
+# Each target sets up the virtual environment that it needs.
+PYTHON ?= python3
+# TF-Agents installs on no later Python.
+LEGACY_PYTHON ?= python3.11
+ARGS ?=
+
+.PHONY: train test lint test-legacy
+
+train: .venv/ready
+	.venv/bin/python -m binaries.train_online --env_name=HalfCheetah-v4 $(ARGS)
+
+test: .venv/ready
+	.venv/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+
+lint: .venv/ready
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+test-legacy: .venv-legacy/ready
+	TFRL_TEST_LEGACY=1 TF_USE_LEGACY_KERAS=1 .venv-legacy/bin/python -m pytest tests/replay $(ARGS)
+
+.venv/ready: setup.py
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --editable '.[dev]'
+	touch $@
+
+.venv-legacy/ready: setup.py
+	$(LEGACY_PYTHON) -m venv .venv-legacy
+	.venv-legacy/bin/python -m pip install --editable '.[tf-agents]' hypothesis pytest
+	touch $@
