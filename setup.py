@@ -17,15 +17,17 @@ setup(
     # presets go inside tfrl, where they cannot hide a user's `configs`.
     packages=[*find_packages(include=["tfrl", "tfrl.*"]), "tfrl.configs", "binaries"],
     package_dir={"tfrl.configs": "configs"},
-    package_data={"tfrl": ["py.typed"], "tfrl.configs": ["*.toml"]},
+    package_data={"tfrl": ["py.typed", "datasets/*.txt"], "tfrl.configs": ["*.toml"]},
     install_requires=[
         "absl-py>=2.1",
         "filelock>=3.15",
         "gymnasium[mujoco]>=1.2,<2",
+        "h5py",
         "keras>=3.10,<4",
         # MuJoCo has announced the removal of `settotalmass`, which HalfCheetah's model uses.
         "mujoco<4.3",
         "numpy",
+        "pooch>=1.8",
         "psutil",
         "tensorboard",
         "tensorflow>=2.20,<3",
@@ -33,6 +35,8 @@ setup(
         "tqdm",
     ],
     extras_require={
+        "minari": ["minari[hdf5,arrow,hf]>=0.5.3,<0.6"],
+        "tables": ["duckdb>=1.2"],
         # TF-Agents needs a pygame with no wheel past Python 3.11, and its 0.19 pins a
         # typing-extensions too old for Gymnasium.
         "tf-agents": [

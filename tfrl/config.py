@@ -27,7 +27,7 @@ def option(
 ) -> Any:
     """Declares a setting as a field of a frozen dataclass.
 
-    The field's annotation is one of `bool`, `int`, `float`, `str`, `tuple[int, ...]`,
+    The field's annotation is one of `bool`, `int`, `float`, `str`, a `tuple` of `int` or `float`,
     `dict[str, Any]` or a `Literal` of strings, optionally `| None`. A subclass gives a setting
     another default with a plain `name: type = value`.
 
@@ -140,7 +140,8 @@ def to_text(value: Any) -> str:
 def _convert(kind: Any, given: Any) -> Any:
     if typing.get_origin(kind) is tuple:
         items = given.strip("[]() ").replace(",", " ").split() if isinstance(given, str) else given
-        return tuple(_convert(int, item) for item in items)
+        items = [items] if isinstance(items, numbers.Real) else items
+        return tuple(_convert(typing.get_args(kind)[0], item) for item in items)
     if typing.get_origin(kind) is dict:
         # Through JSON also from Python, so that the stored settings repeat the run exactly.
         given = json.loads(given if isinstance(given, str) else json.dumps(given))
@@ -169,6 +170,8 @@ def _is_choice(kind: Any) -> bool:
 def _describe(kind: Any) -> str:
     if _is_choice(kind):
         return "one of " + ", ".join(typing.get_args(kind))
+    if kind == tuple[float, ...]:
+        return "numbers such as -1,0.5"
     return {
         bool: "true or false",
         int: "a whole number",

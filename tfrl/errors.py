@@ -1,7 +1,8 @@
 """The exceptions that tfrl raises. Each message names the cause and the cure."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class TfrlError(Exception):
@@ -12,12 +13,28 @@ class UsageError(TfrlError):
     """A setting, agent, network or environment that cannot be used as given."""
 
 
+class DatasetError(TfrlError):
+    """A data set cannot be found or read, or does not fit the environment, agent or run."""
+
+
 class RunFolderError(TfrlError):
     """A run's folder is busy, damaged, unwritable or holds another run."""
 
 
 class NumericalError(TfrlError):
     """A NaN or an infinity came from the environment or arose in training."""
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turns a failed import into the command that installs it."""
+    try:
+        yield
+    except ImportError as error:
+        raise UsageError(
+            f"{purpose} needs tfrl's extra `{extra}`: in its checkout, run "
+            f"`pip install '.[{extra}]'` ({error})."
+        ) from error
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

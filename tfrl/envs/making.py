@@ -40,14 +40,21 @@ def make_env(source: EnvSource, config: EnvConfig, /, **overrides: Any) -> Recor
     """The environment behind its adapter. `overrides` replace entries of `env_kwargs`."""
     env = _make_bare(source, config.env_kwargs | overrides, config.max_episode_steps)
     try:
-        limit = time_limit(env) if config.time_feature else None
-        if config.time_feature and limit is None:
-            raise UsageError("time_feature needs a time limit: set max_episode_steps.")
-        adapter = Adapter(env.observation_space, env.action_space, config.num_stack_frames, limit)
+        adapter = adapter_for(env.observation_space, env.action_space, config, time_limit(env))
     except UsageError:
         env.close()
         raise
     return RecordedEpisodes(Adapted(env, adapter))
+
+
+def adapter_for(
+    observations: gymnasium.Space, actions: gymnasium.Space, config: EnvConfig, limit: int | None
+) -> Adapter:
+    """The adapter that the settings ask for, on a task with these spaces and time limit."""
+    if config.time_feature and limit is None:
+        raise UsageError("time_feature needs a time limit: set max_episode_steps.")
+    limit = limit if config.time_feature else None
+    return Adapter(observations, actions, config.num_stack_frames, limit)
 
 
 def time_limit(env: gymnasium.Env) -> int | None:

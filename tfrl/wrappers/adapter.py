@@ -60,13 +60,24 @@ class Adapter:
         scaled = (self._centre + self._radius * action).clip(self._low, self._high)
         return scaled.astype(space.dtype).reshape(space.shape)
 
-    def check_matches(self, evaluation: Self) -> None:
-        """Refuses an evaluation environment that a policy trained on these spaces cannot play."""
-        if (evaluation.spec, evaluation.action_space) != (self.spec, self.action_space):
+    def agent_actions(self, actions: np.ndarray) -> np.ndarray:
+        """The inverse of `env_action`, for rows of flat actions. Clips those out of bounds."""
+        if isinstance(self.action_space, spaces.Discrete):
+            return (actions - self.action_space.start).astype(np.int32)
+        offsets = actions.clip(self._low, self._high) - self._centre
+        return (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
+
+    def newest_frame(self, observation: np.ndarray) -> np.ndarray:
+        """The environment's last flat observation, out of an agent's."""
+        return observation[: self.frame_size * self.num_stack_frames][-self.frame_size :]
+
+    def check_matches(self, env: Self) -> None:
+        """Refuses an environment that a policy trained on these spaces cannot play."""
+        if (env.spec, env.action_space) != (self.spec, self.action_space):
             raise UsageError(
                 f"The policy takes {self.observation_space} and gives {self.action_space}, but "
-                f"the environment for evaluation has {evaluation.observation_space} and "
-                f"{evaluation.action_space}. Check the environment's arguments."
+                f"the environment has {env.observation_space} and {env.action_space}. Check the "
+                "environment's arguments."
             )
 
     def describe(self) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Logged experience: from a name, a file or arrays to checked transitions."""

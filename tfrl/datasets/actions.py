@@ -1,0 +1,89 @@
+"""The space of a log's actions: declared, or else inferred."""
+
+import math
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.datasets.dataset import Dataset, DatasetConfig
+from tfrl.errors import DatasetError, UsageError
+
+_MOST_DISCRETE_ACTIONS = 100_000
+
+
+def declared_action_space(config: DatasetConfig, size: int) -> spaces.Space | None:
+    """The space that the settings give to actions of `size` columns, if any."""
+    if config.num_actions:
+        return spaces.Discrete(config.num_actions)
+    if not config.action_low:
+        return None
+    if {len(config.action_low), len(config.action_high)} - {1, size}:
+        raise UsageError(f"action_low and action_high need one number or {size}, one a column.")
+    low, high = (
+        np.full(size, bound, np.float32) for bound in (config.action_low, config.action_high)
+    )
+    if (low >= high).any():
+        raise UsageError("action_low must be below action_high.")
+    return spaces.Box(low, high)
+
+
+def infer_action_space(actions: np.ndarray) -> spaces.Space:
+    """Choices for one column of integers, and otherwise the range that each column covers."""
+    if actions.dtype.kind != "f" and actions.size == len(actions):
+        start = min(int(actions.min()), 0)
+        if (count := int(actions.max()) - start + 1) <= _MOST_DISCRETE_ACTIONS:
+            return spaces.Discrete(count, start=start)
+    rows = actions.reshape(len(actions), -1)
+    return spaces.Box(rows.min(axis=0).astype(np.float32), rows.max(axis=0).astype(np.float32))
+
+
+def fit_actions(actions: np.ndarray, space: spaces.Space) -> np.ndarray:
+    """The actions in the type and shape that `Dataset` has for the space. None is clipped."""
+    rows = actions.reshape(len(actions), -1)
+    if not isinstance(space, spaces.Box | spaces.Discrete):
+        raise DatasetError(f"No offline agent takes the action space {space}.")
+    if rows.shape[1] != (size := math.prod(space.shape or ())):
+        raise DatasetError(f"A logged action has {rows.shape[1]} numbers, but {space} has {size}.")
+    if isinstance(space, spaces.Box):
+        return rows.astype(np.float32, copy=False)
+    whole = rows[:, 0].astype(np.int64)
+    if (
+        bad := (whole != rows[:, 0]) | (whole < space.start) | (whole >= space.start + space.n)
+    ).any():
+        row = int(bad.argmax())
+        raise DatasetError(
+            f"The action {rows[row, 0]:g} in row {row:,} (from 0) is not in {space}."
+        )
+    return whole
+
+
+def action_notes(dataset: Dataset) -> list[str]:
+    """What was inferred about the actions, and which of them leave their bounds."""
+    space, actions = dataset.action_space, dataset.actions
+    if isinstance(space, spaces.Box) and dataset.action_space_declared:
+        # The margin forgives a rounding of the bound itself.
+        margin = 1e-5 * np.nan_to_num(space.high - space.low, posinf=0).ravel()
+        low, high = space.low.ravel() - margin, space.high.ravel() + margin
+        if not (outside := np.count_nonzero((actions < low) | (actions > high))):
+            return []
+        return [
+            f"{outside:,} action values ({outside / actions.size:.1%}) are out of bounds, from "
+            f"{actions.min():g} to {actions.max():g}. Training clips them."
+        ]
+    if dataset.action_space_declared:
+        return []
+    if isinstance(space, spaces.Discrete):
+        unseen = np.setdiff1d(space.start + np.arange(space.n), actions)
+        gap = f", of which {_some(unseen)} never occur" if unseen.size else ""
+        return [
+            f"Actions were inferred to be {space}{gap}. Declare them with num_actions, or with "
+            "action_low and action_high if they are quantities."
+        ]
+    return [
+        f"Action bounds were inferred from the data, which spans {actions.min():g} to "
+        f"{actions.max():g}. Declare them with action_low and action_high."
+    ]
+
+
+def _some(values: np.ndarray) -> str:
+    return ", ".join(map(str, values[:10])) + (", ..." if len(values) > 10 else "")

@@ -1,0 +1,125 @@
+"""Which of a source's columns or keys hold which field."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+
+from tfrl.datasets.dataset import DatasetConfig
+from tfrl.errors import DatasetError, did_you_mean
+
+_SEEN = "observations?|obs|states?"
+# Each field's usual names, as patterns for what `_plain` gives, and the setting that names others.
+_FIELDS = {
+    "next_observations": (
+        rf"(next|new)_?({_SEEN})|({_SEEN})_?(next|tp1|prime)",
+        "next_observation_columns",
+    ),
+    "observations": (_SEEN, "observation_columns"),
+    "actions": ("actions?|acts?", "action_columns"),
+    "rewards": ("rewards?|rews?", "reward_column"),
+    "terminals": ("terminals?|terminateds?|terminations?|is_terminal", "terminal_column"),
+    "timeouts": (
+        "time_?outs?|truncateds?|truncations?|episode_terminals|episode_ends?|is_last",
+        "timeout_column",
+    ),
+    "episodes": (
+        "(episodes?|eps?|trajectory|traj)_?(ids?|index|idx|number|num|no)?",
+        "episode_column",
+    ),
+    "dones": ("dones?", ""),
+    "starts": ("episode_starts?|is_first", ""),
+}
+VECTOR_FIELDS = ("observations", "next_observations", "actions")
+_ABOUT_ACTIONS = re.compile("act[a-z]*_(log_?p|prob|mask|dist)")
+
+
+def choose_columns(names: Sequence[str], config: DatasetConfig) -> dict[str, list[str]]:
+    """The names that make up each field. Fields that the source lacks are left out."""
+    chosen = {
+        field: _matching(names, patterns, setting)
+        for field, (_, setting) in _FIELDS.items()
+        if (patterns := getattr(config, setting, ""))
+    }
+    if named := chosen.get("observations"):
+        # 'state_*' also matches state_x_next.
+        following = chosen.get("next_observations") or _usual("next_observations", named)
+        if _pair(current := [name for name in named if name not in following], following):
+            chosen["observations"] = current
+    for field in _FIELDS:
+        taken = {name for columns in chosen.values() for name in columns}
+        if field not in chosen and (found := _usual(field, [n for n in names if n not in taken])):
+            chosen[field] = found
+    for field, (_, setting) in _FIELDS.items():
+        columns = chosen.get(field, [])
+        if not columns and field in ("observations", "actions"):
+            raise DatasetError(
+                f"Found no {field} among {_listed(names)}. Name them with --{setting}."
+            )
+        if len(columns) > 1 and field not in VECTOR_FIELDS:
+            cure = f"Name one with --{setting}." if setting else "Rename all but one."
+            raise DatasetError(f"Each of {_listed(columns)} could hold the {field}. {cure}")
+        if twice := [name for name in columns if names.count(name) > 1]:
+            raise DatasetError(f"Two columns are called {twice[0]!r}. Rename one.")
+    if following := chosen.get("next_observations"):
+        chosen["next_observations"] = _pair(chosen["observations"], following) or following
+    return {field: chosen[field] for field in _FIELDS if field in chosen}
+
+
+def natural_order(name: str) -> list[tuple[str, int]]:
+    """A sort key that puts part-2 before part-10."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", name)]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
+
+
+def _matching(names: Sequence[str], patterns: str, setting: str) -> list[str]:
+    found: list[str] = []
+    for pattern in [patterns] if patterns in names else map(str.strip, patterns.split(",")):
+        # Equality first, for names such as "speed [m/s]" that a shell pattern misreads.
+        matches = [name for name in names if name.lower() == pattern.lower()] or [
+            name for name in names if fnmatch.fnmatchcase(name.lower(), pattern.lower())
+        ]
+        if not matches:
+            raise DatasetError(
+                f"{setting} names {pattern!r}, which is not among {_listed(names)}."
+                f"{did_you_mean(pattern, names)}"
+            )
+        found += _by_number(matches)
+    return list(dict.fromkeys(found))
+
+
+def _usual(field: str, names: Sequence[str]) -> list[str]:
+    stem, setting = _FIELDS[field]
+    whole = [name for name in names if re.fullmatch(stem, _plain(name))]
+    if field not in VECTOR_FIELDS or len(whole) == 1:
+        return whole
+    pattern = rf"(?:{stem})(?=$|_|\d)"
+    if field == "next_observations":
+        pattern += rf"|({_SEEN})(?=[_\d].*_next$|\d_next$)"
+    stems = {
+        name: match[0]
+        for name in names
+        if (match := re.match(pattern, _plain(name))) and not _ABOUT_ACTIONS.match(_plain(name))
+    }
+    if len(set(stems.values())) > 1:
+        raise DatasetError(f"Which of {_listed(list(stems))} are the {field}? Say by --{setting}.")
+    return _by_number(list(stems))
+
+
+def _by_number(names: list[str]) -> list[str]:
+    """Names that differ only in a number go by it, as tools sort obs_10 before obs_2."""
+    numbered = len({re.sub(r"\d+", "", _plain(name)) for name in names}) == 1
+    return sorted(names, key=lambda name: natural_order(_plain(name))) if numbered else names
+
+
+def _pair(current: list[str], following: list[str]) -> list[str]:
+    """Each observation column's next one, where names say which that is."""
+    by_name = {re.sub("^(next|new)_?|_?next", "", _plain(name)): name for name in following}
+    paired = by_name.keys() >= set(map(_plain, current))
+    return [by_name[_plain(name)] for name in current] if paired else []
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "") or "no columns"

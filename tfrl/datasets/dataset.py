@@ -1,0 +1,114 @@
+"""A data set in memory, and the settings that say how to read one."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.config import option
+from tfrl.envs.making import EnvConfig
+from tfrl.errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DatasetConfig:
+    """Data (columns are comma-separated names or shell patterns; usual names need no flag)"""
+
+    dataset: str = option("", "A file, a folder of files, a D4RL name or a Minari id.")
+    observation_columns: str = option("", "What the policy sees, such as 'state_*'.")
+    action_columns: str = option("", "What it chooses.")
+    next_observation_columns: str = option("", "What was seen after the action.")
+    reward_column: str = option("", "The reward.")
+    terminal_column: str = option("", "True where the task itself ended.")
+    timeout_column: str = option("", "True where an episode was cut short.")
+    episode_column: str = option("", "An id that changes with each episode.")
+    action_low: tuple[float, ...] = option((), "Lower bound of all actions, or of each column.")
+    action_high: tuple[float, ...] = option((), "Upper bound, likewise.")
+    num_actions: int | None = option(
+        None, "Declares discrete actions, counted from 0.", at_least=1, at_most=100_000
+    )
+
+    def __post_init__(self) -> None:
+        if bool(self.action_low) != bool(self.action_high):
+            raise UsageError("Give action_low and action_high together.")
+        if self.action_low and self.num_actions:
+            raise UsageError("Give action bounds or num_actions, not both.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """What a data set's source knows of the environment behind it.
+
+    Attributes:
+        env_name: The Gymnasium id to evaluate in, or "" if there is no faithful one.
+        reference_scores: The returns that count as a normalised score of 0 and of 100.
+    """
+
+    env_name: str = ""
+    env_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    max_episode_steps: int | None = None
+    reference_scores: tuple[float, float] | None = None
+
+    def applied_to(self, config: EnvConfig) -> EnvConfig:
+        """The settings for this task's environment, where the user's own arguments win."""
+        return dataclasses.replace(
+            config,
+            env_name=self.env_name,
+            env_kwargs=self.env_kwargs | config.env_kwargs,
+            max_episode_steps=config.max_episode_steps or self.max_episode_steps,
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Transitions, one a row, in the order in which they were logged.
+
+    Attributes:
+        observations: float32, shape [N, size].
+        actions: As logged: float32 of shape [N, size], or int64 of shape [N] if discrete.
+        rewards: float32, shape [N]; None if the log has none.
+        next_observations: Like `observations`. Where `terminals` is true they may be arbitrary.
+        terminals: Where the task itself ended, so that nothing is bootstrapped.
+        ends: Each episode's last transition, whatever ended it.
+        rows: The number of the logged row that each transition begins with.
+        episode_returns: From every logged row, also those that make no transition.
+        episode_lengths: In logged rows.
+        observation_space: The space before flattening.
+        action_space: As declared, or else as inferred from the actions.
+        action_space_declared: Whether the source or the settings gave the action space.
+        columns: The names in the source of each field that was read.
+        notes: What the reader had to infer.
+    """
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray | None
+    next_observations: np.ndarray
+    terminals: np.ndarray
+    ends: np.ndarray
+    rows: np.ndarray
+    episode_returns: np.ndarray | None
+    episode_lengths: np.ndarray
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    action_space_declared: bool
+    task: Task
+    columns: dict[str, list[str]]
+    notes: list[str]
+
+    def __len__(self) -> int:
+        return len(self.observations)
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self):,} transitions in {len(self.episode_lengths):,} episodes>"
+
+    def digest(self) -> str:
+        """The SHA-256 of the transitions, whatever format they came in."""
+        digest = hashlib.sha256(str([self.observations.shape, self.actions.shape]).encode())
+        steps = self.observations, self.actions, self.rewards, self.next_observations
+        for array in (*steps, self.terminals, self.ends):
+            if array is not None:
+                digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()

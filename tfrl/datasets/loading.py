@@ -1,0 +1,155 @@
+"""From whatever names a data set to its reader."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+from gymnasium import spaces
+
+from tfrl import config as settings
+from tfrl.datasets import d4rl
+from tfrl.datasets.actions import declared_action_space
+from tfrl.datasets.arrays import read_arrays, read_hdf5, read_npz
+from tfrl.datasets.columns import natural_order
+from tfrl.datasets.dataset import Dataset, DatasetConfig, Task
+from tfrl.datasets.log import Log, join_logs
+from tfrl.datasets.minari import is_minari_id, minari_folder, read_minari
+from tfrl.datasets.tables import read_table
+from tfrl.datasets.transitions import to_dataset
+from tfrl.errors import DatasetError, UsageError, did_you_mean
+
+_READERS = {
+    (".hdf5", ".h5"): read_hdf5,
+    (".npz",): read_npz,
+    (".csv", ".tsv", ".csv.gz", ".parquet", ".pq"): read_table,
+}
+_ENDINGS = tuple(ending for endings in _READERS for ending in endings)
+
+
+@runtime_checkable
+class HasDataset(Protocol):
+    """An environment of the d4rl package, or anything like one."""
+
+    def get_dataset(self) -> Mapping[str, Any]:
+        """Arrays by name."""
+
+
+DataSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | HasDataset | Dataset
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReadingConfig(DatasetConfig):
+    """Data (columns are comma-separated names or shell patterns; usual names need no flag)"""
+
+    max_episode_steps: int | None = settings.option(
+        None, "The time limit, for a log that does not mark it.", at_least=1
+    )
+
+
+def load_dataset(source: DataSource, **options: Any) -> Dataset:
+    """Reads and checks a data set. What had to be inferred is logged as a warning.
+
+    Args:
+        source: A D4RL name; a Minari id or folder; an HDF5, .npz, CSV or Parquet file, or a folder
+            of them; a dict of arrays; or an object with `get_dataset()`.
+        **options: Any flag of `binaries.inspect_dataset`, such as `observation_columns="state_*"`.
+
+    Raises:
+        DatasetError: If it cannot be found or read, or holds something other than finite numbers.
+    """
+    config = ReadingConfig(**settings.stack(settings.options_of(ReadingConfig), [options]))
+    dataset = read_dataset(source, config, config.max_episode_steps)
+    for note in dataset.notes:
+        logging.getLogger(__name__).warning(note)
+    return dataset
+
+
+def read_dataset(source: DataSource, config: DatasetConfig, time_limit: int | None) -> Dataset:
+    """`load_dataset`, without its warnings."""
+    if isinstance(source, Dataset):
+        if dataclasses.replace(config, dataset="") != type(config)():
+            raise UsageError(
+                "A Dataset is read already: give its columns and bounds to load_dataset."
+            )
+        return source
+    if isinstance(source, str | os.PathLike):
+        log = _read_named(os.fspath(source), config)
+    elif isinstance(source, HasDataset):
+        log = read_arrays(source.get_dataset(), config)
+        _take_declarations(log, source)
+    elif isinstance(source, Mapping):
+        log = read_arrays(source, config)
+    else:
+        raise UsageError(
+            "A data set is a name, a path, a dict of arrays or an object with get_dataset(), not a "
+            f"{type(source).__name__}."
+        )
+    log.action_space = (
+        declared_action_space(config, log.fields["actions"][0].size) or log.action_space
+    )
+    return to_dataset(log, time_limit or log.task.max_episode_steps)
+
+
+def _read_named(name: str, config: DatasetConfig) -> Log:
+    path = Path(name).expanduser()
+    if not name:
+        raise UsageError("Name a data set, as in --dataset=log.csv or --dataset=hopper-medium-v2.")
+    if name in d4rl.CATALOGUE:
+        log = _read_file(d4rl.fetch(name), config)
+        log.task = d4rl.CATALOGUE[name].task
+        log.action_space = spaces.Box(-1, 1, log.fields["actions"].shape[1:])
+        return log
+    if not path.exists():
+        hint = did_you_mean(name, d4rl.CATALOGUE) if "/" not in name and "." not in name else ""
+        if not is_minari_id(name):
+            raise DatasetError(f"{name} is not a file, a folder, a D4RL name or a Minari id.{hint}")
+        with _about(f"{name} is not a file, a folder or a D4RL name.{hint} As a Minari id"):
+            return read_minari(name)
+    if folder := minari_folder(path):
+        with _about(name):
+            return read_minari(folder)
+    if not path.is_dir():
+        return _read_file(path, config)
+    shards = [
+        shard
+        for shard in sorted(path.rglob("*"), key=lambda shard: natural_order(str(shard)))
+        if shard.is_file() and shard.name.lower().endswith(_ENDINGS) and shard.name[0] not in "._"
+    ]
+    if inner := [folder for shard in shards if (folder := minari_folder(shard))]:
+        raise DatasetError(f"{name} holds Minari data sets. Name one, such as {inner[0].parent}.")
+    if not shards:
+        raise DatasetError(f"{name} holds no file that ends in {', '.join(_ENDINGS)}.")
+    return join_logs({str(shard): _read_file(shard, config) for shard in shards})
+
+
+def _read_file(path: Path, config: DatasetConfig) -> Log:
+    with _about(str(path)):
+        for endings, reader in _READERS.items():
+            if path.name.lower().endswith(endings):
+                return reader(path, config)
+        raise DatasetError(f"Its name must end in one of {', '.join(_ENDINGS)}. Save it as one.")
+
+
+def _take_declarations(log: Log, env: Any) -> None:
+    """What an environment of the d4rl package, whose spaces are the old Gym's, says of itself."""
+    space: Any = getattr(env, "action_space", None)
+    if hasattr(space, "low") and hasattr(space, "high"):
+        log.action_space = spaces.Box(space.low.astype("f"), space.high.astype("f"))
+    if entry := d4rl.CATALOGUE.get(getattr(getattr(env, "spec", None), "id", "")):
+        log.task = entry.task
+        return
+    low, high = getattr(env, "ref_min_score", None), getattr(env, "ref_max_score", None)
+    references = None if low is None or high is None else (low, high)
+    log.task = Task("", {}, getattr(env, "_max_episode_steps", None), references)
+
+
+@contextlib.contextmanager
+def _about(source: str) -> Iterator[None]:
+    try:
+        yield
+    except DatasetError as error:
+        raise DatasetError(f"{source}: {error}") from error.__cause__
