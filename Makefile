@@ -19,14 +19,16 @@ lint: .venv/ready
 	.venv/bin/lint-imports
 
 test-legacy: .venv-legacy/ready
-	TFRL_TEST_LEGACY=1 TF_USE_LEGACY_KERAS=1 .venv-legacy/bin/python -m pytest tests/replay $(ARGS)
+	TFRL_TEST_LEGACY=1 TF_USE_LEGACY_KERAS=1 .venv-legacy/bin/python -m pytest \
+		tests/replay tests/datasets/test_real_d4rl.py $(ARGS)
 
 .venv/ready: setup.py
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --editable '.[dev]'
+	.venv/bin/python -m pip install --editable '.[dev,minari,tables]'
 	touch $@
 
-.venv-legacy/ready: setup.py
+.venv-legacy/ready: setup.py Makefile
 	$(LEGACY_PYTHON) -m venv .venv-legacy
-	.venv-legacy/bin/python -m pip install --editable '.[tf-agents]' hypothesis pytest
+	.venv-legacy/bin/python -m pip install --editable '.[tf-agents]' hypothesis pytest gym==0.23.0 termcolor
+	.venv-legacy/bin/python -m pip install --no-deps d4rl==1.1
 	touch $@

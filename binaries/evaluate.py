@@ -1,39 +1,53 @@
-"""Scores a saved policy in its run's environment.
+"""Scores a saved policy in its run's environment or, with --dataset, estimates it from a log.
 
-python -m binaries.evaluate --run_dir=runs/algae-HalfCheetah-v4-seed42 [--eval_episodes=100]
+    python -m binaries.evaluate --run_dir=runs/algae-HalfCheetah-v4-seed42 [--eval_episodes=100]
+    python -m binaries.evaluate --run_dir=runs/td3_bc-plant_log-seed42 --dataset=plant_log.csv
+
+With --dataset, the run's kept policies are ranked unless --step or --best picks one.
 """
 
-import dataclasses
 import json
+from typing import Any
 
 from tfrl import cli
-from tfrl.config import option, options_of, section
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class OutputFlags:
-    """How the scores are shown."""
-
-    json: bool = option(False, "Print one JSON object, with each episode's return.")
+from tfrl.config import section
 
 
 def main(argv: list[str]) -> None:
-    # This imports TensorFlow, which must wait until `cli.run` has set the process up.
+    # These import TensorFlow, which must wait until `cli.run` has set the process up.
+    from tfrl.datasets.dataset import DatasetConfig
+    from tfrl.eval.fitted_q import FittedQConfig
+    from tfrl.runs.estimating import estimate_policies
     from tfrl.runs.scoring import ScoringConfig, score_policy
 
-    groups = [(str(ScoringConfig.__doc__), ScoringConfig), ("Output", OutputFlags)]
-    cli.show_help_if_asked(argv, __doc__, groups, {})
-    given = cli.parse_flags(argv, options_of(ScoringConfig) | options_of(OutputFlags))
-    scores = score_policy(section(ScoringConfig, given))
+    sections = ScoringConfig, DatasetConfig, FittedQConfig, cli.OutputFlags
+    given = cli.parse_sections(argv, __doc__, sections)
+    if "dataset" in given:
+        result, show = estimate_policies(given), show_estimates
+    else:
+        result, show = score_policy(section(ScoringConfig, given)), show_scores
     if given.get("json"):
-        print(json.dumps(scores))
-        return
-    print(f"{scores['env_name']}, policy of step {scores['step']:,}, ", end="")
-    print(f"{len(scores['returns'])} episodes")
-    print(f"  return          {scores['mean_return']:.1f} +- {scores['std_return']:.1f}")
-    print(f"  episode length  {scores['mean_length']:.1f}")
-    for name, mean in scores["info"].items():
+        print(json.dumps(result))
+    else:
+        show(result)
+
+
+def show_scores(result: dict[str, Any]) -> None:
+    print(f"{result['env_name']}, policy of step {result['step']:,}, ", end="")
+    print(f"{len(result['returns'])} episodes")
+    print(f"  return            {result['mean_return']:.1f} +- {result['std_return']:.1f}")
+    if "normalized_score" in result:
+        print(f"  normalized score  {result['normalized_score']:.1f}")
+    print(f"  episode length    {result['mean_length']:.1f}")
+    for name, mean in result["info"].items():
         print(f"  info/{name}  {mean:.4g}")
+
+
+def show_estimates(result: dict[str, Any]) -> None:
+    print(f"Estimated return at discount {result['discount']}, by fitted Q evaluation, best first:")
+    for policy in result["policies"]:
+        print(f"  step {policy['step']:>9,}  {policy['estimated_return']:>10.4g}")
+    print("These are estimates, not scores: trust them least for a policy far from the data.")
 
 
 if __name__ == "__main__":

@@ -4,11 +4,14 @@ import os
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("TF_NUM_INTEROP_THREADS", "2")
 
+from pathlib import Path
+
 import hypothesis
+import numpy as np
 import pytest
 
 import tfrl
-from tests import toys  # noqa: F401  (registers the toy environments)
+from tests import toys
 from tests.helpers import TINY
 
 hypothesis.settings.register_profile("tfrl", deadline=None, derandomize=True, max_examples=25)
@@ -24,3 +27,32 @@ def train(tmp_path):
         return tfrl.train_online(env, agent=agent, **(defaults | settings))
 
     return train
+
+
+@pytest.fixture
+def train_offline(tmp_path):
+    """Likewise `tfrl.train_offline`, by default on a file of `follow_log`."""
+    np.savez(tmp_path / "follow.npz", **toys.follow_log())
+
+    def train(dataset=tmp_path / "follow.npz", agent="td3_bc", **settings):
+        defaults = TINY | {"save_dir": tmp_path / "runs", "replay_capacity": None}
+        return tfrl.train_offline(dataset, agent=agent, **(defaults | settings))
+
+    return train
+
+
+@pytest.fixture
+def real_data():
+    if "TFRL_REAL_DATA" not in os.environ:
+        pytest.skip("TFRL_REAL_DATA does not name the folder of real data sets")
+    return Path(os.environ["TFRL_REAL_DATA"]).absolute()
+
+
+@pytest.fixture(autouse=True)
+def private_caches(tmp_path_factory, monkeypatch):
+    """No test sees the user's data sets, or can download one."""
+    caches = tmp_path_factory.mktemp("caches")
+    monkeypatch.setenv("D4RL_DATASET_DIR", str(caches / "d4rl"))
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(caches / "minari"))
+    monkeypatch.setenv("TFRL_D4RL_URL", "nowhere://")
+    monkeypatch.setenv("MINARI_REMOTE", "nowhere://")

@@ -116,3 +116,16 @@ class Probe(Agent):
             "largest action": worst(batch.action),
             "largest initial": worst(batch.extras["initial_observation"][:, 0]),
         }
+
+
+def follow_log(rows=200, bias=0.0, noise=0.5, seed=0):
+    """Episodes of ten steps of `Follow`, under its best policy plus a bias and noise."""
+    generator = np.random.default_rng(seed)
+    observations = generator.uniform(-1, 1, (rows, 1))
+    actions = (observations / 2 + generator.normal(bias, noise, (rows, 1))).clip(-1, 1)
+    return {
+        "observations": observations,
+        "actions": actions,
+        "rewards": -((actions - observations / 2)[:, 0] ** 2),
+        "timeouts": np.arange(rows) % 10 == 9,
+    }

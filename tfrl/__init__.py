@@ -3,31 +3,41 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tfrl.errors import NumericalError, RunFolderError, TfrlError, UsageError
+from tfrl.errors import DatasetError, NumericalError, RunFolderError, TfrlError, UsageError
 
 if TYPE_CHECKING:
+    from tfrl.datasets.dataset import Dataset
+    from tfrl.datasets.loading import load_dataset
     from tfrl.runs.policy import Policy, load_policy
     from tfrl.runs.summary import Run
+    from tfrl.training.offline import train_offline
     from tfrl.training.online import train_online
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Dataset",
+    "DatasetError",
     "NumericalError",
     "Policy",
     "Run",
     "RunFolderError",
     "TfrlError",
     "UsageError",
+    "load_dataset",
     "load_policy",
+    "train_offline",
     "train_online",
 ]
 
 # Imported on first use, so that the commands can set TensorFlow up before it loads.
 _HOMES = {
+    "Dataset": "tfrl.datasets.dataset",
     "Policy": "tfrl.runs.policy",
     "Run": "tfrl.runs.summary",
+    "load_dataset": "tfrl.datasets.loading",
     "load_policy": "tfrl.runs.policy",
+    "train_offline": "tfrl.training.offline",
     "train_online": "tfrl.training.online",
 }
 _SUBPACKAGES = ("agents", "losses", "networks", "replay")

@@ -1,5 +1,6 @@
 """What the commands share: settings as absl flags, their help, and the process's set-up."""
 
+import dataclasses
 import importlib.util
 import logging
 import os
@@ -10,19 +11,39 @@ import textwrap
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from absl import flags
 from tqdm import tqdm
 
-from tfrl.config import Option, options_of, to_text
+from tfrl.config import Option, option, options_of, to_text
 from tfrl.errors import TfrlError, UsageError, did_you_mean
 
+if TYPE_CHECKING:
+    from tfrl.runs.settings import Mode
 
-def run(main: Callable[[list[str]], None]) -> NoReturn:
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CommandFlags:
+    """Command"""
+
+    config: str | None = option(None, "A TOML file of settings, which flags override.")
+    resume: bool = option(True, "With --noresume, start a new folder even if this run has one.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OutputFlags:
+    """Output"""
+
+    json: bool = option(False, "Print one JSON object, with every figure.")
+
+
+def run(main: Callable[[list[str]], None], tensorflow: bool = True) -> NoReturn:
     """Runs a command. A user's mistake ends it with a message and no traceback."""
     try:
         _set_up_process()
+        if tensorflow:
+            _set_up_tensorflow()
         main(sys.argv)
     except TfrlError as error:
         sys.exit(f"Error: {error}")
@@ -31,7 +52,31 @@ def run(main: Callable[[list[str]], None]) -> NoReturn:
     sys.exit(0)
 
 
-def parse_flags(
+def parse_sections(argv: list[str], about: str, sections: Sequence[type]) -> dict[str, Any]:
+    """The flags that the command line gives, of those that `sections` declare. Answers --help."""
+    _show_help_if_asked(argv, about, [(str(section.__doc__), section) for section in sections], {})
+    return _parse_flags(argv, _options_of_all(sections))
+
+
+def parse_training_flags(argv: list[str], about: str, mode: "Mode") -> dict[str, Any]:
+    """Likewise for a training command, where the agent decides which flags there are."""
+    from tfrl.runs.settings import RunConfig, resolve
+
+    common = [CommandFlags, RunConfig, *mode.sections]
+    first = _parse_flags(argv, _options_of_all(common), known_only=True)
+    choice = {k: v for k, v in first.items() if k in ("agent", "env_name", "dataset", "init_from")}
+    settings = resolve(mode, choice, first.get("config"))
+    groups = [(str(section.__doc__), section) for section in common]
+    groups.append((f"Agent {settings.values['agent']}", settings.agent_class.Config))
+    _show_help_if_asked(argv, about, groups, settings.values)
+    return _parse_flags(argv, options_of(CommandFlags) | settings.options)
+
+
+def _options_of_all(sections: Sequence[type]) -> dict[str, Option]:
+    return {name: declared for part in sections for name, declared in options_of(part).items()}
+
+
+def _parse_flags(
     argv: list[str], options: Mapping[str, Option], known_only: bool = False
 ) -> dict[str, Any]:
     """The flags that the command line gives. All but booleans are left as text."""
@@ -53,7 +98,7 @@ def parse_flags(
     return {name: values[name].value for name in options if values[name].present}
 
 
-def show_help_if_asked(
+def _show_help_if_asked(
     argv: list[str], about: str, groups: Sequence[tuple[str, type]], defaults: Mapping[str, Any]
 ) -> None:
     """On --help, prints each group's flags under its title and exits."""
@@ -80,6 +125,15 @@ class _AboveTheBar(logging.Handler):
 
 
 def _set_up_process() -> None:
+    # As an exception, so that environments are closed on the way out.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # also in a script's background job
+    logger = logging.getLogger("tfrl")
+    logger.addHandler(_AboveTheBar())
+    logger.propagate = False
+
+
+def _set_up_tensorflow() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # TF-Agents imports only with this set. tfrl's networks come from `keras`, which ignores it.
     if importlib.util.find_spec("tf_agents") and importlib.util.find_spec("tf_keras"):
@@ -91,12 +145,6 @@ def _set_up_process() -> None:
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         _load_tensorflow_silently()
-    # As an exception, so that environments are closed on the way out.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # also in a script's background job
-    logger = logging.getLogger("tfrl")
-    logger.addHandler(_AboveTheBar())
-    logger.propagate = False
 
 
 def _load_tensorflow_silently() -> None:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 Array: TypeAlias = Any
 
 ActionKind: TypeAlias = Literal["bounded", "unbounded", "discrete"]
+ModeName: TypeAlias = Literal["online", "offline"]
 
 
 @dataclasses.dataclass(frozen=True)

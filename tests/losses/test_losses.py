@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfrl import losses
 from tfrl.losses import squared_error, td_target
 from tfrl.losses.algae import convex_penalty, occupancy_weight, orthogonality_penalty
 
@@ -39,3 +40,19 @@ def test_algae_terms_at_the_default_exponent():
 def test_orthogonality_penalty_counts_only_off_diagonal_entries():
     kernel = tf.constant([[1.0, 2.0], [3.0, 4.0]])  # W^T W = [[10, 14], [14, 20]]
     assert orthogonality_penalty([kernel, 5 * tf.eye(3)]) == 2 * 14**2
+
+
+def test_the_expectile_weighs_a_value_that_is_too_low_more():
+    loss = losses.expectile_loss(tf.constant([-1.0, 3.0]), tf.constant([1.0, 1.0]), 0.7)
+    np.testing.assert_allclose(loss, [2.8, 1.2], rtol=1e-6)
+
+
+def test_advantage_weights_are_capped():
+    weights = losses.advantage_weight(tf.constant([0.0, -1.0, 1e9]), 3.0)
+    np.testing.assert_allclose(weights, [1, np.exp(-3), 100], rtol=1e-5)
+
+
+def test_the_conservative_gap_corrects_for_the_proposal():
+    q, log_density = tf.math.log([[1.0], [3.0]]), tf.math.log([[0.5], [0.5]])
+    gap = losses.conservative_gap(q, log_density, tf.constant([1.0]))
+    np.testing.assert_allclose(gap, [np.log(2 + 6) - 1], rtol=1e-6)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.helpers import TINY, as_flags, records, run_python, stored_rows
+from tests.helpers import TINY, as_flags, loop_state, records, run_python, stored_rows
 from tfrl import UsageError
 
 INSTALLED = "TFRL_TEST_LEGACY" in os.environ
@@ -34,3 +34,10 @@ def test_the_command_sets_tf_agents_up_itself(tmp_path, monkeypatch):
 def test_without_the_extra_the_message_names_it(train):
     with pytest.raises(UsageError, match=r"tfrl\[tf-agents\]"):
         train(replay="tf_agents")
+
+
+@needs_tf_agents
+def test_offline_training_draws_from_it_too(train_offline):
+    settings = {"agent": "algae", "replay": "tf_agents", "env_name": "Follow-v0"}
+    train_offline(max_timesteps=40, **settings)
+    assert loop_state(train_offline(**settings).directory)["variables"]["updates"] == 90

@@ -3,13 +3,13 @@ import pytest
 from tfrl import RunFolderError, UsageError
 from tfrl.runs.folder import claim_folder, save_settings
 from tfrl.runs.settings import resolve
-from tfrl.training.online import SECTIONS
+from tfrl.training.online import ONLINE
 
 
 @pytest.fixture
 def claim(tmp_path):
     def claim(resume=True, **given):
-        settings = resolve(SECTIONS, {"save_dir": tmp_path, "run_name": "mine"} | given, None)
+        settings = resolve(ONLINE, {"save_dir": tmp_path, "run_name": "mine"} | given, None)
         with claim_folder(settings, resume) as directory:
             save_settings(directory, settings)
         return directory.name
@@ -31,7 +31,7 @@ def test_a_name_that_holds_other_settings_is_refused_with_the_differences(claim)
 
 
 def test_two_writers_never_share_a_folder(claim, tmp_path):
-    settings = resolve(SECTIONS, {"save_dir": tmp_path, "run_name": "mine"}, None)
+    settings = resolve(ONLINE, {"save_dir": tmp_path, "run_name": "mine"}, None)
     with claim_folder(settings, True), pytest.raises(RunFolderError, match="Another process"):
         claim()
     assert claim() == "mine"

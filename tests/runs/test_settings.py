@@ -1,13 +1,14 @@
 import pytest
 
 from tfrl import UsageError
-from tfrl.agents.registry import AGENTS
+from tfrl.agents.registry import AGENTS, find_agent
 from tfrl.runs.settings import _PRESETS, read_toml, resolve
-from tfrl.training.online import SECTIONS
+from tfrl.training.offline import OFFLINE
+from tfrl.training.online import ONLINE
 
 
 def settings(file=None, **given):
-    return resolve(SECTIONS, given, file)
+    return resolve(ONLINE, given, file)
 
 
 def test_algaedices_flags_keep_their_defaults():
@@ -57,9 +58,10 @@ def test_stored_settings_come_back_the_same(tmp_path):
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_preset_holds_only_valid_changes(agent):
-    defaults = settings(agent=agent).values
+    mode = ONLINE if "online" in find_agent(agent).modes else OFFLINE
+    defaults = resolve(mode, {"agent": agent}, None).values
     for table in read_toml(_PRESETS / f"{agent}.toml").values():
-        values = settings(agent=agent, **table).values
+        values = resolve(mode, {"agent": agent} | table, None).values
         assert all(values[name] != defaults[name] for name in table)
 
 
@@ -99,7 +101,7 @@ def test_numbers_are_read_as_people_write_them():
         ({"max_timesteps": 2.5}, "whole number"),
         ({"max_timesteps": True}, "whole number"),
         ({"hidden_sizes": "256,0"}, "at least 1"),
-        ({"hidden_sizes": 256.0}, "such as 256,256"),
+        ({"hidden_sizes": 25.6}, "such as 256,256"),
         ({"use_dqn": "maybe"}, "true or false"),
         ({"replay": "tf-agents"}, "Did you mean tf_agents"),
         ({"env_kwargs": "{g: 1}"}, "JSON object"),
@@ -126,3 +128,22 @@ def test_a_broken_file_is_refused(tmp_path, content, message):
         (tmp_path / "mine.toml").write_bytes(content)
     with pytest.raises(UsageError, match=message):
         settings(tmp_path / "mine.toml")
+
+
+def test_offline_presets_go_by_the_d4rl_name_in_either_flag():
+    for key in ("env_name", "dataset"):
+        values = resolve(OFFLINE, {"agent": "rebrac", key: "hopper-medium-replay-v2"}, None).values
+        assert (values["bc_weight"], values["critic_bc_weight"]) == (0.05, 0.5)
+
+
+def test_algae_clones_only_offline():
+    assert settings().values["bc_weight"] == 0
+    assert resolve(OFFLINE, {"agent": "algae"}, None).values["bc_weight"] > 0
+
+
+def test_a_run_with_a_schedule_extends_only_where_its_length_is_given():
+    def name(**given):
+        return resolve(OFFLINE, {"agent": "iql"} | given, None).default_run_name()
+
+    assert name(max_timesteps=10) != name(max_timesteps=20)
+    assert name(max_timesteps=10) == name(max_timesteps=20, schedule_timesteps=10)

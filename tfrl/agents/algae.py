@@ -14,12 +14,13 @@ import tensorflow as tf
 
 from tfrl.agents.base import Agent, EntropyConfig
 from tfrl.config import option
-from tfrl.losses import td_target
+from tfrl.losses import mean_magnitude, squared_error, td_target
 from tfrl.losses.algae import convex_penalty, occupancy_weight, orthogonality_penalty
 from tfrl.networks import (
     Adam,
     Every,
     Networks,
+    Style,
     Temperature,
     move_targets,
     q_values,
@@ -30,6 +31,7 @@ from tfrl.types import Decision, Spec, Transition
 
 ONLINE_SHARE = 0.05  # of the next value; the rest comes from the target critics
 ORTHOGONALITY_WEIGHT = 1e-4
+STYLE = Style(initializer="orthogonal")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,27 +46,33 @@ class AlgaeDICEConfig(EntropyConfig):
     f_exponent: float = option(1.5, "The p of the penalty |residual|^p / p.", above=1)
     use_dqn: bool = option(True, "Two critics and the minimum of their targets, instead of one.")
     use_init_states: bool = option(True, "Take s0 from episodes' starts, not from the batch.")
+    bc_weight: float = option(
+        0.0,
+        "Weight of cloning, relative to the actor's objective; the paper has none.",
+        at_least=0,
+    )
 
 
 class AlgaeDICE(Agent):
     """Policy gradient from arbitrary experience, with no importance weights."""
 
     Config = AlgaeDICEConfig
+    # Without cloning, the actor leaves the data and scores below a random policy.
+    offline_defaults = {"bc_weight": 0.4}
+    online_successor = "algae"
 
     def __init__(self, spec: Spec, config: AlgaeDICEConfig, networks: Networks) -> None:
         self.config = config
         self.undiscounted = config.discount == 1
         if config.use_init_states and not self.undiscounted:
             self.needs = ("initial_observation",)
-        self.actor = networks.build(
-            "actor", spec.observation_size, 2 * spec.action_size, initializer="orthogonal"
-        )
+        self.actor = networks.build("actor", spec.observation_size, 2 * spec.action_size, STYLE)
         self.critics, self.target_critics = networks.build_with_targets(
             "critic",
             spec.observation_size + spec.action_size,
             1,
+            STYLE,
             count=2 if config.use_dqn else 1,
-            initializer="orthogonal",
         )
         # Without discounting, this multiplier makes the occupancy sum to one.
         self.lagrange = tf.Variable(0.0, trainable=self.undiscounted)
@@ -149,6 +157,12 @@ class AlgaeDICE(Agent):
             if not self.undiscounted:
                 objective += tf.reduce_mean(linear)
             loss = ORTHOGONALITY_WEIGHT * orthogonality_penalty(kernels) - objective
+            if self.config.bc_weight:
+                # The objective is about mean(weights) * Q, so one weight serves any rewards.
+                [q] = q_values(self.critics[:1], batch.observation, batch.action)
+                scale = tf.reduce_mean(weights) * mean_magnitude(q)
+                action, _ = sample_tanh_gaussian(*self._policy(batch.observation), seed)
+                loss += self.config.bc_weight * scale * squared_error(action, batch.action)
         self.actor_optimizer.minimize(loss, tape)
         alpha_loss = self.temperature.update(entropy)
         move_targets(self.target_critics, self.critics, self.config.tau)

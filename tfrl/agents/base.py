@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl.config import option
 from tfrl.networks import Networks
-from tfrl.types import ActionKind, Decision, Spec, Transition
+from tfrl.types import ActionKind, Decision, ModeName, Spec, Transition
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,6 +29,15 @@ class ActorCriticConfig(AgentConfig):
     actor_lr: float = option(3e-4, "The actor's learning rate.", above=0)
     critic_lr: float = option(3e-4, "The critics' learning rate.", above=0)
     tau: float = option(0.005, "Share of a network mixed into its target.", above=0, at_most=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SmoothingConfig(ActorCriticConfig):
+    """The settings of TD3's smoothed targets and delayed actor. Noise is in half action ranges."""
+
+    target_noise: float = option(0.2, "Deviation of the noise on target actions.", at_least=0)
+    target_noise_clip: float = option(0.5, "Largest noise on a target action.", at_least=0)
+    actor_update_freq: int = option(2, "Critic updates to one of actor and targets.", at_least=1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,15 +63,24 @@ class Agent(abc.ABC):
     Attributes:
         Config: The dataclass of the agent's settings. Each field becomes a flag.
         defaults: The agent's own defaults for settings of the loop, such as `num_random_actions`.
+        offline_defaults: Defaults that hold in place of those in offline training.
+        modes: Whether it trains "online", "offline" or both.
+        online_successor: The agent that `init_from` can give this one's variables to.
         action_kinds: The kinds of action that the agent can produce; see `Spec`.
-        needs: Fields that the loop adds to a batch's `extras`. It offers "initial_observation".
+        needs: Fields that the loop adds to a batch's `extras`: "initial_observation" and,
+            offline, "next_action", which means nothing where the transition `ended`.
+        needs_rewards: If false, it also trains on data that has none.
         state_size: Length of the policy's memory, which is zero at an episode's start.
     """
 
     Config: ClassVar[type[AgentConfig]] = AgentConfig
     defaults: ClassVar[Mapping[str, Any]] = {}
+    offline_defaults: ClassVar[Mapping[str, Any]] = {}
+    modes: ClassVar[tuple[ModeName, ...]] = ("online", "offline")
+    online_successor: ClassVar[str | None] = None
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("bounded",)
     needs: tuple[str, ...] = ()
+    needs_rewards: ClassVar[bool] = True
     state_size: int = 0
 
     @abc.abstractmethod

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfrl.agents.base import ActorCriticConfig, Agent
 from tfrl.config import option
 from tfrl.losses import squared_error, td_target
-from tfrl.networks import Adam, Networks, move_targets, q_values
+from tfrl.networks import Adam, Networks, Style, move_targets, q_values
 from tfrl.types import Decision, Spec, Transition
 
 
@@ -35,11 +35,12 @@ class DDPG(Agent):
     def __init__(self, spec: Spec, config: DDPGConfig, networks: Networks) -> None:
         self.config = config
         self.state_size = spec.action_size if config.noise_type == "ou" else 0
+        style = Style(layer_norm="before" if config.layer_norm else None)
         [self.actor], [self.target_actor] = networks.build_with_targets(
-            "actor", spec.observation_size, spec.action_size, layer_norm=config.layer_norm
+            "actor", spec.observation_size, spec.action_size, style
         )
         self.critics, self.target_critics = networks.build_with_targets(
-            "critic", spec.observation_size + spec.action_size, 1, layer_norm=config.layer_norm
+            "critic", spec.observation_size + spec.action_size, 1, style
         )
         self.actor_optimizer = Adam([self.actor], config.actor_lr)
         self.critic_optimizer = Adam(self.critics, config.critic_lr)

@@ -2,15 +2,14 @@
 
 import inspect
 import pkgutil
-import random
 from collections.abc import Mapping
 
 import keras
 
 from tfrl.agents.base import Agent, AgentConfig
 from tfrl.errors import UsageError, did_you_mean
-from tfrl.networks.mlp import NetworkFactory, Networks
-from tfrl.types import Spec
+from tfrl.networks.mlp import NetworkFactory, Networks, seeded_initializers
+from tfrl.types import ModeName, Spec
 
 AGENTS = {
     "algae": "tfrl.agents.algae:AlgaeDICE",
@@ -18,6 +17,11 @@ AGENTS = {
     "sac_v": "tfrl.agents.sac_v:SACV",
     "td3": "tfrl.agents.td3:TD3",
     "ddpg": "tfrl.agents.ddpg:DDPG",
+    "bc": "tfrl.agents.bc:BC",
+    "td3_bc": "tfrl.agents.td3_bc:TD3BC",
+    "iql": "tfrl.agents.iql:IQL",
+    "cql": "tfrl.agents.cql:CQL",
+    "rebrac": "tfrl.agents.rebrac:ReBRAC",
 }
 
 
@@ -41,6 +45,26 @@ def find_agent(agent: str | type[Agent]) -> type[Agent]:
     return found
 
 
+def check_agent_fits(
+    agent_class: type[Agent], name: str, spec: Spec, action_space: object, mode: ModeName
+) -> None:
+    """Refuses a kind of action that the agent cannot produce, and names the agents that can."""
+    kind = spec.action_kind
+    if kind in agent_class.action_kinds:
+        return
+    others = {other: find_agent(other) for other in AGENTS}
+    fitting = [
+        n for n, other in others.items() if kind in other.action_kinds and mode in other.modes
+    ]
+    cure = " Give every action finite bounds." if kind == "unbounded" else ""
+    if kind == "discrete" and mode == "offline":
+        cure = " If logged actions are quantities, declare action_low and action_high."
+    raise UsageError(
+        f"{name} cannot act in the {kind} action space {action_space}.{cure} Agents that fit it: "
+        f"{', '.join(fitting) or 'none built in; your own can, through action_kinds'}."
+    )
+
+
 def build_agent(
     agent_class: type[Agent],
     spec: Spec,
@@ -52,14 +76,8 @@ def build_agent(
     if keras.backend.backend() != "tensorflow":
         raise UsageError("tfrl needs Keras on TensorFlow: set KERAS_BACKEND=tensorflow.")
     networks = Networks(config.hidden_sizes, factories)
-    # Each unseeded Keras initialiser draws its seed from Python's generator, which is the
-    # caller's and so is put back.
-    callers_state = random.getstate()
-    random.seed(seed)
-    try:
+    with seeded_initializers(seed):
         agent = agent_class(spec, config, networks)
-    finally:
-        random.setstate(callers_state)
     if unknown := set(factories or ()) - networks.roles:
         raise UsageError(
             f"{agent_class.__name__} has no network called {', '.join(sorted(unknown))}. "

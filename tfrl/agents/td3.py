@@ -4,21 +4,18 @@ import dataclasses
 
 import tensorflow as tf
 
-from tfrl.agents.base import ActorCriticConfig, Agent
+from tfrl.agents.base import Agent, SmoothingConfig
 from tfrl.config import option
 from tfrl.losses import squared_error, td_target
-from tfrl.networks import Adam, Every, Networks, move_targets, q_values
+from tfrl.networks import Adam, Every, Networks, move_targets, perturb, q_values
 from tfrl.types import Decision, Spec, Transition
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TD3Config(ActorCriticConfig):
+class TD3Config(SmoothingConfig):
     """Defaults follow the authors' code. Noise is in units of half an action's range."""
 
     exploration_noise: float = option(0.1, "Deviation of the noise on actions.", at_least=0)
-    target_noise: float = option(0.2, "Deviation of the noise on target actions.", at_least=0)
-    target_noise_clip: float = option(0.5, "Largest noise on a target action.", at_least=0)
-    actor_update_freq: int = option(2, "Critic updates to one of actor and targets.", at_least=1)
 
 
 class TD3(Agent):
@@ -44,8 +41,7 @@ class TD3(Agent):
     ) -> Decision:
         action = tf.tanh(self.actor(observation))
         if explore:
-            noise = tf.random.stateless_normal(tf.shape(action), seed)
-            action = tf.clip_by_value(action + self.config.exploration_noise * noise, -1.0, 1.0)
+            action = perturb(action, self.config.exploration_noise, seed)
         return Decision(action, state)
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -55,10 +51,8 @@ class TD3(Agent):
 
     def _update_critics(self, batch: Transition, seed: tf.Tensor) -> tf.Tensor:
         config = self.config
-        noise = config.target_noise * tf.random.stateless_normal(tf.shape(batch.action), seed)
-        noise = tf.clip_by_value(noise, -config.target_noise_clip, config.target_noise_clip)
         next_action = tf.tanh(self.target_actor(batch.next_observation))
-        next_action = tf.clip_by_value(next_action + noise, -1.0, 1.0)
+        next_action = perturb(next_action, config.target_noise, seed, config.target_noise_clip)
         next_q = tf.minimum(*q_values(self.target_critics, batch.next_observation, next_action))
         target = td_target(batch.reward, batch.terminated, next_q, config.discount)
         with tf.GradientTape() as tape:

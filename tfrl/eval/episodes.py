@@ -1,5 +1,6 @@
 """Evaluation by whole episodes."""
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from tfrl.config import option
-from tfrl.envs.making import time_limit
+from tfrl.envs.making import EnvConfig, EnvSource, make_env, time_limit
 from tfrl.envs.vector import derive_seeds
 from tfrl.errors import NumericalError
 from tfrl.types import Array
@@ -49,6 +50,16 @@ class BatchPolicy(Protocol):
         """The actions, and the policy's next state."""
 
 
+def open_eval_envs(
+    source: EnvSource, env: EnvConfig, config: EvalConfig, closing: contextlib.ExitStack
+) -> list[RecordedEpisodes]:
+    """As many environments as an evaluation can use, which close with `closing`."""
+    return [
+        closing.enter_context(make_env(source, env, **env.eval_env_kwargs))
+        for _ in range(config.width)
+    ]
+
+
 def run_episodes(
     policy: BatchPolicy, envs: Sequence[RecordedEpisodes], config: EvalConfig, seed: int
 ) -> list[Episode]:
@@ -73,12 +84,20 @@ def run_episodes(
     return episodes
 
 
-def summarize(episodes: Sequence[Episode]) -> dict[str, float]:
-    """Mean return, mean length, and each `info` number's mean over the episodes that gave it."""
+def summarize(
+    episodes: Sequence[Episode], reference_scores: Sequence[float] | None = None
+) -> dict[str, float]:
+    """Mean return, mean length, and each `info` number's mean over the episodes that gave it.
+
+    With `reference_scores`, also the return on the scale where those two are 0 and 100.
+    """
     figures = {
         "average returns": float(np.mean([episode.total_reward for episode in episodes])),
         "average episode length": float(np.mean([episode.length for episode in episodes])),
     }
+    if reference_scores:
+        low, high = reference_scores
+        figures["normalized score"] = 100 * (figures["average returns"] - low) / (high - low)
     for key in sorted({key for episode in episodes for key in episode.info}):
         figures[f"info/{key}"] = float(np.mean([e.info[key] for e in episodes if key in e.info]))
     return figures

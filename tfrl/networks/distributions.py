@@ -10,6 +10,18 @@ def split_seed(seed: tf.Tensor, count: int) -> list[tf.Tensor]:
     return tf.unstack(tf.random.split(seed, count))
 
 
+def perturb(action: tf.Tensor, deviation: float, seed: tf.Tensor, limit: float = 2.0) -> tf.Tensor:
+    """Adds Gaussian noise of at most `limit` to each entry, and keeps the action in [-1, 1]."""
+    noise = deviation * tf.random.stateless_normal(tf.shape(action), seed)
+    return tf.clip_by_value(action + tf.clip_by_value(noise, -limit, limit), -1.0, 1.0)
+
+
+def gaussian_log_prob(action: tf.Tensor, mean: tf.Tensor, log_std: tf.Tensor) -> tf.Tensor:
+    """The log-density of actions [B, A] under independent Gaussians, shape [B]."""
+    squares = tf.square((action - mean) * tf.exp(-log_std))
+    return tf.reduce_sum(-0.5 * (squares + math.log(2 * math.pi)) - log_std, axis=-1)
+
+
 def sample_tanh_gaussian(
     mean: tf.Tensor, log_std: tf.Tensor, seed: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,8 +1,11 @@
 """Where agents get their networks: a multilayer perceptron, or the user's own Keras model."""
 
+import contextlib
+import dataclasses
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Literal, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -11,6 +14,63 @@ from tfrl.errors import UsageError
 
 # (input size, output size) -> a new model that maps [B, input size] to [B, output size].
 NetworkFactory: TypeAlias = Callable[[int, int], keras.Model]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Style:
+    """How a perceptron is normalised and initialised.
+
+    Attributes:
+        initializer: Of the kernels: a Keras name, or "fan_in_uniform" for PyTorch's default.
+        bias: The first value of hidden biases.
+        output_range: If given, the last layer starts uniform within plus and minus this.
+        layer_norm: Whether layer normalisation comes "before" or "after" each ReLU, if at all.
+    """
+
+    initializer: str = "glorot_uniform"
+    bias: float = 0.0
+    output_range: float | None = None
+    layer_norm: Literal["before", "after"] | None = None
+
+    def hidden_layers(self, size: int) -> list[keras.Layer]:
+        """One hidden layer, with its activation."""
+        bias = keras.initializers.Constant(self.bias)
+        layers = [self._dense(size, self._kernel(), bias), keras.layers.Activation("relu")]
+        if self.layer_norm:
+            place = 1 if self.layer_norm == "before" else 2
+            layers.insert(place, keras.layers.LayerNormalization(epsilon=1e-5))
+        return layers
+
+    def output_layer(self, size: int) -> keras.Layer:
+        """The last, linear layer."""
+        if (limit := self.output_range) is None:
+            return self._dense(size, self._kernel(), "zeros")
+        return self._dense(
+            size, *(keras.initializers.RandomUniform(-limit, limit) for _ in range(2))
+        )
+
+    def _kernel(self) -> keras.Initializer | str:
+        if self.initializer == "fan_in_uniform":
+            return keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
+        return self.initializer
+
+    @staticmethod
+    def _dense(size: int, kernel: object, bias: object) -> keras.Layer:
+        return keras.layers.Dense(size, kernel_initializer=kernel, bias_initializer=bias)
+
+
+_PLAIN = Style()
+
+
+@contextlib.contextmanager
+def seeded_initializers(seed: int) -> Iterator[None]:
+    """Unseeded Keras initialisers draw their seeds from Python's generator, which is put back."""
+    callers_state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(callers_state)
 
 
 class Networks:
@@ -25,44 +85,22 @@ class Networks:
         self.roles: set[str] = set()
 
     def build(
-        self,
-        role: str,
-        input_size: int,
-        output_size: int,
-        *,
-        initializer: str = "glorot_uniform",
-        layer_norm: bool = False,
+        self, role: str, input_size: int, output_size: int, style: Style = _PLAIN
     ) -> keras.Model:
-        """A new network with a linear output. The keyword arguments shape the default one only."""
+        """A new network with a linear output. `style` does not apply to a user's own."""
         self.roles.add(role)
         if role in self._factories:
             return self._build_own(role, input_size, output_size)
         layers = [keras.Input((input_size,))]
         for size in self._hidden_sizes:
-            layers.append(keras.layers.Dense(size, kernel_initializer=initializer))
-            if layer_norm:
-                layers.append(keras.layers.LayerNormalization(epsilon=1e-5))
-            layers.append(keras.layers.Activation("relu"))
-        layers.append(keras.layers.Dense(output_size, kernel_initializer=initializer))
-        return keras.Sequential(layers)
+            layers += style.hidden_layers(size)
+        return keras.Sequential([*layers, style.output_layer(output_size)])
 
     def build_with_targets(
-        self,
-        role: str,
-        input_size: int,
-        output_size: int,
-        *,
-        count: int = 1,
-        initializer: str = "glorot_uniform",
-        layer_norm: bool = False,
+        self, role: str, input_size: int, output_size: int, style: Style = _PLAIN, *, count: int = 1
     ) -> tuple[list[keras.Model], list[keras.Model]]:
         """`count` independent networks, and an exact copy of each."""
-        built = [
-            self.build(
-                role, input_size, output_size, initializer=initializer, layer_norm=layer_norm
-            )
-            for _ in range(2 * count)
-        ]
+        built = [self.build(role, input_size, output_size, style) for _ in range(2 * count)]
         networks, targets = built[:count], built[count:]
         for network, target in zip(networks, targets, strict=True):
             target.set_weights(network.get_weights())

@@ -12,12 +12,15 @@ class Adam:
     def __init__(
         self,
         parts: Sequence[keras.Layer | tf.Variable],
-        learning_rate: float,
+        learning_rate: float | Callable[[tf.Tensor], tf.Tensor],
         *,
         betas: tuple[float, float] = (0.9, 0.999),
         epsilon: float = 1e-7,
     ) -> None:
-        """Creates the moments for `parts`: networks, and variables of their own."""
+        """Creates the moments for `parts`: networks, and variables of their own.
+
+        `learning_rate` may be a function of the steps taken so far, such as a Keras schedule.
+        """
         self._learning_rate = learning_rate
         self._betas = betas
         self._epsilon = epsilon
@@ -33,6 +36,9 @@ class Adam:
         """Takes one step down a loss that was computed under `tape`."""
         gradients = tape.gradient(loss, self._variables, unconnected_gradients="zero")
         step = tf.cast(self.steps.assign_add(1), tf.float32)
+        rate = (
+            self._learning_rate(step - 1) if callable(self._learning_rate) else self._learning_rate
+        )
         beta1, beta2 = self._betas
         beta1_power, beta2_power = beta1**step, beta2**step
         for variable, mean, square, gradient in zip(
@@ -44,7 +50,7 @@ class Adam:
                 v=square.handle,
                 beta1_power=beta1_power,
                 beta2_power=beta2_power,
-                lr=self._learning_rate,
+                lr=rate,
                 beta1=beta1,
                 beta2=beta2,
                 epsilon=self._epsilon,

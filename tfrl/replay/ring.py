@@ -15,11 +15,17 @@ def row_bytes(data_spec: Any) -> int:
 
 def check_fits_in_memory(data_spec: Any, rows: int) -> None:
     """Refuses a buffer at once that would get the process killed once it has filled."""
-    needed, installed = rows * row_bytes(data_spec), psutil.virtual_memory().total
-    if needed > installed:
+    check_memory(
+        rows * row_bytes(data_spec), f"A replay buffer of {rows:,} rows", "replay_capacity"
+    )
+
+
+def check_memory(needed: int, what: str, setting: str) -> None:
+    """Refuses more bytes than the machine has."""
+    if needed > (installed := psutil.virtual_memory().total):
         raise UsageError(
-            f"A replay buffer of {rows:,} rows needs {needed / 1e9:,.1f} GB, but this machine has "
-            f"{installed / 1e9:,.1f} GB of memory. Lower replay_capacity."
+            f"{what} needs {needed / 1e9:,.1f} GB, but this machine has {installed / 1e9:,.1f} GB "
+            f"of memory. Lower {setting}."
         )
 
 

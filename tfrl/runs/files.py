@@ -20,12 +20,14 @@ class DamagedFileError(RunFolderError):
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole and on the disk."""
-    # One name for the whole folder, so that the next write reclaims what a kill left behind.
-    partial = path.with_name(".partial")
+def replacing(path: Path, partial_name: str = ".partial") -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole and on the disk.
+
+    A run's files share one `partial_name`, so that the next write reclaims what a kill left behind.
+    """
+    partial = path.with_name(partial_name)
     try:
-        with partial.open("wb") as file:
+        with partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

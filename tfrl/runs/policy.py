@@ -71,9 +71,9 @@ class PolicyWriter:
 
     def rewind(self, step: int, best: dict[str, Any] | None) -> None:
         """Undoes what was saved after a checkpoint at `step`, whose best snapshot was `best`."""
-        for path in self._directory.glob("policy-[0-9]*.zip"):
-            if int(path.stem.removeprefix("policy-")) > step:
-                path.unlink()
+        for kept in kept_steps(self._directory.parent):
+            if kept > step:
+                (self._directory / f"policy-{kept}.zip").unlink()
         if best is None:
             (self._directory / "policy-best.zip").unlink(missing_ok=True)
         else:
@@ -125,7 +125,25 @@ def load_graph(run_dir: Path, best: bool, step: int | None) -> tuple[Any, Adapte
     """A saved policy's graph with its weights, its adapter and its step."""
     if best and step is not None:
         raise UsageError("Give best or step, not both.")
-    which = "best" if best else "latest" if step is None else step
+    snapshot = read_snapshot(run_dir, "best" if best else "latest" if step is None else step)
+    path = run_dir / "checkpoints" / "policy-graph"
+    try:
+        graph = tf.saved_model.load(os.fspath(path))
+    except (OSError, tf.errors.OpError) as error:
+        raise RunFolderError(f"Cannot read {path}: {error}") from error
+    assign_all(graph.weights, snapshot["weights"])
+    graph.state_size = snapshot["state_size"]
+    return graph, Adapter.rebuild(snapshot["adapter"]), snapshot["step"]
+
+
+def kept_steps(run_dir: Path) -> list[int]:
+    """The steps whose policies the run has kept."""
+    paths = (run_dir / "checkpoints").glob("policy-[0-9]*.zip")
+    return sorted(int(path.stem.removeprefix("policy-")) for path in paths)
+
+
+def read_snapshot(run_dir: Path, which: str | int) -> dict[str, Any]:
+    """What `PolicyWriter.save` saved as `which`."""
     directory = run_dir / "checkpoints"
     path = directory / f"policy-{which}.zip"
     if not path.is_file():
@@ -136,10 +154,4 @@ def load_graph(run_dir: Path, best: bool, step: int | None) -> tuple[Any, Adapte
         hint = f" Runs inside it: {', '.join(runs[:5])}." if runs else ""
         raise RunFolderError(f"{run_dir} is not the folder of a run with a saved policy.{hint}")
     [snapshot] = read_archive(path)
-    try:
-        graph = tf.saved_model.load(os.fspath(directory / "policy-graph"))
-    except (OSError, tf.errors.OpError) as error:
-        raise RunFolderError(f"Cannot read {directory / 'policy-graph'}: {error}") from error
-    assign_all(graph.weights, snapshot["weights"])
-    graph.state_size = snapshot["state_size"]
-    return graph, Adapter.rebuild(snapshot["adapter"]), snapshot["step"]
+    return snapshot

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from tfrl.agents import Agent
 from tfrl.agents.registry import AGENTS, find_agent
 from tfrl.config import option
 from tfrl.errors import UsageError
+from tfrl.types import ModeName
 
 Config = TypeVar("Config")
 
@@ -35,7 +36,7 @@ class RunConfig:
     seed: int = option(42, "Decides everything random.", at_least=0, at_most=2**32 - 2)
     max_timesteps: int = option(
         500_000,
-        "Environment steps; a larger one extends a run.",
+        "Environment steps, or offline, updates. A larger one extends a run.",
         at_least=1,
         affects_learning=False,
     )
@@ -73,6 +74,21 @@ class RunConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class Mode:
+    """A way of training, as far as its settings go.
+
+    Attributes:
+        sections: The dataclasses of its settings, beside `RunConfig` and the agent's.
+        inherit: Gives defaults that depend on what was chosen and on the agent's name.
+    """
+
+    name: ModeName
+    default_agent: str
+    sections: Sequence[type]
+    inherit: Callable[[Mapping[str, Any], str], dict[str, Any]] = lambda chosen, agent: {}
+
+
+@dataclasses.dataclass(frozen=True)
 class Settings:
     """Every setting of a run, by its flat name.
 
@@ -83,6 +99,7 @@ class Settings:
         values: The values in force.
     """
 
+    mode: ModeName
     agent_class: type[Agent]
     options: dict[str, config.Option]
     preset: dict[str, Any]
@@ -102,10 +119,11 @@ class Settings:
         }
 
     def default_run_name(self) -> str:
-        """Agent, environment and seed, and a digest of any other change that affects learning."""
+        """Agent, task and seed, and a digest of any other change that affects learning."""
         named = {name: self.values[name] for name in ("agent", "env_name", "seed")}
-        readable = "{agent}-{env_name}-seed{seed}".format(**named)
-        name = re.sub(r"[^\w.-]+", "_", readable)
+        task = named["env_name"] or Path(self.values["dataset"]).stem[:100]
+        parts = filter(None, [named["agent"], task, f"seed{named['seed']}"])
+        name = re.sub(r"[^\w.-]+", "_", "-".join(parts))
         changes = {key: self.values[key] for key in self.differences(self.preset | named)}
         if not changes:
             return name
@@ -122,18 +140,18 @@ class Settings:
         )
 
 
-def resolve(
-    sections: Sequence[type], given: Mapping[str, Any], file: str | os.PathLike[str] | None
-) -> Settings:
-    """Stacks the settings of `RunConfig`, of `sections` and of the chosen agent."""
+def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] | None) -> Settings:
+    """Stacks the settings of `RunConfig`, of the mode and of the chosen agent."""
     from_file = {} if file is None else read_toml(Path(file))
     chosen = from_file | dict(given)
-    agent = chosen.get("agent", RunConfig().agent)
+    agent = chosen.get("agent", mode.default_agent)
     agent_class = find_agent(agent)
     name = agent if isinstance(agent, str) else f"{agent.__module__}:{agent.__qualname__}"
+    if mode.name not in agent_class.modes:
+        raise UsageError(f"{name} does not train {mode.name}. Use train_{agent_class.modes[0]}.")
 
     options: dict[str, config.Option] = {}
-    for config_class in [RunConfig, *sections, agent_class.Config]:
+    for config_class in [RunConfig, *mode.sections, agent_class.Config]:
         declared = config.options_of(config_class)
         if taken := declared.keys() & options.keys():
             raise UsageError(
@@ -142,14 +160,23 @@ def resolve(
             )
         options |= declared
 
-    base = [agent_class.defaults, *_presets(name, str(chosen.get("env_name", "")))]
+    base = [
+        agent_class.defaults,
+        agent_class.offline_defaults if mode.name == "offline" else {},
+        *_presets(name, [str(chosen.get(key, "")) for key in ("env_name", "dataset")]),
+        mode.inherit(chosen, name),
+    ]
     preset = config.stack(options, base)
     try:
         config.stack(options, [from_file])
     except UsageError as error:
         raise UsageError(f"In {file}, for the agent {name}: {error}") from None
     values = config.stack(options, [*base, chosen | {"agent": name}])
-    return Settings(agent_class, options, preset, values)
+    for layer in (preset, values):
+        # Written out, so that a longer run with a longer schedule counts as another run.
+        if layer.get("schedule_timesteps", 0) is None:
+            layer["schedule_timesteps"] = layer["max_timesteps"]
+    return Settings(mode.name, agent_class, options, preset, values)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -164,11 +191,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         ) from error
 
 
-def _presets(agent: str, env_name: str) -> list[dict[str, Any]]:
+def _presets(agent: str, tasks: list[str]) -> list[dict[str, Any]]:
     """The tables of the agent's presets with a shell pattern in their heading that matches."""
     tables = read_toml(_PRESETS / f"{agent}.toml") if agent in AGENTS else {}
     return [
         table
         for heading, table in tables.items()
-        if any(fnmatch.fnmatchcase(env_name, pattern) for pattern in heading.split())
+        if any(fnmatch.fnmatchcase(task, pattern) for pattern in heading.split() for task in tasks)
     ]

@@ -4,6 +4,7 @@ import dataclasses
 import importlib.metadata
 import json
 import platform
+import shlex
 import statistics
 import subprocess
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from tfrl import __version__
+from tfrl.datasets.dataset import Dataset
+from tfrl.errors import DatasetError
 from tfrl.runs.files import FORMAT_VERSION, check_version, replacing
 from tfrl.runs.metrics import SCORE, Record
 
@@ -76,3 +79,20 @@ def read_summary(directory: Path) -> dict[str, Any] | None:
         return None
     check_version(summary["format_version"], path)
     return summary
+
+
+def dataset_facts(dataset: Dataset) -> dict[str, Any]:
+    """What a run's folder keeps of its data."""
+    return {"digest": dataset.digest(), "transitions": len(dataset), "columns": dataset.columns}
+
+
+def check_column_order(dataset: Dataset, run_dir: Path) -> None:
+    """Refuses a table that has the columns of the run's own data in another order."""
+    trained_on = ((read_summary(run_dir) or {}).get("dataset") or {}).get("columns", {})
+    for field in ("observations", "actions"):
+        then, now = trained_on.get(field, []), dataset.columns[field]
+        if then != now and sorted(then) == sorted(now):
+            raise DatasetError(
+                f"{run_dir} was trained on these {field} in another order. Pass "
+                f"--{field[:-1]}_columns={shlex.quote(','.join(then))}."
+            )

@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -58,8 +59,23 @@ class Display:
                 bar.close()
 
     def evaluation(self, record: Record) -> None:
-        """One line for an evaluation."""
+        """One line for an evaluation or, where there is no environment, for the losses."""
+        parts = [f"step {record['step']:>9,}"]
+        if SCORE not in record:
+            parts += [f"{tag[6:]} {value:>9.4g}" for tag, value in record.items() if "loss" in tag]
+        else:
+            parts.append(f"return {record[SCORE]:>9.1f}")
+            parts.append(f"episode length {record['eval/average episode length']:>6.0f}")
+        if "eval/normalized score" in record:
+            parts.append(f"normalized score {record['eval/normalized score']:>6.1f}")
+        self.say("   ".join(parts))
+
+    def closing(self, news: str, summary: dict[str, Any]) -> None:
+        """Ends a sentence about a finished run with its scores, or with how to estimate them."""
+        if summary["last_score"] is None:
+            self.say(f"{news}: no environment scored it. `evaluate --dataset` ranks its policies.")
+            return
         self.say(
-            f"step {record['step']:>9,}   return {record[SCORE]:>9.1f}   "
-            f"episode length {record['eval/average episode length']:>6.0f}"
+            f"{news}: last return {summary['last_score']:.1f}, best {summary['best_score']:.1f} at "
+            f"step {summary['best_step']:,}."
         )

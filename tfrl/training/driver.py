@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import NumericalError, RunFolderError
+from tfrl.errors import DatasetError, NumericalError, RunFolderError
 from tfrl.runs.checkpoints import load_checkpoint, save_checkpoint
 from tfrl.runs.folder import save_settings
 from tfrl.runs.metrics import SCORE, MetricsLog, Record
@@ -59,11 +59,13 @@ class Driver:
         directory: Path,
         settings: Settings,
         loop: Loop,
-        evaluate: Callable[[], dict[str, float]],
+        evaluate: Callable[[], dict[str, float]] | None,
         policies: PolicyWriter,
         callbacks: Sequence[Callback],
         resume: bool,
+        dataset: dict[str, Any] | None,
     ) -> None:
+        """Without `evaluate`, each evaluation keeps its policy instead, to be ranked later."""
         self._directory = directory
         self._settings = settings
         self._config = settings.section(RunConfig)
@@ -75,7 +77,8 @@ class Driver:
         self._again = "the same command"
         if not resume:
             self._again += f" with --run_name={directory.name} and --resume"
-        self._provenance = provenance()
+        self._dataset = dataset
+        self._provenance = {"mode": settings.mode, "dataset": dataset} | provenance()
         self._reported = 0  # the last step whose due figures are in the log
         self._saved = 0
         self._last_logged = (0, 0.0)  # step and wall time
@@ -85,11 +88,9 @@ class Driver:
         """Trains until `max_timesteps` or until a callback says stop."""
         summary = read_summary(self._directory)
         if summary and summary["finished"] and summary["steps"] >= self._config.max_timesteps:
-            self._display.say(
-                f"{self._directory} has finished already, at step {summary['steps']:,} with a "
-                f"return of {summary['last_score']:.1f}. A larger max_timesteps extends it; "
-                "--noresume starts a new folder."
-            )
+            self._check_same_data(summary["dataset"])
+            self._display.closing(f"{self._directory} has finished already", summary)
+            self._display.say("A larger max_timesteps extends it; --noresume starts a new folder.")
             return Run(self._directory, summary)
         try:
             self._open(had_saved=bool(summary and summary["steps"]))
@@ -104,6 +105,7 @@ class Driver:
         position, wall_time = 0, 0.0
         if documents := load_checkpoint(self._directory):
             state = next(documents)
+            self._check_same_data(state["dataset"])
             self._saved, self._reported = state["step"], state["reported"]
             self._best, self._last_logged = state["best"], state["last_logged"]
             position, wall_time = state["metrics_position"], state["wall_time"]
@@ -125,6 +127,14 @@ class Driver:
             self._policies.save_graph()
             self._policies.rewind(self._loop.step, self._best)
 
+    def _check_same_data(self, stored: dict[str, Any] | None) -> None:
+        then, now = (facts and facts["digest"] for facts in (stored, self._dataset))
+        if then != now:
+            raise DatasetError(
+                f"The data has changed since {self._directory} began. Put the old data back, or "
+                "start a new folder with --noresume."
+            )
+
     def _train(self, signals: list[int]) -> dict[str, Any]:
         loop, config = self._loop, self._config
         total = max(config.max_timesteps, loop.step)
@@ -135,7 +145,7 @@ class Driver:
                 log = self._due(config.log_interval, since=self._reported)
                 evaluate = self._due(config.eval_interval, since=self._reported)
                 self._reported = loop.step
-                if (log or evaluate) and self._publish(self._measure(log, evaluate)):
+                if (log or evaluate) and self._publish(self._measure(log, evaluate), evaluate):
                     break
                 loop.advance()
                 move_bar(loop.step)
@@ -149,16 +159,13 @@ class Driver:
         evaluations = self._log.evaluations
         evaluated = bool(evaluations) and evaluations[-1]["step"] == self._loop.step
         record = self._measure(log=self._reported < self._loop.step, evaluate=not evaluated)
-        for figure in ("average returns", "average episode length"):
+        for figure in ("average returns", "average episode length") if self._evaluate else ():
             record[f"final/{figure}"] = recent_average(
                 evaluations if evaluated else [*evaluations, record], f"eval/{figure}"
             )
-        self._publish(record)
+        self._publish(record, evaluating=not evaluated)
         summary = self._summarize(finished=True)
-        self._display.say(
-            f"Finished {self._directory}: last return {summary['last_score']:.1f}, best "
-            f"{summary['best_score']:.1f} at step {summary['best_step']:,}."
-        )
+        self._display.closing(f"Finished {self._directory}", summary)
         return summary
 
     def _wall_time(self) -> float:
@@ -174,25 +181,28 @@ class Driver:
             (last_step, last_time), now = self._last_logged, self._wall_time()
             figures["train/FPS"] = (step - last_step) / (now - last_time)
             self._last_logged = (step, now)
-        if evaluate:
+        if evaluate and self._evaluate:
             figures |= {f"eval/{name}": value for name, value in self._evaluate().items()}
         return {"step": step, "wall_time": self._wall_time(), **figures}
 
-    def _publish(self, record: Record) -> bool:
+    def _publish(self, record: Record, evaluating: bool) -> bool:
         """Logs a record and saves the policy that it scores. Tells whether a callback says stop."""
         with self._writing():
             self._log.write(record)
-            if SCORE in record:
-                snapshot = self._policies.snapshot(self._loop.step) | {"score": record[SCORE]}
-                self._policies.save("latest", snapshot)
-                if self._config.keep_policies:
-                    self._policies.save(self._loop.step, snapshot)
-                if self._best is None or record[SCORE] > self._best["score"]:
-                    self._best = snapshot
-                    self._policies.save("best", snapshot)
+            if evaluating:
+                self._save_policy(record.get(SCORE))
                 self._display.evaluation(record)
         wishes = [callback(dict(record)) for callback in self._callbacks]
         return any(wishes)
+
+    def _save_policy(self, score: float | None) -> None:
+        snapshot = self._policies.snapshot(self._loop.step) | {"score": score}
+        self._policies.save("latest", snapshot)
+        if self._config.keep_policies or score is None:
+            self._policies.save(self._loop.step, snapshot)
+        if score is not None and (self._best is None or score > self._best["score"]):
+            self._best = snapshot
+            self._policies.save("best", snapshot)
 
     def _save(self) -> None:
         step = self._loop.step
@@ -205,6 +215,7 @@ class Driver:
                 "reported": self._reported,
                 "last_logged": self._last_logged,
                 "best": self._best,
+                "dataset": self._dataset,
                 "metrics_position": self._log.position(),
                 "wall_time": self._wall_time(),
             }

@@ -2,13 +2,14 @@
 
 import dataclasses
 import enum
+import math
 
 import numpy as np
 import tensorflow as tf
 
 from tfrl.agents import Agent
 from tfrl.config import option
-from tfrl.errors import UsageError
+from tfrl.errors import NumericalError, UsageError
 from tfrl.training.normalizers import RewardScaler, RunningMoments
 from tfrl.types import Decision, Spec, Transition
 
@@ -19,6 +20,7 @@ class NormalizationConfig:
 
     normalize_observations: bool = option(False, "Standardise by running statistics.")
     normalize_rewards: bool = option(False, "Divide by the running deviation of the return.")
+    reward_scale: float = option(1.0, "Multiplies the rewards that the agent learns from.", above=0)
 
 
 class Stream(enum.IntEnum):
@@ -29,6 +31,8 @@ class Stream(enum.IntEnum):
     RANDOM_ACTIONS = 2
     REPLAY = 3
     INITIAL_OBSERVATIONS = 4
+    DATASET = 5
+    DATASET_STARTS = 6
 
 
 def stream_key(seed: int, stream: Stream) -> int:
@@ -44,18 +48,20 @@ class Learner:
         agent: Agent,
         spec: Spec,
         seed: int,
-        config: NormalizationConfig,
-        num_envs: int,
-        discount: float,
+        normalize_observations: bool,
+        reward_scale: float,
+        reward_scaler: RewardScaler | None = None,
     ) -> None:
         self.agent = agent
         self.spec = spec
         self.seed = seed
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.observation_moments = (
-            RunningMoments([spec.observation_size]) if config.normalize_observations else None
+            RunningMoments([spec.observation_size]) if normalize_observations else None
         )
-        self.reward_scaler = RewardScaler(num_envs, discount) if config.normalize_rewards else None
+        self.reward_scaler = reward_scaler
+        self._reward_scale = reward_scale
+        self._metric_names: list[str] = []
 
     def transition_spec(self) -> Transition:
         """The shape and type of one stored transition. Checks what the agent's `act` returns."""
@@ -103,20 +109,32 @@ class Learner:
             return tf.random.stateless_uniform([count], seed, 0, self.spec.action_size, tf.int32)
         return tf.random.stateless_uniform([count, self.spec.action_size], seed, -1.0, 1.0)
 
-    def update(self, batch: Transition) -> dict[str, tf.Tensor]:
-        """One update of the agent on a raw batch."""
+    def update(self, batch: Transition) -> tf.Tensor:
+        """One update of the agent on a raw batch. Gives its metrics, for `name_metrics`."""
+        reward = self.reward_scaler.normalize(batch.reward) if self.reward_scaler else batch.reward
         extras = dict(batch.extras)
         if "initial_observation" in extras:
             extras["initial_observation"] = self._normalize(extras["initial_observation"])
         batch = batch._replace(
             observation=self._normalize(batch.observation),
             next_observation=self._normalize(batch.next_observation),
-            reward=self.reward_scaler.normalize(batch.reward)
-            if self.reward_scaler
-            else batch.reward,
+            reward=self._reward_scale * reward,
             extras=extras,
         )
-        return self.agent.update(batch, self._seed(Stream.UPDATING, self.updates.assign_add(1)))
+        metrics = self.agent.update(batch, self._seed(Stream.UPDATING, self.updates.assign_add(1)))
+        self._metric_names = list(metrics)
+        return tf.stack([tf.cast(value, tf.float32) for value in metrics.values()])
+
+    def name_metrics(self, values: np.ndarray) -> dict[str, float]:
+        """An update's metrics by name, which must all be finite."""
+        figures = dict(zip(self._metric_names, values.tolist(), strict=True))
+        for name, value in figures.items():
+            if not math.isfinite(value):
+                raise NumericalError(
+                    f"The agent's {name} became {value}. A lower learning rate, "
+                    "or normalised observations and rewards, may help."
+                )
+        return figures
 
     def _normalize(self, observation: tf.Tensor) -> tf.Tensor:
         moments = self.observation_moments

@@ -1,5 +1,6 @@
 """Running statistics, as variables: they are checkpointed, and saved inside the policy."""
 
+import numpy as np
 import tensorflow as tf
 
 _CLIP = 10.0
@@ -22,6 +23,12 @@ class RunningMoments:
         self.variance.assign((old_squares + tf.reduce_sum(tf.square(rows - mean), axis=0)) / total)
         self.mean.assign(mean)
         self.count.assign(total)
+
+    def set(self, count: int, mean: np.ndarray, deviation: np.ndarray) -> None:
+        """Takes a data set's statistics, with TD3+BC's floor under each deviation."""
+        self.count.assign(float(count))
+        self.mean.assign(mean)
+        self.variance.assign(np.square(deviation + 1e-3))
 
     def normalize(self, values: tf.Tensor, centre: bool = True) -> tf.Tensor:
         """Values in units of the deviation, clipped to +-10."""

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import fractions
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config import option
-from tfrl.errors import NumericalError
+from tfrl.errors import UsageError
 from tfrl.runs.variables import assign_all, named_variables, read_all
 from tfrl.training.averages import Averages
 from tfrl.training.collector import Collector
 from tfrl.training.compiling import CompiledStep
-from tfrl.training.experience import Experience, ReplayConfig
+from tfrl.training.experience import LiveExperience, LoggedExperience, ReplayConfig
 from tfrl.training.learner import Learner
 from tfrl.types import Decision, Transition
 
@@ -30,13 +29,26 @@ class OffPolicyConfig(ReplayConfig):
     num_updates_per_env_step: float = option(
         1.0, "Updates for each transition; 0.25 is one for every four.", above=0
     )
+    dataset_share: float = option(0.5, "Part of each batch that comes from dataset.", above=0)
+
+    def logged_batch_size(self) -> int:
+        """The rows of each batch that come from a data set, where there is one."""
+        size = round(self.dataset_share * self.sample_batch_size)
+        if not 0 < size < self.sample_batch_size:
+            raise UsageError("dataset_share must leave rows of each kind in sample_batch_size.")
+        return size
 
 
 class OffPolicyLoop:
     """Each step makes one compiled call: store the last transition, act, draw a batch, update."""
 
     def __init__(
-        self, learner: Learner, collector: Collector, config: OffPolicyConfig, eager: bool
+        self,
+        learner: Learner,
+        collector: Collector,
+        config: OffPolicyConfig,
+        logged: LoggedExperience | None,
+        eager: bool,
     ) -> None:
         self._learner = learner
         self._collector = collector
@@ -44,11 +56,12 @@ class OffPolicyLoop:
         self._ratio = fractions.Fraction(str(config.num_updates_per_env_step))
         self._updates = 0
         self._averages = Averages()
-        self._metric_names: list[str] = []
+        self._logged = logged
 
         width = collector.num_envs
         row_spec = learner.transition_spec()
-        self._experience = Experience(row_spec, width, config, learner.seed, learner.agent.needs)
+        live_rows = config.sample_batch_size - (config.logged_batch_size() if logged else 0)
+        self._experience = LiveExperience(learner, row_spec, width, config, live_rows)
         self.variables = named_variables(learner)
         # The last step's transitions wait here for the next call. Before step 1 they are unused.
         self._pending = tf.nest.map_structure(
@@ -58,6 +71,7 @@ class OffPolicyLoop:
 
         signature = [tf.TensorSpec(np.shape(array), array.dtype) for array in self._inputs()]
         saved = [*self.variables.values(), *self._experience.variables]
+        saved += logged.variables if logged else []
         self._act = CompiledStep(self._store_and_act, signature, saved, eager)
         self._act_and_update = CompiledStep(self._store_act_and_update, signature, saved, eager)
         if self._ratio * width > 1:
@@ -102,6 +116,7 @@ class OffPolicyLoop:
             "pending": self._pending._asdict(),
             "updates": self._updates,
             "averages": self._averages.totals,
+            "dataset_draws": self._logged.draws() if self._logged else None,
         }
         yield from self._experience.documents()
 
@@ -113,6 +128,8 @@ class OffPolicyLoop:
         self._updates = state["updates"]
         self._averages.totals = state["averages"]
         self._experience.restore(documents)
+        if self._logged:
+            self._logged.restore_draws(state["dataset_draws"])
         self._restore_collector(state["collector"])
 
     def _restore_collector(self, state: dict[str, Any]) -> None:
@@ -127,14 +144,7 @@ class OffPolicyLoop:
         return steps * self._ratio.numerator // self._ratio.denominator - self._updates
 
     def _count_update(self, metrics: np.ndarray) -> None:
-        figures = dict(zip(self._metric_names, metrics.tolist(), strict=True))
-        for name, value in figures.items():
-            if not math.isfinite(value):
-                raise NumericalError(
-                    f"The agent's {name} became {value}. A lower learning rate, "
-                    "or normalised observations and rewards, may help."
-                )
-        self._averages.add(figures)
+        self._averages.add(self._learner.name_metrics(metrics))
         self._updates += 1
 
     def _inputs(self) -> list[Any]:
@@ -170,6 +180,7 @@ class OffPolicyLoop:
         return [action, state, *(extras[name] for name in self._extra_names)]
 
     def _update(self, after: Sequence[tf.Tensor] = ()) -> tf.Tensor:
-        metrics = self._learner.update(self._experience.draw(after))
-        self._metric_names = list(metrics)
-        return tf.stack([tf.cast(value, tf.float32) for value in metrics.values()])
+        batch = self._experience.draw(after)
+        if self._logged:
+            batch = tf.nest.map_structure(lambda *f: tf.concat(f, 0), batch, self._logged.draw())
+        return self._learner.update(batch)

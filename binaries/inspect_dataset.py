@@ -1,0 +1,78 @@
+"""Describes a data set as training would read it, and what is suspect in it.
+
+python -m binaries.inspect_dataset --dataset=plant_log.csv [--observation_columns='state_*']
+"""
+
+import dataclasses
+import json
+import textwrap
+from typing import Any
+
+from tfrl import cli
+from tfrl.config import option, section
+from tfrl.datasets.d4rl import CATALOGUE
+from tfrl.datasets.encoding import fit_dataset
+from tfrl.datasets.inspection import describe
+from tfrl.datasets.loading import ReadingConfig, read_dataset
+from tfrl.envs.making import EnvConfig, make_env, time_limit
+
+_MOST_LINES = 30  # of one field
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvFlags:
+    """Environment"""
+
+    env_name: str = option("", "A Gymnasium id, whose spaces and time limit the data must fit.")
+    env_kwargs: dict[str, Any] = option({}, "Arguments of the environment, as JSON.")
+
+
+def main(argv: list[str]) -> None:
+    given = cli.parse_sections(argv, __doc__, [ReadingConfig, EnvFlags, cli.OutputFlags])
+    config, env_config = section(ReadingConfig, given), section(EnvConfig, given)
+    name = env_config.env_name
+    if name and name not in CATALOGUE:
+        with make_env(name, env_config) as env:
+            dataset = read_dataset(config.dataset, config, time_limit(env))
+            dataset = fit_dataset(dataset, env.get_wrapper_attr("adapter"))
+    else:
+        dataset = read_dataset(config.dataset or name, config, config.max_episode_steps)
+    facts = describe(dataset)
+    if given.get("json"):
+        print(json.dumps(facts))
+    else:
+        show(facts)
+
+
+def show(facts: dict[str, Any]) -> None:
+    print(
+        "{rows:,} rows, {transitions:,} transitions, {episodes:,} episodes".format(**facts), end=""
+    )
+    print(f", {facts['terminals']:,} of them terminal")
+    print(f"Actions: {facts['action_space']}")
+    print(f"Its own environment: {facts['env_name'] or 'none named'}")
+    for field, names in facts["columns"].items():
+        print(textwrap.fill(f"Read as {field}: {', '.join(names)}", 100, subsequent_indent="  "))
+
+    print(f"\n{'':32}{'min':>13}{'mean':>13}{'max':>13}")
+    for field in ("episode_lengths", "episode_returns", "rewards"):
+        if facts[field]:
+            show_line(field.replace("_", " "), *facts[field].values())
+    for field in ("observations", "actions"):
+        spreads, names = list(zip(*facts[field].values(), strict=True)), facts["columns"][field]
+        for index, spread in enumerate(spreads[:_MOST_LINES]):
+            show_line(names[index] if len(names) == len(spreads) else f"{field}[{index}]", *spread)
+        if len(spreads) > _MOST_LINES:
+            print(f"... {len(spreads) - _MOST_LINES} more, which --json gives")
+
+    print("\nSuspect:" if facts["suspect"] else "\nNothing is suspect.")
+    for finding in facts["suspect"]:
+        print(textwrap.fill(finding, 100, initial_indent="- ", subsequent_indent="  "))
+
+
+def show_line(name: str, *numbers: float) -> None:
+    print(f"{name:32}" + "".join(f" {number:>12.6g}" for number in numbers))
+
+
+if __name__ == "__main__":
+    cli.run(main, tensorflow=False)

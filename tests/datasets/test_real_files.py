@@ -1,0 +1,112 @@
+"""Files that other tools wrote."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfrl
+from binaries import inspect_dataset
+from tests.helpers import records
+from tfrl.datasets.d4rl import CATALOGUE
+from tfrl.networks import sample_tanh_gaussian
+
+# Rows, transitions, and each episode's return or their number and mean.
+ANSWERS = {
+    "d4rl/hopper_medium-v2.hdf5": (911, 911, [1465.18, 1412.73]),
+    "d4rl/halfcheetah_medium-v2.hdf5": (2000, 2000, [4669.48, 4880.02]),
+    "d4rl/walker2d_medium-v2.hdf5": (2000, 2000, [3499.50, 3663.08]),
+    "d4rl/ant_medium-v2.hdf5": (2000, 2000, [3972.21, 3565.16]),
+    "d4rl/halfcheetah_medium.hdf5": (1898, 1897, [3818.87, 4153.74]),
+    "d4rl/hopper_medium_replay-v1.hdf5": (49, 49, [42.04, 6.20]),
+    "d4rl/antmaze-medium-play-v0.hdf5": (1998, 1996, [0, 0]),
+    "d4rl/door-human-v0.hdf5": (300, 299, [-50.85, 571.27]),
+    "minari/D4RL/door/human-v2": (6729, 6729, (25, 802.81)),
+    "other/pendulum_v1.1.0.h5": (99500, 99000, (500, -180.48)),
+    "other/expert_pendulum.npz": (20000, 19900, (100, -149.87)),
+    "other/expert_data_Hopper-v4.npz": (2000, 2000, [3717.16, 3717.87]),
+}
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_rows_and_returns(real_data, name):
+    rows, transitions, returns = ANSWERS[name]
+    data = tfrl.load_dataset(real_data / name)
+    assert (data.episode_lengths.sum(), len(data)) == (rows, transitions)
+    found = data.episode_returns
+    found = found.tolist() if isinstance(returns, list) else (len(found), found.mean())
+    assert found == pytest.approx(returns, abs=0.006)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "episodes", "findings"),
+    [
+        ("d4rl/hopper_medium-v2.hdf5", ["--env_name=Hopper-v4"], 2, []),
+        ("d4rl/ant_medium-v2.hdf5", [], 2, ["inferred", "observations (84)"]),
+        ("d4rl/antmaze-medium-play-v0.hdf5", [], 2, ["inferred", "reward is 0", "0): 1000."]),
+        ("other/cartpole_at_st.csv", [], 100, ["Discrete(2)", "no rewards"]),
+        ("other/rllib_pendulum", [], 3, ["-4683.61", "exactly 200", "next episode's first"]),
+        (
+            "other/expert_data_Hopper-v4.npz",
+            ["--env_name=Hopper-v4"],
+            2,
+            ["time limits", "(43.7%)", "exactly 1,000"],
+        ),
+    ],
+)
+def test_inspection_finds_what_is_wrong(real_data, capsys, name, flags, episodes, findings):
+    command = ["inspect_dataset", f"--dataset={real_data / name}", *flags]
+    inspect_dataset.main([*command, "--json"])
+    facts = json.loads(capsys.readouterr().out)
+    assert facts["episodes"] == episodes
+    for expected, finding in zip(findings, facts["suspect"], strict=True):
+        assert expected in finding
+    inspect_dataset.main(command)
+    assert f" {episodes} episodes" in capsys.readouterr().out
+
+
+def cache(source, name):
+    folder = Path(os.environ["D4RL_DATASET_DIR"])
+    folder.mkdir()
+    shutil.copyfile(source, folder / Path(CATALOGUE[name].path).name)
+
+
+def test_ant_trains_by_name_and_plays_in_v4(real_data, train_offline):
+    cache(real_data / "d4rl/ant_medium-v2.hdf5", "ant-medium-v2")
+    run = train_offline(None, env_name="ant-medium-v2", max_timesteps=5, eval_max_steps=5)
+    assert run.directory.name.startswith("td3_bc-ant-medium-v2-seed0")
+    assert tfrl.load_policy(run.directory).observation_space.shape == (27,)
+    expected = 100 * (run.summary["last_score"] + 325.6) / (3879.7 + 325.6)
+    assert records(run.directory)[-1]["eval/normalized score"] == pytest.approx(expected)
+
+
+def test_a_task_without_an_environment_trains_and_says_so(real_data, train_offline, caplog):
+    cache(real_data / "d4rl/antmaze-medium-play-v0.hdf5", "antmaze-medium-play-v0")
+    for source, cause in [
+        ("antmaze-medium-play-v0", "no faithful Gymnasium environment"),
+        (real_data / "minari/D4RL/door/human-v2", "gymnasium_robotics"),
+    ]:
+        caplog.clear()
+        assert train_offline(source, max_timesteps=5).summary["finished"]
+        assert cause in caplog.text
+        assert "--dataset and an environment as --env_name" in caplog.text
+
+
+def test_our_log_density_is_the_one_that_d4rl_logged(real_data, monkeypatch):
+    with h5py.File(real_data / "d4rl/hopper_medium-v2.hdf5") as file:
+
+        def layer(name, inputs):
+            group = file["metadata/policy"][name]
+            return inputs @ group["weight"][()].T + group["bias"][()]
+
+        hidden = layer("fc1", layer("fc0", file["observations"][()]).clip(0)).clip(0)
+        mean, log_std = layer("last_fc", hidden), layer("last_fc_log_std", hidden).clip(-20, 2)
+        noise = (np.arctanh(file["actions"][()]) - mean) / np.exp(log_std)
+        logged = file["infos/action_log_probs"][()]
+    monkeypatch.setattr(tf.random, "stateless_normal", lambda *_: tf.constant(noise))
+    np.testing.assert_allclose(sample_tanh_gaussian(mean, log_std, None)[1], logged, atol=5e-3)

@@ -1,0 +1,118 @@
+"""Conservative Q-Learning (Kumar et al. 2020, arXiv:2006.04779), in its CQL(H) form."""
+
+import dataclasses
+import math
+
+import tensorflow as tf
+
+from tfrl.agents.base import Agent, EntropyConfig
+from tfrl.config import option
+from tfrl.losses import conservative_gap, squared_error, td_target
+from tfrl.networks import (
+    Adam,
+    Networks,
+    Temperature,
+    move_targets,
+    q_values,
+    sample_tanh_gaussian,
+    split_seed,
+)
+from tfrl.types import Decision, Spec, Transition
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CQLConfig(EntropyConfig):
+    """Defaults follow CORL's settings for locomotion."""
+
+    hidden_sizes: tuple[int, ...] = (256, 256, 256)
+    actor_lr: float = 3e-5
+    temperature_lr: float = 3e-5
+    conservative_weight: float = option(10.0, "Weight of the push down on Q.", at_least=0)
+    num_action_samples: int = option(
+        10, "Actions from each of the three proposals.", at_least=1, at_most=1_000
+    )
+
+
+class CQL(Agent):
+    """SAC whose critics are pushed down on all actions and up on the logged ones."""
+
+    Config = CQLConfig
+    modes = ("offline",)
+    defaults = {"max_timesteps": 1_000_000, "normalize_observations": True}
+    online_successor = "sac"
+
+    def __init__(self, spec: Spec, config: CQLConfig, networks: Networks) -> None:
+        self.config = config
+        self.actor = networks.build("actor", spec.observation_size, 2 * spec.action_size)
+        self.critics, self.target_critics = networks.build_with_targets(
+            "critic", spec.observation_size + spec.action_size, 1, count=2
+        )
+        self.temperature = Temperature(1.0, config.target_entropy_for(spec), config.temperature_lr)
+        self.actor_optimizer = Adam([self.actor], config.actor_lr)
+        self.critic_optimizer = Adam(self.critics, config.critic_lr)
+
+    def act(
+        self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
+    ) -> Decision:
+        return Decision(tf.tanh(self._policy(observation)[0]), state)
+
+    def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        config, alpha = self.config, self.temperature()
+        actor_seed, next_seed, proposal_seed = split_seed(seed, 3)
+        next_policy = self._policy(batch.next_observation)
+        next_action, _ = sample_tanh_gaussian(*next_policy, next_seed)
+        next_q = tf.minimum(*q_values(self.target_critics, batch.next_observation, next_action))
+        target = td_target(batch.reward, batch.terminated, next_q, config.discount)  # no entropy
+
+        with tf.GradientTape() as actor_tape:
+            policy = self._policy(batch.observation)
+            action, log_prob = sample_tanh_gaussian(*policy, actor_seed)
+            q = tf.minimum(*q_values(self.critics, batch.observation, action))
+            actor_loss = tf.reduce_mean(alpha * log_prob - q)
+
+        proposals, log_densities = self._propose([policy, next_policy], proposal_seed)
+        with tf.GradientTape() as critic_tape:
+            qs = q_values(self.critics, batch.observation, batch.action)
+            proposed_qs = self._score(batch.observation, proposals)
+            gaps = map(conservative_gap, proposed_qs, [log_densities] * 2, qs)
+            gap = tf.reduce_mean(tf.add_n(list(gaps)))
+            td_loss = tf.add_n([squared_error(q, target) for q in qs])
+            critic_loss = td_loss + config.conservative_weight * gap
+
+        self.actor_optimizer.minimize(actor_loss, actor_tape)
+        self.critic_optimizer.minimize(critic_loss, critic_tape)
+        move_targets(self.target_critics, self.critics, config.tau)
+        entropy = -tf.reduce_mean(log_prob)
+        return {
+            "critic_loss": critic_loss,
+            "conservative gap": gap / 2,
+            "actor_loss": actor_loss,
+            "actor entropy": entropy,
+            "alpha": alpha,
+            "alpha_loss": self.temperature.update(entropy),
+        }
+
+    def _policy(self, observation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        mean, log_std = tf.split(self.actor(observation), 2, axis=-1)
+        return mean, tf.clip_by_value(log_std, -20.0, 2.0)
+
+    def _propose(
+        self, policies: list[tuple[tf.Tensor, tf.Tensor]], seed: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Uniform actions and those of each policy, [N, B, A], and their log-densities, [N, B]."""
+        count = self.config.num_action_samples
+        uniform_seed, policy_seed = split_seed(seed, 2)
+        mean, log_std = (tf.repeat(part, count, axis=0) for part in zip(*policies, strict=True))
+        sampled, log_prob = sample_tanh_gaussian(mean, log_std, policy_seed)
+        shape = [count, *mean.shape[1:]]
+        uniform = tf.random.stateless_uniform(shape, uniform_seed, -1.0, 1.0)
+        uniform_log_density = tf.fill(shape[:2], shape[2] * math.log(0.5))
+        return tf.concat([uniform, sampled], 0), tf.concat([uniform_log_density, log_prob], 0)
+
+    def _score(self, observation: tf.Tensor, actions: tf.Tensor) -> list[tf.Tensor]:
+        """Each critic's values of actions [N, B, A] at the same B observations, [N, B]."""
+        count, _, size = actions.shape
+        qs = q_values(
+            self.critics, tf.tile(observation, [count, 1]), tf.reshape(actions, [-1, size])
+        )
+        return [tf.reshape(q, [count, -1]) for q in qs]

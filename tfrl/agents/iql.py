@@ -1,0 +1,84 @@
+"""Implicit Q-Learning (Kostrikov et al. 2021, arXiv:2110.06169)."""
+
+import dataclasses
+
+import keras
+import tensorflow as tf
+
+from tfrl.agents.base import ActorCriticConfig, Agent
+from tfrl.config import option
+from tfrl.losses import advantage_weight, expectile_loss, squared_error, td_target
+from tfrl.networks import Adam, Networks, gaussian_log_prob, move_targets, q_values
+from tfrl.types import Decision, Spec, Transition
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class IQLConfig(ActorCriticConfig):
+    """Defaults follow the paper's locomotion experiments."""
+
+    expectile: float = option(0.7, "0.5 fits Q's mean; near 1, its maximum.", above=0, at_most=1)
+    advantage_scale: float = option(3.0, "The paper's beta; 0 is plain cloning.", at_least=0)
+    deterministic_actor: bool = option(False, "Fit actions by least squares, not by likelihood.")
+    schedule_timesteps: int | None = option(
+        None, "Length of the actor's cosine decay; none means max_timesteps.", at_least=1
+    )
+
+
+class IQL(Agent):
+    """Values only logged actions, and clones those with a high advantage."""
+
+    Config = IQLConfig
+    modes = ("offline",)
+    defaults = {"max_timesteps": 1_000_000, "normalize_observations": True}
+
+    def __init__(self, spec: Spec, config: IQLConfig, networks: Networks) -> None:
+        self.config = config
+        self.actor = networks.build("actor", spec.observation_size, spec.action_size)
+        self.log_std = tf.Variable(
+            tf.zeros([spec.action_size]), trainable=not config.deterministic_actor
+        )
+        self.critics, self.target_critics = networks.build_with_targets(
+            "critic", spec.observation_size + spec.action_size, 1, count=2
+        )
+        self.value = networks.build("value", spec.observation_size, 1)
+        decay = config.schedule_timesteps and keras.optimizers.schedules.CosineDecay(
+            config.actor_lr, config.schedule_timesteps
+        )
+        self.actor_optimizer = Adam([self.actor, self.log_std], decay or config.actor_lr)
+        self.critic_optimizer = Adam(self.critics, config.critic_lr)
+        self.value_optimizer = Adam([self.value], config.critic_lr)
+
+    def act(
+        self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
+    ) -> Decision:
+        return Decision(tf.tanh(self.actor(observation)), state)
+
+    def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        config = self.config
+        logged_q = tf.minimum(*q_values(self.target_critics, batch.observation, batch.action))
+        next_value = self.value(batch.next_observation)[:, 0]
+        q_target = td_target(batch.reward, batch.terminated, next_value, config.discount)
+
+        # All three losses see the weights from before this update, so they run side by side.
+        with tf.GradientTape(persistent=True) as tape:
+            value = self.value(batch.observation)[:, 0]
+            value_loss = tf.reduce_mean(expectile_loss(value, logged_q, config.expectile))
+
+            qs = q_values(self.critics, batch.observation, batch.action)
+            critic_loss = 0.5 * tf.add_n([squared_error(q, q_target) for q in qs])
+
+            weight = advantage_weight(logged_q - value, config.advantage_scale)
+            actor_loss = tf.reduce_mean(weight * self._cloning_losses(batch))
+
+        self.value_optimizer.minimize(value_loss, tape)
+        self.critic_optimizer.minimize(critic_loss, tape)
+        self.actor_optimizer.minimize(actor_loss, tape)
+        move_targets(self.target_critics, self.critics, config.tau)
+        return {"critic_loss": critic_loss, "value_loss": value_loss, "actor_loss": actor_loss}
+
+    def _cloning_losses(self, batch: Transition) -> tf.Tensor:
+        mean = tf.tanh(self.actor(batch.observation))
+        if self.config.deterministic_actor:
+            return tf.reduce_sum(tf.square(mean - batch.action), axis=-1)
+        # The floor keeps the likelihood finite where the log's actions are a function of the state.
+        return -gaussian_log_prob(batch.action, mean, tf.clip_by_value(self.log_std, -5.0, 2.0))

@@ -1,0 +1,54 @@
+"""Estimating saved policies' returns from a data set, without a simulator."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from tfrl.config import options_of, section
+from tfrl.datasets.dataset import DatasetConfig
+from tfrl.datasets.encoding import fit_dataset
+from tfrl.datasets.inspection import warn_of_inferences
+from tfrl.datasets.loading import read_dataset
+from tfrl.envs.making import EnvConfig
+from tfrl.eval.fitted_q import FittedQConfig, estimate_return
+from tfrl.runs.policy import kept_steps, load_graph
+from tfrl.runs.scoring import ScoringConfig
+from tfrl.runs.settings import read_toml
+from tfrl.runs.summary import check_column_order
+
+
+def estimate_policies(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Ranks the run's kept policies, or estimates the one chosen. Takes `evaluate`'s flags."""
+    choice, fitting = section(ScoringConfig, given), section(FittedQConfig, given)
+    run_dir = choice.directory
+    _, adapter, chosen_step = load_graph(run_dir, choice.best, choice.step)
+    stored = read_toml(run_dir / "config.toml")
+    # The run's names for columns hold here too, unless others are given.
+    columns = {k: v for k, v in stored.items() if k in options_of(DatasetConfig) and "column" in k}
+    reading = section(DatasetConfig, columns | dict(given))
+    limit = section(EnvConfig, stored).max_episode_steps
+    dataset = read_dataset(reading.dataset, reading, limit)
+    check_column_order(dataset, run_dir)
+    dataset = fit_dataset(dataset, adapter)
+    warn_of_inferences(dataset)
+
+    steps = [chosen_step]
+    if not choice.best and choice.step is None:
+        steps = _spread_out(sorted({*kept_steps(run_dir), chosen_step}), fitting.max_policies)
+    discount = stored["discount"] if fitting.discount is None else fitting.discount
+    seed = stored["seed"] if choice.seed is None else choice.seed
+    policies = []
+    for step in tqdm(steps, unit="policy", disable=None, leave=False):
+        graph = load_graph(run_dir, choice.best, choice.step if step == chosen_step else step)[0]
+        estimate = estimate_return(graph, dataset, adapter, discount, fitting.fqe_updates, seed)
+        policies.append({"step": step, "estimated_return": estimate})
+    policies.sort(key=lambda policy: -policy["estimated_return"])
+    return {"method": "fitted Q evaluation", "discount": discount, "policies": policies}
+
+
+def _spread_out(steps: list[int], count: int) -> list[int]:
+    """At most `count` of the steps, the last among them."""
+    places = np.linspace(len(steps) - 1, 0, min(count, len(steps))).round().astype(int)
+    return [steps[place] for place in places]

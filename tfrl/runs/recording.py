@@ -1,0 +1,111 @@
+"""Recording a saved policy's experience as a data set."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import h5py
+import numpy as np
+from gymnasium import spaces
+from tqdm import tqdm
+
+from tfrl.config import option
+from tfrl.datasets.arrays import FORMAT_VERSION
+from tfrl.envs.making import make_env
+from tfrl.errors import NumericalError, UsageError
+from tfrl.replay.ring import check_memory
+from tfrl.runs.files import replacing
+from tfrl.runs.policy import load_graph
+from tfrl.runs.scoring import PolicyChoice, run_environment
+from tfrl.wrappers.adapter import Adapter
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordingConfig(PolicyChoice):
+    """Recording"""
+
+    output: str = option("", "The .hdf5 file to write, which must not exist yet.")
+    num_steps: int = option(100_000, "Transitions to record.", at_least=1)
+    seed: int = option(0, "Seed of the episodes and the noise.", at_least=0)
+    exploration_noise: float = option(
+        0.0,
+        "Deviation of noise on actions, in half ranges; if discrete, the share of random ones.",
+        at_least=0,
+    )
+
+
+def record(config: RecordingConfig) -> Path:
+    """Plays the policy and writes its transitions in the layout of D4RL's v2 files."""
+    graph, adapter, _ = load_graph(config.directory, config.best, config.step)
+    path = Path(config.output).expanduser()
+    if path.suffix.lower() not in (".hdf5", ".h5"):
+        raise UsageError("Name a file that ends in .hdf5, as in --output=data.hdf5.")
+    if path.exists():
+        raise UsageError(f"{path} exists already. Delete it, or choose another output.")
+    rows = _allocate(adapter, config.num_steps)
+    env_config, _ = run_environment(config)
+    with contextlib.ExitStack() as closing:
+        env = closing.enter_context(make_env(env_config.env_name, env_config))
+        adapter.check_matches(env.get_wrapper_attr("adapter"))
+        try:  # opened before the long work, so that an unwritable place is refused at once
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path, f".{path.name}.partial") as raw, h5py.File(raw, "w") as file:
+                _play(graph, env, adapter, config, rows)
+                file.update(rows)
+                file.attrs["tfrl_format_version"] = FORMAT_VERSION
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from error
+    return path
+
+
+def _allocate(adapter: Adapter, count: int) -> dict[str, np.ndarray]:
+    discrete = adapter.spec.action_kind == "discrete"
+    row = np.dtype(
+        [
+            ("observations", np.float32, (adapter.frame_size,)),
+            ("actions", np.int64)
+            if discrete
+            else ("actions", np.float32, (adapter.spec.action_size,)),
+            ("rewards", np.float32),
+            ("next_observations", np.float32, (adapter.frame_size,)),
+            ("terminals", bool),
+            ("timeouts", bool),
+        ]
+    )
+    check_memory(count * row.itemsize, f"Recording {count:,} steps", "num_steps")
+    return {name: np.zeros(count, row[name]) for name in row.names or ()}
+
+
+def _play(
+    policy: Any, env: gymnasium.Env, adapter: Adapter, config: RecordingConfig, rows: dict
+) -> None:
+    generator = np.random.default_rng([config.seed, 1])  # apart from the environment's own
+    ended = True
+    for index in tqdm(range(config.num_steps), unit="step", disable=None):
+        if ended:
+            observation, _ = env.reset(seed=None if index else config.seed)
+            state = np.zeros((1, policy.state_size), np.float32)
+        actions, state = policy.act(observation[None], state)
+        action = _explore(actions.numpy()[0], env.action_space, config.exploration_noise, generator)
+        following, reward, terminated, truncated, _ = env.step(action)
+        if not np.isfinite(np.r_[action, following, reward]).all():
+            raise NumericalError(
+                f"Step {index:,} has a NaN or infinite action, reward or observation."
+            )
+        ended = terminated or truncated
+        cut = not terminated and (truncated or index == config.num_steps - 1)
+        frame, next_frame = adapter.newest_frame(observation), adapter.newest_frame(following)
+        values = frame, np.ravel(adapter.env_action(action)), reward, next_frame, terminated, cut
+        for array, value in zip(rows.values(), values, strict=True):
+            array[index : index + 1] = value
+        observation = following
+
+
+def _explore(
+    action: np.ndarray, space: spaces.Space, noise: float, generator: np.random.Generator
+) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return generator.integers(space.n) if generator.random() < noise else action
+    return action + noise * generator.normal(size=action.shape)

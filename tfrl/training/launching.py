@@ -1,0 +1,91 @@
+"""What every kind of training does around its loop: from the arguments to a running driver."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import gymnasium
+
+from tfrl.errors import UsageError
+from tfrl.networks.mlp import NetworkFactory
+from tfrl.runs.folder import claim_folder
+from tfrl.runs.policy import PolicyGraph, PolicyWriter
+from tfrl.runs.settings import Mode, Settings, resolve
+from tfrl.runs.summary import Run
+from tfrl.training.driver import Callback, Driver, Loop
+from tfrl.training.learner import Learner
+from tfrl.wrappers.adapter import Adapter
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The checked arguments of a training function.
+
+    Attributes:
+        objects: The environment or data set, by its setting, where it was given without a name.
+    """
+
+    settings: Settings
+    objects: dict[str, Any]
+    resume: bool
+    networks: Mapping[str, NetworkFactory] | None
+    callbacks: Sequence[Callback]
+
+    @classmethod
+    def resolve(
+        cls,
+        mode: Mode,
+        sources: Mapping[str, Any],
+        given: Mapping[str, Any],
+        config: str | os.PathLike[str] | None,
+        resume: bool,
+        networks: Mapping[str, NetworkFactory] | None,
+        callbacks: Sequence[Callback],
+    ) -> Self:
+        """`sources` are the settings that may be Python objects; None leaves one to `config`."""
+        if isinstance(sources["env_name"], gymnasium.Env):
+            raise UsageError(
+                "Pass a function that makes the environment, or its id, not an instance."
+            )
+        if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+            raise UsageError("callbacks must be a list of functions.")
+        sources = {key: source for key, source in sources.items() if source is not None}
+        objects = {k: v for k, v in sources.items() if not isinstance(v, str | os.PathLike)}
+        settings = resolve(mode, {**given, **sources, **dict.fromkeys(objects, "")}, config)
+        # The settings cannot tell one object from another, so only a name can say it is this run.
+        if (objects or networks) and not settings.values["run_name"]:
+            settings.values["run_name"], resume = f"{settings.default_run_name()}-own", False
+        return cls(settings, objects, resume, networks, callbacks)
+
+    def source(self, setting: str) -> Any:
+        """The object that was given for a setting, or else its text."""
+        return self.objects.get(setting, self.settings.values[setting])
+
+    def launch(
+        self,
+        loop: Loop,
+        policy: PolicyGraph,
+        adapter: Adapter,
+        evaluate: Callable[[], dict[str, float]] | None,
+        dataset: dict[str, Any] | None,
+    ) -> Run:
+        """Claims the folder and trains. This comes last, so that a mistake leaves no folder."""
+        with claim_folder(self.settings, self.resume) as directory:
+            policies = PolicyWriter(directory, policy, adapter)
+            return Driver(
+                directory,
+                self.settings,
+                loop,
+                evaluate,
+                policies,
+                self.callbacks,
+                self.resume,
+                dataset,
+            ).run()
+
+
+def policy_graph(learner: Learner, loop: Loop) -> PolicyGraph:
+    """The learner's deterministic policy, compiled."""
+    size, state_size = learner.spec.observation_size, learner.agent.state_size
+    return PolicyGraph(learner.exploit, size, state_size, loop.variables)
