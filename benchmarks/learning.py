@@ -22,8 +22,8 @@ def run_binary(name: str, *flags: str) -> str:
 
 
 def score(training: list[str], seed: int, episodes: int) -> dict:
-    last_line = run_binary(*training, f"--seed={seed}").splitlines()[-1]
-    [run_dir] = re.findall(r"^(?:Finished )?(.+?)(?::| has finished)", last_line)
+    output = run_binary(*training, f"--seed={seed}")
+    [run_dir] = re.findall(r"^(?:Finished )?(.+?)(?: has finished already)?: last", output, re.M)
     flags = f"--run_dir={run_dir}", f"--eval_episodes={episodes}", f"--seed={FRESH_SEED + seed}"
     return json.loads(run_binary("evaluate", *flags, "--json"))
 

@@ -94,13 +94,14 @@ def next_speed(process: subprocess.Popen) -> float:
     raise SystemExit(f"{process.args} failed")
 
 
-def compare(peers: str, contenders: list[str], rounds: int, steps: int) -> None:
+def compare(module: list[str], peers: str, contenders: list[str], rounds: int) -> None:
+    """Runs `module`, with its flags, once for each contender."""
     speeds: dict[str, list[float]] = {name: [] for name in contenders}
     with contextlib.ExitStack() as closing:
         processes = {}
         for name in contenders:
             python = sys.executable if name.startswith("tfrl") else peers
-            command = [python, "-m", "benchmarks.speed", f"--play={name}", f"--steps={steps}"]
+            command = [python, "-m", *module, f"--play={name}"]
             processes[name] = closing.enter_context(
                 subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
             )
@@ -132,7 +133,8 @@ if __name__ == "__main__":
     parser.add_argument("--play", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.play is None:
-        compare(arguments.peers, arguments.contenders, arguments.rounds, arguments.steps)
+        module = ["benchmarks.speed", f"--steps={arguments.steps}"]
+        compare(module, arguments.peers, arguments.contenders, arguments.rounds)
     elif arguments.play.startswith("tfrl:"):
         train_tfrl(arguments.play.removeprefix("tfrl:"), arguments.steps)
     else:
