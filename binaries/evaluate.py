@@ -15,12 +15,12 @@ from tfrl.config import section
 
 def main(argv: list[str]) -> None:
     # These import TensorFlow, which must wait until `cli.run` has set the process up.
-    from tfrl.datasets.dataset import DatasetConfig
+    from tfrl.datasets.loading import ReadingConfig
     from tfrl.eval.fitted_q import FittedQConfig
     from tfrl.runs.estimating import estimate_policies
     from tfrl.runs.scoring import ScoringConfig, score_policy
 
-    sections = ScoringConfig, DatasetConfig, FittedQConfig, cli.OutputFlags
+    sections = ScoringConfig, ReadingConfig, FittedQConfig, cli.OutputFlags
     given = cli.parse_sections(argv, __doc__, sections)
     if "dataset" in given:
         result, show = estimate_policies(given), show_estimates

@@ -23,20 +23,22 @@ _MOST_LINES = 30  # of one field
 class EnvFlags:
     """Environment"""
 
-    env_name: str = option("", "A Gymnasium id, whose spaces and time limit the data must fit.")
+    env_name: str = option("", "A Gymnasium id or D4RL name, whose spaces the data must fit.")
     env_kwargs: dict[str, Any] = option({}, "Arguments of the environment, as JSON.")
 
 
 def main(argv: list[str]) -> None:
     given = cli.parse_sections(argv, __doc__, [ReadingConfig, EnvFlags, cli.OutputFlags])
     config, env_config = section(ReadingConfig, given), section(EnvConfig, given)
-    name = env_config.env_name
-    if name and name not in CATALOGUE:
-        with make_env(name, env_config) as env:
-            dataset = read_dataset(config.dataset, config, time_limit(env))
+    source = config.dataset
+    if d4rl := CATALOGUE.get(env_config.env_name):
+        source, env_config = source or env_config.env_name, d4rl.task.applied_to(env_config)
+    if env_config.env_name:
+        with make_env(env_config.env_name, env_config) as env:
+            dataset = read_dataset(source, config, time_limit(env))
             dataset = fit_dataset(dataset, env.get_wrapper_attr("adapter"))
     else:
-        dataset = read_dataset(config.dataset or name, config, config.max_episode_steps)
+        dataset = read_dataset(source, config, env_config.max_episode_steps)
     facts = describe(dataset)
     if given.get("json"):
         print(json.dumps(facts))

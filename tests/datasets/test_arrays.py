@@ -61,7 +61,9 @@ def test_episodes_of_one_step_are_kept():
         {"episode_starts": flags(0, 3)},
         {"episode_id": np.array(["a", "a", "a", "b", "b", "b"])},
         {"dones": flags(2, 5), "timeouts": flags(2, 5)},
-        {"done": flags(2, 5), "terminated": flags()},
+        {"is_done": flags(2, 5), "terminated": flags()},
+        {"done": flags(2, 5), "TimeLimit.truncated": flags(2, 5)},
+        {"dones_float": flags(2, 5), "masks": np.ones(6)},
     ],
     ids=str,
 )
@@ -85,7 +87,7 @@ def test_unmarked_time_limits_are_never_assumed_in_silence(caplog):
 
 
 def test_files_shards_and_objects_give_the_same(tmp_path):
-    arrays = log(12, terminals=flags(3, count=12))
+    arrays = log(12, terminals=flags(3, count=12), timeouts=flags(7, count=12))
     np.savez(tmp_path / "whole.npz", **arrays)
     with h5py.File(tmp_path / "WHOLE.H5", "w") as file:
         file.update(arrays | {"metadata/iteration": 7, "infos/goal": np.zeros(3)})
@@ -117,12 +119,44 @@ def test_files_shards_and_objects_give_the_same(tmp_path):
         ({"next_observations": np.zeros((6, 2))}, "a next observation has 2"),
         ({"state": np.zeros(6)}, "Which of .* --observation_columns"),
         ({"episode": [0, 1] * 3}, "Sort the rows"),
+        ({"observations.1": np.zeros(6)}, "Which of"),
+        ({"observations": np.zeros((6, 0))}, "no numbers"),
+        ({"actions": np.zeros((6, 5, 2))}, "counts episodes"),
+        ({"episode": [0, 0, np.nan, 1, 1, 1]}, "episode is nan in row 2"),
         (log(0), "no rows"),
     ],
 )
 def test_bad_arrays_are_named(fields, message):
     with pytest.raises(DatasetError, match=message):
         load_dataset(log() | fields)
+
+
+def test_layouts_by_episode_give_the_same(tmp_path):
+    arrays = log(terminals=flags(2), timeouts=flags(5))
+    with h5py.File(tmp_path / "d3rlpy.h5", "w") as file:
+        file["num_episodes"] = 2
+        for episode in range(2):
+            for field in ("observations", "actions", "rewards"):
+                file[f"{field}_{episode}"] = np.split(arrays[field], 2)[episode]
+            file[f"terminated_{episode}"] = episode == 0
+    assert load_dataset(tmp_path / "d3rlpy.h5").digest() == load_dataset(arrays).digest()
+    with h5py.File(tmp_path / "d3rlpy.h5", "r+") as file:
+        file.move("observations_0", "observations_0_0")
+    with pytest.raises(DatasetError, match="tuples of observations"):
+        load_dataset(tmp_path / "d3rlpy.h5")
+
+    steps = {"acts": arrays["actions"], "rews": arrays["rewards"], "terminal": [True, False]}
+    np.savez(tmp_path / "imitation.npz", obs=np.c_[[0, 1, 2, 9, 3, 4, 5, 8]], indices=[3], **steps)
+    expected = load_dataset(arrays | {"next_obs": [1, 2, 9, 4, 5, 8]})
+    assert load_dataset(tmp_path / "imitation.npz").digest() == expected.digest()
+
+
+@pytest.mark.parametrize("fields", [{}, {"terminated": flags()}, {"episode": np.ones(6)}], ids=str)
+def test_a_file_ends_an_episode_where_nothing_else_says(tmp_path, fields):
+    (tmp_path / ".ipynb_checkpoints").mkdir()
+    for name in ("a", "b", ".ipynb_checkpoints/a"):
+        np.savez(tmp_path / name, **log(**fields))
+    assert load_dataset(tmp_path).episode_lengths.tolist() == [6, 6]
 
 
 def test_bad_files_are_named_and_nothing_is_unpickled(tmp_path):

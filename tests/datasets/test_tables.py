@@ -42,6 +42,8 @@ SAVED = {
     "padding": CLEAN.replace(",", ", "),
     "a title": "Plant 7\n\n" + CLEAN,
     "a title in a spreadsheet": "Plant 7,,,,,\n,,,,,\n" + CLEAN,
+    "a wide title": "Plant,7,exported,2024-01-01,by,night shift\n" + CLEAN,
+    "dates for episodes": CLEAN.replace(",", ";").replace(".", ",").replace("\n7", "\n1.3.2024"),
     "empty rows": CLEAN.replace("\n8,2", "\n\n,,,,,\n8,2") + ",,,,,\n\n",
     "an index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "words for flags": CLEAN.replace(",0\n", ",FALSE\n").replace(",1\n", ",True\n"),
@@ -82,8 +84,12 @@ def test_columns_are_ordered_by_number_and_paired_by_name(load):
     assert (data.observations.tolist(), data.next_observations.tolist()) == ([[2, 1]], [[3, 4]])
     assert data.actions.tolist() == [[0.5]]
     text = "state_b,state_a,state_a_next,state_b_next,action\n1,2,3,4,0.5\n"
-    for options in ({}, {"observation_columns": "state_*"}):
-        data = load(text, **options)
+    for ending, options in [("_prime [m]", {}), ("_next", {"observation_columns": "state_*"})]:
+        named = text.replace("_next", ending)
+        data = load(
+            named.replace("_a,", "_a [m],").replace("_b,", "_b [m],") if not options else named,
+            **options,
+        )
         assert (data.observations.tolist(), data.next_observations.tolist()) == ([[1, 2]], [[4, 3]])
 
 

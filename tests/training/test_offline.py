@@ -9,7 +9,9 @@ from tests.helpers import curves, loop_state, records, weights
 from tests.toys import Counter, follow_log
 from tfrl.agents import Agent, Decision
 from tfrl.runs.checkpoints import load_checkpoint
+from tfrl.runs.estimating import estimate_policies
 from tfrl.runs.policy import kept_steps
+from tfrl.runs.scoring import ScoringConfig, score_policy
 
 
 class Reporter(Agent):
@@ -149,6 +151,29 @@ def test_online_training_goes_on_from_the_offline_policy(train_offline, tmp_path
     stored = (online.directory / "config.toml").read_text()
     assert f"reward_scale = {offline.summary['dataset']['reward_scale']}" in stored
     assert "num_random_actions = 0" in stored
+
+
+def test_later_commands_read_the_data_as_the_run_did(train, train_offline, tmp_path, caplog):
+    path, log = tmp_path / "log.npz", follow_log(40)
+    np.savez(
+        path, obs=log["observations"], act=log["actions"], reward=np.zeros(40), gain=np.ones(40)
+    )
+    run = train_offline(path, env_name="Follow-v0", reward_column="gain", max_timesteps=1)
+    online = train(agent="td3", init_from=run.directory, dataset=path, max_timesteps=1)
+    assert online.summary["dataset"]["digest"] == run.summary["dataset"]["digest"]
+    caplog.clear()
+    estimate_policies({"run_dir": run.directory, "dataset": path, "fqe_updates": 1})
+    assert "from a limit of 17" in caplog.text
+
+
+def test_a_policy_with_inferred_bounds_plays_in_an_environment(train_offline):
+    log = follow_log() | {"actions": np.full(200, 0.25)}
+    run = train_offline(log, "bc", max_timesteps=1)
+    choice = {"run_dir": str(run.directory), "env_name": "Follow-v0", "eval_episodes": 50}
+    scores = score_policy(ScoringConfig(**choice))
+    assert scores["mean_return"] / scores["mean_length"] == pytest.approx(
+        -1 / 16 - 1 / 12, abs=0.02
+    )
 
 
 def test_other_pairs_are_refused(train, train_offline, tmp_path):

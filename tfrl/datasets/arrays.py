@@ -31,6 +31,8 @@ def read_hdf5(path: Path, config: DatasetConfig) -> Log:
         with h5py.File(path, "r") as file:
             if file.attrs.get("tfrl_format_version", 0) > FORMAT_VERSION:
                 raise DatasetError("A later tfrl wrote it. Upgrade tfrl.")
+            if "num_episodes" in file and "actions_0" in file:
+                return read_arrays(_d3rlpy_episodes(file), config)
             names: list[str] = []
             file.visit(names.append)
             entries = {name: file[name] for name in names if getattr(file[name], "shape", ())}
@@ -45,9 +47,43 @@ def read_npz(path: Path, config: DatasetConfig) -> Log:
     """Refuses arrays of objects, which would have to be unpickled."""
     try:
         with path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
+            if {"obs", "acts", "indices", "terminal"} <= file.keys():
+                return read_arrays(_imitation_trajectories(file), config)
             return read_arrays(file, config)
     except (OSError, zipfile.BadZipFile) as error:
         raise DatasetError(f"It is not a whole .npz file ({error}).") from error
+
+
+def _imitation_trajectories(file: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """The imitation package stores one more observation than steps for each episode."""
+    actions, observations, starts, terminal = (
+        _read_entry(file, name, "") for name in ("acts", "obs", "indices", "terminal")
+    )
+    rows = np.arange(len(actions))
+    ids = np.searchsorted(starts, rows, side="right")
+    if (len(observations), len(terminal)) != (len(rows) + len(starts) + 1, len(starts) + 1):
+        raise DatasetError("Its obs must have one row more than its acts for each episode.")
+    return {
+        "observations": observations[rows + ids],
+        "next_observations": observations[rows + ids + 1],
+        "actions": actions,
+        "episode": ids,
+        "terminals": terminal[ids] & (np.diff(ids, append=-1) != 0),
+    } | ({"rewards": _read_entry(file, "rews", "")} if "rews" in file else {})
+
+
+def _d3rlpy_episodes(file: h5py.File) -> dict[str, np.ndarray]:
+    """d3rlpy 2 numbers its entries by episode, where other files number columns."""
+    if "observations_0" not in file:
+        raise DatasetError("It holds d3rlpy's tuples of observations. Join each into one array.")
+    episodes = range(int(file["num_episodes"][()]))
+    arrays = {
+        field: np.concatenate([file[f"{field}_{episode}"][()] for episode in episodes])
+        for field in ("observations", "actions", "rewards")
+    }
+    ids = np.repeat(episodes, [len(file[f"rewards_{episode}"]) for episode in episodes])
+    terminated = np.array([file[f"terminated_{episode}"][()] for episode in episodes], bool)
+    return arrays | {"episode": ids, "terminals": terminated[ids] & (np.diff(ids, append=-1) != 0)}
 
 
 def _read_entry(source: Mapping[str, Any], name: str, field: str) -> np.ndarray:

@@ -17,19 +17,24 @@ _FIELDS = {
     "observations": (_SEEN, "observation_columns"),
     "actions": ("actions?|acts?", "action_columns"),
     "rewards": ("rewards?|rews?", "reward_column"),
-    "terminals": ("terminals?|terminateds?|terminations?|is_terminal", "terminal_column"),
+    "terminals": (
+        "terminals?|terminateds?|terminations?|is_terminal|is_terminated",
+        "terminal_column",
+    ),
     "timeouts": (
-        "time_?outs?|truncateds?|truncations?|episode_terminals|episode_ends?|is_last",
+        "time_?outs?|(is_|timelimit_)?truncateds?|truncations?|episode_terminals|episode_ends?|is_last",
         "timeout_column",
     ),
     "episodes": (
         "(episodes?|eps?|trajectory|traj)_?(ids?|index|idx|number|num|no)?",
         "episode_column",
     ),
-    "dones": ("dones?", ""),
+    "dones": ("(is_)?dones?(_float)?", ""),
+    "masks": ("masks", ""),  # jaxrl's: 0 where the task ended
     "starts": ("episode_starts?|is_first", ""),
 }
 VECTOR_FIELDS = ("observations", "next_observations", "actions")
+_NEXT = "^new_?|^next_?|_(next|prime|tp1)(?=$|_)"
 _ABOUT_ACTIONS = re.compile("act[a-z]*_(log_?p|prob|mask|dist)")
 
 
@@ -42,8 +47,8 @@ def choose_columns(names: Sequence[str], config: DatasetConfig) -> dict[str, lis
     }
     if named := chosen.get("observations"):
         # 'state_*' also matches state_x_next.
-        following = chosen.get("next_observations") or _usual("next_observations", named)
-        if _pair(current := [name for name in named if name not in following], following):
+        later = chosen.get("next_observations") or _usual("next_observations", named)
+        if _pair(current := [name for name in named if name not in later], later):
             chosen["observations"] = current
     for field in _FIELDS:
         taken = {name for columns in chosen.values() for name in columns}
@@ -93,17 +98,20 @@ def _matching(names: Sequence[str], patterns: str, setting: str) -> list[str]:
 def _usual(field: str, names: Sequence[str]) -> list[str]:
     stem, setting = _FIELDS[field]
     whole = [name for name in names if re.fullmatch(stem, _plain(name))]
-    if field not in VECTOR_FIELDS or len(whole) == 1:
+    if field not in VECTOR_FIELDS:
         return whole
     pattern = rf"(?:{stem})(?=$|_|\d)"
     if field == "next_observations":
-        pattern += rf"|({_SEEN})(?=[_\d].*_next$|\d_next$)"
+        pattern += rf"|({_SEEN})(?=[_\d].*({_NEXT})|\d({_NEXT}))"
     stems = {
         name: match[0]
         for name in names
         if (match := re.match(pattern, _plain(name))) and not _ABOUT_ACTIONS.match(_plain(name))
     }
-    if len(set(stems.values())) > 1:
+    # A bare "obs" leaves RLlib's state_in_0 aside, but beside "obs.1" it may be one of several.
+    if len(whole) == 1 and list(stems.values()).count(stems[whole[0]]) == 1:
+        return whole
+    if whole or len(set(stems.values())) > 1:
         raise DatasetError(f"Which of {_listed(list(stems))} are the {field}? Say by --{setting}.")
     return _by_number(list(stems))
 
@@ -116,7 +124,7 @@ def _by_number(names: list[str]) -> list[str]:
 
 def _pair(current: list[str], following: list[str]) -> list[str]:
     """Each observation column's next one, where names say which that is."""
-    by_name = {re.sub("^(next|new)_?|_?next", "", _plain(name)): name for name in following}
+    by_name = {re.sub(_NEXT, "", _plain(name)): name for name in following}
     paired = by_name.keys() >= set(map(_plain, current))
     return [by_name[_plain(name)] for name in current] if paired else []
 

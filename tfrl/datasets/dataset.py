@@ -37,6 +37,11 @@ class DatasetConfig:
             raise UsageError("Give action bounds or num_actions, not both.")
 
 
+COLUMN_SETTINGS = [
+    field.name for field in dataclasses.fields(DatasetConfig) if "_column" in field.name
+]
+
+
 @dataclasses.dataclass(frozen=True)
 class Task:
     """What a data set's source knows of the environment behind it.

@@ -117,7 +117,9 @@ def _read_named(name: str, config: DatasetConfig) -> Log:
     shards = [
         shard
         for shard in sorted(path.rglob("*"), key=lambda shard: natural_order(str(shard)))
-        if shard.is_file() and shard.name.lower().endswith(_ENDINGS) and shard.name[0] not in "._"
+        if shard.is_file()
+        and shard.name.lower().endswith(_ENDINGS)
+        and not any(part[0] in "._" for part in shard.relative_to(path).parts)
     ]
     if inner := [folder for shard in shards if (folder := minari_folder(shard))]:
         raise DatasetError(f"{name} holds Minari data sets. Name one, such as {inner[0].parent}.")

@@ -10,7 +10,7 @@ from tfrl.datasets.columns import VECTOR_FIELDS
 from tfrl.datasets.dataset import Task
 from tfrl.errors import DatasetError
 
-_FLAGS = ("terminals", "timeouts", "dones", "starts")
+_FLAGS = ("terminals", "timeouts", "dones", "masks", "starts")
 
 
 @dataclasses.dataclass
@@ -79,8 +79,15 @@ def _checked(
         if array.size != len(array):
             raise DatasetError(f"{name} must have one value a row, not the shape {array.shape}.")
         array = array.ravel()
-    if field == "episodes":
-        return array
+    if field == "episodes" and array.dtype.kind in "OSUT":
+        return array.astype(str)
+    if not array.size:
+        raise DatasetError(f"{name} has no numbers in a row.")
+    if field == "actions" and array.ndim > 2:
+        raise DatasetError(
+            f"{name} has the shape {array.shape}. Give one flat action a row; if the first axis "
+            "counts episodes, join them and add their ids."
+        )
     if array.dtype.kind not in "biuf":
         raise DatasetError(f"{name} must hold numbers, not {array.dtype}.")
     if field in VECTOR_FIELDS and (array.dtype.kind == "f" or field != "actions"):

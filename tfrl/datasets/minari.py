@@ -67,7 +67,7 @@ def _rows(episode: Any, space: spaces.Space) -> dict[str, np.ndarray]:
     return {
         "observations": observations[:-1],
         "next_observations": observations[1:],
-        "actions": episode.actions,
+        "actions": episode.actions.reshape(steps, -1),
         "rewards": episode.rewards,
         "terminals": episode.terminations,
         "timeouts": np.arange(steps) == steps - 1,

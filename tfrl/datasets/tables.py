@@ -3,6 +3,7 @@
 Queries name columns by position only, so no text from a file ever becomes SQL.
 """
 
+import contextlib
 import glob
 import re
 from pathlib import Path
@@ -26,7 +27,7 @@ _AS_SAVED: dict[str, Any] = {
     "sample_size": -1,
     "parallel": False,
 }
-_SAMPLE_ROWS = 1_000
+_TITLE_ROWS, _SAMPLE_ROWS = 100, 1_000
 _MOST_INFERRED_ACTIONS = 256  # a wider range of whole numbers is a quantity, such as a speed
 
 
@@ -43,21 +44,20 @@ def read_table(path: Path, config: DatasetConfig) -> Log:
                 table = database.read_parquet(location, hive_partitioning=False)
                 return _read(table, table.columns, config)
             table = database.read_csv(location, **_AS_SAVED)
-            return _read(*_below_header(table), config)
+            return _read(*_below_header(table, config), config)
         except duckdb.Error as error:
             cause = " ".join(str(error).split("\n\n")[0].split())
             raise DatasetError(f"It is neither Parquet nor CSV in UTF-8. {cause}") from None
 
 
-def _below_header(table: Any) -> tuple[Any, list[str]]:
-    """The rows that are not empty, and their header: the first that is more than a title."""
+def _below_header(table: Any, config: DatasetConfig) -> tuple[Any, list[str]]:
+    """The rows that are not empty, and their header."""
     width = len(table.columns)
     table = table.filter(_any_filled(range(width)))
-    top = [[(cell or "").strip() for cell in row] for row in table.limit(_SAMPLE_ROWS).fetchall()]
+    top = [[(cell or "").strip() for cell in row] for row in table.limit(_TITLE_ROWS).fetchall()]
     if not top:
         raise DatasetError("It is empty.")
-    filled = [sum(map(bool, row)) for row in top]
-    header = next(index for index, count in enumerate(filled) if 2 * count > max(filled))
+    header = _find_header(top, config)
     table, names = table.limit(2**61, offset=header + 1), top[header]
     if beyond := range(max(index for index, name in enumerate(names) if name) + 1, width):
         spilled = table.select(f"{_any_filled(beyond)} AS spilled").fetchnumpy()["spilled"]
@@ -67,6 +67,16 @@ def _below_header(table: Any) -> tuple[Any, list[str]]:
                 "separator inside a number?"
             )
     return table, names
+
+
+def _find_header(rows: list[list[str]], config: DatasetConfig) -> int:
+    """The first row that names the columns. Else the likeliest, whose names the error will list."""
+    for index, row in enumerate(rows):
+        with contextlib.suppress(DatasetError):
+            choose_columns(row, config)
+            return index
+    filled = [sum(map(bool, row)) for row in rows]
+    return next(index for index, count in enumerate(filled) if count >= max(filled) - 1)
 
 
 def _any_filled(columns: range) -> str:
@@ -79,10 +89,11 @@ def _read(table: Any, names: list[str], config: DatasetConfig) -> Log:
     ids = columns.get("episodes", [])
     used = list(dict.fromkeys(name for group in columns.values() for name in group))
     table = table.select(", ".join(f"#{names.index(n) + 1} AS c{i}" for i, n in enumerate(used)))
-    sample = table.limit(_SAMPLE_ROWS).fetchall()
+    sample = table.limit(1).fetchall()
     if not sample:
         raise DatasetError("It has no rows.")
-    comma = _has_decimal_commas([cell for row in sample for cell in row if isinstance(cell, str)])
+    texts = [f"c{i}" for i, n in enumerate(used) if isinstance(sample[0][i], str) and n not in ids]
+    comma = bool(texts) and _has_decimal_commas(table.select(", ".join(texts)))
     conversions = [
         f"hash(trim(c{i}::VARCHAR))" if name in ids else _as_numbers(f"c{i}", sample[0][i], comma)
         for i, name in enumerate(used)
@@ -104,8 +115,10 @@ def _read(table: Any, names: list[str], config: DatasetConfig) -> Log:
     return log
 
 
-def _has_decimal_commas(cells: list[str]) -> bool:
+def _has_decimal_commas(table: Any) -> bool:
     """Whether commas can only be decimal ones. In 1,234 alone they might separate thousands."""
+    fractions = table.filter(f"regexp_matches(concat({', '.join(table.columns)}), '[.,]')")
+    cells = [cell or "" for row in fractions.limit(_SAMPLE_ROWS).fetchall() for cell in row]
     numbers = [cell.strip() for cell in cells if re.fullmatch(r"[-+\d.,eE ]+", cell)]
     return not any("." in number for number in numbers) and any(
         "," in number and not re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", number)
@@ -116,7 +129,9 @@ def _has_decimal_commas(cells: list[str]) -> bool:
 def _as_numbers(column: str, first: Any, decimal_comma: bool) -> str:
     """SQL that gives a cell's number or numbers, and NULL where it has none."""
     if isinstance(first, list | tuple):
-        return f"try_cast({column} AS DOUBLE[])"
+        nested = bool(first) and isinstance(first[0], list | tuple)
+        flat = f"flatten({column})"
+        return _as_numbers(flat, first[0], False) if nested else f"try_cast({column} AS DOUBLE[])"
     if not isinstance(first, str):
         return f"try_cast({column} AS DOUBLE)"
     if first.lstrip().startswith("["):  # as Python or NumPy prints a list

@@ -70,6 +70,8 @@ def continues(observations: np.ndarray, next_observations: np.ndarray) -> np.nda
 def _terminals(fields: dict[str, np.ndarray]) -> np.ndarray:
     if "terminals" in fields:
         return fields["terminals"]
+    if "masks" in fields:
+        return ~fields["masks"]
     # "Done" covers time limits too.
     never = np.zeros(len(fields["observations"]), bool)
     return fields.get("dones", never) & ~fields.get("timeouts", never)
@@ -85,13 +87,15 @@ def _find_ends(log: Log, terminals: np.ndarray, limit: int | None) -> tuple[np.n
     if (ids := fields.get("episodes")) is not None:
         changes = ids[1:] != ids[:-1]
         ends[:-1] |= changes
-        if changes.sum() >= len(np.unique(ids)):
+        if not changes.any():  # each file may count its episodes anew
+            ends[np.cumsum(log.file_lengths, dtype=int) - 1] = True
+        elif changes.sum() >= len(np.unique(ids)):
             notes.append(
                 "Some episode ids come back after others. Each unbroken stretch is taken as an "
                 "episode; if episodes are interleaved, sort the rows."
             )
     marked = fields.keys() & {"timeouts", "starts", "episodes"}
-    if not marked and not fields.keys() >= {"terminals", "dones"}:
+    if not marked and not ("dones" in fields and fields.keys() & {"terminals", "masks"}):
         notes.append(f"Nothing marks time limits, so {_infer_ends(log, ends, limit)}.")
     return ends, notes
 
@@ -99,16 +103,13 @@ def _find_ends(log: Log, terminals: np.ndarray, limit: int | None) -> tuple[np.n
 def _infer_ends(log: Log, ends: np.ndarray, limit: int | None) -> str:
     """Adds to `ends` by the best evidence that there is, and says how."""
     fields, flagged = log.fields, int(ends.sum())
-    has_terminals = bool(fields.keys() & {"terminals", "dones"})
     if "next_observations" in fields:
         ends[:-1] |= ~continues(fields["observations"], fields["next_observations"])
         added = f"{ends.sum() - flagged:,} ends were inferred"
         return f"{added}, where a next observation is not the next row's"
-    if log.file_lengths and not has_terminals:
-        ends[np.cumsum(log.file_lengths) - 1] = True
+    ends[np.cumsum(log.file_lengths, dtype=int) - 1] = True
     if limit:
         for before, last in itertools.pairwise([-1, *np.flatnonzero(ends)]):
             ends[before + limit : last : limit] = True
         return f"{ends.sum() - flagged:,} ends were inferred, from a limit of {limit:,} steps"
-    where = "at terminal rows" if has_terminals else "where a file does"
-    return f"episodes end only {where}. If there are others, set max_episode_steps"
+    return "episodes end only at terminal rows and with a file. If not so, set max_episode_steps"

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from tfrl.config import options_of, section
-from tfrl.datasets.dataset import DatasetConfig
+from tfrl.config import section
+from tfrl.datasets.dataset import COLUMN_SETTINGS
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import warn_of_inferences
-from tfrl.datasets.loading import read_dataset
-from tfrl.envs.making import EnvConfig
+from tfrl.datasets.loading import ReadingConfig, read_dataset
 from tfrl.eval.fitted_q import FittedQConfig, estimate_return
 from tfrl.runs.policy import kept_steps, load_graph
-from tfrl.runs.scoring import ScoringConfig
+from tfrl.runs.scoring import ScoringConfig, run_task
 from tfrl.runs.settings import read_toml
 from tfrl.runs.summary import check_column_order
 
@@ -25,10 +24,9 @@ def estimate_policies(given: Mapping[str, Any]) -> dict[str, Any]:
     run_dir = choice.directory
     _, adapter, chosen_step = load_graph(run_dir, choice.best, choice.step)
     stored = read_toml(run_dir / "config.toml")
-    # The run's names for columns hold here too, unless others are given.
-    columns = {k: v for k, v in stored.items() if k in options_of(DatasetConfig) and "column" in k}
-    reading = section(DatasetConfig, columns | dict(given))
-    limit = section(EnvConfig, stored).max_episode_steps
+    # The run's names for columns and its time limit hold here too, unless others are given.
+    reading = section(ReadingConfig, {name: stored[name] for name in COLUMN_SETTINGS} | dict(given))
+    limit = reading.max_episode_steps or run_task(run_dir)[0].max_episode_steps
     dataset = read_dataset(reading.dataset, reading, limit)
     check_column_order(dataset, run_dir)
     dataset = fit_dataset(dataset, adapter)

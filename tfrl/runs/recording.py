@@ -48,7 +48,7 @@ def record(config: RecordingConfig) -> Path:
     env_config, _ = run_environment(config)
     with contextlib.ExitStack() as closing:
         env = closing.enter_context(make_env(env_config.env_name, env_config))
-        adapter.check_matches(env.get_wrapper_attr("adapter"))
+        env.get_wrapper_attr("play")(adapter)
         try:  # opened before the long work, so that an unwritable place is refused at once
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path, f".{path.name}.partial") as raw, h5py.File(raw, "w") as file:
@@ -88,7 +88,9 @@ def _play(
             observation, _ = env.reset(seed=None if index else config.seed)
             state = np.zeros((1, policy.state_size), np.float32)
         actions, state = policy.act(observation[None], state)
-        action = _explore(actions.numpy()[0], env.action_space, config.exploration_noise, generator)
+        action = _explore(
+            actions.numpy()[0], adapter.action_space, config.exploration_noise, generator
+        )
         following, reward, terminated, truncated, _ = env.step(action)
         if not np.isfinite(np.r_[action, following, reward]).all():
             raise NumericalError(

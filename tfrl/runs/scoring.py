@@ -45,26 +45,28 @@ class ScoringConfig(PolicyChoice):
     render: bool = option(False, "Show the episodes in a window, one after another.")
 
 
+def run_task(run_dir: Path) -> tuple[EnvConfig, tuple[float, float] | None]:
+    """A run's environment, which may have no name, and its reference scores."""
+    env = section(EnvConfig, read_toml(run_dir / "config.toml"))
+    summary = read_summary(run_dir) or {}
+    if summary.get("mode") != "offline":
+        return env, None
+    task = Task(**summary["dataset"]["task"])
+    return task.applied_to(env), task.reference_scores
+
+
 def run_environment(choice: PolicyChoice) -> tuple[EnvConfig, tuple[float, float] | None]:
-    """The environment that a run's policies play in, and its reference scores."""
-    env = section(EnvConfig, read_toml(choice.directory / "config.toml"))
-    summary = read_summary(choice.directory) or {}
-    task = (
-        Task(**summary["dataset"]["task"])
-        if summary.get("mode") == "offline"
-        else Task(env.env_name)
-    )
-    env = (
-        dataclasses.replace(env, env_name=choice.env_name)
-        if choice.env_name
-        else task.applied_to(env)
-    )
+    """Likewise, with the name that was chosen or else the run's own."""
+    env, references = run_task(choice.directory)
+    if choice.env_name:
+        own = section(EnvConfig, read_toml(choice.directory / "config.toml"))
+        env = dataclasses.replace(own, env_name=choice.env_name)
     if not env.env_name:
         raise UsageError(
             f"{choice.directory} names no environment. Give one with --env_name, or have "
             "`evaluate` estimate from logged data with --dataset."
         )
-    return env, task.reference_scores
+    return env, references
 
 
 def score_policy(config: ScoringConfig) -> dict[str, Any]:
@@ -82,7 +84,8 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
 
     with contextlib.ExitStack() as closing:
         envs = open_eval_envs(env.env_name, env, evaluation, closing)
-        adapter.check_matches(envs[0].get_wrapper_attr("adapter"))
+        for each in envs:
+            each.get_wrapper_attr("play")(adapter)
         seed = stored["seed"] + 1 if config.seed is None else config.seed
         episodes = run_episodes(graph, envs, evaluation, seed)
 

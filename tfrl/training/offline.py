@@ -158,8 +158,9 @@ def _open_data_and_envs(
 
     if env_source and not d4rl:  # made first, as its time limit may be needed to read the data
         envs = open_eval_envs(env_source, env, settings.section(EvalConfig), closing)
-        dataset = read_dataset(data_source, reading, time_limit(envs[0]))
-        return dataset, Task(env.env_name, reference_scores=dataset.task.reference_scores), envs
+        limit = time_limit(envs[0])
+        dataset = read_dataset(data_source, reading, limit)
+        return dataset, Task(env.env_name, {}, limit, dataset.task.reference_scores), envs
 
     limit = env.max_episode_steps or (d4rl.task.max_episode_steps if d4rl else None)
     dataset = read_dataset(data_source, reading, limit)

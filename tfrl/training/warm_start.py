@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.agents.registry import find_agent
+from tfrl.datasets.dataset import COLUMN_SETTINGS
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.checkpoints import load_checkpoint
 from tfrl.runs.policy import read_snapshot
@@ -15,7 +16,7 @@ from tfrl.runs.summary import read_summary
 from tfrl.runs.variables import assign_all
 from tfrl.wrappers.adapter import Adapter
 
-# What the weights mean depends on these, so the online run takes them over.
+# What the weights and the data mean depends on these, so the online run takes them over.
 _INHERITED = (
     "hidden_sizes",
     "discount",
@@ -23,6 +24,7 @@ _INHERITED = (
     "num_stack_frames",
     "time_feature",
     "use_dqn",
+    *COLUMN_SETTINGS,
 )
 _COUNTERS = ("updates", "reward_scaler/", "agent/delayed/")
 

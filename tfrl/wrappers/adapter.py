@@ -77,7 +77,7 @@ class Adapter:
             raise UsageError(
                 f"The policy takes {self.observation_space} and gives {self.action_space}, but "
                 f"the environment has {env.observation_space} and {env.action_space}. Check the "
-                "environment's arguments."
+                "environment's arguments. Offline, declare the bounds: action_low, action_high."
             )
 
     def describe(self) -> dict[str, Any]:
@@ -136,6 +136,7 @@ class Adapted(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, adapter: Adapter) -> None:
         super().__init__(env)
         self.adapter = adapter
+        self._actions = adapter
         self._encode = ObservationEncoder(adapter)
         spec = adapter.spec
         self.observation_space = spaces.Box(-np.inf, np.inf, (spec.observation_size,))
@@ -143,6 +144,18 @@ class Adapted(gymnasium.Wrapper):
             self.action_space = spaces.Discrete(spec.action_size)
         else:
             self.action_space = spaces.Box(-1, 1, (spec.action_size,))
+
+    def play(self, policy: Adapter) -> None:
+        """Acts through a saved policy's adapter, whose bounds a log may have made narrower."""
+        ours, theirs = self.adapter.action_space, policy.action_space
+        if isinstance(theirs, spaces.Discrete):
+            extremes = [theirs.start, theirs.start + theirs.n - 1]
+        else:
+            extremes = [policy.env_action(np.full(policy.spec.action_size, s)) for s in (-1, 1)]
+        same_input = policy.spec.observation_size == self.adapter.spec.observation_size
+        if not (same_input and type(ours) is type(theirs) and all(map(ours.contains, extremes))):
+            policy.check_matches(self.adapter)
+        self._actions = policy
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -153,7 +166,7 @@ class Adapted(gymnasium.Wrapper):
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(
-            self.adapter.env_action(action)
+            self._actions.env_action(action)
         )
         reward = float(np.asarray(reward).item())  # many environments give an array of one
         return self._encode(observation), reward, bool(terminated), bool(truncated), info
