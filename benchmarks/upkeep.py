@@ -4,7 +4,7 @@
     python -m benchmarks.upkeep long       # 50,000 steps, long after a small buffer has filled
     python -m benchmarks.upkeep many       # 20 runs in one process
 
-`default` first fills the buffer by 1,000,000 steps without updates, so that checkpoints are as
+`default` first fills the buffer with 1,000,000 random rows, so that checkpoints are as
 large as they get. It then times 20,000 steps with every other setting at its default.
 """
 
@@ -19,7 +19,7 @@ import psutil
 import tfrl
 from tfrl import cli
 
-FILLING, TIMED = 1_000_000, 20_000
+TIMED = 20_000
 seconds: collections.Counter[str] = collections.Counter()
 
 
@@ -40,15 +40,24 @@ def megabytes() -> int:
 
 
 def default(save_dir: str) -> None:
+    import tensorflow as tf
     from gymnasium.envs.mujoco.half_cheetah_v4 import HalfCheetahEnv
 
     from tfrl.training.driver import Driver
     from tfrl.training.off_policy import OffPolicyLoop
 
-    settings = {"save_dir": save_dir, "start_training_timesteps": FILLING, "quiet": True}
-    rarely = {"eval_interval": 0, "checkpoint_interval": 0}
-    tfrl.train_online("HalfCheetah-v4", max_timesteps=FILLING + 1, **rarely, **settings)
+    construct = OffPolicyLoop.__init__
 
+    def construct_and_fill(loop: OffPolicyLoop, *arguments: object) -> None:
+        construct(loop, *arguments)
+        buffer = loop._experience._buffers["transitions"]
+        for _ in range(buffer.capacity // 10_000):
+            buffer.add_block(tf.nest.map_structure(random_rows, buffer.data_spec))
+
+    def random_rows(spec: tf.TensorSpec) -> tf.Tensor:
+        return tf.cast(tf.random.uniform([10_000, 1, *spec.shape], seed=0), spec.dtype)
+
+    OffPolicyLoop.__init__ = construct_and_fill
     time_calls(Driver, "_train")
     time_calls(Driver, "_save")
     time_calls(OffPolicyLoop, "advance")
@@ -56,9 +65,9 @@ def default(save_dir: str) -> None:
     memory = []
     tfrl.train_online(
         "HalfCheetah-v4",
-        max_timesteps=FILLING + TIMED,
+        max_timesteps=TIMED,
         callbacks=[lambda record: memory.append(megabytes())],
-        **settings,
+        save_dir=save_dir,
     )
     # Of every three steps of the simulator, two are evaluation's.
     simulator = seconds["step"] * 2 / 3
