@@ -82,7 +82,12 @@ def test_clear_forgets_everything(filled):
     buffer = filled(8)
     buffer.clear()
     assert buffer.num_frames() == 0
-    tf.function(buffer.add_batch)(items(50))
+
+    @tf.function
+    def add():
+        buffer.add_batch(items(50))
+
+    add()
     assert buffer.gather_all()["id"].numpy().tolist() == [[50], [150]]
 
 
