@@ -1,6 +1,7 @@
 """The buffers behind an agent's batches, filled by an environment or from a data set."""
 
 import dataclasses
+import gc
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -38,6 +39,7 @@ class _Experience:
         self, layouts: Mapping[str, tuple[Any, int, int, int]], library: str, batch_size: int
     ) -> None:
         """Each layout is a buffer's spec, number of streams, length and seed."""
+        gc.collect()  # an earlier run's buffers lie in reference cycles, and would pile up
         self._exact = library == "tfrl"
         self._buffers: dict[str, TFUniformReplayBuffer | TFAgentsBuffer] = {
             name: TFUniformReplayBuffer(spec, width, length, seed=seed)
