@@ -58,7 +58,7 @@ class AlgaeDICE(Agent):
 
     Config = AlgaeDICEConfig
     # Without cloning, the actor leaves the data and scores below a random policy.
-    offline_defaults = {"bc_weight": 0.4}
+    offline_defaults = {"bc_weight": 2.0}
     online_successor = "algae"
 
     def __init__(self, spec: Spec, config: AlgaeDICEConfig, networks: Networks) -> None:
