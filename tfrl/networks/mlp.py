@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 from tfrl.errors import UsageError
+from tfrl.networks.layer_norm import LayerNorm
 
 # (input size, output size) -> a new model that maps [B, input size] to [B, output size].
 NetworkFactory: TypeAlias = Callable[[int, int], keras.Model]
@@ -38,7 +39,7 @@ class Style:
         layers = [self._dense(size, self._kernel(), bias), keras.layers.Activation("relu")]
         if self.layer_norm:
             place = 1 if self.layer_norm == "before" else 2
-            layers.insert(place, keras.layers.LayerNormalization(epsilon=1e-5))
+            layers.insert(place, LayerNorm())
         return layers
 
     def output_layer(self, size: int) -> keras.Layer:
