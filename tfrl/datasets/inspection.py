@@ -97,5 +97,5 @@ def _where(dataset: Dataset, found: np.ndarray, what: str) -> list[str]:
     """Names the logged rows, which differ from transitions where some were dropped."""
     if not (indices := np.flatnonzero(found)).size:
         return []
-    rows = ", ".join(map(str, dataset.rows[indices[:5]])) + (", ..." if len(indices) > 5 else "")
+    rows = ", ".join(map(str, dataset.rows[indices[:5]])) + (" etc" if len(indices) > 5 else "")
     return [f"{what}, after {len(indices):,} of the rows (from 0): {rows}."]
