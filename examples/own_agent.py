@@ -12,7 +12,7 @@ import tensorflow as tf
 import tfrl
 from tfrl.agents import Agent, AgentConfig, Decision, Spec, Transition, option
 from tfrl.losses import squared_error, td_target
-from tfrl.networks import Adam, Networks, move_targets
+from tfrl.networks import Adam, Networks, move_targets, perturb
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,8 +41,7 @@ class NAF(Agent):
     ) -> Decision:
         action = tf.tanh(tf.split(self.critic(observation), self.sizes, axis=-1)[1])
         if explore:
-            noise = tf.random.stateless_normal(tf.shape(action), seed)
-            action = tf.clip_by_value(action + self.config.exploration_noise * noise, -1.0, 1.0)
+            action = perturb(action, self.config.exploration_noise, seed)
         return Decision(action, state)
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:

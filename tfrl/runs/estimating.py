@@ -22,7 +22,7 @@ def estimate_policies(given: Mapping[str, Any]) -> dict[str, Any]:
     """Ranks the run's kept policies, or estimates the one chosen. Takes `evaluate`'s flags."""
     choice, fitting = section(ScoringConfig, given), section(FittedQConfig, given)
     run_dir = choice.directory
-    _, adapter, chosen_step = load_graph(run_dir, choice.best, choice.step)
+    chosen, adapter, chosen_step = load_graph(run_dir, choice.best, choice.step)
     stored = read_toml(run_dir / "config.toml")
     # The run's names for columns and its time limit hold here too, unless others are given.
     reading = section(ReadingConfig, {name: stored[name] for name in COLUMN_SETTINGS} | dict(given))
@@ -39,7 +39,7 @@ def estimate_policies(given: Mapping[str, Any]) -> dict[str, Any]:
     seed = stored["seed"] if choice.seed is None else choice.seed
     policies = []
     for step in tqdm(steps, unit="policy", disable=None, leave=False):
-        graph = load_graph(run_dir, choice.best, choice.step if step == chosen_step else step)[0]
+        graph = chosen if step == chosen_step else load_graph(run_dir, best=False, step=step)[0]
         estimate = estimate_return(graph, dataset, adapter, discount, fitting.fqe_updates, seed)
         policies.append({"step": step, "estimated_return": estimate})
     policies.sort(key=lambda policy: -policy["estimated_return"])
