@@ -56,7 +56,7 @@ def load_dataset(source: DataSource, **options: Any) -> Dataset:
     Args:
         source: A D4RL name; a Minari id or folder; an HDF5, .npz, CSV or Parquet file, or a folder
             of them; a dict of arrays; or an object with `get_dataset()`.
-        **options: Any flag of `binaries.inspect_dataset`, such as `observation_columns="state_*"`.
+        **options: Any "Data" flag of `binaries.inspect_dataset`, as in `reward_column="profit"`.
 
     Raises:
         DatasetError: If it cannot be found or read, or holds something other than finite numbers.
