@@ -33,8 +33,11 @@ class Loop(Protocol):
     def step(self) -> int:
         """The progress toward `max_timesteps`."""
 
-    def advance(self) -> None:
-        """Does the smallest piece of work after which the state can be saved."""
+    def advance(self, until: int) -> None:
+        """Does a short piece of work, after which the state can be saved.
+
+        Something is due at step `until`, so the piece ends there if it can.
+        """
 
     def drain_metrics(self) -> dict[str, float]:
         """The mean of each training figure since the last call."""
@@ -147,7 +150,7 @@ class Driver:
                 self._reported = loop.step
                 if (log or evaluate) and self._publish(self._measure(log, evaluate), evaluate):
                     break
-                loop.advance()
+                loop.advance(self._next_stop(total))
                 move_bar(loop.step)
         self._save()
         if signals:
@@ -173,6 +176,11 @@ class Driver:
 
     def _due(self, interval: int, since: int) -> bool:
         return interval > 0 and self._loop.step // interval > since // interval
+
+    def _next_stop(self, total: int) -> int:
+        config, step = self._config, self._loop.step
+        intervals = config.checkpoint_interval, config.log_interval, config.eval_interval
+        return min([total, *((step // each + 1) * each for each in intervals if each)])
 
     def _measure(self, log: bool, evaluate: bool) -> Record:
         step, figures = self._loop.step, {}

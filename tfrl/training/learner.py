@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import math
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +13,9 @@ from tfrl.config import option
 from tfrl.errors import NumericalError, UsageError
 from tfrl.training.normalizers import RewardScaler, RunningMoments
 from tfrl.types import Decision, Spec, Transition
+
+# Enough to hide the cost of a call, and few enough that Ctrl-C is answered soon.
+MOST_UPDATES_A_CALL = 32
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -124,6 +128,13 @@ class Learner:
         metrics = self.agent.update(batch, self._seed(Stream.UPDATING, self.updates.assign_add(1)))
         self._metric_names = list(metrics)
         return tf.stack([tf.cast(value, tf.float32) for value in metrics.values()])
+
+    def update_repeatedly(self, draw: Callable[[], Transition], count: tf.Tensor) -> tf.Tensor:
+        """`count` updates on fresh batches. Gives a row of metrics for each, then rows of zeros."""
+        rows = tf.TensorArray(tf.float32, MOST_UPDATES_A_CALL)
+        for index in tf.range(count):
+            rows = rows.write(index, self.update(draw()))
+        return rows.stack()
 
     def name_metrics(self, values: np.ndarray) -> dict[str, float]:
         """An update's metrics by name, which must all be finite."""

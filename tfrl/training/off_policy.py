@@ -82,7 +82,7 @@ class OffPolicyLoop:
         """Environment steps so far."""
         return self._collector.steps
 
-    def advance(self) -> None:
+    def advance(self, until: int) -> None:
         """One step of each environment, and the updates that are due."""
         if due := self._updates_due():
             action, state, *extras, metrics = self._act_and_update(*self._inputs())

@@ -4,12 +4,14 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
+import tensorflow as tf
+
 from tfrl.config import option
 from tfrl.runs.variables import assign_all, named_variables, read_all
 from tfrl.training.averages import Averages
 from tfrl.training.compiling import CompiledStep
 from tfrl.training.experience import LoggedExperience, ReplayConfig
-from tfrl.training.learner import Learner
+from tfrl.training.learner import MOST_UPDATES_A_CALL, Learner
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,7 +24,7 @@ class OfflineConfig(ReplayConfig):
 
 
 class OfflineLoop:
-    """Each step makes one compiled call: draw a batch, update."""
+    """Each step draws a batch and updates. One compiled call makes several steps."""
 
     def __init__(self, learner: Learner, experience: LoggedExperience, eager: bool) -> None:
         self.step = 0
@@ -31,12 +33,20 @@ class OfflineLoop:
         self._experience = experience
         self._averages = Averages()
         saved = [*self.variables.values(), *experience.variables]
-        self._update = CompiledStep(lambda: [learner.update(experience.draw())], [], saved, eager)
+        self._update = CompiledStep(
+            lambda count: [learner.update_repeatedly(experience.draw, count)],
+            [tf.TensorSpec([], tf.int32)],
+            saved,
+            eager,
+        )
 
-    def advance(self) -> None:
-        """One update."""
-        self.step += 1
-        self._averages.add(self._learner.name_metrics(*self._update()))
+    def advance(self, until: int) -> None:
+        """Some of the updates up to step `until`."""
+        count = min(until - self.step, MOST_UPDATES_A_CALL)
+        [metrics] = self._update(count)
+        for row in metrics[:count]:
+            self.step += 1
+            self._averages.add(self._learner.name_metrics(row))
 
     def drain_metrics(self) -> dict[str, float]:
         """The mean of each figure since the last call."""
