@@ -35,6 +35,7 @@ setup(
         "tqdm",
     ],
     extras_require={
+        "atari": ["ale-py>=0.11", "opencv-python-headless"],
         "minari": ["minari[hdf5,arrow,hf]>=0.5.3,<0.6"],
         "tables": ["duckdb>=1.2"],
         # TF-Agents needs a pygame with no wheel past Python 3.11, and its 0.19 pins a

@@ -12,7 +12,8 @@ import pytest
 
 import tfrl
 from tests import toys
-from tests.helpers import TINY
+from tests.helpers import TINY, TINY_ON_POLICY
+from tfrl.agents.registry import find_agent
 
 hypothesis.settings.register_profile("tfrl", deadline=None, derandomize=True, max_examples=25)
 hypothesis.settings.load_profile("tfrl")
@@ -23,7 +24,8 @@ def train(tmp_path):
     """`tfrl.train_online` with tiny settings, saving under `tmp_path / "runs"`."""
 
     def train(env="Follow-v0", agent="tests.toys:Probe", **settings):
-        defaults = TINY | {"save_dir": tmp_path / "runs"}
+        tiny = TINY_ON_POLICY if find_agent(agent).on_policy else TINY
+        defaults = tiny | {"save_dir": tmp_path / "runs"}
         return tfrl.train_online(env, agent=agent, **(defaults | settings))
 
     return train

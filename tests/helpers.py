@@ -28,6 +28,19 @@ TINY = {
     "seed": 0,
 }
 
+_OF_REPLAY = (
+    "sample_batch_size",
+    "replay_capacity",
+    "num_random_actions",
+    "start_training_timesteps",
+)
+# XLA takes seconds to compile, so only the tests that ask for it use it.
+TINY_ON_POLICY = {k: v for k, v in TINY.items() if k not in _OF_REPLAY} | {
+    "rollout_length": 8,
+    "num_envs": 1,
+    "xla": False,
+}
+
 
 def records(directory):
     return [json.loads(line) for line in (directory / "metrics.jsonl").read_text().splitlines()]

@@ -72,6 +72,93 @@ class Follow(gymnasium.Env):
         return observation, reward, bool(self.np_random.random() < 0.03), False, {}
 
 
+class Match(gymnasium.Env):
+    """Shows one of three options for each choice, and pays 1 where the action names them all.
+
+    With `mask` ("info" or "dict"), one wrong option of each choice is illegal, and raises.
+    """
+
+    def __init__(self, choices=1, mask=None, start=0):
+        self.choices, self.mask, self.start = choices, mask, start
+        if choices == 1:
+            self.observation_space = spaces.Discrete(3)
+            self.action_space = spaces.Discrete(3, start=start)
+        else:
+            self.observation_space = spaces.MultiDiscrete([3] * choices)
+            self.action_space = spaces.MultiDiscrete([3] * choices, start=[start] * choices)
+        if mask == "dict":
+            legal = spaces.MultiBinary(3 * choices)
+            self.observation_space = spaces.Dict(shown=self.observation_space, action_mask=legal)
+
+    def observe(self):
+        self.shown = self.np_random.integers(3, size=self.choices)
+        self.illegal = (self.shown + self.np_random.integers(1, 3, self.choices)) % 3
+        legal = np.int8(np.arange(3) != self.illegal[:, None])
+        shown = self.shown.copy() if self.choices > 1 else int(self.shown[0])
+        if self.mask == "dict":
+            return {"shown": shown, "action_mask": legal.ravel()}, {}
+        return shown, {"action_mask": tuple(legal)} if self.mask else {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe()
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        assert not (self.mask and (action - self.start == self.illegal).any())
+        reward = float((action - self.start == self.shown).all())
+        observation, info = self.observe()
+        return observation, reward, False, False, info
+
+
+class Spot(gymnasium.Env):
+    """A bright spot lies left or right in a noisy image. Moving toward it pays 1, and away -1.
+
+    With `state`, a number beside the image says whether to move away instead.
+    """
+
+    def __init__(self, discrete=True, state=False, shape=(8, 8, 1)):
+        self.image = self.observation_space = spaces.Box(0, 255, shape, np.uint8)
+        if state:
+            self.observation_space = spaces.Dict(image=self.image, state=spaces.Box(-1, 1, (1,)))
+        self.action_space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,))
+        self.discrete, self.state = discrete, state
+
+    def observe(self):
+        image = self.np_random.integers(50, size=self.image.shape, dtype=np.uint8)
+        side, sign = self.np_random.choice([-1, 1], 2)
+        row, column = self.np_random.integers(6), 3 + 2 * side
+        image[row : row + 2, column : column + 2] = 255
+        self.goal = side * sign if self.state else side
+        return {"image": image, "state": np.float32([sign])} if self.state else image
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe(), {}
+
+    def step(self, action):
+        reward = self.goal * (2.0 * action - 1 if self.discrete else float(action[0]))
+        return self.observe(), reward, False, False, {}
+
+
+class Recall(gymnasium.Env):
+    """Shows a sign only at first, and pays 1 for naming it on the third step."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.count = int(self.np_random.integers(2)), 0
+        return np.float32([2 * self.cue - 1]), {}
+
+    def step(self, action):
+        self.count += 1
+        over = self.count == 3
+        return np.float32([0]), float(over and action == self.cue), over, False, {}
+
+
+gymnasium.register("Match-v0", Match, max_episode_steps=10, disable_env_checker=True)
+gymnasium.register("Spot-v0", Spot, max_episode_steps=10, disable_env_checker=True)
 gymnasium.register("Counter-v0", Counter, disable_env_checker=True)
 gymnasium.register("Follow-v0", Follow, max_episode_steps=17, disable_env_checker=True)
 

@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from tfrl.datasets.loading import load_dataset
     from tfrl.runs.policy import Policy, load_policy
     from tfrl.runs.summary import Run
+    from tfrl.training.collector import Collector
     from tfrl.training.offline import train_offline
     from tfrl.training.online import train_online
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Collector",
     "Dataset",
     "DatasetError",
     "NumericalError",
@@ -32,6 +34,7 @@ __all__ = [
 
 # Imported on first use, so that the commands can set TensorFlow up before it loads.
 _HOMES = {
+    "Collector": "tfrl.training.collector",
     "Dataset": "tfrl.datasets.dataset",
     "Policy": "tfrl.runs.policy",
     "Run": "tfrl.runs.summary",

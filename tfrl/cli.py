@@ -62,10 +62,11 @@ def parse_training_flags(argv: list[str], about: str, mode: "Mode") -> dict[str,
     """Likewise for a training command, where the agent decides which flags there are."""
     from tfrl.runs.settings import RunConfig, resolve
 
-    common = [CommandFlags, RunConfig, *mode.sections]
-    first = _parse_flags(argv, _options_of_all(common), known_only=True)
-    choice = {k: v for k, v in first.items() if k in ("agent", "env_name", "dataset", "init_from")}
-    settings = resolve(mode, choice, first.get("config"))
+    deciding = "agent", "env_name", "dataset", "init_from", "config"
+    choice = _parse_flags(argv, {name: Option(name, str, "") for name in deciding}, known_only=True)
+    file = choice.pop("config", None)
+    settings = resolve(mode, choice, file)
+    common = [CommandFlags, RunConfig, *mode.sections(settings.agent_class)]
     groups = [(str(section.__doc__), section) for section in common]
     groups.append((f"Agent {settings.values['agent']}", settings.agent_class.Config))
     _show_help_if_asked(argv, about, groups, settings.values)

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 class TfrlError(Exception):
     """Base of tfrl's exceptions. The commands print it without a traceback."""
 
+    ag_pass_through = True  # or AutoGraph would bury the message of one raised while tracing
+
 
 class UsageError(TfrlError):
     """A setting, agent, network or environment that cannot be used as given."""

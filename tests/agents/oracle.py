@@ -21,6 +21,17 @@ BATCH = tf.nest.map_structure(
     tf.constant,
     Transition(S, A, R, S2, M == 0, ENDED, {"initial_observation": S0, "next_action": A2}),
 )
+DISCRETE = Spec(7, 4, "discrete", (4,))
+CHOSEN = np.int32([0, 3, 1, 1, 2, 0])
+LEGAL = np.eye(4, dtype=bool)[CHOSEN] | (GENERATOR.random((6, 4)) < 0.5)
+LEGAL2 = LEGAL[::-1]
+DISCOUNTS = np.float32([0.9, 0.9, 0.81, 0.9, 0.729, 0.9])
+DISCRETE_BATCH = BATCH.replace(
+    observation=np.c_[S, LEGAL],
+    action=CHOSEN,
+    next_observation=np.c_[S2, LEGAL2],
+    extras={"discount": DISCOUNTS},
+).map(tf.constant)
 
 
 def make(name, spec=None, factories=None, **settings):
@@ -32,7 +43,7 @@ def make(name, spec=None, factories=None, **settings):
 class Losses:
     """Runs one update with no gradient step, and keeps the gradients and the weights it saw."""
 
-    def __init__(self, agent, monkeypatch):
+    def __init__(self, agent, monkeypatch, batch=BATCH):
         generator = np.random.default_rng(1)
         models = [m for v in vars(agent).values() for m in (v if isinstance(v, list) else [v])]
         self.weights = {}
@@ -47,7 +58,7 @@ class Losses:
 
         monkeypatch.setattr(Adam, "minimize", record)
         monkeypatch.setattr(tf.random, "stateless_normal", lambda shape, _: tf.fill(shape, NOISE))
-        self.metrics = {name: float(value) for name, value in agent.update(BATCH, SEED).items()}
+        self.metrics = {name: float(value) for name, value in agent.update(batch, SEED).items()}
 
     def net(self, model, *inputs):
         w1, b1, *norm, w2, b2 = self.weights[model]

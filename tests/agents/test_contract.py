@@ -21,27 +21,60 @@ VARIANTS = [
     ("algae", {"bc_weight": 1.0}),
     ("iql", {"deterministic_actor": True, "schedule_timesteps": 90}),
     ("ddpg", {"noise_type": "ou", "layer_norm": True}),
+    ("ddpg", {"kind": "discrete"}),
+    ("ppo", {"kind": "multi_discrete", "recurrent": True, "sequence_length": 4}),
+    ("ppo", {"kind": "discrete", "shared_network": True, "value_clip_range": 0.2}),
+    ("dqn", {"n_step": 3, "dueling": True, "tau": 0.1, "target_update_freq": 1}),
 ]
+# So that a few updates reach every branch: a last minibatch of one, and a move of the target.
+SMALL = {
+    "ppo": {"num_epochs": 2, "minibatch_size": 15, "recurrent_size": 4},
+    "dqn": {"target_update_freq": 3},
+    "c51": {"target_update_freq": 3},
+}
+SPECS = {
+    "bounded": Spec(3, 2),
+    "discrete": Spec(6, 3, "discrete", (3,), observation_choices=(3,)),
+    "multi_discrete": Spec(9, 6, "multi_discrete", (3, 3)),
+}
+TASKS = {
+    "bounded": {"env": "Follow-v0"},
+    "discrete": {"env": "Match-v0", "env_kwargs": {"mask": "info", "start": -1}},
+    "multi_discrete": {"env": "Match-v0", "env_kwargs": {"mask": "dict", "choices": 2}},
+}
 ONLINE = [name for name in AGENTS if "online" in find_agent(name).modes]
 OFFLINE = [*(name for name in AGENTS if name not in ONLINE), "algae"]
 every_variant = pytest.mark.parametrize(("name", "settings"), VARIANTS, ids=str)
 
 
-def make(name, settings, seed=0):
-    agent_class = find_agent(name)
-    return build_agent(
-        agent_class, Spec(3, 2), agent_class.Config(hidden_sizes=(8,), **settings), seed
-    )
+def kind_and_settings(name, variant):
+    settings = SMALL.get(name, {}) | variant
+    if settings.get("recurrent"):
+        settings["minibatch_size"] = 12
+    return settings.pop("kind", find_agent(name).action_kinds[0]), settings
 
 
-def batch(size=16, scale=1.0):
+def make(name, variant, seed=0):
+    agent_class, (kind, settings) = find_agent(name), kind_and_settings(name, variant)
+    config = agent_class.Config(hidden_sizes=(8,), **settings)
+    return build_agent(agent_class, SPECS[kind], config, seed), SPECS[kind]
+
+
+def batch(agent, spec, size=16, scale=1.0):
     generator = np.random.default_rng(0)
     s, s2, s0 = np.float32(scale * generator.normal(size=(3, size, 3)))
     action = np.float32(generator.choice([-1, 1], (size, 2)))  # exactly on the bounds
     reward, over = np.float32(generator.normal(size=size)), generator.random(size) < 0.2
-    extras = {"initial_observation": s0, "next_action": -action}
-    rows = Transition(s, action, reward, s2, over, over, extras)
-    return tf.nest.map_structure(tf.constant, rows)
+    extras = {"initial_observation": s0, "next_action": -action, "discount": 0.9 + 0 * reward}
+    if spec.action_choices:
+        legal = np.float32(np.arange(spec.action_size) % 3 > 0)
+        s, s2 = (np.c_[x, np.tile(legal, (size, 1))] for x in (s, s2))
+        action = generator.integers(1, 3, (size, *spec.action_shape), np.int32)
+    if not agent.on_policy:
+        return Transition(s, action, reward, s2, over, over, extras).map(tf.constant)
+    action, _, extras = agent.act(tf.constant(s), tf.zeros([size, agent.state_size]), SEED, True)
+    extras = {**extras, "next_value": reward}
+    return Transition(s, action, reward, s2, over, over, extras).map(tf.constant)[:, None]
 
 
 def values(agent):
@@ -50,10 +83,13 @@ def values(agent):
 
 @every_variant
 def test_compiled_equals_eager_and_every_trainable_variable_moves(name, settings):
-    eager, compiled = make(name, settings), make(name, settings)
+    (eager, spec), (compiled, _) = make(name, settings), make(name, settings)
     before, update = values(eager), tf.function(compiled.update)
     for _ in range(4):
-        expected, metrics = eager.update(batch(), SEED), update(batch(), SEED)
+        expected, metrics = (
+            eager.update(batch(eager, spec), SEED),
+            update(batch(compiled, spec), SEED),
+        )
     np.testing.assert_allclose([metrics[k] for k in expected], list(expected.values()), atol=1e-4)
     for path, variable in named_variables(eager).items():
         np.testing.assert_allclose(values(compiled)[path], variable, atol=1e-4, err_msg=path)
@@ -63,38 +99,50 @@ def test_compiled_equals_eager_and_every_trainable_variable_moves(name, settings
 
 @every_variant
 def test_extreme_batches_leave_everything_finite(name, settings):
-    agent = make(name, settings)
-    for rows in [
-        batch(scale=1e6),
-        batch(scale=1e6),
-        batch(1),
-        batch()._replace(reward=tf.zeros(16)),
+    agent, spec = make(name, settings)
+    for size, scale, paid in [
+        (16, 1e6, 1),
+        (16, 1e6, 1),
+        (settings.get("sequence_length", 1), 1, 1),
+        (16, 1, 0),
     ]:
+        rows = batch(agent, spec, size, scale)
+        rows = rows.replace(reward=paid * rows.reward)
         assert np.isfinite(list(agent.update(rows, SEED).values())).all()
     assert all(np.isfinite(value).all() for value in values(agent).values())
 
 
 @every_variant
 def test_only_exploration_depends_on_the_seed(name, settings):
-    agent = make(name, settings)
-    inputs = batch(scale=3.0).observation, tf.zeros([16, agent.state_size])
+    agent, spec = make(name, settings)
+    observation = tf.reshape(batch(agent, spec, 64, 3.0).observation, [64, -1])
+    inputs = observation, tf.zeros([64, agent.state_size])
     for explore in (True, False):
         first, second = (agent.act(*inputs, SEED + i, explore).action.numpy() for i in range(2))
         assert (first != second).any() == (explore and name in ONLINE)
-        assert abs(first).max() <= 1
+        if spec.action_choices:
+            assert set(first.flat) <= {1, 2}  # the legal ones
+        elif not agent.on_policy:
+            assert abs(first).max() <= 1
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", [name for name in AGENTS if name != "tabular_q"])
 def test_the_seed_decides_the_initial_weights(name):
-    first, again, other = (values(make(name, {}, seed))["actor/0"] for seed in (1, 1, 2))
+    first, again, other = (
+        next(value for value in values(make(name, {}, seed)[0]).values() if value.ndim == 2)
+        for seed in (1, 1, 2)
+    )
     assert (first == again).all()
     assert (first != other).all()
 
 
 @every_variant
 def test_resume_is_exact_and_the_saved_policy_scores_the_same(train, train_offline, name, settings):
+    kind, settings = kind_and_settings(name, settings)
     if name not in ONLINE or "bc_weight" in settings:
         train = functools.partial(train_offline, env_name="Follow-v0")
+    else:
+        train = functools.partial(train, **TASKS[kind])
     if name == "iql":
         settings = settings | {"schedule_timesteps": 90}
     whole = train(agent=name, run_name="whole", **settings)
@@ -106,21 +154,44 @@ def test_resume_is_exact_and_the_saved_policy_scores_the_same(train, train_offli
     assert scores["mean_return"] == pytest.approx(whole.summary["last_score"], rel=1e-6)
 
 
-@pytest.mark.parametrize("name", ONLINE)
+def quick_settings(name):
+    """Enough to solve a task of one step in a second or two."""
+    common = {"hidden_sizes": "32", "eval_interval": 0, "checkpoint_interval": 0, "discount": 0.5}
+    if name == "tabular_q":
+        return common | {"max_timesteps": 500, "initial_epsilon": 1.0}
+    if find_agent(name).on_policy:
+        rollouts = {"num_envs": 8, "rollout_length": 8, "max_timesteps": 8_000}
+        schedule = {"learning_rate": 0.02, "lr_schedule": "linear", "optimizer": "adam"}
+        return common | rollouts | schedule | ({"num_epochs": 2} if name == "ppo" else {})
+    common |= {"sample_batch_size": 64, "replay_capacity": 2_000, "num_random_actions": 500}
+    if name in ("dqn", "c51"):
+        return common | {"max_timesteps": 600, "learning_rate": 3e-3, "target_update_freq": 50}
+    return common | {"max_timesteps": 1_500, "actor_lr": 3e-3, "critic_lr": 1e-2}
+
+
+def taking(kind):
+    return [name for name in ONLINE if kind in find_agent(name).action_kinds]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [*((name, "discrete") for name in taking("discrete")), ("a2c", "multi_discrete")],
+)
+def test_finds_the_best_choice_and_takes_no_illegal_one(train, name, kind):
+    run = train(agent=name, **TASKS[kind], **quick_settings(name))
+    assert run.summary["last_score"] == 10
+    if kind == "discrete":
+        policy = tfrl.load_policy(run.directory)
+        assert [policy(shown, action_mask=np.ones(3)) for shown in range(3)] == [-1, 0, 1]
+        assert policy(0, action_mask=[False, False, True]) == 1
+
+
+@pytest.mark.parametrize("name", taking("bounded"))
 def test_finds_a_known_optimum(train, name):
     entropy = {"temperature": 0.01} if name in ("sac", "sac_v") else {}
     run = train(
         agent=name,
-        hidden_sizes="32",
-        sample_batch_size=64,
-        replay_capacity=2_000,
-        num_random_actions=500,
-        max_timesteps=1_500,
-        eval_interval=0,
-        checkpoint_interval=0,
-        discount=0.5,
-        actor_lr=3e-3,
-        critic_lr=1e-2,
+        **quick_settings(name),
         **(entropy | ({"temperature_lr": 0.05} if name == "algae" else {})),
     )
     policy = tfrl.load_policy(run.directory)
@@ -154,8 +225,25 @@ def test_offline_agents_improve_on_a_biased_log_and_cloning_copies_it(train_offl
     np.testing.assert_allclose([policy(o) for o in observations], expected, atol=0.15)
 
 
-@pytest.mark.parametrize("name", ONLINE)
-def test_discrete_actions_are_refused_before_the_first_step(train, tmp_path, name):
-    with pytest.raises(tfrl.UsageError, match=r"Discrete\(2\).*Agents that fit"):
-        train("CartPole-v1", name)
+@pytest.mark.parametrize(
+    ("name", "env", "message"),
+    [
+        *(
+            (n, "CartPole-v1", r"Discrete\(2\).*fit it: .*dqn")
+            for n in ONLINE
+            if n not in taking("discrete")
+        ),
+        *(
+            (n, "Follow-v0", "action_bins.*fit it: .*sac")
+            for n in ONLINE
+            if n not in taking("bounded")
+        ),
+        ("tabular_q", "CartPole-v1", "needs observations made of Discrete"),
+    ],
+)
+def test_a_space_that_does_not_fit_is_refused_before_the_first_step(
+    train, tmp_path, name, env, message
+):
+    with pytest.raises(tfrl.UsageError, match=message):
+        train(env, name)
     assert not (tmp_path / "runs").exists()

@@ -4,8 +4,23 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.agents.oracle import A2, BATCH, ENDED, NOISE, S2, SEED, A, Losses, M, R, S, make
-from tfrl.agents import Spec, algae
+from tests.agents.oracle import (
+    A2,
+    BATCH,
+    DISCRETE,
+    DISCRETE_BATCH,
+    ENDED,
+    NOISE,
+    S2,
+    SEED,
+    A,
+    Losses,
+    M,
+    R,
+    S,
+    make,
+)
+from tfrl.agents import algae
 
 
 def smallest(run, critics, *inputs):
@@ -27,9 +42,10 @@ def test_bc(monkeypatch):
 
 
 def test_discrete_bc_is_cross_entropy():
-    agent, choices = make("bc", Spec(3, 4, "discrete")), [0, 3, 1, 1, 2, 0]
-    expected = -np.mean(tf.nn.log_softmax(agent.actor(S)).numpy()[range(6), choices])
-    metrics = agent.update(BATCH._replace(action=tf.constant(choices)), SEED)
+    agent, choices = make("bc", DISCRETE), DISCRETE_BATCH.action
+    logits = agent.actor(DISCRETE_BATCH.observation)
+    expected = -np.mean(tf.nn.log_softmax(logits).numpy()[range(6), choices])
+    metrics = agent.update(DISCRETE_BATCH, SEED)
     assert float(metrics["actor_loss"]) == pytest.approx(expected)
 
 

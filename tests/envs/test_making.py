@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from tests.toys import Counter
-from tfrl import UsageError
+from tfrl import Collector, UsageError
 from tfrl.envs.making import EnvConfig, make_env, time_limit
 from tfrl.envs.vector import derive_seeds
 
@@ -59,6 +59,23 @@ def test_arguments_and_a_time_limit_reach_the_environment(source):
     config = EnvConfig(env_kwargs={"length": 9, "reward": 2}, max_episode_steps=5)
     env = make_env(source, config, reward=3)
     assert (env.unwrapped.length, env.unwrapped.reward, time_limit(env)) == (9, 3, 5)
+
+
+@pytest.mark.parametrize("name", ["BreakoutNoFrameskip-v4", "ALE/Breakout-v5"])
+def test_an_atari_episode_is_a_whole_game_that_replays_to_the_bit(name):
+    config = EnvConfig(num_stack_frames=4)
+    with (
+        Collector(lambda: make_env(name, config)) as collector,
+        Collector(lambda: make_env(name, config)) as twin,
+    ):
+        assert collector.envs.get_attr("adapter")[0].spec.images == ((84, 84, 4),)
+        generator = np.random.default_rng(0)
+        game = collector.collect(lambda _: generator.integers(4, size=1), episodes=1)
+        assert game.observation.dtype == np.uint8
+        assert (game.terminated.sum(), game.ended.sum()) == (5, 1)  # lives, and games
+        assert collector.episodes[0].total_reward == game.reward.sum()
+        collector.collect(lambda _: generator.integers(4, size=1), steps=40)
+        assert not twin.restore(collector.state()).any()
 
 
 def test_neighbouring_seeds_share_no_episode():

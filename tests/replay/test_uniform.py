@@ -46,7 +46,7 @@ def test_a_checkpoint_continues_the_sequence_of_draws(tmp_path):
 
 
 def test_a_buffer_refilled_from_blocks_draws_the_same(monkeypatch):
-    monkeypatch.setattr(uniform, "_BLOCK_BYTES", 48)
+    monkeypatch.setattr(uniform, "BLOCK_BYTES", 48)
     buffer, refilled = filled(), TFUniformReplayBuffer(NUMBER, 2, 20)
     blocks = list(buffer.blocks())
     assert len(blocks) == 7

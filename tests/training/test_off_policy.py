@@ -200,3 +200,8 @@ def test_randomness_that_would_not_repeat_is_pointed_out(train, caplog):
     assert "global generator" not in caplog.text
     train(agent=Unseeded, max_timesteps=12)
     assert "global generator" in caplog.text
+
+
+def test_updates_wait_for_their_interval(train):
+    run = train(update_interval=70, num_updates_per_env_step=0.5)
+    assert loop_state(run.directory)["variables"]["agent/updates"] == 35

@@ -20,6 +20,9 @@ class AgentConfig:
     hidden_sizes: tuple[int, ...] = option(
         (256, 256), "Widths of each network's hidden layers.", at_least=1, at_most=32_768
     )
+    image_features: int = option(
+        256, "Numbers that an encoder makes of an image.", at_least=1, at_most=32_768
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,10 +68,15 @@ class Agent(abc.ABC):
         defaults: The agent's own defaults for settings of the loop, such as `num_random_actions`.
         offline_defaults: Defaults that hold in place of those in offline training.
         modes: Whether it trains "online", "offline" or both.
+        on_policy: If true, `update` gets each rollout once, with leading axes [T, num_envs], in
+            place of batches from replay.
         online_successor: The agent that `init_from` can give this one's variables to.
         action_kinds: The kinds of action that the agent can produce; see `Spec`.
-        needs: Fields that the loop adds to a batch's `extras`: "initial_observation" and,
-            offline, "next_action", which means nothing where the transition `ended`.
+        needs: Fields that the loop adds to a batch's `extras`. From replay: "initial_observation"
+            and, offline, "next_action", which means nothing where the transition `ended`. In a
+            rollout: "next_value", the extra "value" that `act` gives for the next observation.
+        n_step: If given, a transition from replay spans up to so many steps of one episode. Its
+            reward is their discounted sum, and its extra "discount" the weight of what follows.
         needs_rewards: If false, it also trains on data that has none.
         state_size: Length of the policy's memory, which is zero at an episode's start.
     """
@@ -77,9 +85,11 @@ class Agent(abc.ABC):
     defaults: ClassVar[Mapping[str, Any]] = {}
     offline_defaults: ClassVar[Mapping[str, Any]] = {}
     modes: ClassVar[tuple[ModeName, ...]] = ("online", "offline")
+    on_policy: ClassVar[bool] = False
     online_successor: ClassVar[str | None] = None
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("bounded",)
     needs: tuple[str, ...] = ()
+    n_step: int | None = None
     needs_rewards: ClassVar[bool] = True
     state_size: int = 0
 

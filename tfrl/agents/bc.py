@@ -7,7 +7,7 @@ import tensorflow as tf
 from tfrl.agents.base import Agent, AgentConfig
 from tfrl.config import option
 from tfrl.losses import squared_error
-from tfrl.networks import Adam, Networks
+from tfrl.networks import Adam, Networks, mask_illegal
 from tfrl.types import Decision, Spec, Transition
 
 
@@ -36,9 +36,9 @@ class BC(Agent):
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
         output = self._output(observation)
-        return Decision(
-            tf.argmax(output, -1, tf.int32) if self.kind == "discrete" else output, state
-        )
+        if self.kind == "discrete":
+            return Decision(tf.argmax(mask_illegal(output, observation), -1, tf.int32), state)
+        return Decision(output, state)
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:

@@ -17,6 +17,12 @@ AGENTS = {
     "sac_v": "tfrl.agents.sac_v:SACV",
     "td3": "tfrl.agents.td3:TD3",
     "ddpg": "tfrl.agents.ddpg:DDPG",
+    "ppo": "tfrl.agents.ppo:PPO",
+    "a2c": "tfrl.agents.a2c:A2C",
+    "reinforce": "tfrl.agents.reinforce:REINFORCE",
+    "dqn": "tfrl.agents.dqn:DQN",
+    "c51": "tfrl.agents.c51:C51",
+    "tabular_q": "tfrl.agents.tabular_q:TabularQ",
     "bc": "tfrl.agents.bc:BC",
     "td3_bc": "tfrl.agents.td3_bc:TD3BC",
     "iql": "tfrl.agents.iql:IQL",
@@ -57,6 +63,8 @@ def check_agent_fits(
         n for n, other in others.items() if kind in other.action_kinds and mode in other.modes
     ]
     cure = " Give every action finite bounds." if kind == "unbounded" else ""
+    if kind == "bounded" and "discrete" in agent_class.action_kinds:
+        cure = " Make it discrete with action_bins."
     if kind == "discrete" and mode == "offline":
         cure = " If logged actions are quantities, declare action_low and action_high."
     raise UsageError(
@@ -75,7 +83,7 @@ def build_agent(
     """An agent whose initial weights, in users' own networks too, depend only on `seed`."""
     if keras.backend.backend() != "tensorflow":
         raise UsageError("tfrl needs Keras on TensorFlow: set KERAS_BACKEND=tensorflow.")
-    networks = Networks(config.hidden_sizes, factories)
+    networks = Networks(config.hidden_sizes, factories, spec, config.image_features)
     with seeded_initializers(seed):
         agent = agent_class(spec, config, networks)
     if unknown := set(factories or ()) - networks.roles:

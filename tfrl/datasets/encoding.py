@@ -51,20 +51,17 @@ def encoded_blocks(dataset: Dataset, adapter: Adapter) -> Iterator[Transition]:
             for age in reversed(range(adapter.num_stack_frames))
         ]
         next_frames = [*frames[1:], dataset.next_observations[rows]]
-        if limit := adapter.time_feature_limit:
-            frames.append(((rows - start) / limit)[:, None])
-            next_frames.append(((rows - start + 1) / limit)[:, None])
         ended = dataset.ends[rows]
         yield Transition(
-            np.concatenate(frames, axis=1, dtype=np.float32),
-            adapter.agent_actions(dataset.actions[rows]),
+            adapter.assemble(frames, rows - start),
+            adapter.actions.to_agent(dataset.actions[rows]),
             np.zeros(len(rows), np.float32) if dataset.rewards is None else dataset.rewards[rows],
-            np.concatenate(next_frames, axis=1, dtype=np.float32),
+            adapter.assemble(next_frames, rows - start + 1),
             dataset.terminals[rows],
             ended,
             {
                 "starting": rows == start,
-                "next_action": adapter.agent_actions(dataset.actions[rows + ~ended]),
+                "next_action": adapter.actions.to_agent(dataset.actions[rows + ~ended]),
             },
         )
 

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import gymnasium
 
 from tfrl.config import option
+from tfrl.envs.atari import is_atari, make_atari
 from tfrl.errors import UsageError, did_you_mean
 from tfrl.wrappers.adapter import Adapted, Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
@@ -34,11 +35,14 @@ class EnvConfig:
         1, "Observations that the agent sees at once.", at_least=1, at_most=1_000
     )
     time_feature: bool = option(False, "Append the share of the time limit used to observations.")
+    action_bins: int | None = option(
+        None, "Make Box actions discrete, with so many values for each number.", at_least=2
+    )
 
 
 def make_env(source: EnvSource, config: EnvConfig, /, **overrides: Any) -> RecordedEpisodes:
     """The environment behind its adapter. `overrides` replace entries of `env_kwargs`."""
-    env = _make_bare(source, config.env_kwargs | overrides, config.max_episode_steps)
+    env = make_bare(source, config.env_kwargs | overrides, config.max_episode_steps)
     try:
         adapter = adapter_for(env.observation_space, env.action_space, config, time_limit(env))
     except UsageError:
@@ -54,7 +58,7 @@ def adapter_for(
     if config.time_feature and limit is None:
         raise UsageError("time_feature needs a time limit: set max_episode_steps.")
     limit = limit if config.time_feature else None
-    return Adapter(observations, actions, config.num_stack_frames, limit)
+    return Adapter(observations, actions, config.num_stack_frames, limit, config.action_bins)
 
 
 def time_limit(env: gymnasium.Env) -> int | None:
@@ -63,7 +67,8 @@ def time_limit(env: gymnasium.Env) -> int | None:
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
 
-def _make_bare(source: EnvSource, kwargs: dict[str, Any], limit: int | None) -> gymnasium.Env:
+def make_bare(source: EnvSource, kwargs: dict[str, Any], limit: int | None) -> gymnasium.Env:
+    """The environment with its own spaces."""
     if not isinstance(source, str):
         env = source(**kwargs)
         if not isinstance(env, gymnasium.Env):
@@ -80,7 +85,7 @@ def _make_bare(source: EnvSource, kwargs: dict[str, Any], limit: int | None) -> 
     kwargs = {"max_episode_steps": limit} | kwargs
     try:
         with _without_notices(source):
-            return gymnasium.make(source, **kwargs)
+            return (make_atari if is_atari(source) else gymnasium.make)(source, **kwargs)
     except (gymnasium.error.Error, ImportError, OSError, TypeError, ValueError) as error:
         raise UsageError(_explain(source, error)) from error
 

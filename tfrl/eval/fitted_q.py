@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfrl.config import option
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.encoding import encoded_blocks, observation_moments
-from tfrl.errors import DatasetError, NumericalError
+from tfrl.errors import DatasetError, NumericalError, UsageError
 from tfrl.eval.episodes import BatchPolicy
 from tfrl.losses import squared_error, td_target
 from tfrl.networks import Adam, Networks, Style, move_targets
@@ -88,7 +88,10 @@ def _fill_buffer(
 
     def with_policy(observation: np.ndarray) -> np.ndarray:
         state = np.zeros((len(observation), policy.state_size), np.float32)
-        return join(observation, policy.act(observation, state)[0])
+        action, state = policy.act(observation, state)
+        if np.any(state):
+            raise UsageError("Fitted Q evaluation cannot estimate a policy that has a memory.")
+        return join(observation, action)
 
     inputs = tf.TensorSpec([spec.observation_size + spec.action_size])
     row_spec = inputs, tf.TensorSpec([]), tf.TensorSpec([], tf.bool), inputs

@@ -1,4 +1,4 @@
-"""Pure functions from tensors to tensors: targets and losses."""
+"""Pure functions from tensors to tensors: returns, targets and losses."""
 
 from tfrl.losses.offline import (
     advantage_weight,
@@ -7,14 +7,29 @@ from tfrl.losses.offline import (
     mean_magnitude,
     squared_distance,
 )
-from tfrl.losses.temporal_difference import squared_error, td_target
+from tfrl.losses.policy_gradient import clipped_value_loss, policy_gradient_loss, ppo_loss
+from tfrl.losses.returns import discounted_returns, generalized_advantages, standardize
+from tfrl.losses.temporal_difference import (
+    huber_loss,
+    project_distribution,
+    squared_error,
+    td_target,
+)
 
 __all__ = [
     "advantage_weight",
+    "clipped_value_loss",
     "conservative_gap",
+    "discounted_returns",
     "expectile_loss",
+    "generalized_advantages",
+    "huber_loss",
     "mean_magnitude",
+    "policy_gradient_loss",
+    "ppo_loss",
+    "project_distribution",
     "squared_distance",
     "squared_error",
+    "standardize",
     "td_target",
 ]

@@ -3,8 +3,14 @@
 import tensorflow as tf
 
 
+def check_same_shape(first: tf.Tensor, *others: tf.Tensor) -> None:
+    """Refuses arrays that would broadcast, as [B, 1] does against [B] to give [B, B]."""
+    for other in others:
+        tf.TensorShape(first.shape).assert_is_compatible_with(other.shape)
+
+
 def td_target(
-    reward: tf.Tensor, terminated: tf.Tensor, next_value: tf.Tensor, discount: float
+    reward: tf.Tensor, terminated: tf.Tensor, next_value: tf.Tensor, discount: float | tf.Tensor
 ) -> tf.Tensor:
     """The reward plus the discounted next value, which a termination (but no time limit) drops.
 
@@ -14,7 +20,7 @@ def td_target(
         next_value: Value of the next observation, shape [B]. Gradients flow through it.
         discount: In [0, 1].
     """
-    reward.shape.assert_is_compatible_with(next_value.shape)  # [B, 1] would broadcast to [B, B]
+    check_same_shape(reward, next_value)
     return reward + discount * tf.where(terminated, 0.0, next_value)
 
 
@@ -25,5 +31,38 @@ def squared_error(value: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
         value: Predictions, shape [B].
         target: Shape [B]. Receives no gradient.
     """
-    value.shape.assert_is_compatible_with(target.shape)
+    check_same_shape(value, target)
     return tf.reduce_mean(tf.square(value - tf.stop_gradient(target)))
+
+
+def huber_loss(value: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+    """Like `squared_error`, but halved, and linear beyond an error of 1."""
+    check_same_shape(value, target)
+    error = tf.abs(value - tf.stop_gradient(target))
+    return tf.reduce_mean(tf.where(error < 1, 0.5 * tf.square(error), error - 0.5))
+
+
+def project_distribution(
+    values: tf.Tensor, probabilities: tf.Tensor, atoms: tf.Tensor
+) -> tf.Tensor:
+    """Shares each value's probability between the two nearest atoms (arXiv:1707.06887, eq. 7).
+
+    Args:
+        values: Shape [B, N]. Those beyond the atoms go to the outermost.
+        probabilities: Of the values, shape [B, N].
+        atoms: Evenly spaced and rising, shape [N].
+
+    Returns:
+        The atoms' probabilities, shape [B, N].
+    """
+    count = atoms.shape[0]
+    places = (values - atoms[0]) / (atoms[-1] - atoms[0]) * (count - 1)
+    places = tf.clip_by_value(places, 0.0, count - 1.0)
+    # Never the last atom, so that there is always one above, and no mass is lost on an exact hit.
+    below = tf.minimum(tf.cast(places, tf.int32), count - 2)
+    upper = probabilities * (places - tf.cast(below, tf.float32))
+    cells = below + count * tf.range(tf.shape(values)[0])[:, None]
+    shares = tf.math.unsorted_segment_sum(
+        tf.stack([probabilities - upper, upper]), tf.stack([cells, cells + 1]), tf.size(values)
+    )
+    return tf.reshape(shares, tf.shape(values))

@@ -1,19 +1,35 @@
 """The parts that agents are made of: Keras networks, distributions and their updates."""
 
-from tfrl.networks.distributions import gaussian_log_prob, perturb, sample_tanh_gaussian, split_seed
+from tfrl.networks.distributions import (
+    Categorical,
+    Gaussian,
+    gaussian_log_prob,
+    gumbel_noise,
+    mask_illegal,
+    perturb,
+    pick,
+    sample_tanh_gaussian,
+    split_seed,
+)
 from tfrl.networks.mlp import Networks, Style, q_values
 from tfrl.networks.temperature import Temperature
-from tfrl.networks.updates import Adam, Every, move_targets
+from tfrl.networks.updates import Adam, Every, RMSprop, move_targets
 
 __all__ = [
     "Adam",
+    "Categorical",
     "Every",
+    "Gaussian",
     "Networks",
+    "RMSprop",
     "Style",
     "Temperature",
     "gaussian_log_prob",
+    "gumbel_noise",
+    "mask_illegal",
     "move_targets",
     "perturb",
+    "pick",
     "q_values",
     "sample_tanh_gaussian",
     "split_seed",

@@ -4,6 +4,10 @@ import math
 
 import tensorflow as tf
 
+from tfrl.types import Spec
+
+_ILLEGAL = -1e30  # finite, so that multiplying it by 0 gives 0
+
 
 def split_seed(seed: tf.Tensor, count: int) -> list[tf.Tensor]:
     """`count` independent seeds from one."""
@@ -41,3 +45,77 @@ def sample_tanh_gaussian(
     # log(1 - tanh(u)^2), in a form that stays finite where tanh rounds to +-1.
     log_slope = 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))
     return tf.tanh(unsquashed), tf.reduce_sum(gaussian - log_slope, axis=-1)
+
+
+def mask_illegal(scores: tf.Tensor, observation: tf.Tensor) -> tf.Tensor:
+    """Scores [..., options], at their lowest for options that the observation rules out."""
+    return tf.where(observation[..., -scores.shape[-1] :] > 0, scores, _ILLEGAL)
+
+
+def gumbel_noise(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Noise after whose addition the largest logit is a draw from their softmax."""
+    return -tf.math.log(-tf.math.log(tf.random.stateless_uniform(shape, seed, 1e-20, 1.0)))
+
+
+class Gaussian:
+    """Independent Gaussians over continuous actions [..., A]. Draws are not clipped."""
+
+    def __init__(self, mean: tf.Tensor, log_std: tf.Tensor) -> None:
+        self._mean, self._log_std = mean, log_std
+
+    def mode(self) -> tf.Tensor:
+        """The likeliest action."""
+        return self._mean
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        """A draw."""
+        noise = tf.random.stateless_normal(tf.shape(self._mean), seed)
+        return self._mean + tf.exp(self._log_std) * noise
+
+    def log_prob(self, action: tf.Tensor) -> tf.Tensor:
+        """Shape [...]."""
+        return gaussian_log_prob(action, self._mean, self._log_std)
+
+    def entropy(self) -> tf.Tensor:
+        """Shape [...]."""
+        each = self._log_std + 0.5 * math.log(2 * math.pi * math.e)
+        return tf.reduce_sum(tf.zeros_like(self._mean) + each, axis=-1)
+
+
+class Categorical:
+    """Independent softmaxes over the legal options of each choice that an action makes."""
+
+    def __init__(self, logits: tf.Tensor, observation: tf.Tensor, spec: Spec) -> None:
+        parts = tf.split(mask_illegal(logits, observation), spec.action_choices, axis=-1)
+        self._log_probs = [tf.nn.log_softmax(part) for part in parts]
+        self._spec = spec
+
+    def mode(self) -> tf.Tensor:
+        """The likeliest action."""
+        return self._best(self._log_probs)
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        """A draw."""
+        joined = tf.concat(self._log_probs, axis=-1)
+        noisy = joined + gumbel_noise(tf.shape(joined), seed)
+        return self._best(tf.split(noisy, self._spec.action_choices, axis=-1))
+
+    def log_prob(self, action: tf.Tensor) -> tf.Tensor:
+        """Shape [...]."""
+        chosen = tf.unstack(action, axis=-1) if self._spec.action_shape else [action]
+        return tf.add_n([pick(*pair) for pair in zip(self._log_probs, chosen, strict=True)])
+
+    def entropy(self) -> tf.Tensor:
+        """Shape [...]."""
+        joined = tf.concat(self._log_probs, axis=-1)
+        probabilities = tf.exp(joined)
+        return -tf.reduce_sum(probabilities * tf.where(probabilities > 0, joined, 0.0), axis=-1)
+
+    def _best(self, scores: list[tf.Tensor]) -> tf.Tensor:
+        best = [tf.argmax(part, axis=-1, output_type=tf.int32) for part in scores]
+        return tf.stack(best, axis=-1) if self._spec.action_shape else best[0]
+
+
+def pick(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    """Of values [..., N], the one that each index [...] names. Faster than a gather's gradient."""
+    return tf.reduce_sum(values * tf.one_hot(index, values.shape[-1]), axis=-1)

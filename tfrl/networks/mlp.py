@@ -5,16 +5,20 @@ import dataclasses
 import logging
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import UsageError
+from tfrl.networks.encoder import convolutions, encode_observation
 from tfrl.networks.layer_norm import LayerNorm
+from tfrl.types import Spec
 
 # (input size, output size) -> a new model that maps [B, input size] to [B, output size].
-NetworkFactory: TypeAlias = Callable[[int, int], keras.Model]
+# The role "encoder" gets an image's shape in place of the input size.
+NetworkFactory: TypeAlias = Callable[[Any, int], keras.Model]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,12 +27,17 @@ class Style:
 
     Attributes:
         initializer: Of the kernels: a Keras name, or "fan_in_uniform" for PyTorch's default.
+        activation: Of the hidden layers: a Keras name.
+        output_gains: If given, kernels are orthogonal: the hidden ones with a gain of sqrt(2), and
+            the last with these, one for all outputs or one for each.
         bias: The first value of hidden biases.
         output_range: If given, the last layer starts uniform within plus and minus this.
-        layer_norm: Whether layer normalisation comes "before" or "after" each ReLU, if at all.
+        layer_norm: Whether it comes "before" or "after" each activation, if at all.
     """
 
     initializer: str = "glorot_uniform"
+    activation: str = "relu"
+    output_gains: tuple[float, ...] = ()
     bias: float = 0.0
     output_range: float | None = None
     layer_norm: Literal["before", "after"] | None = None
@@ -36,7 +45,7 @@ class Style:
     def hidden_layers(self, size: int) -> list[keras.Layer]:
         """One hidden layer, with its activation."""
         bias = keras.initializers.Constant(self.bias)
-        layers = [self._dense(size, self._kernel(), bias), keras.layers.Activation("relu")]
+        layers = [self._dense(size, self.kernel(), bias), keras.layers.Activation(self.activation)]
         if self.layer_norm:
             place = 1 if self.layer_norm == "before" else 2
             layers.insert(place, LayerNorm())
@@ -44,13 +53,19 @@ class Style:
 
     def output_layer(self, size: int) -> keras.Layer:
         """The last, linear layer."""
+        if self.output_gains:
+            gains = np.array(self.output_gains, np.float32)
+            return self._dense(size, keras.initializers.Orthogonal(gains), "zeros")
         if (limit := self.output_range) is None:
-            return self._dense(size, self._kernel(), "zeros")
+            return self._dense(size, self.kernel(), "zeros")
         return self._dense(
             size, *(keras.initializers.RandomUniform(-limit, limit) for _ in range(2))
         )
 
-    def _kernel(self) -> keras.Initializer | str:
+    def kernel(self) -> keras.Initializer | str:
+        """A new initialiser for a hidden layer."""
+        if self.output_gains:
+            return keras.initializers.Orthogonal(2**0.5)
         if self.initializer == "fan_in_uniform":
             return keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
         return self.initializer
@@ -78,8 +93,15 @@ class Networks:
     """Builds an agent's networks by role ("actor", "critic", ...), so that users can swap any."""
 
     def __init__(
-        self, hidden_sizes: Sequence[int], factories: Mapping[str, NetworkFactory] | None = None
+        self,
+        hidden_sizes: Sequence[int],
+        factories: Mapping[str, NetworkFactory] | None = None,
+        spec: Spec | None = None,
+        image_features: int = 256,
     ) -> None:
+        """`spec` says where an observation has images and legal options."""
+        self._spec = spec
+        self._image_features = image_features
         self._hidden_sizes = hidden_sizes
         self._factories = factories or {}
         self._weights: list[keras.Variable] = []
@@ -88,14 +110,22 @@ class Networks:
     def build(
         self, role: str, input_size: int, output_size: int, style: Style = _PLAIN
     ) -> keras.Model:
-        """A new network with a linear output. `style` does not apply to a user's own."""
-        self.roles.add(role)
-        if role in self._factories:
-            return self._build_own(role, input_size, output_size)
-        layers = [keras.Input((input_size,))]
-        for size in self._hidden_sizes:
-            layers += style.hidden_layers(size)
-        return keras.Sequential([*layers, style.output_layer(output_size)])
+        """A new network with a linear output. `style` does not apply to a user's own.
+
+        An input with the size of an observation, or of that and an action, is taken to be those.
+        Its images pass through an encoder of the network's own, and its legal options stay unseen.
+        """
+        spec = self._spec
+        if not (
+            spec
+            and (spec.images or spec.action_choices)
+            and input_size - spec.observation_size in (0, spec.action_size)
+        ):
+            return self._body(role, input_size, output_size, style)
+        inputs = keras.Input((input_size,))
+        features = encode_observation(inputs, spec, [self._encoder(s, style) for s in spec.images])
+        body = self._body(role, features.shape[-1], output_size, style)
+        return keras.Model(inputs, body(features))
 
     def build_with_targets(
         self, role: str, input_size: int, output_size: int, style: Style = _PLAIN, *, count: int = 1
@@ -107,17 +137,32 @@ class Networks:
             target.set_weights(network.get_weights())
         return networks, targets
 
-    def _build_own(self, role: str, input_size: int, output_size: int) -> keras.Model:
-        factory = self._factories[role]
+    def _body(self, role: str, input_size: int, output_size: int, style: Style) -> keras.Model:
+        self.roles.add(role)
+        if role in self._factories:
+            return self._build_own(role, input_size, output_size)
+        layers = [keras.Input((input_size,))]
+        for size in self._hidden_sizes:
+            layers += style.hidden_layers(size)
+        return keras.Sequential([*layers, style.output_layer(output_size)])
+
+    def _encoder(self, shape: tuple[int, int, int], style: Style) -> keras.Model:
+        self.roles.add("encoder")
+        if "encoder" in self._factories:
+            return self._build_own("encoder", shape, self._image_features)
+        return convolutions(shape, self._image_features, style.kernel)
+
+    def _build_own(self, role: str, input_size: Any, output_size: int) -> keras.Model:
+        factory, inputs = self._factories[role], np.ravel(input_size).tolist()
         wanted = (
             f"networks[{role!r}] must be a function (input_size, output_size) that returns a new "
-            f"Keras model from shape [B, {input_size}] to [B, {output_size}]"
+            f"Keras model from shape [B, {str(inputs)[1:]} to [B, {output_size}]"
         )
         if isinstance(factory, keras.Layer):
             raise UsageError(f"{wanted}, not a model itself: twins and targets need their own.")
         try:
             network = factory(input_size, output_size)
-            shape = network(tf.zeros([2, input_size])).shape
+            shape = network(tf.zeros([2, *inputs])).shape
         except (TypeError, ValueError) as error:
             raise UsageError(f"{wanted}. Building it failed: {error}") from error
         if shape != (2, output_size):

@@ -1,44 +1,68 @@
 """How weights move: gradient steps, target networks, and steps taken only now and then."""
 
+import abc
 from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
+# A number, or a function of the steps taken so far, such as a Keras schedule.
+LearningRate: TypeAlias = float | Callable[[tf.Tensor], tf.Tensor]
 
-class Adam:
-    """Adam with Keras' formula and defaults, in one op a variable where Keras runs a dozen."""
+
+class Optimizer(abc.ABC):
+    """Gradient steps on `parts`: networks, and variables of their own."""
 
     def __init__(
         self,
         parts: Sequence[keras.Layer | tf.Variable],
-        learning_rate: float | Callable[[tf.Tensor], tf.Tensor],
-        *,
-        betas: tuple[float, float] = (0.9, 0.999),
-        epsilon: float = 1e-7,
+        learning_rate: LearningRate,
+        max_gradient_norm: float | None,
     ) -> None:
-        """Creates the moments for `parts`: networks, and variables of their own.
-
-        `learning_rate` may be a function of the steps taken so far, such as a Keras schedule.
-        """
         self._learning_rate = learning_rate
-        self._betas = betas
-        self._epsilon = epsilon
+        self._max_gradient_norm = max_gradient_norm
         self._variables: list[tf.Variable] = []
         for part in parts:
             is_network = isinstance(part, keras.Layer)
             self._variables += [w.value for w in part.trainable_weights] if is_network else [part]
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.means = [tf.Variable(tf.zeros_like(v), trainable=False) for v in self._variables]
-        self.squares = [tf.Variable(tf.zeros_like(v), trainable=False) for v in self._variables]
 
     def minimize(self, loss: tf.Tensor, tape: tf.GradientTape) -> None:
         """Takes one step down a loss that was computed under `tape`."""
         gradients = tape.gradient(loss, self._variables, unconnected_gradients="zero")
-        step = tf.cast(self.steps.assign_add(1), tf.float32)
-        rate = (
-            self._learning_rate(step - 1) if callable(self._learning_rate) else self._learning_rate
-        )
+        gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
+        if limit := self._max_gradient_norm:
+            scale = limit / tf.maximum(tf.linalg.global_norm(gradients), limit)
+            gradients = [scale * gradient for gradient in gradients]
+        step, rate = tf.cast(self.steps.assign_add(1), tf.float32), self._learning_rate
+        self._apply(gradients, rate(step - 1) if callable(rate) else rate, step)
+
+    def _zeros(self) -> list[tf.Variable]:
+        return [tf.Variable(tf.zeros_like(v), trainable=False) for v in self._variables]
+
+    @abc.abstractmethod
+    def _apply(self, gradients: list[tf.Tensor], rate: tf.Tensor, step: tf.Tensor) -> None: ...
+
+
+class Adam(Optimizer):
+    """Adam with Keras' formula and defaults, in one op a variable where Keras runs a dozen."""
+
+    def __init__(
+        self,
+        parts: Sequence[keras.Layer | tf.Variable],
+        learning_rate: LearningRate,
+        *,
+        betas: tuple[float, float] = (0.9, 0.999),
+        epsilon: float = 1e-7,
+        max_gradient_norm: float | None = None,
+    ) -> None:
+        super().__init__(parts, learning_rate, max_gradient_norm)
+        self._betas = betas
+        self._epsilon = epsilon
+        self.means, self.squares = self._zeros(), self._zeros()
+
+    def _apply(self, gradients: list[tf.Tensor], rate: tf.Tensor, step: tf.Tensor) -> None:
         beta1, beta2 = self._betas
         beta1_power, beta2_power = beta1**step, beta2**step
         for variable, mean, square, gradient in zip(
@@ -54,8 +78,34 @@ class Adam:
                 beta1=beta1,
                 beta2=beta2,
                 epsilon=self._epsilon,
-                grad=tf.convert_to_tensor(gradient),
+                grad=gradient,
             )
+
+
+class RMSprop(Optimizer):
+    """RMSprop with epsilon outside the root, as in PyTorch and the settings that come from it."""
+
+    def __init__(
+        self,
+        parts: Sequence[keras.Layer | tf.Variable],
+        learning_rate: LearningRate,
+        *,
+        decay: float = 0.99,
+        epsilon: float = 1e-8,
+        max_gradient_norm: float | None = None,
+    ) -> None:
+        super().__init__(parts, learning_rate, max_gradient_norm)
+        self._decay = decay
+        self._epsilon = epsilon
+        self.squares = self._zeros()
+
+    def _apply(self, gradients: list[tf.Tensor], rate: tf.Tensor, step: tf.Tensor) -> None:
+        for variable, square, gradient in zip(
+            self._variables, self.squares, gradients, strict=True
+        ):
+            mean_square = self._decay * square + (1 - self._decay) * tf.square(gradient)
+            square.assign(mean_square)
+            variable.assign_sub(rate * gradient / (tf.sqrt(mean_square) + self._epsilon))
 
 
 def move_targets(
@@ -64,7 +114,10 @@ def move_targets(
     """Polyak averaging: target <- tau * network + (1 - tau) * target."""
     for target, network in zip(targets, networks, strict=True):
         for old, new in zip(target.trainable_weights, network.trainable_weights, strict=True):
-            old.value.assign_sub(tau * (old.value - new.value))
+            if tau == 1:  # the formula would round
+                old.value.assign(new.value)
+            else:
+                old.value.assign_sub(tau * (old.value - new.value))
 
 
 class Every:
@@ -76,7 +129,7 @@ class Every:
         self.calls = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.latest = tf.Variable(tf.zeros(len(self._names)), trainable=False)
 
-    def __call__(self, step: Callable[[], dict[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
+    def __call__(self, step: Callable[[], Any]) -> dict[str, tf.Tensor]:
         """Runs `step` if it is due. Returns the metrics of its latest run, zeros before any."""
 
         def run() -> tf.Tensor:

@@ -7,6 +7,8 @@ import tensorflow as tf
 
 from tfrl.errors import UsageError
 
+BLOCK_BYTES = 16 * 2**20  # saved at a time
+
 
 def row_bytes(data_spec: Any) -> int:
     """The memory that one item takes."""
@@ -41,6 +43,7 @@ class Ring(tf.Module):
         self._width = width
         self._length = length
         self._specs = tuple(tf.nest.flatten(data_spec))
+        self.start = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.end = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.fields = [
             tf.Variable(tf.zeros([length * width, *spec.shape], spec.dtype), trainable=False)
@@ -50,7 +53,7 @@ class Ring(tf.Module):
     def span(self) -> tuple[tf.Tensor, tf.Tensor]:
         """The number of the oldest time step held, and one past the newest."""
         end = self.end.value()
-        return tf.maximum(end - self._length, 0), end
+        return tf.maximum(end - self._length, self.start), end
 
     def write(self, fields: list[tf.Tensor]) -> tf.Tensor:
         """Appends fields of shape [T, width, ...]. The result is ready once all are written."""
@@ -59,19 +62,18 @@ class Ring(tf.Module):
             for field, spec in zip(fields, self._specs, strict=True)
         ]
         count = tf.shape(blocks[0], tf.int64)[0]
-        # Of a block longer than the ring only the tail survives; no row may be written twice.
-        skipped = tf.maximum(count - self._length, 0)
-        end = self.end.value()
-        times = tf.range(end + skipped, end + count)
+        if blocks[0].shape[0] != 1:
+            # Of a block longer than the ring only the tail survives; no row may be written twice.
+            blocks = [block[-self._length :] for block in blocks]
+        end = self.end.value() + count
+        times = end + tf.range(-tf.shape(blocks[0], tf.int64)[0], 0)
         rows = self._rows(times[:, None], tf.range(self._width, dtype=tf.int64))
         writes = [
-            tf.raw_ops.ResourceScatterUpdate(
-                resource=variable.handle, indices=rows, updates=block[skipped:]
-            )
+            tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=rows, updates=block)
             for variable, block in zip(self.fields, blocks, strict=True)
         ]
         with tf.control_dependencies([write for write in writes if write is not None]):
-            return self.end.assign_add(count).value()
+            return self.end.assign(end).value()
 
     def read(self, times: tf.Tensor, streams: tf.Tensor) -> list[tf.Tensor]:
         """Each field at the given time steps and streams, which broadcast against each other."""

@@ -31,9 +31,9 @@ class TFAgentsBuffer:
         )
         self.add_block = tf.function(self._add_one_by_one, input_signature=[block_spec])
 
-    def as_dataset(self, sample_batch_size: int) -> tf.data.Dataset:
+    def as_dataset(self, sample_batch_size: int, num_steps: int | None = None) -> tf.data.Dataset:
         """An endless dataset of (items, BufferInfo)."""
-        return on_demand(self._buffer.as_dataset(sample_batch_size=sample_batch_size))
+        return on_demand(self._buffer.as_dataset(sample_batch_size, num_steps))
 
     def blocks(self) -> Iterator[Any]:
         """Every item, oldest first, as one piece that `add_block` takes."""

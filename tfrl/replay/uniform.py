@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfrl.errors import UsageError
-from tfrl.replay.ring import Ring, row_bytes
-
-_BLOCK_BYTES = 16 * 2**20
+from tfrl.replay.ring import BLOCK_BYTES, Ring, row_bytes
 
 
 class BufferInfo(NamedTuple):
@@ -101,14 +99,19 @@ class TFUniformReplayBuffer(tf.Module):
     def blocks(self) -> Iterator[Any]:
         """Every item, oldest first, in pieces that `add_block` takes; for saving without a copy."""
         oldest, end = map(int, self._ring.span())
-        length = max(_BLOCK_BYTES // (row_bytes(self.data_spec) * self._batch_size), 1)
+        length = max(BLOCK_BYTES // (row_bytes(self.data_spec) * self._batch_size), 1)
         for start in range(oldest, end, length):
             times = tf.range(start, min(start + length, end), dtype=tf.int64)
             yield self._read(times[:, None], tf.range(self._batch_size, dtype=tf.int64))
 
     def clear(self) -> tf.Tensor:
         """Forgets every item."""
-        return self._ring.end.assign(0).value()
+        return self.keep_latest(0)
+
+    def keep_latest(self, count: int | tf.Tensor) -> tf.Tensor:
+        """Forgets all but so many items of each stream."""
+        oldest, end = self._ring.span()
+        return self._ring.start.assign(tf.maximum(oldest, end - count)).value()
 
     def as_dataset(
         self,

@@ -25,7 +25,8 @@ def estimate_policies(given: Mapping[str, Any]) -> dict[str, Any]:
     chosen, adapter, chosen_step = load_graph(run_dir, choice.best, choice.step)
     stored = read_toml(run_dir / "config.toml")
     # The run's names for columns and its time limit hold here too, unless others are given.
-    reading = section(ReadingConfig, {name: stored[name] for name in COLUMN_SETTINGS} | dict(given))
+    columns = {name: stored[name] for name in COLUMN_SETTINGS if name in stored}
+    reading = section(ReadingConfig, columns | dict(given))
     limit = reading.max_episode_steps or run_task(run_dir)[0].max_episode_steps
     dataset = read_dataset(reading.dataset, reading, limit)
     check_column_order(dataset, run_dir)

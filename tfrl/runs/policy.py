@@ -102,10 +102,17 @@ class Policy:
         self._encode = ObservationEncoder(self._adapter)
         self._state = np.zeros((1, self._graph.state_size), np.float32)
 
-    def __call__(self, observation: Any) -> Any:
-        """The deterministic action for one observation."""
-        action, self._state = self._graph.act(self._encode(observation)[None], self._state)
-        return self._adapter.env_action(action.numpy()[0])
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        """The deterministic action for one observation.
+
+        Args:
+            observation: As the environment gives it.
+            action_mask: Nonzero for each legal action. Give it whenever training had one in
+                `info`: the policy has learned nothing about the actions that were ruled out.
+        """
+        encoded = self._encode(observation, action_mask)[None]
+        action, self._state = self._graph.act(encoded, self._state)
+        return self._adapter.actions.to_env(action.numpy()[0])
 
 
 def load_policy(

@@ -2,13 +2,13 @@
 
 import contextlib
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import h5py
 import numpy as np
-from gymnasium import spaces
 from tqdm import tqdm
 
 from tfrl.config import option
@@ -19,6 +19,7 @@ from tfrl.replay.ring import check_memory
 from tfrl.runs.files import replacing
 from tfrl.runs.policy import load_graph
 from tfrl.runs.scoring import PolicyChoice, run_environment
+from tfrl.types import Spec
 from tfrl.wrappers.adapter import Adapter
 
 
@@ -61,13 +62,12 @@ def record(config: RecordingConfig) -> Path:
 
 
 def _allocate(adapter: Adapter, count: int) -> dict[str, np.ndarray]:
-    discrete = adapter.spec.action_kind == "discrete"
+    space: Any = adapter.action_space
+    shape = (math.prod(space.shape),) if space.shape else ()
     row = np.dtype(
         [
             ("observations", np.float32, (adapter.frame_size,)),
-            ("actions", np.int64)
-            if discrete
-            else ("actions", np.float32, (adapter.spec.action_size,)),
+            ("actions", np.float32 if space.dtype.kind == "f" else np.int64, shape),
             ("rewards", np.float32),
             ("next_observations", np.float32, (adapter.frame_size,)),
             ("terminals", bool),
@@ -89,8 +89,10 @@ def _play(
             state = np.zeros((1, policy.state_size), np.float32)
         actions, state = policy.act(observation[None], state)
         action = _explore(
-            actions.numpy()[0], adapter.action_space, config.exploration_noise, generator
+            actions.numpy()[0], observation, adapter.spec, config.exploration_noise, generator
         )
+        frames = env.get_wrapper_attr("encoder").frames
+        frame = frames[-1]
         following, reward, terminated, truncated, _ = env.step(action)
         if not np.isfinite(np.r_[action, following, reward]).all():
             raise NumericalError(
@@ -98,16 +100,24 @@ def _play(
             )
         ended = terminated or truncated
         cut = not terminated and (truncated or index == config.num_steps - 1)
-        frame, next_frame = adapter.newest_frame(observation), adapter.newest_frame(following)
-        values = frame, np.ravel(adapter.env_action(action)), reward, next_frame, terminated, cut
+        taken = np.ravel(adapter.actions.to_env(action))
+        values = frame, taken, reward, frames[-1], terminated, cut
         for array, value in zip(rows.values(), values, strict=True):
             array[index : index + 1] = value
         observation = following
 
 
 def _explore(
-    action: np.ndarray, space: spaces.Space, noise: float, generator: np.random.Generator
-) -> Any:
-    if isinstance(space, spaces.Discrete):
-        return generator.integers(space.n) if generator.random() < noise else action
-    return action + noise * generator.normal(size=action.shape)
+    action: np.ndarray,
+    observation: np.ndarray,
+    spec: Spec,
+    noise: float,
+    generator: np.random.Generator,
+) -> np.ndarray:
+    if not spec.action_choices:
+        return action + noise * generator.normal(size=action.shape)
+    if generator.random() >= noise:
+        return action
+    scores = observation[spec.numbers.stop :] + generator.random(spec.action_size)  # legal first
+    choices = np.split(scores, np.cumsum(spec.action_choices)[:-1])
+    return np.reshape([options.argmax() for options in choices], action.shape)

@@ -78,13 +78,14 @@ class Mode:
     """A way of training, as far as its settings go.
 
     Attributes:
-        sections: The dataclasses of its settings, beside `RunConfig` and the agent's.
+        sections: Gives the dataclasses of its settings for an agent, beside `RunConfig` and the
+            agent's own.
         inherit: Gives defaults that depend on what was chosen and on the agent's name.
     """
 
     name: ModeName
     default_agent: str
-    sections: Sequence[type]
+    sections: Callable[[type[Agent]], Sequence[type]]
     inherit: Callable[[Mapping[str, Any], str], dict[str, Any]] = lambda chosen, agent: {}
 
 
@@ -121,7 +122,7 @@ class Settings:
     def default_run_name(self) -> str:
         """Agent, task and seed, and a digest of any other change that affects learning."""
         named = {name: self.values[name] for name in ("agent", "env_name", "seed")}
-        task = named["env_name"] or Path(self.values["dataset"]).stem[:100]
+        task = named["env_name"] or Path(self.values.get("dataset", "")).stem[:100]
         parts = filter(None, [named["agent"], task, f"seed{named['seed']}"])
         name = re.sub(r"[^\w.-]+", "_", "-".join(parts))
         changes = {key: self.values[key] for key in self.differences(self.preset | named)}
@@ -151,7 +152,7 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
         raise UsageError(f"{name} does not train {mode.name}. Use train_{agent_class.modes[0]}.")
 
     options: dict[str, config.Option] = {}
-    for config_class in [RunConfig, *mode.sections, agent_class.Config]:
+    for config_class in [RunConfig, *mode.sections(agent_class), agent_class.Config]:
         declared = config.options_of(config_class)
         if taken := declared.keys() & options.keys():
             raise UsageError(
@@ -159,6 +160,10 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
                 "Give the loop's settings other defaults in the agent's `defaults`."
             )
         options |= declared
+
+    for key in ("dataset", "init_from"):
+        if key in chosen and key not in options:
+            raise UsageError(f"{name} learns only from its own rollouts, so it takes no {key}.")
 
     base = [
         agent_class.defaults,
@@ -174,7 +179,7 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
     values = config.stack(options, [*base, chosen | {"agent": name}])
     for layer in (preset, values):
         # Written out, so that a longer run with a longer schedule counts as another run.
-        if layer.get("schedule_timesteps", 0) is None:
+        if layer.get("schedule_timesteps", 0) is None and layer.get("lr_schedule") != "constant":
             layer["schedule_timesteps"] = layer["max_timesteps"]
     return Settings(mode.name, agent_class, options, preset, values)
 

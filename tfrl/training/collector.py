@@ -1,130 +1,180 @@
 """Stepping environments into transitions, and finding the same place again after a restart."""
 
-import dataclasses
+import contextlib
 import logging
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
+import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector.utils import iterate
 
-from tfrl.config import option
-from tfrl.envs.vector import derive_seeds
+from tfrl.envs.making import EnvSource, make_bare
+from tfrl.envs.vector import derive_seeds, open_vector
 from tfrl.errors import NumericalError, UsageError
-from tfrl.types import Decision, Transition
-from tfrl.wrappers.episodes import LONGEST_REPLAY, Episode
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class CollectorConfig:
-    """Collection"""
-
-    num_envs: int = option(1, "Training environments that step together.", at_least=1, at_most=4096)
-    subprocess_envs: bool = option(
-        False, "Give each training environment a process.", affects_learning=False
-    )
-    eval_in_training_env: bool = option(
-        False,
-        "Make no environment for evaluation; borrow those that train.",
-        affects_learning=False,
-    )
-    replay_open_episode: bool = option(
-        True,
-        "To go on inside an episode, repeat its actions. Switch off for real hardware.",
-        affects_learning=False,
-    )
-
-    def __post_init__(self) -> None:
-        if self.eval_in_training_env and self.subprocess_envs:
-            raise UsageError("eval_in_training_env cannot borrow from subprocess_envs: drop one.")
+from tfrl.types import Array, Transition, combine_leaves
+from tfrl.wrappers.episodes import LIFE_LOST, LONGEST_REPLAY, Episode, RecordedEpisodes
 
 
 class Collector:
-    """Steps a vector of `RecordedEpisodes` environments with the decisions that it is given.
+    """Runs a policy on environments that step together. A `with` block closes them.
 
     Attributes:
+        observation_space: Of one environment, like `action_space`.
         steps: Transitions so far, over all environments.
-        observation: What to act on next, shape [num_envs, observation_size].
-        policy_state: The last decision's state, zeroed where an episode has begun since.
-        starting: Which observations are an episode's first.
+        observation: What the policy acts on next, with a row for each environment.
+        starting: Which rows are an episode's first: where a policy with memory clears it.
+        episodes: The `total_reward`, `length` and last `info` of those that the last call finished.
     """
 
-    observation: np.ndarray
+    observation: Array
 
     def __init__(
-        self, envs: SyncVectorEnv | AsyncVectorEnv, seed: int, state_size: int, replay: bool
+        self, env: EnvSource, num_envs: int = 1, *, seed: int = 0, subprocess_envs: bool = False
     ) -> None:
-        self.num_envs = envs.num_envs
+        """`env` is a Gymnasium id, or a function that makes one environment."""
+        if isinstance(env, gymnasium.Env) or num_envs < 1:
+            raise UsageError("Pass an id or a function that makes one environment, at least once.")
+        self.num_envs = num_envs
         self.steps = 0
-        self._envs = envs
+        self.episodes: list[Episode] = []
+        self.starting = np.ones(num_envs, bool)
         self._seed = seed
-        self._replay = replay
         self._explained: set[str] = set()
-        self.policy_state = np.zeros((self.num_envs, state_size), np.float32)
-        self.starting = np.ones(self.num_envs, bool)
-        self._begin(self.starting, seed=derive_seeds(seed, self.num_envs))
+        with contextlib.ExitStack() as closing:
+            vector = open_vector(lambda: _recorded(env), num_envs, subprocess_envs)
+            self.envs = closing.enter_context(vector)
+            check_distinct(getattr(self.envs, "envs", []))
+            self.observation_space = self.envs.single_observation_space
+            self.action_space = self.envs.single_action_space
+            self._begin(self.starting, derive_seeds(seed, num_envs))
+            self._closing = closing.pop_all()
 
-    def step(self, decision: Decision) -> tuple[Transition, list[Episode]]:
-        """One transition of each environment, and the episodes that ended with it."""
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._closing.__exit__(*exception)
+
+    def collect(
+        self, policy: Callable[[Any], Any], *, steps: int | None = None, episodes: int | None = None
+    ) -> Transition:
+        """Plays a policy for so many steps of each environment, or for so many episodes in all.
+
+        Args:
+            policy: Takes `observation`. Returns a row of actions for each environment, or those and
+                a dict of extras with such rows. Box actions are clipped for the environment only.
+            steps: Gives arrays of shape [steps, num_envs, ...], going on from the last call.
+            episodes: Gives arrays of shape [rows, ...], one whole episode after another. Each
+                environment plays its share to the end, so short ones are not favoured.
+        """
+        if (steps is None) == (episodes is None) or (steps or episodes or 0) < 1:
+            raise UsageError("Give either steps or episodes, and at least 1.")
+        if episodes:
+            return self._collect_episodes(policy, episodes)
+        rows, finished = [], []
+        for _ in range(steps or 0):
+            rows.append(self.step(*self._decide(policy)))
+            finished += self.episodes
+        self.episodes = finished
+        return Transition.stack(rows)
+
+    def step(self, action: Array, extras: dict[str, Array] | None = None) -> Transition:
+        """One transition of each environment, in arrays of shape [num_envs, ...]."""
         self.steps += self.num_envs
-        self._check_finite("The agent gave an action", decision.action)
-        next_observation, reward, terminated, truncated, _ = self._envs.step(decision.action)
+        _check_finite("The agent gave an action", action)
+        next_observation, reward, terminated, truncated, info = self.envs.step(action)
         reward = reward.astype(np.float32)
-        self._check_finite("The environment gave an observation", next_observation)
-        self._check_finite("The environment gave a reward", reward)
+        _check_finite("The environment gave an observation", next_observation)
+        _check_finite("The environment gave a reward", reward)
         ended = terminated | truncated
+        if LIFE_LOST in info:
+            terminated |= info[LIFE_LOST]
         transition = Transition(
-            self.observation,
-            decision.action,
-            reward,
-            next_observation,
-            terminated,
-            ended,
-            dict(decision.extras),
+            self.observation, action, reward, next_observation, terminated, ended, extras or {}
         )
-        self.observation, self.policy_state, self.starting = next_observation, decision.state, ended
-        if not ended.any():
-            return transition, []
-        episodes = [e for e, over in zip(self._envs.call("episode"), ended, strict=True) if over]
-        self._begin(ended)
-        return transition, episodes
+        self.observation, self.starting, self.episodes = next_observation, ended, []
+        if np.count_nonzero(ended):
+            so_far = self.envs.call("episode")
+            self.episodes = [so_far[index] for index in np.flatnonzero(ended)]
+            self._begin(ended)
+        return transition
 
     def state(self) -> dict[str, Any]:
-        """What `restore` needs."""
+        """What `restore` needs, as nests of JSON values and arrays."""
         return {
             "steps": self.steps,
             "observation": self.observation,
-            "policy_state": self.policy_state,
             "starting": self.starting,
-            "recordings": self._envs.call("recording"),
+            "recordings": self.envs.call("recording"),
         }
 
-    def restore(self, state: dict[str, Any]) -> np.ndarray:
-        """Returns to a state. Tells which environments could not, and began a new episode."""
+    def restore(self, state: dict[str, Any], replay: bool = True) -> np.ndarray:
+        """Returns to a state by replaying the open episodes. Tells which began anew instead."""
         self.steps, self.observation = state["steps"], state["observation"]
-        self.policy_state, self.starting = state["policy_state"], state["starting"]
+        self.starting = state["starting"]
         lost = np.zeros(self.num_envs, bool)
         for index, recording in enumerate(state["recordings"]):
-            if reason := self._replay_one(index, recording):
+            if reason := self._replay(index, recording) if replay else "replay_open_episode is off":
                 lost[index] = True
                 self._explain_once(reason)
         if lost.any():
             # New seeds, or each restart would repeat the run's first episodes.
             seeds = np.random.SeedSequence([self._seed, self.steps]).generate_state(self.num_envs)
             self.starting = self.starting | lost
-            self._begin(lost, seed=(seeds >> 1).tolist())
+            self._begin(lost, (seeds >> 1).tolist())
         return lost
 
-    def _replay_one(self, index: int, recording: dict[str, Any] | None) -> str | None:
+    def _decide(self, policy: Callable[[Any], Any]) -> tuple[Array, dict[str, Array]]:
+        given = policy(self.observation)
+        has_extras = isinstance(given, tuple) and isinstance(given[-1], dict)
+        action, extras = given if has_extras else (given, {})
+        action, shape = self._copy_rows(action), self.envs.action_space.shape
+        if shape and action.shape != shape:
+            raise UsageError(f"The policy must give actions of shape {shape}, not {action.shape}.")
+        return action, {k: self._copy_rows(v) for k, v in extras.items()}
+
+    def _copy_rows(self, given: Array) -> Array:
+        if isinstance(given, (dict, tuple)):
+            return combine_leaves(lambda leaves: self._copy_rows(*leaves), [given])
+        rows = np.array(given)  # a copy, as a policy may fill one array again and again
+        if rows.shape[:1] != (self.num_envs,):
+            raise UsageError(
+                f"The policy must give actions and extras with a row for each of the "
+                f"{self.num_envs} environments, but gave one of shape {rows.shape}."
+            )
+        return rows
+
+    def _collect_episodes(self, policy: Callable[[Any], Any], count: int) -> Transition:
+        if not self.starting.all():
+            self._begin(~self.starting)
+            self.starting = np.ones(self.num_envs, bool)
+        left = np.bincount(np.arange(count) % self.num_envs, minlength=self.num_envs)
+        began = np.zeros(self.num_envs, int)
+        rows, spans, finished = [], [], []
+        while left.any():
+            rows.append(self.step(*self._decide(policy)))
+            for index, episode in zip(np.flatnonzero(rows[-1].ended), self.episodes, strict=True):
+                if left[index]:
+                    spans.append((slice(began[index], len(rows)), index))
+                    finished.append(episode)
+                    left[index], began[index] = left[index] - 1, len(rows)
+        self.episodes, played = finished, Transition.stack(rows)
+        return Transition.join([played[span] for span in spans])
+
+    def _replay(self, index: int, recording: dict[str, Any] | None) -> str | None:
         """Replays one environment's open episode, or gives the reason why that fails."""
-        if not self._replay:
-            return "replay_open_episode is off"
         if recording is None:
             return f"it is longer than {LONGEST_REPLAY:,} steps"
         only = np.arange(self.num_envs) == index
-        observation, _ = self._envs.reset(options={"reset_mask": only, "replay": recording})
-        if not np.array_equal(observation[index], self.observation[index]):
-            return "the environment did not replay it the same"
-        return None
+        observation, info = self.envs.reset(options={"reset_mask": only, "replay": recording})
+        now, then = (
+            list(iterate(self.envs.observation_space, rows))[index]
+            for rows in (observation, self.observation)
+        )
+        same = info["replayed"][index] and data_equivalence(now, then, exact=True)
+        return None if same else "the environment did not replay it the same"
 
     def _explain_once(self, reason: str) -> None:
         if reason not in self._explained:
@@ -135,10 +185,32 @@ class Collector:
             )
 
     def _begin(self, which: np.ndarray, seed: list[Any] | None = None) -> None:
-        self.observation, _ = self._envs.reset(seed=seed, options={"reset_mask": which})
-        self._check_finite("The environment's reset gave an observation", self.observation)
-        self.policy_state = np.where(which[:, None], np.float32(0), self.policy_state)
+        self.observation, _ = self.envs.reset(seed=seed, options={"reset_mask": which})
+        _check_finite("The environment's reset gave an observation", self.observation)
 
-    def _check_finite(self, source: str, values: np.ndarray) -> None:
-        if not np.isfinite(values).all():
-            raise NumericalError(f"{source} that is NaN or infinite.")
+
+def check_distinct(envs: Sequence[gymnasium.Env]) -> None:
+    """Refuses wrappers around one and the same simulator."""
+    if len({id(env.unwrapped) for env in envs}) < len(envs):
+        raise UsageError(
+            "The function returned the same environment twice. Make a new one in each call or, "
+            "if there can be only one, set eval_in_training_env."
+        )
+
+
+def _recorded(source: EnvSource) -> RecordedEpisodes:
+    env = make_bare(source, {}, None)
+    if isinstance(env, RecordedEpisodes):
+        return env
+    if isinstance(space := env.action_space, gymnasium.spaces.Box):
+        env = gymnasium.wrappers.TransformAction(
+            env, lambda a: a.clip(space.low, space.high), space
+        )
+    return RecordedEpisodes(env)
+
+
+def _check_finite(source: str, values: Any) -> None:
+    if isinstance(values, (dict, tuple)):
+        combine_leaves(lambda leaves: _check_finite(source, *leaves), [values])
+    elif values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
+        raise NumericalError(f"{source} that is NaN or infinite.")

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context, execute
 
 from tfrl.errors import UsageError
 
@@ -15,6 +16,7 @@ class CompiledStep:
 
     TensorFlow spends about 0.1 ms in Python on each tensor that enters or leaves a function, which
     for a dozen is a good part of an update. So all of them travel as one array of bytes.
+    The function is then run as TensorFlow runs any single op, which saves another 0.1 ms.
     """
 
     def __init__(
@@ -23,6 +25,7 @@ class CompiledStep:
         signature: Sequence[tf.TensorSpec],
         saved: Iterable[tf.Variable],
         eager: bool,
+        engine: Literal["threads", "inline", "xla"] = "threads",
     ) -> None:
         """Traces the step.
 
@@ -31,14 +34,26 @@ class CompiledStep:
             signature: The shape and type of each argument.
             saved: The variables that checkpoints hold. A step that uses another could not resume.
             eager: Leave the function uncompiled, for debugging.
+            engine: "threads" runs ops side by side. Where all are tiny, it is faster to run them
+                "inline", in the caller's thread, or to fuse them with "xla".
         """
         self._step = step
         self._inputs = _record_type(signature)
+        self._bytes = _aligned_bytes(self._inputs.itemsize)
+        self._record = np.ndarray(1, self._inputs, self._bytes)
+        self._copies_input = eager or engine != "xla"  # XLA never hands an input on
         self._graph = None
         if eager:
             return
         packed = tf.TensorSpec([self._inputs.itemsize], tf.uint8)
-        self._graph = tf.function(self._packed_step).get_concrete_function(packed)
+        executor = "SINGLE_THREADED_EXECUTOR" if engine == "inline" else ""
+        self._context = context.context()
+        with tf.experimental.function_executor_type(executor):
+            function = tf.function(self._packed_step, jit_compile=engine == "xla")
+            self._graph = function.get_concrete_function(packed)
+            options = self._context.function_call_options.as_attrs()
+        self._attributes = None if engine == "xla" else sum(options.items(), ())
+        self._name = self._graph.name
         self._captures = self._graph.captured_inputs
         known = {variable.ref() for variable in saved}
         if missed := [v for v in self._graph.variables if v.ref() not in known]:
@@ -50,17 +65,21 @@ class CompiledStep:
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
         """Runs the step."""
-        packed = tf.constant(np.array([arrays], self._inputs).view(np.uint8))
+        self._record[0] = arrays
+        packed = tf.experimental.dlpack.from_dlpack(self._bytes.__dlpack__())  # copies nothing
         if self._graph is None:
             result = self._packed_step(packed)
         else:
-            [result] = self._graph.inference_fn.call_flat(packed, *self._captures)
+            inputs = [packed, *self._captures]
+            [result] = execute.execute(self._name, 1, inputs, self._attributes, self._context)
         record = np.frombuffer(result.numpy(), self._outputs)[0]
         return list(record)
 
     def _packed_step(self, packed: tf.Tensor) -> tf.Tensor:
+        if self._copies_input:  # or a variable could keep memory that the next call overwrites
+            packed = tf.raw_ops.DeepCopy(x=packed)
         fields = [self._inputs[name] for name in self._inputs.names or ()]
-        pieces = tf.split(packed, [field.itemsize for field in fields]) if fields else []
+        pieces = tf.split(packed, [field.itemsize for field in fields])
         results = self._step(*map(_from_bytes, pieces, fields))
         self._outputs = _record_type(results)
         return tf.concat([_to_bytes(result) for result in results], axis=0)
@@ -74,6 +93,12 @@ def _warn_of_unseeded_randomness(graph: tf.Graph) -> None:
             "The agent draws from TensorFlow's global generator, so runs will not repeat and "
             "resume will not be exact. Give the seed that it gets to tf.random.stateless_* ops."
         )
+
+
+def _aligned_bytes(count: int) -> np.ndarray:
+    """TensorFlow's kernels need memory that begins at a multiple of 64."""
+    room = np.zeros(count + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:count]
 
 
 def _record_type(specs: Sequence[tf.TensorSpec | tf.Tensor]) -> np.dtype:

@@ -13,6 +13,8 @@ from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.encoding import encoded_blocks
 from tfrl.errors import DatasetError, UsageError
 from tfrl.replay import TFUniformReplayBuffer
+from tfrl.replay.frames import FrameStore
+from tfrl.replay.n_step import fold_steps
 from tfrl.replay.ring import check_fits_in_memory
 from tfrl.replay.tf_agents import TFAgentsBuffer
 from tfrl.runs.variables import assign_all, named_variables, read_all
@@ -36,19 +38,24 @@ class _Experience:
     """A buffer of transitions and, for an agent that needs them, one of first observations."""
 
     def __init__(
-        self, layouts: Mapping[str, tuple[Any, int, int, int]], library: str, batch_size: int
+        self,
+        learner: Learner,
+        layouts: Mapping[str, tuple[Any, int, int, int]],
+        library: str,
+        batch_size: int,
     ) -> None:
         """Each layout is a buffer's spec, number of streams, length and seed."""
-        gc.collect()  # an earlier run's buffers lie in reference cycles, and would pile up
         self._exact = library == "tfrl"
+        self._n_step, self._discount = learner.agent.n_step, learner.discount
         self._buffers: dict[str, TFUniformReplayBuffer | TFAgentsBuffer] = {
             name: TFUniformReplayBuffer(spec, width, length, seed=seed)
             if self._exact
             else TFAgentsBuffer(spec, width, length)
             for name, (spec, width, length, seed) in layouts.items()
         }
+        windows = {_ROWS: self._n_step} if self._n_step != 1 else {}
         self._iterators = {
-            name: iter(buffer.as_dataset(sample_batch_size=batch_size))
+            name: iter(buffer.as_dataset(batch_size, windows.get(name)))
             for name, buffer in self._buffers.items()
         }
         self.variables = list(named_variables(self._buffers).values())
@@ -64,7 +71,11 @@ class _Experience:
         with tf.control_dependencies(after):
             drawn = {name: next(iterator)[0] for name, iterator in self._iterators.items()}
         batch = drawn.pop(_ROWS)
-        return batch._replace(extras={**batch.extras, **drawn})
+        if self._n_step == 1:
+            drawn["discount"] = tf.fill(batch.reward.shape, self._discount)
+        elif self._n_step:
+            batch = fold_steps(batch, self._discount)
+        return batch.replace(extras={**batch.extras, **drawn})
 
     def draws(self) -> dict[str, Any]:
         """Where each buffer is in its sequence of draws."""
@@ -81,50 +92,76 @@ class _Experience:
 
 
 class LiveExperience(_Experience):
-    """What the agent gathers itself. Checkpoints hold all of it."""
+    """What the agent gathers itself."""
 
     def __init__(
         self,
         learner: Learner,
         row_spec: Transition,
         width: int,
+        num_stack_frames: int,
         config: ReplayConfig,
         batch_size: int,
     ) -> None:
-        needs, capacity = _check_needs(learner, [_INITIAL]), config.replay_capacity
-        if capacity < width:
-            raise UsageError(f"replay_capacity must be at least num_envs, which is {width}.")
+        needs, capacity = learner.check_needs([_INITIAL]), config.replay_capacity
+        steps = learner.agent.n_step or 1
+        if capacity < width * steps:
+            factor = " x n_step" if steps > 1 else ""
+            raise UsageError(f"replay_capacity must be at least num_envs{factor}, {width * steps}.")
+        gc.collect()  # an earlier run's buffers lie in reference cycles, and would pile up
+        self._frames, stored_spec = None, row_spec
+        if learner.spec.images and config.replay == "tfrl":
+            room = capacity + width * steps  # for n steps even where each is an episode
+            self._frames = FrameStore(learner.spec, num_stack_frames, width, room)
+            stored_spec = self._frames.packed_spec(row_spec)
         seed = stream_key(learner.seed, Stream.REPLAY)
-        layouts = {_ROWS: (row_spec, width, capacity // width, seed)}
+        layouts = {_ROWS: (stored_spec, width, capacity // width, seed)}
         if needs:
             seed = stream_key(learner.seed, Stream.INITIAL_OBSERVATIONS)
             layouts[_INITIAL] = (row_spec.observation, 1, capacity, seed)
         check_fits_in_memory([layout[0] for layout in layouts.values()], capacity)
-        super().__init__(layouts, config.replay, batch_size)
+        super().__init__(learner, layouts, config.replay, batch_size)
+        self.variables += named_variables(self._frames).values()
 
-    def add(self, rows: Transition, observation: tf.Tensor, starting: tf.Tensor) -> list[tf.Tensor]:
-        """Stores rows [T, width, ...], and those of `observation` that are `starting` an episode.
+    def draw(self, after: Sequence[tf.Tensor] = ()) -> Transition:
+        batch = super().draw(after)
+        return self._frames.unpack(batch) if self._frames else batch
+
+    def add(self, rows: Transition, starts: tf.Tensor) -> list[tf.Tensor]:
+        """Stores one step [width, ...], of which `starts` are their episode's first.
 
         Returns:
             What `draw` must wait for.
         """
-        stored = [self._buffers[_ROWS].add_block(rows)]
+        buffer: Any = self._buffers[_ROWS]
+        stored = [buffer.add_block((self._frames.pack(rows) if self._frames else rows)[None])]
+        if self._frames:
+            stored.append(buffer.keep_latest(self._frames.whole_steps()))
         if _INITIAL in self._buffers:
-            first = tf.gather(observation, tf.where(starting))
+            first = tf.gather(rows.observation, tf.where(starts))
             stored.append(self._buffers[_INITIAL].add_block(first))
         return stored
 
     def documents(self) -> Iterator[Any]:
         """The state, in pieces small enough that saving it takes little memory."""
-        yield {"draws": self.draws()}
+        yield {
+            "draws": self.draws(),
+            "frames": read_all(self._frames.books if self._frames else {}),
+        }
+        yield from self._frames.blocks() if self._frames else ()
         for name, buffer in self._buffers.items():
             for block in buffer.blocks():
                 yield {"buffer": name, "fields": tf.nest.flatten(block)}
 
     def restore(self, documents: Iterator[Any]) -> None:
         """The inverse of `documents`, on empty buffers."""
-        self.restore_draws(next(documents)["draws"])
+        state = next(documents)
+        self.restore_draws(state["draws"])
+        assign_all(self._frames.books if self._frames else {}, state["frames"])
         for document in documents:
+            if self._frames and "slots" in document:
+                self._frames.write(**document)
+                continue
             buffer = self._buffers[document["buffer"]]
             buffer.add_block(tf.nest.pack_sequence_as(buffer.data_spec, document["fields"]))
 
@@ -140,8 +177,9 @@ class LoggedExperience(_Experience):
         library: str,
         batch_size: int,
         capacity: int | None = None,
+        clip_rewards: bool = False,
     ) -> None:
-        needs, row_spec = _check_needs(learner, [_INITIAL, _NEXT_ACTION]), learner.transition_spec()
+        needs, row_spec = learner.check_needs([_INITIAL, _NEXT_ACTION]), learner.transition_spec()
         if row_spec.extras:
             raise UsageError(f"The agent stores {', '.join(row_spec.extras)}, which no log has.")
         if dataset.rewards is None and learner.agent.needs_rewards:
@@ -150,24 +188,20 @@ class LoggedExperience(_Experience):
                 "--agent=bc."
             )
         stored = [_NEXT_ACTION] if _NEXT_ACTION in needs else []
-        row_spec = row_spec._replace(extras=dict.fromkeys(stored, row_spec.action))
+        row_spec = row_spec.replace(extras=dict.fromkeys(stored, row_spec.action))
         length = min(capacity or len(dataset), len(dataset))
+        if length < (learner.agent.n_step or 1):
+            raise DatasetError(f"The data has {length} transitions, which is fewer than n_step.")
         layouts = {_ROWS: (row_spec, 1, length, stream_key(learner.seed, Stream.DATASET))}
         if _INITIAL in needs:
             seed = stream_key(learner.seed, Stream.DATASET_STARTS)
             layouts[_INITIAL] = (row_spec.observation, 1, int(dataset.ends[-length:].sum()), seed)
-        super().__init__(layouts, library, batch_size)
+        gc.collect()  # as above
+        super().__init__(learner, layouts, library, batch_size)
 
         for block in encoded_blocks(dataset, adapter):
-            rows = block._replace(extras={name: block.extras[name] for name in stored})
-            self._buffers[_ROWS].add_block(tf.nest.map_structure(lambda f: f[:, None], rows))
+            rows = block.replace(extras={name: block.extras[name] for name in stored})
+            rows = rows.replace(reward=tf.sign(rows.reward)) if clip_rewards else rows
+            self._buffers[_ROWS].add_block(rows[:, None])
             if _INITIAL in needs:
                 self._buffers[_INITIAL].add_block(block.observation[block.extras["starting"], None])
-
-
-def _check_needs(learner: Learner, offered: list[str]) -> Sequence[str]:
-    if unknown := set(learner.agent.needs) - set(offered):
-        raise UsageError(
-            f"The agent needs {', '.join(sorted(unknown))}; this loop offers {', '.join(offered)}."
-        )
-    return learner.agent.needs

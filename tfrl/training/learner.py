@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfrl.agents import Agent
 from tfrl.config import option
 from tfrl.errors import NumericalError, UsageError
+from tfrl.networks import Categorical
 from tfrl.training.normalizers import RewardScaler, RunningMoments
 from tfrl.types import Decision, Spec, Transition
 
@@ -52,6 +53,7 @@ class Learner:
         agent: Agent,
         spec: Spec,
         seed: int,
+        discount: float,
         normalize_observations: bool,
         reward_scale: float,
         reward_scaler: RewardScaler | None = None,
@@ -59,20 +61,20 @@ class Learner:
         self.agent = agent
         self.spec = spec
         self.seed = seed
+        self.discount = discount
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.observation_moments = (
-            RunningMoments([spec.observation_size]) if normalize_observations else None
-        )
+        size = spec.numbers.stop - spec.numbers.start if normalize_observations else 0
+        self.observation_moments = RunningMoments([size]) if size else None
         self.reward_scaler = reward_scaler
         self._reward_scale = reward_scale
         self._metric_names: list[str] = []
 
     def transition_spec(self) -> Transition:
         """The shape and type of one stored transition. Checks what the agent's `act` returns."""
-        observation = tf.TensorSpec([self.spec.observation_size])
+        spec = self.spec
+        observation = tf.TensorSpec([spec.observation_size], spec.stored_dtype)
         state = tf.TensorSpec([self.agent.state_size])
-        discrete = self.spec.action_kind == "discrete"
-        action = tf.TensorSpec([], tf.int32) if discrete else tf.TensorSpec([self.spec.action_size])
+        action = tf.TensorSpec(spec.action_shape, tf.int32 if spec.action_choices else tf.float32)
         traced = tf.function(self.explore).get_concrete_function(
             tf.zeros([1, *observation.shape]), tf.zeros([1, *state.shape]), tf.constant(0, tf.int64)
         )
@@ -87,11 +89,23 @@ class Learner:
         reward, flag = tf.TensorSpec([]), tf.TensorSpec([], tf.bool)
         return Transition(observation, action, reward, observation, flag, flag, dict(given.extras))
 
-    def observe(self, rows: Transition) -> None:
-        """Adds new transitions, of shape [T, num_envs, ...], to the statistics."""
+    def check_needs(self, offered: Sequence[str]) -> Sequence[str]:
+        """The agent's `needs`, which must be among those that a loop offers."""
+        if unknown := set(self.agent.needs) - set(offered):
+            raise UsageError(
+                f"The agent needs {', '.join(sorted(unknown))}; this loop offers "
+                f"{', '.join(offered)}."
+            )
+        return self.agent.needs
+
+    def observe_observations(self, rows: Transition) -> None:
+        """Adds new transitions, of shape [T, num_envs, ...], to the observations' statistics."""
         if self.observation_moments:
-            observations = tf.reshape(rows.observation, [-1, self.spec.observation_size])
-            self.observation_moments.update(observations)
+            numbers = rows.observation[..., self.spec.numbers]
+            self.observation_moments.update(tf.reshape(numbers, [-1, numbers.shape[-1]]))
+
+    def observe_rewards(self, rows: Transition) -> None:
+        """Likewise for the rewards."""
         if self.reward_scaler:
             self.reward_scaler.update(rows.reward, rows.ended)
 
@@ -106,12 +120,13 @@ class Learner:
         decision = self.agent.act(self._normalize(observation), state, seed, explore=False)
         return decision.action, decision.state
 
-    def random_actions(self, count: int, step: tf.Tensor) -> tf.Tensor:
-        """Uniform actions; where an entry has no bounds, from [-1, 1]."""
+    def random_actions(self, observation: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        """Uniform legal actions; where an entry has no bounds, from [-1, 1]."""
         seed = self._seed(Stream.RANDOM_ACTIONS, step)
-        if self.spec.action_kind == "discrete":
-            return tf.random.stateless_uniform([count], seed, 0, self.spec.action_size, tf.int32)
-        return tf.random.stateless_uniform([count, self.spec.action_size], seed, -1.0, 1.0)
+        shape = [observation.shape[0], self.spec.action_size]
+        if self.spec.action_choices:
+            return Categorical(tf.zeros(shape), observation, self.spec).sample(seed)
+        return tf.random.stateless_uniform(shape, seed, -1.0, 1.0)
 
     def update(self, batch: Transition) -> tf.Tensor:
         """One update of the agent on a raw batch. Gives its metrics, for `name_metrics`."""
@@ -119,7 +134,7 @@ class Learner:
         extras = dict(batch.extras)
         if "initial_observation" in extras:
             extras["initial_observation"] = self._normalize(extras["initial_observation"])
-        batch = batch._replace(
+        batch = batch.replace(
             observation=self._normalize(batch.observation),
             next_observation=self._normalize(batch.next_observation),
             reward=self._reward_scale * reward,
@@ -148,8 +163,19 @@ class Learner:
         return figures
 
     def _normalize(self, observation: tf.Tensor) -> tf.Tensor:
-        moments = self.observation_moments
-        return moments.normalize(observation) if moments else observation
+        observation, span = tf.cast(observation, tf.float32), self.spec.numbers
+        if self.spec.images:
+            observation *= np.float32(
+                np.where(np.arange(observation.shape[-1]) < span.start, 1 / 255, 1)
+            )
+        if not self.observation_moments:
+            return observation
+        numbers = self.observation_moments.normalize(observation[..., span])
+        if numbers.shape[-1] == observation.shape[-1]:
+            return numbers
+        return tf.concat(
+            [observation[..., : span.start], numbers, observation[..., span.stop :]], -1
+        )
 
     def _seed(self, stream: Stream, counter: tf.Tensor | int) -> tf.Tensor:
         return tf.stack([tf.constant(stream_key(self.seed, stream), tf.int64), counter])

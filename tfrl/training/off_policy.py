@@ -1,8 +1,8 @@
 """The loop of agents that learn from replay while they step an environment."""
 
-import contextlib
 import dataclasses
 import fractions
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,13 +11,12 @@ import tensorflow as tf
 
 from tfrl.config import option
 from tfrl.errors import UsageError
-from tfrl.runs.variables import assign_all, named_variables, read_all
-from tfrl.training.averages import Averages
 from tfrl.training.collector import Collector
 from tfrl.training.compiling import CompiledStep
 from tfrl.training.experience import LiveExperience, LoggedExperience, ReplayConfig
-from tfrl.training.learner import Learner
-from tfrl.types import Decision, Transition
+from tfrl.training.learner import MOST_UPDATES_A_CALL, Learner
+from tfrl.training.online_loop import CollectionConfig, OnlineLoop
+from tfrl.types import Transition
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,6 +28,10 @@ class OffPolicyConfig(ReplayConfig):
     num_updates_per_env_step: float = option(
         1.0, "Updates for each transition; 0.25 is one for every four.", above=0
     )
+    update_interval: int = option(1, "Steps whose updates are made together.", at_least=1)
+    checkpoint_replay: bool = option(
+        True, "Save the buffer. Without it, a resumed run fills a new one.", affects_learning=False
+    )
     dataset_share: float = option(0.5, "Part of each batch that comes from dataset.", above=0)
 
     def logged_batch_size(self) -> int:
@@ -39,148 +42,141 @@ class OffPolicyConfig(ReplayConfig):
         return size
 
 
-class OffPolicyLoop:
+class OffPolicyLoop(OnlineLoop):
     """Each step makes one compiled call: store the last transition, act, draw a batch, update."""
 
     def __init__(
         self,
         learner: Learner,
         collector: Collector,
+        collection: CollectionConfig,
         config: OffPolicyConfig,
         logged: LoggedExperience | None,
         eager: bool,
     ) -> None:
-        self._learner = learner
-        self._collector = collector
+        super().__init__(learner, collector, collection)
         self._config = config
         self._ratio = fractions.Fraction(str(config.num_updates_per_env_step))
-        self._updates = 0
-        self._averages = Averages()
+        self._updates = 0  # since `first_update`
         self._logged = logged
 
         width = collector.num_envs
-        row_spec = learner.transition_spec()
-        live_rows = config.sample_batch_size - (config.logged_batch_size() if logged else 0)
-        self._experience = LiveExperience(learner, row_spec, width, config, live_rows)
-        self.variables = named_variables(learner)
-        # The last step's transitions wait here for the next call. Before step 1 they are unused.
-        self._pending = tf.nest.map_structure(
-            lambda spec: np.zeros([width, *spec.shape], spec.dtype.as_numpy_dtype), row_spec
+        # A batch can be drawn only once the buffer holds the steps that a transition spans.
+        self._warm_up = max(
+            config.start_training_timesteps, ((learner.agent.n_step or 1) - 1) * width + 1
         )
-        self._extra_names = sorted(row_spec.extras)
+        self.first_update = self._warm_up
+        row_spec = self._row_spec
+        live_rows = config.sample_batch_size - (config.logged_batch_size() if logged else 0)
+        stack = collector.envs.get_attr("adapter")[0].num_stack_frames
+        self._experience = LiveExperience(learner, row_spec, width, stack, config, live_rows)
+        # The last step's transitions wait here for the next call. Before step 1 they are unused.
+        self._pending = row_spec.map(lambda s: np.zeros([width, *s.shape], s.dtype.as_numpy_dtype))
+        self._pending_starts = collector.starting
 
         signature = [tf.TensorSpec(np.shape(array), array.dtype) for array in self._inputs()]
         saved = [*self.variables.values(), *self._experience.variables]
         saved += logged.variables if logged else []
-        self._act = CompiledStep(self._store_and_act, signature, saved, eager)
+        self._act_first = CompiledStep(self._decide, signature[:3], saved, eager=True)
+        self._act_randomly = CompiledStep(
+            lambda step, observation: [learner.random_actions(observation, step)],
+            signature[:2],
+            [],
+            eager,
+            "inline",
+        )
+        self._act = CompiledStep(self._store_and_act, signature, saved, eager, "inline")
         self._act_and_update = CompiledStep(self._store_act_and_update, signature, saved, eager)
-        if self._ratio * width > 1:
-            self._update_again = CompiledStep(lambda: [self._update()], [], saved, eager)
-
-    @property
-    def step(self) -> int:
-        """Environment steps so far."""
-        return self._collector.steps
+        if self._ratio * (width + config.update_interval - 1) > 1:
+            self._update_again = CompiledStep(
+                lambda count: [learner.update_repeatedly(self._draw, count)],
+                [tf.TensorSpec([], tf.int32)],
+                saved,
+                eager,
+            )
 
     def advance(self, until: int) -> None:
         """One step of each environment, and the updates that are due."""
         if due := self._updates_due():
-            action, state, *extras, metrics = self._act_and_update(*self._inputs())
-            self._count_update(metrics)
-            for _ in range(due - 1):
-                self._count_update(*self._update_again())
+            action, self._last_state, *extras, metrics = self._act_and_update(*self._inputs())
+            self._count_updates([metrics])
+            for left in range(due - 1, 0, -MOST_UPDATES_A_CALL):
+                count = min(left, MOST_UPDATES_A_CALL)
+                self._count_updates(self._update_again(count)[0][:count])
+        elif self.step:
+            action, self._last_state, *extras = self._act(*self._inputs())
         else:
-            action, state, *extras = self._act(*self._inputs())
-        decision = Decision(action, state, dict(zip(self._extra_names, extras, strict=True)))
-        self._pending, episodes = self._collector.step(decision)
-        for episode in episodes:
-            self._averages.add({"returns": episode.total_reward, "episode length": episode.length})
-            self._averages.add({f"info/{key}": value for key, value in episode.info.items()})
+            action, self._last_state, *extras = self._act_first(*self._inputs()[:3])
+        if self.step < self._config.num_random_actions:
+            [action] = self._act_randomly(self.step, self._collector.observation)
+        named = dict(zip(self._extra_names, extras, strict=True))
+        self._pending_starts = self._collector.starting
+        self._pending = self._take_in(self._collector.step(action, named))
 
-    def drain_metrics(self) -> dict[str, float]:
-        """The mean of each figure since the last call."""
-        return self._averages.drain()
-
-    @contextlib.contextmanager
-    def lending_envs(self) -> Iterator[None]:
-        """Lets the caller play the training environments, then returns them to their episode."""
-        state = self._collector.state()
-        yield
-        self._restore_collector(state)
-
-    def documents(self) -> Iterator[Any]:
-        """The whole state, for a checkpoint."""
+    def _experience_documents(self) -> Iterator[Any]:
         yield {
-            "variables": read_all(self.variables),
-            "collector": self._collector.state(),
-            "pending": self._pending._asdict(),
+            "pending": vars(self._pending),
+            "pending_starts": self._pending_starts,
+            "step": self.step,
+            "first_update": self.first_update,
             "updates": self._updates,
-            "averages": self._averages.totals,
             "dataset_draws": self._logged.draws() if self._logged else None,
+            "has_replay": self._config.checkpoint_replay,
         }
-        yield from self._experience.documents()
+        if self._config.checkpoint_replay:
+            yield from self._experience.documents()
 
-    def restore(self, documents: Iterator[Any]) -> None:
-        """The inverse of `documents`."""
+    def _restore_experience(self, documents: Iterator[Any]) -> None:
         state = next(documents)
-        assign_all(self.variables, state["variables"])
         self._pending = Transition(**state["pending"])
-        self._updates = state["updates"]
-        self._averages.totals = state["averages"]
-        self._experience.restore(documents)
+        self._pending_starts = state["pending_starts"]
         if self._logged:
             self._logged.restore_draws(state["dataset_draws"])
-        self._restore_collector(state["collector"])
+        if state["has_replay"]:
+            self.first_update, self._updates = state["first_update"], state["updates"]
+            self._experience.restore(documents)
+            return
+        self.first_update = state["step"] + self._warm_up
+        logging.getLogger(__name__).warning(
+            "The checkpoint has no replay buffer, as checkpoint_replay was off. A new one fills "
+            f"until step {self.first_update:,}, so this run will differ from an unbroken one."
+        )
 
-    def _restore_collector(self, state: dict[str, Any]) -> None:
-        abandoned = self._collector.restore(state)
-        self._pending = self._pending._replace(ended=self._pending.ended | abandoned)
+    def _end_episodes(self, which: np.ndarray) -> None:
+        self._pending = self._pending.replace(ended=self._pending.ended | which)
 
     def _updates_due(self) -> int:
-        start = max(self._config.start_training_timesteps, 1)  # at step 0 the buffer is empty
-        if self.step < start:
+        if self.step < self.first_update:
             return 0
-        steps = self.step + self._collector.num_envs - start
+        steps = self.step + self._collector.num_envs - self.first_update
+        steps -= steps % self._config.update_interval
         return steps * self._ratio.numerator // self._ratio.denominator - self._updates
 
-    def _count_update(self, metrics: np.ndarray) -> None:
-        self._averages.add(self._learner.name_metrics(metrics))
-        self._updates += 1
+    def _count_updates(self, metrics: Any) -> None:
+        for row in metrics:
+            self._averages.add(self._learner.name_metrics(row))
+            self._updates += 1
 
     def _inputs(self) -> list[Any]:
-        collector = self._collector
-        current = [collector.observation, collector.policy_state, collector.starting]
-        return [np.int64(self.step), *current, *tf.nest.flatten(self._pending)]
+        current = [np.int64(self.step), self._collector.observation, self._state()]
+        return [*current, self._pending_starts, *self._pending.arrays()]
 
     def _store_and_act(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        self._store(*inputs)
+        self._store(*inputs[3:])
         return self._decide(*inputs[:3])
 
     def _store_act_and_update(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        stored = self._store(*inputs)
-        return [*self._decide(*inputs[:3]), self._update(after=stored)]
+        stored = self._store(*inputs[3:])
+        return [*self._decide(*inputs[:3]), self._learner.update(self._draw(after=stored))]
 
-    def _store(
-        self,
-        step: tf.Tensor,
-        observation: tf.Tensor,
-        state: tf.Tensor,
-        starting: tf.Tensor,
-        *pending: tf.Tensor,
-    ) -> list[tf.Tensor]:
-        count = tf.minimum(step, 1)
-        rows = tf.nest.pack_sequence_as(self._pending, [field[None][:count] for field in pending])
-        self._learner.observe(rows)
-        return self._experience.add(rows, observation, starting)
+    def _store(self, starts: tf.Tensor, *pending: tf.Tensor) -> list[tf.Tensor]:
+        rows = tf.nest.pack_sequence_as(self._pending, pending)
+        self._learner.observe_observations(rows[None])
+        self._learner.observe_rewards(rows[None])
+        return self._experience.add(rows, starts)
 
-    def _decide(self, step: tf.Tensor, observation: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
-        action, state, extras = self._learner.explore(observation, state, step)
-        random_action = self._learner.random_actions(self._collector.num_envs, step)
-        action = tf.where(step < self._config.num_random_actions, random_action, action)
-        return [action, state, *(extras[name] for name in self._extra_names)]
-
-    def _update(self, after: Sequence[tf.Tensor] = ()) -> tf.Tensor:
+    def _draw(self, after: Sequence[tf.Tensor] = ()) -> Transition:
         batch = self._experience.draw(after)
         if self._logged:
             batch = tf.nest.map_structure(lambda *f: tf.concat(f, 0), batch, self._logged.draw())
-        return self._learner.update(batch)
+        return batch

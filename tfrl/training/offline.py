@@ -60,7 +60,7 @@ class IdleConfig:
 OFFLINE = Mode(
     "offline",
     "td3_bc",
-    (
+    lambda agent: (
         DatasetConfig,
         OfflineEnvConfig,
         EvalConfig,
@@ -121,9 +121,17 @@ def _train(request: Request, closing: contextlib.ExitStack) -> Run:
     reward_scale = scaling.reward_scale * (
         _reward_scale(dataset) if scaling.normalize_rewards else 1
     )
-    learner = Learner(agent, adapter.spec, run.seed, scaling.normalize_observations, reward_scale)
+    learner = Learner(
+        agent,
+        adapter.spec,
+        run.seed,
+        agent_config.discount,
+        scaling.normalize_observations,
+        reward_scale,
+    )
     if learner.observation_moments:
-        learner.observation_moments.set(len(dataset), *observation_moments(dataset, adapter))
+        mean, deviation = (m[adapter.spec.numbers] for m in observation_moments(dataset, adapter))
+        learner.observation_moments.set(len(dataset), mean, deviation)
     replay = settings.section(OfflineConfig)
     experience = LoggedExperience(
         learner, dataset, adapter, replay.replay, replay.sample_batch_size, replay.replay_capacity

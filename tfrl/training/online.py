@@ -9,28 +9,29 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-
+from tfrl.agents import Agent
 from tfrl.agents.registry import build_agent, check_agent_fits
 from tfrl.config import option
 from tfrl.datasets.dataset import DatasetConfig
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import warn_of_inferences
 from tfrl.datasets.loading import DataSource, read_dataset
+from tfrl.envs import atari
 from tfrl.envs.making import EnvConfig, EnvSource, make_env, time_limit
-from tfrl.envs.vector import open_vector
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig, open_eval_envs, run_episodes, summarize
 from tfrl.networks.mlp import NetworkFactory
 from tfrl.runs.settings import Mode, RunConfig
 from tfrl.runs.summary import Run, check_column_order, dataset_facts
-from tfrl.training.collector import Collector, CollectorConfig
+from tfrl.training.collector import Collector, check_distinct
 from tfrl.training.driver import Callback
 from tfrl.training.experience import LoggedExperience
 from tfrl.training.launching import Request, policy_graph
 from tfrl.training.learner import Learner, NormalizationConfig
 from tfrl.training.normalizers import RewardScaler
 from tfrl.training.off_policy import OffPolicyConfig, OffPolicyLoop
+from tfrl.training.on_policy import OnPolicyConfig, OnPolicyLoop
+from tfrl.training.online_loop import CollectionConfig, OnlineLoop
 from tfrl.training.warm_start import copy_weights, inherited_settings
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
@@ -43,12 +44,17 @@ class HeadStartConfig(DatasetConfig):
     init_from: str = option("", "The folder of an offline run, whose networks to start from.")
 
 
-ONLINE = Mode(
-    "online",
-    "algae",
-    (EnvConfig, CollectorConfig, EvalConfig, NormalizationConfig, OffPolicyConfig, HeadStartConfig),
-    inherited_settings,
-)
+def _sections(agent: type[Agent]) -> list[type]:
+    own = [OnPolicyConfig] if agent.on_policy else [OffPolicyConfig, HeadStartConfig]
+    return [EnvConfig, CollectionConfig, EvalConfig, NormalizationConfig, *own]
+
+
+def _inherit(chosen: Mapping[str, Any], agent: str) -> dict[str, Any]:
+    preprocessing = atari.DEFAULTS if atari.is_atari(str(chosen.get("env_name"))) else {}
+    return preprocessing | inherited_settings(chosen, agent)
+
+
+ONLINE = Mode("online", "algae", _sections, _inherit)
 
 
 def train_online(
@@ -87,62 +93,75 @@ def train_online(
 
 def _train(request: Request, closing: contextlib.ExitStack) -> Run:
     settings = request.settings
-    run, collection = settings.section(RunConfig), settings.section(CollectorConfig)
-    evaluation, off_policy = settings.section(EvalConfig), settings.section(OffPolicyConfig)
-    envs, eval_envs, adapter = _open_envs(request, closing)
+    run, collection = settings.section(RunConfig), settings.section(CollectionConfig)
+    evaluation = settings.section(EvalConfig)
+    collector, eval_envs, adapter = _open_envs(request, closing)
     learner = _build_learner(request, adapter)
-    logged, facts = _open_dataset(request, learner, adapter, time_limit(eval_envs[0]))
-    collector = Collector(envs, run.seed, learner.agent.state_size, collection.replay_open_episode)
-    loop = OffPolicyLoop(learner, collector, off_policy, logged, run.eager)
-    if init_from := settings.values["init_from"]:
-        copy_weights(Path(init_from).expanduser(), loop.variables, adapter)
+    loop: OnlineLoop
+    if settings.agent_class.on_policy:
+        facts = None
+        loop = OnPolicyLoop(
+            learner, collector, collection, settings.section(OnPolicyConfig), run.eager
+        )
+    else:
+        logged, facts = _open_dataset(request, learner, adapter, time_limit(eval_envs[0]))
+        if logged and any(collector.envs.get_attr("gives_masks")):
+            logging.getLogger(__name__).warning(
+                "A data set holds no action_mask from `info`, so its rows count every action as "
+                "legal. To keep the masks, put them into a Dict observation."
+            )
+        loop = OffPolicyLoop(
+            learner, collector, collection, settings.section(OffPolicyConfig), logged, run.eager
+        )
+        if init_from := settings.values["init_from"]:
+            copy_weights(Path(init_from).expanduser(), loop.variables, adapter)
     policy = policy_graph(learner, loop)
 
     def evaluate() -> dict[str, float]:
         with loop.lending_envs() if collection.eval_in_training_env else contextlib.nullcontext():
             return summarize(run_episodes(policy, eval_envs, evaluation, run.seed + 1))
 
-    if run.max_timesteps <= off_policy.start_training_timesteps:
+    if run.max_timesteps < loop.first_update + (not settings.agent_class.on_policy):
+        cause = "rollout_length" if settings.agent_class.on_policy else "start_training_timesteps"
         logging.getLogger(__name__).warning(
-            f"This run will make no update, as start_training_timesteps is "
-            f"{off_policy.start_training_timesteps:,} and max_timesteps {run.max_timesteps:,}."
+            f"This run will make no update, as {cause} puts the first at step "
+            f"{loop.first_update:,} and max_timesteps is {run.max_timesteps:,}."
         )
     return request.launch(loop, policy, adapter, evaluate, facts)
 
 
 def _open_envs(
     request: Request, closing: contextlib.ExitStack
-) -> tuple[Any, list[RecordedEpisodes], Adapter]:
-    """The vector that trains, the environments that evaluate, and the adapter of all."""
+) -> tuple[Collector, list[RecordedEpisodes], Adapter]:
+    """The collector that trains, the environments that evaluate, and the adapter of all."""
     settings, source = request.settings, request.source("env_name")
-    env, collection = settings.section(EnvConfig), settings.section(CollectorConfig)
+    env, collection = settings.section(EnvConfig), settings.section(CollectionConfig)
     evaluation = settings.section(EvalConfig)
     if collection.eval_in_training_env and env.eval_env_kwargs:
         raise UsageError(
             "eval_env_kwargs needs environments of its own: drop eval_in_training_env."
         )
-    make = functools.partial(make_env, source, env)
-    envs: Any = closing.enter_context(
-        open_vector(make, collection.num_envs, collection.subprocess_envs)
+    collector = Collector(
+        functools.partial(make_env, source, env),
+        collection.num_envs,
+        seed=settings.values["seed"],
+        subprocess_envs=collection.subprocess_envs,
     )
+    envs: Any = closing.enter_context(collector).envs
     adapter = envs.get_attr("adapter")[0]
     name = settings.values["agent"]
     check_agent_fits(settings.agent_class, name, adapter.spec, adapter.action_space, "online")
+    for space in adapter.near_images:
+        logging.getLogger(__name__).warning(
+            f"{space} gets no convolutions. If it is an image, make it uint8 from 0 to 255 with at "
+            "most three axes, and leave stacking to num_stack_frames."
+        )
     if collection.eval_in_training_env:
-        _check_distinct(envs.envs)
-        return envs, envs.envs[: evaluation.width], adapter
+        return collector, envs.envs[: evaluation.width], adapter
     eval_envs = open_eval_envs(source, env, evaluation, closing)
     adapter.check_matches(eval_envs[0].get_wrapper_attr("adapter"))
-    _check_distinct([*getattr(envs, "envs", []), *eval_envs])
-    return envs, eval_envs, adapter
-
-
-def _check_distinct(envs: Sequence[gymnasium.Env]) -> None:
-    if len({id(env.unwrapped) for env in envs}) < len(envs):
-        raise UsageError(
-            "The function returned the same environment twice. Make a new one in each call or, "
-            "if there can be only one, set eval_in_training_env."
-        )
+    check_distinct([*getattr(envs, "envs", []), *eval_envs])
+    return collector, eval_envs, adapter
 
 
 def _build_learner(request: Request, adapter: Adapter) -> Learner:
@@ -154,7 +173,13 @@ def _build_learner(request: Request, adapter: Adapter) -> Learner:
     if scaling.normalize_rewards:
         scaler = RewardScaler(settings.values["num_envs"], config.discount)
     return Learner(
-        agent, adapter.spec, seed, scaling.normalize_observations, scaling.reward_scale, scaler
+        agent,
+        adapter.spec,
+        seed,
+        config.discount,
+        scaling.normalize_observations,
+        scaling.reward_scale,
+        scaler,
     )
 
 
@@ -170,5 +195,6 @@ def _open_dataset(
         check_column_order(dataset, Path(init_from).expanduser())
     dataset = fit_dataset(dataset, adapter)
     warn_of_inferences(dataset)
-    logged = LoggedExperience(learner, dataset, adapter, replay.replay, batch_size)
+    clip = request.settings.values["clip_rewards"]
+    logged = LoggedExperience(learner, dataset, adapter, replay.replay, batch_size, None, clip)
     return logged, dataset_facts(dataset)

@@ -19,6 +19,7 @@ from tfrl.wrappers.adapter import Adapter
 # What the weights and the data mean depends on these, so the online run takes them over.
 _INHERITED = (
     "hidden_sizes",
+    "image_features",
     "discount",
     "normalize_observations",
     "num_stack_frames",

@@ -5,6 +5,7 @@ this is a plain object that both use, rather than a stack of Gymnasium's wrapper
 """
 
 import collections
+from collections.abc import Sequence
 from typing import Any, Self
 
 import gymnasium
@@ -12,11 +13,10 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.errors import UsageError
-from tfrl.types import Spec
+from tfrl.types import Array, Spec
+from tfrl.wrappers.actions import action_coder
+from tfrl.wrappers.frames import MASK, FrameLayout
 from tfrl.wrappers.spaces import describe_space, rebuild_space
-
-# Bounds beyond this, such as the largest float32, are a way of saying "no bound".
-_LARGEST_BOUND = 1e15
 
 
 class Adapter:
@@ -28,48 +28,65 @@ class Adapter:
         action_space: spaces.Space,
         num_stack_frames: int = 1,
         time_feature_limit: int | None = None,
+        action_bins: int | None = None,
     ) -> None:
-        """With `time_feature_limit`, observations end with the share of that many steps used."""
+        """With `time_feature_limit`, observations also hold the share of that many steps used."""
         describe_space(observation_space)  # refuses what a saved policy could not hold
         self.observation_space = observation_space
         self.action_space = action_space
-        self.num_stack_frames = num_stack_frames
+        self.num_stack_frames = stack = num_stack_frames
         self.time_feature_limit = time_feature_limit
-        self.frame_size = spaces.flatdim(observation_space)
-        size = self.frame_size * num_stack_frames + (time_feature_limit is not None)
-        if isinstance(action_space, spaces.Discrete):
-            self.spec = Spec(size, int(action_space.n), "discrete")
-        elif isinstance(action_space, spaces.Box) and action_space.dtype.kind == "f":
-            self._low = action_space.low.ravel().astype(np.float64)
-            self._high = action_space.high.ravel().astype(np.float64)
-            bounded = np.maximum(abs(self._low), abs(self._high)) < _LARGEST_BOUND
-            low, high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
-            self._centre, self._radius = (high + low) / 2, (high - low) / 2
-            self.spec = Spec(size, bounded.size, "bounded" if bounded.all() else "unbounded")
-        else:
+        self.action_bins = action_bins
+        self.actions = actions = action_coder(action_space, action_bins)
+        self._layout = layout = FrameLayout(observation_space, masked=bool(actions.choices))
+        self.frame_size, self.near_images = layout.size, layout.near_images
+
+        seen = layout.size - (0 if layout.mask is None else len(layout.mask))
+        timed = time_feature_limit is not None
+        self.spec = Spec(
+            seen * stack + timed + sum(actions.choices),
+            actions.size,
+            actions.kind,
+            actions.choices,
+            tuple((height, width, channels * stack) for height, width, channels in layout.images),
+            () if timed else layout.choices * stack,
+        )
+        self.dtype = self.spec.stored_dtype
+        if layout.mask is not None:
+            self.read_mask(layout.mask)
+
+    def assemble(self, frames: Sequence[np.ndarray], steps: Array, mask: Array = None) -> Array:
+        """An agent's observation, or a batch of them, with pixels still from 0 to 255.
+
+        Args:
+            frames: The stack, oldest first, each of shape [..., frame_size].
+            steps: The episode's steps so far, shape [...].
+            mask: The legal options. By default those that the newest frame names, or else all.
+        """
+        layout, batch = self._layout, frames[0].shape[:-1]
+        parts = [frame[..., layout.others] for frame in frames]
+        if layout.images:
+            pixels = np.stack([frame[..., layout.pixels] for frame in frames], axis=-1)
+            parts.insert(0, pixels.reshape(*batch, -1))
+        if self.time_feature_limit is not None:
+            parts.append(np.divide(steps, self.time_feature_limit)[..., None])
+        if mask is not None:
+            parts.append(mask)
+        elif layout.mask is not None:
+            parts.append(frames[-1][..., layout.mask] != 0)
+        elif self.actions.choices:
+            parts.append(np.ones((*batch, self.actions.size), bool))
+        return np.concatenate(parts, axis=-1, dtype=self.dtype, casting="unsafe")
+
+    def read_mask(self, mask: Any) -> np.ndarray:
+        """Booleans from one entry for each option, flat or in a part for each choice."""
+        flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
+        if flat.shape != (self.actions.size,) or not self.actions.choices:
             raise UsageError(
-                f"No agent takes the action space {action_space}. Wrap the environment so that "
-                "its actions are a Box of floats."
+                f"An {MASK} needs one entry for each option of Discrete or MultiDiscrete actions, "
+                f"but this has {flat.size} for {self.action_space}."
             )
-
-    def env_action(self, action: np.ndarray) -> Any:
-        """An agent's action as the environment's own: [-1, 1] spans the bounds, which it keeps."""
-        space = self.action_space
-        if isinstance(space, spaces.Discrete):
-            return int(space.start) + int(action)
-        scaled = (self._centre + self._radius * action).clip(self._low, self._high)
-        return scaled.astype(space.dtype).reshape(space.shape)
-
-    def agent_actions(self, actions: np.ndarray) -> np.ndarray:
-        """The inverse of `env_action`, for rows of flat actions. Clips those out of bounds."""
-        if isinstance(self.action_space, spaces.Discrete):
-            return (actions - self.action_space.start).astype(np.int32)
-        offsets = actions.clip(self._low, self._high) - self._centre
-        return (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
-
-    def newest_frame(self, observation: np.ndarray) -> np.ndarray:
-        """The environment's last flat observation, out of an agent's."""
-        return observation[: self.frame_size * self.num_stack_frames][-self.frame_size :]
+        return flat != 0
 
     def check_matches(self, env: Self) -> None:
         """Refuses an environment that a policy trained on these spaces cannot play."""
@@ -87,44 +104,44 @@ class Adapter:
             "action_space": describe_space(self.action_space),
             "num_stack_frames": self.num_stack_frames,
             "time_feature_limit": self.time_feature_limit,
+            "action_bins": self.action_bins,
         }
 
     @classmethod
     def rebuild(cls, description: dict[str, Any]) -> Self:
         """The inverse of `describe`."""
-        return cls(
-            rebuild_space(description["observation_space"]),
-            rebuild_space(description["action_space"]),
-            description["num_stack_frames"],
-            description["time_feature_limit"],
-        )
+        keys = "observation_space", "action_space"
+        rebuilt: dict[str, Any] = {key: rebuild_space(description[key]) for key in keys}
+        return cls(**description | rebuilt)
 
 
 class ObservationEncoder:
-    """Turns one episode's observations, in order, into an agent's: flattened, stacked, timed."""
+    """Turns one episode's observations, in order, into an agent's.
+
+    Attributes:
+        frames: The stack so far, oldest first.
+    """
 
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
-        self._frames: collections.deque[np.ndarray] = collections.deque(
+        self.frames: collections.deque[np.ndarray] = collections.deque(
             maxlen=adapter.num_stack_frames
         )
-        self._steps = 0
+        self._steps = -1
 
-    def __call__(self, observation: Any) -> np.ndarray:
-        """A new float32 vector. The episode's first observation fills the whole stack."""
+    def __call__(self, observation: Any, action_mask: Any = None) -> np.ndarray:
+        """A new vector. The episode's first observation fills the whole stack."""
         adapter = self._adapter
+        mask = None if action_mask is None else adapter.read_mask(action_mask)
         frame = self._flatten(observation)
-        self._frames.extend([frame] if self._frames else [frame] * adapter.num_stack_frames)
-        parts = list(self._frames)
-        if adapter.time_feature_limit is not None:
-            parts.append(np.array([self._steps / adapter.time_feature_limit], np.float32))
+        self.frames.extend([frame] if self.frames else [frame] * adapter.num_stack_frames)
         self._steps += 1
-        return np.concatenate(parts)
+        return adapter.assemble(self.frames, self._steps, mask)
 
     def _flatten(self, observation: Any) -> np.ndarray:
         space = self._adapter.observation_space
         try:
-            frame = np.array(spaces.flatten(space, observation), np.float32)
+            frame = np.array(spaces.flatten(space, observation), self._adapter.dtype)
             return frame.reshape(self._adapter.frame_size)
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise UsageError(f"Expected one observation of the space {space}: {error}") from error
@@ -136,37 +153,46 @@ class Adapted(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, adapter: Adapter) -> None:
         super().__init__(env)
         self.adapter = adapter
-        self._actions = adapter
-        self._encode = ObservationEncoder(adapter)
+        self.gives_masks = False
+        self.encoder = ObservationEncoder(adapter)
         spec = adapter.spec
-        self.observation_space = spaces.Box(-np.inf, np.inf, (spec.observation_size,))
+        low, high = (0, 255) if adapter.dtype == np.uint8 else (-np.inf, np.inf)
+        self.observation_space = spaces.Box(low, high, (spec.observation_size,), adapter.dtype.type)
         if spec.action_kind == "discrete":
             self.action_space = spaces.Discrete(spec.action_size)
+        elif spec.action_kind == "multi_discrete":
+            self.action_space = spaces.MultiDiscrete(list(spec.action_choices))
         else:
             self.action_space = spaces.Box(-1, 1, (spec.action_size,))
 
     def play(self, policy: Adapter) -> None:
-        """Acts through a saved policy's adapter, whose bounds a log may have made narrower."""
+        """Takes over a saved policy's adapter, whose spaces a log may have made flat or narrow."""
         ours, theirs = self.adapter.action_space, policy.action_space
-        if isinstance(theirs, spaces.Discrete):
-            extremes = [theirs.start, theirs.start + theirs.n - 1]
+        if policy.actions.choices:
+            corners = np.zeros_like(policy.actions.choices), np.subtract(policy.actions.choices, 1)
         else:
-            extremes = [policy.env_action(np.full(policy.spec.action_size, s)) for s in (-1, 1)]
-        same_input = policy.spec.observation_size == self.adapter.spec.observation_size
+            corners = -np.ones(policy.actions.size), np.ones(policy.actions.size)
+        extremes = [policy.actions.to_env(c.reshape(policy.spec.action_shape)) for c in corners]
+        same_input = policy.spec.numbers == self.adapter.spec.numbers
         if not (same_input and type(ours) is type(theirs) and all(map(ours.contains, extremes))):
             policy.check_matches(self.adapter)
-        self._actions = policy
+        description = policy.describe()
+        description["observation_space"] = describe_space(self.adapter.observation_space)
+        self.adapter = Adapter.rebuild(description)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._encode = ObservationEncoder(self.adapter)
-        return self._encode(observation), info
+        self.encoder, self.gives_masks = ObservationEncoder(self.adapter), MASK in info
+        return self._encode(observation, info), info
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(
-            self._actions.env_action(action)
+            self.adapter.actions.to_env(action)
         )
         reward = float(np.asarray(reward).item())  # many environments give an array of one
-        return self._encode(observation), reward, bool(terminated), bool(truncated), info
+        return self._encode(observation, info), reward, bool(terminated), bool(truncated), info
+
+    def _encode(self, observation: Any, info: dict[str, Any]) -> np.ndarray:
+        return self.encoder(observation, info.get(MASK) if self.adapter.actions.choices else None)

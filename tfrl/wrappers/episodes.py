@@ -1,5 +1,6 @@
 """The record of an environment's open episode: for its statistics, and to resume inside it."""
 
+import copy
 import math
 import numbers
 from collections.abc import Mapping
@@ -10,6 +11,8 @@ import numpy as np
 
 # Actions kept of one episode, so that one which never ends does not fill the memory.
 LONGEST_REPLAY = 100_000
+# In a step's `info`: the learner is to see a termination, though the episode goes on.
+LIFE_LOST = "tfrl_life_lost"
 
 
 class Episode(NamedTuple):
@@ -24,8 +27,9 @@ class RecordedEpisodes(gymnasium.Wrapper):
     """Remembers how the open episode began and the actions since.
 
     A simulator cannot be saved, but most give the same episode again from the same generator state
-    and actions: `reset(options={"replay": env.recording()})` does that. The `info` dicts stop here,
-    as a vector environment fails on ones that it cannot batch.
+    and actions: `reset(options={"replay": env.recording()})` does that, and tells in its `info`
+    whether it "replayed". The environment's own `info` stops here, as a vector environment fails on
+    one that it cannot batch.
     """
 
     def __init__(self, env: gymnasium.Env) -> None:
@@ -42,7 +46,9 @@ class RecordedEpisodes(gymnasium.Wrapper):
         info = {
             str(key): float(value)
             for key, value in self._info.items()
-            if isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)
+            if isinstance(value, numbers.Real | np.bool_)
+            and math.isfinite(value)
+            and key != LIFE_LOST
         }
         return Episode(self._total_reward, self._length, info)
 
@@ -61,7 +67,8 @@ class RecordedEpisodes(gymnasium.Wrapper):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         if options and "replay" in options:
-            return self._replay(**options["replay"]), {}
+            observation, replayed = self._replay(**options["replay"])
+            return observation, {"replayed": replayed}
         generator = getattr(self.np_random, "bit_generator", None)
         self._seed = seed
         self._generator_state = generator.state if generator and seed is None else None
@@ -71,21 +78,21 @@ class RecordedEpisodes(gymnasium.Wrapper):
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, self._info = self.env.step(action)
         if self._length < LONGEST_REPLAY:
-            self._actions.append(np.array(action))
+            self._actions.append(copy.copy(action))
         self._total_reward += float(reward)
         self._length += 1
-        return observation, float(reward), terminated, truncated, {}
+        info = {LIFE_LOST: True} if LIFE_LOST in self._info else {}
+        return observation, float(reward), terminated, truncated, info
 
     def _replay(
         self, seed: int | None, generator_state: Any, actions: np.ndarray, total_reward: float
-    ) -> np.ndarray:
-        """The observation after the actions; NaN where they plainly played another episode."""
+    ) -> tuple[np.ndarray, bool]:
+        """The observation after the actions, and false if they plainly played another episode."""
         if generator_state is not None:
             self.np_random.bit_generator.state = generator_state
         observation, _ = self.reset(seed=seed)
         for action in actions:
             observation, _, terminated, truncated, _ = self.step(action)
             if terminated or truncated:  # the recorded episode was open
-                return np.full_like(observation, np.nan)
-        same = self._total_reward == total_reward
-        return observation if same else np.full_like(observation, np.nan)
+                return observation, False
+        return observation, self._total_reward == total_reward

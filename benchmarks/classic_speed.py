@@ -1,0 +1,98 @@
+"""Steps a second of PPO and DQN, against Stable-Baselines3 with the same settings.
+
+    .venv/bin/python -m benchmarks.classic_speed --peers=.venv-peers/bin/python
+
+The peers' environment and the interleaved rounds are those of benchmarks/speed.py.
+"""
+
+import argparse
+import tempfile
+
+from benchmarks.speed import Rounds, compare
+
+STEPS = {"ppo": 4_096, "dqn": 2_048, "pong": 1_024}  # in a round: whole rollouts and intervals
+
+# Where the presets differ from what the peer gets below.
+OURS = {
+    "ppo": {
+        "env_name": "HalfCheetah-v4",
+        "agent": "ppo",
+        "hidden_sizes": [64, 64],
+        "activation": "tanh",
+        "initial_log_std": 0,
+        "rollout_length": 2_048,
+        "num_epochs": 10,
+        "minibatch_size": 64,
+        "normalize_observations": False,
+        "normalize_rewards": False,
+    },
+    "dqn": {"env_name": "CartPole-v1", "agent": "dqn", "double": False},
+    "pong": {"env_name": "PongNoFrameskip-v4", "agent": "ppo"},
+}
+
+
+def train_tfrl(case: str) -> None:
+    import tfrl
+    from tfrl import cli
+
+    def main(_: list[str]) -> None:
+        with tempfile.TemporaryDirectory() as save_dir:
+            tfrl.train_online(
+                **OURS[case],
+                max_timesteps=10**7,
+                log_interval=STEPS[case],
+                eval_interval=0,
+                checkpoint_interval=0,
+                eval_episodes=1,
+                save_dir=save_dir,
+                quiet=True,
+                callbacks=[Rounds(STEPS[case])],
+            )
+
+    cli.run(main)
+
+
+def train_peer(case: str) -> None:
+    import ale_py  # noqa: F401
+    from stable_baselines3 import DQN, PPO
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    if case == "ppo":
+        model = PPO("MlpPolicy", "HalfCheetah-v4", n_steps=2_048, n_epochs=10, batch_size=64)
+    elif case == "pong":
+        envs = VecFrameStack(make_atari_env("PongNoFrameskip-v4", 8, seed=0), 4)
+        model = PPO("CnnPolicy", envs, n_steps=128, n_epochs=4, batch_size=256, clip_range=0.1)
+    else:
+        model = DQN(
+            "MlpPolicy",
+            "CartPole-v1",
+            policy_kwargs={"net_arch": [256, 256]},
+            learning_rate=2.3e-3,
+            batch_size=64,
+            buffer_size=100_000,
+            learning_starts=1_000,
+            train_freq=256,
+            gradient_steps=128,
+            target_update_interval=256,
+            exploration_fraction=8_000 / 10**7,
+            exploration_final_eps=0.04,
+        )
+    rounds = Rounds(STEPS[case])
+    model.learn(10**7, callback=lambda *_: bool(model.num_timesteps % STEPS[case]) or not rounds())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", help="the Python that has the peers")
+    parser.add_argument("--cases", nargs="+", default=list(STEPS))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--play", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.play is None:
+        libraries = "tfrl", "stable_baselines3"
+        contenders = [f"{library}:{case}" for case in arguments.cases for library in libraries]
+        compare(["benchmarks.classic_speed"], arguments.peers, contenders, arguments.rounds)
+    else:
+        library, case = arguments.play.split(":")
+        (train_tfrl if library == "tfrl" else train_peer)(case)

@@ -1,0 +1,56 @@
+"""Categorical DQN (Bellemare et al. 2017, arXiv:1707.06887)."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from tfrl.agents.q_learning import QNetworkAgent, QNetworkConfig, greedy
+from tfrl.config import option
+from tfrl.errors import UsageError
+from tfrl.losses import project_distribution
+from tfrl.networks import Networks
+from tfrl.types import Spec, Transition
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class C51Config(QNetworkConfig):
+    """The atoms and the optimiser follow the paper."""
+
+    learning_rate: float = 2.5e-4
+    adam_epsilon: float = 0.01 / 32
+    max_gradient_norm: float | None = None
+    num_atoms: int = option(
+        51, "Evenly spaced returns in a distribution.", at_least=2, at_most=10_000
+    )
+    min_return: float = option(-10.0, "The lowest. The range must cover the discounted returns.")
+    max_return: float = option(10.0, "The highest.")
+
+    def __post_init__(self) -> None:
+        if self.min_return >= self.max_return:
+            raise UsageError("min_return must be below max_return.")
+
+
+class C51(QNetworkAgent):
+    """Learns the distribution of each action's return, and acts on its mean."""
+
+    Config = C51Config
+
+    def __init__(self, spec: Spec, config: C51Config, networks: Networks) -> None:
+        super().__init__(spec, config, networks, output_shape=(config.num_atoms,))
+        self.atoms = tf.linspace(config.min_return, config.max_return, config.num_atoms)
+
+    def q(self, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.nn.softmax(outputs) * self.atoms, axis=-1)
+
+    def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        next_logits = self.outputs(self.target_critic, batch.next_observation)
+        next_action = greedy(self.q(next_logits), batch.next_observation)
+        next_probabilities = tf.nn.softmax(tf.gather(next_logits, next_action, batch_dims=1))
+        discount = tf.where(batch.terminated, 0.0, batch.extras["discount"])
+        returns = batch.reward[:, None] + discount[:, None] * self.atoms
+        target = project_distribution(returns, next_probabilities, self.atoms)
+        with tf.GradientTape() as tape:
+            logits = self.outputs(self.critic, batch.observation)
+            logits = tf.gather(logits, batch.action, batch_dims=1)
+            loss = -tf.reduce_mean(tf.reduce_sum(target * tf.nn.log_softmax(logits), axis=-1))
+        return self.step(tape, loss, self.q(logits))

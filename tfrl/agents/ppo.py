@@ -1,0 +1,103 @@
+"""Proximal Policy Optimization (Schulman et al. 2017, arXiv:1707.06347)."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from tfrl.agents.policy_gradient import AdvantageConfig, PolicyGradientAgent, merge_axes
+from tfrl.config import option
+from tfrl.errors import UsageError
+from tfrl.losses import clipped_value_loss, ppo_loss, squared_error
+from tfrl.networks import Networks
+from tfrl.networks.actor_critic import Cell
+from tfrl.types import Spec, Transition
+
+_METRICS = ("actor_loss", "critic_loss", "actor entropy", "approximate KL", "clipped share")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPOConfig(AdvantageConfig):
+    """Defaults follow the paper's MuJoCo experiments."""
+
+    num_epochs: int = option(10, "Passes over each rollout.", at_least=1, at_most=10_000)
+    minibatch_size: int = option(64, "Transitions in a gradient step.", at_least=1)
+    clip_range: float = option(0.2, "The paper's epsilon, on the probability's ratio.", above=0)
+    value_clip_range: float | None = option(
+        None, "The value gains nothing from moving further than this in one update.", above=0
+    )
+    recurrent: bool = option(False, "Give the networks a memory of the episode.")
+    recurrent_cell: Cell = option("lstm", "The memory's kind.")
+    recurrent_size: int = option(64, "The memory's units.", at_least=1, at_most=32_768)
+    sequence_length: int = option(16, "Steps that gradients flow back through it.", at_least=1)
+
+
+class PPO(PolicyGradientAgent):
+    """Several epochs on each rollout, with a loss that keeps the policy near the one that acted."""
+
+    Config = PPOConfig
+
+    def __init__(self, spec: Spec, config: PPOConfig, networks: Networks) -> None:
+        memory = (config.recurrent_cell, config.recurrent_size) if config.recurrent else None
+        super().__init__(spec, config, networks, memory)
+
+    def learn(self, rollout: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        config = self.config
+        advantage = self.advantages(rollout, config.gae_lambda)
+        sequences = self._cut(rollout.replace(extras={**rollout.extras, "advantage": advantage}))
+        count, length = sequences.reward.shape
+        size = min(config.minibatch_size // length, count)
+
+        totals = tf.zeros(len(_METRICS))
+        for epoch in tf.range(config.num_epochs):
+            epoch_seed = tf.random.fold_in(seed, tf.cast(epoch, seed.dtype))
+            order = tf.argsort(tf.random.stateless_uniform([count], epoch_seed))
+            for chosen in tf.reshape(order[: count // size * size], [-1, size]):
+                totals += self._learn_minibatch(sequences, chosen)
+            if count % size:
+                totals += self._learn_minibatch(sequences, order[-(count % size) :])
+        means = totals / (config.num_epochs * -(-count // size))
+        return dict(zip(_METRICS, tf.unstack(means), strict=True))
+
+    def _cut(self, rollout: Transition) -> Transition:
+        """The rollout as sequences, [count, length, ...]. Without memory, each is one step."""
+        config, (steps, width) = self.config, rollout.reward.shape
+        length = config.sequence_length if config.recurrent else 1
+        if steps % length or config.minibatch_size % length:
+            raise UsageError(
+                f"rollout_length and minibatch_size must be multiples of sequence_length, {length}."
+            )
+
+        def cut(field: tf.Tensor) -> tf.Tensor:
+            if length > 1:
+                field = tf.experimental.numpy.swapaxes(field, 0, 1)
+            return tf.reshape(field, [steps * width // length, length, *field.shape[2:]])
+
+        return rollout.map(cut)
+
+    def _learn_minibatch(self, sequences: Transition, chosen: tf.Tensor) -> tf.Tensor:
+        config = self.config
+        batch = sequences.map(lambda field: tf.gather(field, chosen))
+        rows = batch.map(merge_axes)
+        old_log_prob, old_value = rows.extras["log_prob"], rows.extras["value"]
+        advantage, target = rows.extras["advantage"], old_value + rows.extras["advantage"]
+        with tf.GradientTape() as tape:
+            policy, value, _ = self.model(
+                rows.observation, batch.extras["state"][:, 0], batch.ended
+            )
+            log_prob = policy.log_prob(rows.action)
+            actor_loss = ppo_loss(
+                log_prob, old_log_prob, self.normalized(advantage), config.clip_range
+            )
+            if config.value_clip_range:
+                critic_loss = clipped_value_loss(value, old_value, target, config.value_clip_range)
+            else:
+                critic_loss = squared_error(value, target)
+        metrics = self.step(tape, policy, actor_loss, critic_loss)
+
+        log_ratio = tf.minimum(log_prob - old_log_prob, 20.0)
+        change = tf.exp(log_ratio) - 1
+        metrics["approximate KL"] = tf.reduce_mean(change - log_ratio)
+        metrics["clipped share"] = tf.reduce_mean(
+            tf.cast(abs(change) > config.clip_range, "float32")
+        )
+        return tf.stack([metrics[name] for name in _METRICS])

@@ -1,0 +1,43 @@
+"""REINFORCE (Williams 1992, Machine Learning 8), with a learned baseline."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from tfrl.agents.policy_gradient import PolicyGradientAgent, PolicyGradientConfig, merge_axes
+from tfrl.config import option
+from tfrl.losses import discounted_returns, policy_gradient_loss, squared_error
+from tfrl.types import Transition
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class REINFORCEConfig(PolicyGradientConfig):
+    """One step for each long rollout needs a high rate."""
+
+    learning_rate: float = 3e-3
+    max_gradient_norm: float | None = None
+    baseline: bool = option(
+        True, "Subtract a learned value, which also completes the returns of cut episodes."
+    )
+
+
+class REINFORCE(PolicyGradientAgent):
+    """Makes each action likelier in proportion to the return that followed it."""
+
+    Config = REINFORCEConfig
+    defaults = {**PolicyGradientAgent.defaults, "rollout_length": 1_000}
+
+    def learn(self, rollout: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        config = self.config
+        rest = rollout.extras["next_value"] if config.baseline else None
+        returns = discounted_returns(
+            rollout.reward, rollout.terminated, rollout.ended, config.discount, rest
+        )
+        rows, returns = rollout.map(merge_axes), merge_axes(returns)
+        advantage = returns - rows.extras["value"] if config.baseline else returns
+        with tf.GradientTape() as tape:
+            policy, value, _ = self.model(rows.observation, rows.extras["state"])
+            log_prob = policy.log_prob(rows.action)
+            actor_loss = policy_gradient_loss(log_prob, self.normalized(advantage))
+            critic_loss = squared_error(value, returns) if config.baseline else tf.zeros([])
+        return self.step(tape, policy, actor_loss, critic_loss)

@@ -1,0 +1,116 @@
+"""Translation between an environment's actions and an agent's."""
+
+import abc
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.errors import UsageError
+from tfrl.types import ActionKind
+
+# Bounds beyond this, such as the largest float32, are a way of saying "no bound".
+_LARGEST_BOUND = 1e15
+_LARGEST_GRID = 100_000
+
+
+class ActionCoder(abc.ABC):
+    """The translation for one space. `kind`, `size` and `choices` are those of `Spec`."""
+
+    kind: ActionKind
+    size: int
+    choices: tuple[int, ...] = ()
+
+    @abc.abstractmethod
+    def to_env(self, action: np.ndarray) -> Any:
+        """An agent's action as the environment's own."""
+
+    @abc.abstractmethod
+    def to_agent(self, actions: np.ndarray) -> np.ndarray:
+        """The inverse of `to_env`, for rows of flat actions."""
+
+
+def action_coder(space: spaces.Space, bins: int | None) -> ActionCoder:
+    """The translation that fits the space. With `bins`, a Box becomes one choice."""
+    if isinstance(space, spaces.Box) and space.dtype.kind == "f":
+        return _Grid(space, bins) if bins else _Range(space)
+    if bins:
+        raise UsageError(f"action_bins divides a Box of floats, which {space} is not.")
+    if isinstance(space, spaces.Discrete):
+        return _Choice(space)
+    if isinstance(space, spaces.MultiDiscrete):
+        return _Choices(space)
+    raise UsageError(
+        f"No agent takes the action space {space}. Wrap the environment so that its actions are "
+        "Discrete, MultiDiscrete or a Box of floats."
+    )
+
+
+class _Range(ActionCoder):
+    """[-1, 1] spans the bounds, and what lies outside them is clipped."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        self._shape, self._dtype = space.shape, space.dtype
+        self._low = space.low.ravel().astype(np.float64)
+        self._high = space.high.ravel().astype(np.float64)
+        bounded = np.maximum(abs(self._low), abs(self._high)) < _LARGEST_BOUND
+        low, high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
+        self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self.kind, self.size = "bounded" if bounded.all() else "unbounded", bounded.size
+
+    def to_env(self, action: np.ndarray) -> np.ndarray:
+        scaled = np.minimum(np.maximum(self._centre + self._radius * action, self._low), self._high)
+        return scaled.astype(self._dtype).reshape(self._shape)
+
+    def to_agent(self, actions: np.ndarray) -> np.ndarray:
+        offsets = actions.clip(self._low, self._high) - self._centre
+        return (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
+
+
+class _Grid(ActionCoder):
+    """One option for each combination of evenly spaced values, the bounds among them."""
+
+    def __init__(self, space: spaces.Box, bins: int) -> None:
+        self._range, self._bins = _Range(space), bins
+        self._shape = (bins,) * self._range.size
+        if self._range.kind == "unbounded":
+            raise UsageError(f"action_bins needs finite bounds, which {space} lacks.")
+        if (size := bins**self._range.size) > _LARGEST_GRID:
+            raise UsageError(
+                f"{bins} action_bins for each of {self._range.size} numbers make more than "
+                f"{_LARGEST_GRID:,} actions. Use fewer, or an agent for continuous actions."
+            )
+        self.kind, self.size, self.choices = "discrete", size, (size,)
+
+    def to_env(self, action: np.ndarray) -> np.ndarray:
+        levels = np.array(np.unravel_index(action, self._shape))
+        return self._range.to_env(2 * levels / (self._bins - 1) - 1)
+
+    def to_agent(self, actions: np.ndarray) -> np.ndarray:
+        levels = np.rint((self._range.to_agent(actions) + 1) / 2 * (self._bins - 1)).astype(int)
+        return np.asarray(np.ravel_multi_index(tuple(levels.T), self._shape), np.int32)
+
+
+class _Choice(ActionCoder):
+    def __init__(self, space: spaces.Discrete) -> None:
+        self._start = int(space.start)
+        self.kind, self.size, self.choices = "discrete", int(space.n), (int(space.n),)
+
+    def to_env(self, action: np.ndarray) -> int:
+        return self._start + int(action)
+
+    def to_agent(self, actions: np.ndarray) -> np.ndarray:
+        return (actions - self._start).astype(np.int32)
+
+
+class _Choices(ActionCoder):
+    def __init__(self, space: spaces.MultiDiscrete) -> None:
+        self._start = space.start
+        self.choices = tuple(space.nvec.ravel().tolist())
+        self.kind, self.size = "multi_discrete", sum(self.choices)
+
+    def to_env(self, action: np.ndarray) -> np.ndarray:
+        return self._start + np.reshape(action, self._start.shape).astype(self._start.dtype)
+
+    def to_agent(self, actions: np.ndarray) -> np.ndarray:
+        return (actions - self._start.ravel()).astype(np.int32)

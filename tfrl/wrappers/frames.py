@@ -1,0 +1,83 @@
+"""What lies where in a frame: one of the environment's observations, flattened by Gymnasium."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from gymnasium import spaces
+
+MASK = "action_mask"
+_SMALLEST_SIDE = 8
+_IMAGE_LIKE_SIDE = 32
+
+
+class FrameLayout:
+    """The parts of a frame, as indices into it.
+
+    Attributes:
+        size: The frame's length.
+        images: Height, width and channels of each image.
+        pixels: The images' numbers, each image with its channels last.
+        others: The numbers that are neither pixels nor mask.
+        near_images: Parts among those that are large enough to be meant as images.
+        choices: Where those are all one-hot codes, the length of each.
+        mask: With `masked`, the entry "action_mask" of a Dict that has one.
+    """
+
+    def __init__(self, space: spaces.Space, masked: bool) -> None:
+        self.size = 0
+        self.images: list[tuple[int, int, int]] = []
+        self.near_images: list[spaces.Space] = []
+        pixels: list[int] = []
+        others: list[int] = []
+        mask: list[int] = []
+        codes: list[int] = []
+        for path, leaf in _leaves(space):
+            places = self.size + np.arange(spaces.flatdim(leaf))
+            self.size += len(places)
+            if masked and path[:1] == (MASK,):
+                mask += places.tolist()
+            elif (image := _as_image(leaf, places)) is not None:
+                self.images.append(image.shape)
+                pixels += image.ravel().tolist()
+            else:
+                others += places.tolist()
+                codes += _code_lengths(leaf)
+                if sum(side >= _IMAGE_LIKE_SIDE for side in leaf.shape or ()) >= 2:
+                    self.near_images.append(leaf)
+        self.mask = np.array(mask) if mask else None
+        self.pixels, self.others = _compact(pixels), _compact(others)
+        self.choices = tuple(codes) if sum(codes) == len(others) and not pixels else ()
+
+
+def _leaves(space: spaces.Space, path: tuple = ()) -> Iterator[tuple[tuple, spaces.Space]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(part, (*path, key))
+    else:
+        yield path, space
+
+
+def _code_lengths(space: spaces.Space) -> list[int]:
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.ravel().tolist()
+    return [int(space.n)] if isinstance(space, spaces.Discrete) else []
+
+
+def _as_image(space: spaces.Space, places: np.ndarray) -> np.ndarray | None:
+    """`places` as [height, width, channels], if the space is one of images."""
+    if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.min() == 255):
+        return None
+    if len(space.shape) not in (2, 3):
+        return None
+    image = np.atleast_3d(places.reshape(space.shape))
+    if image.shape[0] < min(image.shape[1:]):  # channels first
+        image = np.moveaxis(image, 0, -1)
+    return image if min(image.shape[:2]) >= _SMALLEST_SIDE else None
+
+
+def _compact(places: list[int]) -> slice | np.ndarray:
+    """A slice where one will do, as it copies nothing."""
+    start = places[0] if places else 0
+    if places == list(range(start, start + len(places))):
+        return slice(start, start + len(places))
+    return np.array(places)
