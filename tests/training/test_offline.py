@@ -193,3 +193,16 @@ def test_logged_rows_fill_their_share_of_each_batch_and_resume_is_exact(train):
     assert curves(broken.directory) == curves(whole.directory)
     last = records(whole.directory)[-1]
     assert (last["train/reward"], last["train/initial"]) == (0.25 * 5 + 0.75 * 1, 0.25 * 100)
+
+
+@pytest.mark.parametrize("agent", ["td3_bc", "rebrac", "algae"])
+def test_updates_made_in_pairs_equal_those_made_singly(train_offline, agent):
+    settings = {
+        "agent": agent,
+        "hidden_sizes": "64,64",
+        "sample_batch_size": 64,
+        "max_timesteps": 40,
+    }
+    singly = train_offline(run_name="singly", log_interval=1, **settings)
+    paired = train_offline(run_name="paired", log_interval=7, **settings)
+    assert weights(paired.directory) == weights(singly.directory)

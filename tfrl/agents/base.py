@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from tfrl.config import option
-from tfrl.networks import Networks
+from tfrl.networks import Every, Networks
 from tfrl.types import ActionKind, Decision, ModeName, Spec, Transition
 
 
@@ -77,6 +77,7 @@ class Agent(abc.ABC):
             rollout: "next_value", the extra "value" that `act` gives for the next observation.
         n_step: If given, a transition from replay spans up to so many steps of one episode. Its
             reward is their discounted sum, and its extra "discount" the weight of what follows.
+        delayed: An `Every` that each update calls once, which a loop may then plan ahead.
         needs_rewards: If false, it also trains on data that has none.
         state_size: Length of the policy's memory, which is zero at an episode's start.
     """
@@ -90,6 +91,7 @@ class Agent(abc.ABC):
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("bounded",)
     needs: tuple[str, ...] = ()
     n_step: int | None = None
+    delayed: Every
     needs_rewards: ClassVar[bool] = True
     state_size: int = 0
 

@@ -121,10 +121,15 @@ def move_targets(
 
 
 class Every:
-    """Runs part of an update on each `period`-th call, as with a delayed actor."""
+    """Runs part of an update on each `period`-th call, as with a delayed actor.
+
+    Attributes:
+        known_due: Set by a loop that knows, as it traces, whether the next call is due.
+    """
 
     def __init__(self, period: int, metric_names: Sequence[str]) -> None:
-        self._period = period
+        self.period = period
+        self.known_due: bool | None = None
         self._names = list(metric_names)
         self.calls = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.latest = tf.Variable(tf.zeros(len(self._names)), trainable=False)
@@ -136,6 +141,9 @@ class Every:
             metrics = step()
             return self.latest.assign(tf.stack([metrics[name] for name in self._names])).value()
 
-        due = self.calls.assign_add(1) % self._period == 0
-        values = tf.cond(due, run, self.latest.value)
+        due = self.calls.assign_add(1) % self.period == 0
+        if self.known_due is None:
+            values = tf.cond(due, run, self.latest.value)
+        else:
+            values = run() if self.known_due else self.latest.value()
         return dict(zip(self._names, tf.unstack(values), strict=True))

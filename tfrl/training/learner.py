@@ -151,6 +151,23 @@ class Learner:
             rows = rows.write(index, self.update(draw()))
         return rows.stack()
 
+    def update_in_pairs(self, draw: Callable[[], Transition], count: tf.Tensor) -> tf.Tensor:
+        """Likewise, for an even count of which `agent.delayed` is due on each second.
+
+        With no condition between them, one update's targets are computed beside the other's step.
+        """
+        rows, delayed = tf.TensorArray(tf.float32, MOST_UPDATES_A_CALL), self.agent.delayed
+
+        def update(due: bool) -> tf.Tensor:
+            delayed.known_due = due
+            metrics = self.update(draw())
+            delayed.known_due = None
+            return metrics
+
+        for index in tf.range(0, count, 2):
+            rows = rows.write(index, update(due=False)).write(index + 1, update(due=True))
+        return rows.stack()
+
     def name_metrics(self, values: np.ndarray) -> dict[str, float]:
         """An update's metrics by name, which must all be finite."""
         figures = dict(zip(self._metric_names, values.tolist(), strict=True))

@@ -1,7 +1,7 @@
 """The loop of agents that learn from a data set alone."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -32,18 +32,20 @@ class OfflineLoop:
         self._learner = learner
         self._experience = experience
         self._averages = Averages()
-        saved = [*self.variables.values(), *experience.variables]
-        self._update = CompiledStep(
-            lambda count: [learner.update_repeatedly(experience.draw, count)],
-            [tf.TensorSpec([], tf.int32)],
-            saved,
-            eager,
-        )
+        self._eager = eager
+        self._update = self._compile(learner.update_repeatedly)
+        self._paired = hasattr(learner.agent, "delayed") and learner.agent.delayed.period == 2
+        self._update_in_pairs: CompiledStep | None = None  # traced later, for a quick start
 
     def advance(self, until: int) -> None:
         """Some of the updates up to step `until`."""
-        count = min(until - self.step, MOST_UPDATES_A_CALL)
-        [metrics] = self._update(count)
+        update, count = self._update, min(until - self.step, MOST_UPDATES_A_CALL)
+        if self._paired and self.step % 2:
+            count = 1
+        elif self._paired and self.step and count > 1:
+            update = self._update_in_pairs or self._compile(self._learner.update_in_pairs)
+            self._update_in_pairs, count = update, count - count % 2
+        [metrics] = update(count)
         for row in metrics[:count]:
             self.step += 1
             self._averages.add(self._learner.name_metrics(row))
@@ -67,3 +69,8 @@ class OfflineLoop:
         assign_all(self.variables, state["variables"])
         self.step, self._averages.totals = state["step"], state["averages"]
         self._experience.restore_draws(state["draws"])
+
+    def _compile(self, update: Callable[[Any, tf.Tensor], tf.Tensor]) -> CompiledStep:
+        saved = [*self.variables.values(), *self._experience.variables]
+        draw, signature = self._experience.draw, [tf.TensorSpec([], tf.int32)]
+        return CompiledStep(lambda count: [update(draw, count)], signature, saved, self._eager)
