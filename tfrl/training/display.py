@@ -62,6 +62,7 @@ class Display:
         """One line for an evaluation or, where there is no environment, for the losses."""
         parts = [f"step {record['step']:>9,}"]
         if SCORE not in record:
+            parts.append("policy kept")
             parts += [f"{tag[6:]} {value:>9.4g}" for tag, value in record.items() if "loss" in tag]
         else:
             parts.append(f"return {record[SCORE]:>9.1f}")
