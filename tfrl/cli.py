@@ -142,7 +142,6 @@ def _set_up_tensorflow() -> None:
     # Layers of a few hundred units are too small to split well. Running whole ops side by side,
     # such as the two critics', is faster.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         _load_tensorflow_silently()

@@ -30,8 +30,8 @@ def make_atari(name: str, max_episode_steps: int | None, **kwargs: Any) -> gymna
         raise UsageError(
             "Atari ids get the settings for pixels. For RAM, register an id of your own."
         )
-    kwargs = {"obs_type": "grayscale", "frameskip": 1} | kwargs
-    env = gymnasium.make(name, **kwargs)
+    defaults: dict[str, Any] = {"obs_type": "grayscale", "frameskip": 1}
+    env = gymnasium.make(name, **defaults | kwargs)
     env = _Game(gymnasium.wrappers.AtariPreprocessing(env, frame_skip=_FRAME_SKIP))
     return gymnasium.wrappers.TimeLimit(env, max_episode_steps or _LONGEST_GAME)
 
