@@ -27,6 +27,7 @@ setup(
         # MuJoCo has announced the removal of `settotalmass`, which HalfCheetah's model uses.
         "mujoco<4.3",
         "numpy",
+        "pettingzoo>=1.25",
         "pooch>=1.8",
         "psutil",
         "tensorboard",

@@ -8,35 +8,47 @@ What follows `--` is a training command. Finished runs are not repeated, and sto
 
 import argparse
 import json
-import re
 import statistics
-import subprocess
-import sys
+
+import tfrl
+from tfrl import cli
 
 FRESH_SEED = 1_000_000  # far from the seed + 1 that evaluations during training use
 
 
-def run_binary(name: str, *flags: str) -> str:
-    command = [sys.executable, "-m", f"binaries.{name}", *flags]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+def score(training: list[str], seed: int, episodes: int, threshold: float | None) -> dict:
+    from tfrl.runs.scoring import ScoringConfig, score_policy
+    from tfrl.training.offline import OFFLINE
+    from tfrl.training.online import ONLINE
+
+    mode = ONLINE if training[0] == "train_online" else OFFLINE
+    settings = cli.parse_training_flags(training, "", mode) | {"seed": seed, "quiet": True}
+    run = getattr(tfrl, training[0])(**settings)
+    fresh = {"run_dir": str(run.directory), "eval_episodes": episodes, "seed": FRESH_SEED + seed}
+    result = score_policy(ScoringConfig(**fresh))
+    if threshold is not None:
+        records = map(json.loads, (run.directory / "metrics.jsonl").read_text().splitlines())
+        reached = (r["step"] for r in records if r.get("eval/average returns", -1e30) >= threshold)
+        result["steps_to_threshold"] = next(reached, float("inf"))
+    return result
 
 
-def score(training: list[str], seed: int, episodes: int) -> dict:
-    output = run_binary(*training, f"--seed={seed}")
-    [run_dir] = re.findall(r"^(?:Finished )?(.+?)(?: has finished already)?: last", output, re.M)
-    flags = f"--run_dir={run_dir}", f"--eval_episodes={episodes}", f"--seed={FRESH_SEED + seed}"
-    return json.loads(run_binary("evaluate", *flags, "--json"))
-
-
-if __name__ == "__main__":
+def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--episodes", type=int, default=20)
+    parser.add_argument(
+        "--threshold", type=float, help="also tell when evaluation first reached it"
+    )
     parser.add_argument("training", nargs="+", help="a command's name and flags")
-    arguments = parser.parse_args()
-    results = [score(arguments.training, seed, arguments.episodes) for seed in arguments.seeds]
-    print(*arguments.training)
-    for figure in ("mean_return", "normalized_score"):
+    given = parser.parse_args()
+    results = [score(given.training, seed, given.episodes, given.threshold) for seed in given.seeds]
+    print(*given.training)
+    for figure in ("mean_return", "normalized_score", "mean_length", "steps_to_threshold"):
         if values := [result[figure] for result in results if figure in result]:
-            each = ", ".join(f"{value:.1f}" for value in values)
-            print(f"  {figure} {statistics.fmean(values):.1f}  (seeds {arguments.seeds}: {each})")
+            each = ", ".join(f"{value:.5g}" for value in values)
+            print(f"  {figure} {statistics.fmean(values):.5g}  (seeds {given.seeds}: {each})")
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
+
 from tfrl.errors import DatasetError, NumericalError, RunFolderError, TfrlError, UsageError
 
 if TYPE_CHECKING:
@@ -31,6 +33,9 @@ __all__ = [
     "train_offline",
     "train_online",
 ]
+
+gymnasium.register("tfrl/Platform-v0", "tfrl.envs.platform:Platform", max_episode_steps=200)
+gymnasium.register("tfrl/CMOTP-v0", "tfrl.envs.cmotp:CMOTPTeam", max_episode_steps=10_000)
 
 # Imported on first use, so that the commands can set TensorFlow up before it loads.
 _HOMES = {

@@ -7,6 +7,7 @@ import numbers
 import os
 import typing
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from tfrl.errors import UsageError, did_you_mean
@@ -14,6 +15,7 @@ from tfrl.errors import UsageError, did_you_mean
 Config = TypeVar("Config")
 
 _LARGEST_INTEGER = 2**63 - 1
+_LONGEST_FILE = 1_000_000
 
 
 def option(
@@ -24,6 +26,7 @@ def option(
     above: float | None = None,
     at_most: float | None = None,
     affects_learning: bool = True,
+    from_file: bool = False,
 ) -> Any:
     """Declares a setting as a field of a frozen dataclass.
 
@@ -38,6 +41,8 @@ def option(
         above: Exclusive lower bound.
         at_most: Inclusive upper bound.
         affects_learning: Whether another value makes another run. If not, it may change on resume.
+        from_file: A text of one line names a file, whose content becomes the value. So an edited
+            file makes another run, and a run's settings do not depend on it.
     """
     metadata = {
         "help": help,
@@ -45,6 +50,7 @@ def option(
         "above": above,
         "at_most": at_most,
         "affects_learning": affects_learning,
+        "from_file": from_file,
     }
     return dataclasses.field(default_factory=lambda: default, metadata=metadata)
 
@@ -61,6 +67,7 @@ class Option:
     above: float | None = None
     at_most: float | None = None
     affects_learning: bool = True
+    from_file: bool = False
 
     def parse(self, given: Any) -> Any:
         """The checked value of a flag's text, a TOML value or a keyword argument."""
@@ -78,7 +85,17 @@ class Option:
             ) from None
         for number in value if isinstance(value, tuple) else [value]:
             self._check_range(number)
-        return value
+        return self._read(value) if self.from_file and "\n" not in value else value
+
+    def _read(self, name: str) -> str:
+        try:
+            with Path(name).expanduser().open(encoding="utf-8-sig") as file:
+                text = file.read(_LONGEST_FILE + 1)
+        except (OSError, ValueError) as error:
+            raise UsageError(f"Cannot read {self.name} from {name!r} as UTF-8: {error}.") from error
+        if len(text) > _LONGEST_FILE:
+            raise UsageError(f"{name} has more than {_LONGEST_FILE:,} characters.")
+        return text if text.endswith("\n") else text + "\n"
 
     def _check_range(self, number: Any) -> None:
         if self.at_least is not None and number < self.at_least:
@@ -134,7 +151,9 @@ def to_text(value: Any) -> str:
         return ",".join(map(str, value))
     if value is None:
         return "none"
-    return value if isinstance(value, str) else json.dumps(value)
+    if isinstance(value, str):
+        return f"({value.count(chr(10))} lines)" if "\n" in value else value
+    return json.dumps(value)
 
 
 def _convert(kind: Any, given: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 # A NumPy array on the environment's side of a compiled step, a tensor on the agent's.
 Array: TypeAlias = Any
 
-ActionKind: TypeAlias = Literal["bounded", "unbounded", "discrete", "multi_discrete"]
+ActionKind: TypeAlias = Literal["bounded", "unbounded", "discrete", "multi_discrete", "hybrid"]
 ModeName: TypeAlias = Literal["online", "offline"]
 
 
@@ -27,10 +27,15 @@ class Spec:
         action_size: Length of a continuous action, or the number of options in all choices.
         action_kind: "bounded" actions are float32 vectors in [-1, 1]; "unbounded" ones have some
             entry without bounds; "discrete" ones are int32 indices from 0, and "multi_discrete"
-            ones vectors of those.
+            ones vectors of those. "hybrid" ones are float32 vectors: the index of an option, then
+            the parameters of every option, each in [-1, 1] if it has bounds.
         action_choices: The number of options in each choice that an action makes.
         images: Height, width and channels of each image. Stacked frames count as channels.
         observation_choices: Where all other numbers are one-hot codes, the length of each.
+        parameter_bounds: For each option of a hybrid action, the values that -1 and 1 stand for in
+            each of its parameters, or None for a parameter without bounds.
+        players: Where each choice is made by one player of a team, what each of them sees.
+        num_envs: The rows that `act` gets in training, always from the same environments in turn.
     """
 
     observation_size: int
@@ -39,6 +44,9 @@ class Spec:
     action_choices: tuple[int, ...] = ()
     images: tuple[tuple[int, int, int], ...] = ()
     observation_choices: tuple[int, ...] = dataclasses.field(default=(), compare=False)
+    parameter_bounds: tuple[tuple[tuple[float, float] | None, ...], ...] = ()
+    players: tuple["Player", ...] = dataclasses.field(default=(), compare=False)
+    num_envs: int = dataclasses.field(default=1, compare=False)
 
     @property
     def numbers(self) -> slice:
@@ -51,12 +59,31 @@ class Spec:
         """The shape of one action."""
         if self.action_kind == "discrete":
             return ()
+        if self.action_kind == "hybrid":
+            return (1 + sum(self.parameter_sizes),)
         return (len(self.action_choices) or self.action_size,)
+
+    @property
+    def action_dtype(self) -> np.dtype:
+        """The type of an action."""
+        return np.dtype(np.int32 if "discrete" in self.action_kind else np.float32)
+
+    @property
+    def parameter_sizes(self) -> tuple[int, ...]:
+        """The number of parameters that each option of a hybrid action has."""
+        return tuple(map(len, self.parameter_bounds))
 
     @property
     def stored_dtype(self) -> np.dtype:
         """The type of observations before they reach the agent, with pixels from 0 to 255."""
         return np.dtype(np.uint8 if self.numbers.start == self.numbers.stop else np.float32)
+
+
+class Player(NamedTuple):
+    """One of a team: its own task, and its own observation's columns in the team's."""
+
+    spec: Spec
+    columns: tuple[int, ...]
 
 
 class Decision(NamedTuple):
@@ -119,7 +146,7 @@ class Transition:
 
     def flatten(self) -> Self:
         """NumPy arrays of shape [T, num_envs, ...] as [T * num_envs, ...]."""
-        return self.map(lambda array: array.reshape(np.size(self.reward), *array.shape[2:]))
+        return self.map(lambda array: array.reshape(np.size(self.ended), *array.shape[2:]))
 
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import tensorflow as tf
 
@@ -23,6 +23,22 @@ class AgentConfig:
     image_features: int = option(
         256, "Numbers that an encoder makes of an image.", at_least=1, at_most=32_768
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScheduleConfig(AgentConfig):
+    """The settings of a learning rate that may fall."""
+
+    lr_schedule: Literal["constant", "linear"] = option("constant", "Linear falls to 0.")
+    schedule_timesteps: int | None = option(
+        None, "Length of the linear schedule; none means max_timesteps.", at_least=1
+    )
+
+    def scheduled(self, rate: float | tf.Tensor, steps: tf.Variable) -> tf.Tensor:
+        """What is left of a first learning rate after so many environment steps."""
+        if self.lr_schedule == "constant" or not self.schedule_timesteps:
+            return tf.identity(rate)
+        return rate * tf.maximum(1 - tf.cast(steps, tf.float32) / self.schedule_timesteps, 0.0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,11 +90,14 @@ class Agent(abc.ABC):
         action_kinds: The kinds of action that the agent can produce; see `Spec`.
         needs: Fields that the loop adds to a batch's `extras`. From replay: "initial_observation"
             and, offline, "next_action", which means nothing where the transition `ended`. In a
-            rollout: "next_value", the extra "value" that `act` gives for the next observation.
+            rollout: "next_value", the extra "value" that `act` gives for the next observation, and
+            "teacher_action", the choice of the user's `teacher`, or -1 once it has stopped.
         n_step: If given, a transition from replay spans up to so many steps of one episode. Its
             reward is their discounted sum, and its extra "discount" the weight of what follows.
         delayed: An `Every` that each update calls once, which a loop may then plan ahead.
         needs_rewards: If false, it also trains on data that has none.
+        reward_per_choice: If true, rewards have a last axis, with one for each choice of an action:
+            the player's own in a team, and otherwise the same for all.
         state_size: Length of the policy's memory, which is zero at an episode's start.
     """
 
@@ -93,6 +112,7 @@ class Agent(abc.ABC):
     n_step: int | None = None
     delayed: Every
     needs_rewards: ClassVar[bool] = True
+    reward_per_choice: ClassVar[bool] = False
     state_size: int = 0
 
     @abc.abstractmethod
@@ -115,3 +135,14 @@ class Agent(abc.ABC):
     @abc.abstractmethod
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         """Learns from a batch. Returns scalars, which are logged as `train/<name>`."""
+
+    def observe(self, step: Transition) -> None:
+        """Sees each step of all environments as it goes into replay, before the next `act`.
+
+        The rows are not normalised. This is the place for work at an episode's end.
+        """
+        del step
+
+    def describe(self) -> dict[str, str]:
+        """Texts about the policy as it is now, by file name, to be kept in the run's folder."""
+        return {}

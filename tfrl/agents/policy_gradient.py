@@ -2,12 +2,12 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import tensorflow as tf
 
-from tfrl.agents.base import Agent, AgentConfig
+from tfrl.agents.base import Agent, ScheduleConfig
 from tfrl.config import option
 from tfrl.losses import generalized_advantages, standardize
 from tfrl.networks import Adam, Categorical, Gaussian, Networks, RMSprop
@@ -16,7 +16,7 @@ from tfrl.types import Decision, Spec, Transition
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PolicyGradientConfig(AgentConfig):
+class PolicyGradientConfig(ScheduleConfig):
     """The settings of a stochastic policy and a value function under one optimiser."""
 
     hidden_sizes: tuple[int, ...] = (64, 64)
@@ -25,10 +25,6 @@ class PolicyGradientConfig(AgentConfig):
     initial_log_std: float = option(0.0, "Of continuous actions, in half ranges.")
     optimizer: Literal["adam", "rmsprop"] = option("adam", "Both have an epsilon of 1e-5.")
     learning_rate: float = option(3e-4, "Of all networks; under a schedule, the first.", above=0)
-    lr_schedule: Literal["constant", "linear"] = option("constant", "Linear falls to 0.")
-    schedule_timesteps: int | None = option(
-        None, "Length of the linear schedule; none means max_timesteps.", at_least=1
-    )
     max_gradient_norm: float | None = option(0.5, "A longer gradient is scaled to this.", above=0)
     normalize_advantages: bool = option(True, "Standardise them in each gradient step's batch.")
     value_weight: float = option(0.5, "Weight of the value's squared error.", at_least=0)
@@ -100,11 +96,7 @@ class PolicyGradientAgent(Agent):
 
     def learning_rate(self) -> tf.Tensor:
         """The rate for the rollout at hand."""
-        config = self.config
-        if config.lr_schedule == "constant" or not config.schedule_timesteps:
-            return tf.constant(config.learning_rate)
-        used = tf.cast(self.learned_steps, tf.float32) / config.schedule_timesteps
-        return config.learning_rate * tf.maximum(1 - used, 0.0)
+        return self.config.scheduled(self.config.learning_rate, self.learned_steps)
 
     def advantages(self, rollout: Transition, gae_lambda: float) -> tf.Tensor:
         """Estimated from the values at the time of acting. Plus those, they are the returns."""
@@ -136,6 +128,34 @@ class PolicyGradientAgent(Agent):
             loss = actor_loss + config.value_weight * critic_loss - config.entropy_weight * entropy
         self.optimizer.minimize(loss, tape)
         return {"actor_loss": actor_loss, "critic_loss": critic_loss, "actor entropy": entropy}
+
+
+def run_epochs(
+    learn: Callable[[Transition], dict[str, tf.Tensor]],
+    metric_names: Sequence[str],
+    rows: Transition,
+    size: int,
+    epochs: int,
+    seed: tf.Tensor,
+) -> dict[str, tf.Tensor]:
+    """Calls `learn` on shuffled minibatches, a smaller last one too. Gives its metrics' means."""
+    count = rows.reward.shape[0]
+    size = min(size, count)
+
+    def step(chosen: tf.Tensor) -> tf.Tensor:
+        metrics = learn(rows.map(lambda field: tf.gather(field, chosen)))
+        return tf.stack([metrics[name] for name in metric_names])
+
+    totals = tf.zeros(len(metric_names))
+    for epoch in tf.range(epochs):
+        epoch_seed = tf.random.fold_in(seed, tf.cast(epoch, seed.dtype))
+        order = tf.argsort(tf.random.stateless_uniform([count], epoch_seed))
+        for chosen in tf.reshape(order[: count // size * size], [-1, size]):
+            totals += step(chosen)
+        if count % size:
+            totals += step(order[-(count % size) :])
+    means = totals / (epochs * -(-count // size))
+    return dict(zip(metric_names, tf.unstack(means), strict=True))
 
 
 def merge_axes(values: tf.Tensor) -> tf.Tensor:

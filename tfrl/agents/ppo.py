@@ -4,7 +4,7 @@ import dataclasses
 
 import tensorflow as tf
 
-from tfrl.agents.policy_gradient import AdvantageConfig, PolicyGradientAgent, merge_axes
+from tfrl.agents.policy_gradient import AdvantageConfig, PolicyGradientAgent, merge_axes, run_epochs
 from tfrl.config import option
 from tfrl.errors import UsageError
 from tfrl.losses import clipped_value_loss, ppo_loss, squared_error
@@ -44,19 +44,8 @@ class PPO(PolicyGradientAgent):
         config = self.config
         advantage = self.advantages(rollout, config.gae_lambda)
         sequences = self._cut(rollout.replace(extras={**rollout.extras, "advantage": advantage}))
-        count, length = sequences.reward.shape
-        size = min(config.minibatch_size // length, count)
-
-        totals = tf.zeros(len(_METRICS))
-        for epoch in tf.range(config.num_epochs):
-            epoch_seed = tf.random.fold_in(seed, tf.cast(epoch, seed.dtype))
-            order = tf.argsort(tf.random.stateless_uniform([count], epoch_seed))
-            for chosen in tf.reshape(order[: count // size * size], [-1, size]):
-                totals += self._learn_minibatch(sequences, chosen)
-            if count % size:
-                totals += self._learn_minibatch(sequences, order[-(count % size) :])
-        means = totals / (config.num_epochs * -(-count // size))
-        return dict(zip(_METRICS, tf.unstack(means), strict=True))
+        size = config.minibatch_size // sequences.reward.shape[1]
+        return run_epochs(self._learn_minibatch, _METRICS, sequences, size, config.num_epochs, seed)
 
     def _cut(self, rollout: Transition) -> Transition:
         """The rollout as sequences, [count, length, ...]. Without memory, each is one step."""
@@ -74,9 +63,8 @@ class PPO(PolicyGradientAgent):
 
         return rollout.map(cut)
 
-    def _learn_minibatch(self, sequences: Transition, chosen: tf.Tensor) -> tf.Tensor:
+    def _learn_minibatch(self, batch: Transition) -> dict[str, tf.Tensor]:
         config = self.config
-        batch = sequences.map(lambda field: tf.gather(field, chosen))
         rows = batch.map(merge_axes)
         old_log_prob, old_value = rows.extras["log_prob"], rows.extras["value"]
         advantage, target = rows.extras["advantage"], old_value + rows.extras["advantage"]
@@ -100,4 +88,4 @@ class PPO(PolicyGradientAgent):
         metrics["clipped share"] = tf.reduce_mean(
             tf.cast(abs(change) > config.clip_range, "float32")
         )
-        return tf.stack([metrics[name] for name in _METRICS])
+        return metrics

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfrl.agents.base import Agent, AgentConfig
+from tfrl.agents.base import Agent, AgentConfig, ScheduleConfig
 from tfrl.config import option
 from tfrl.networks import Adam, Every, Networks, Style, mask_illegal, move_targets
 from tfrl.types import Decision, Spec
@@ -24,7 +24,7 @@ class EpsilonConfig(AgentConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class QNetworkConfig(EpsilonConfig):
+class QNetworkConfig(ScheduleConfig, EpsilonConfig):
     """The settings of a Q-network and its target."""
 
     learning_rate: float = option(1e-4, "Adam's learning rate.", above=0)
@@ -90,7 +90,7 @@ class QNetworkAgent(Agent):
         )
         self.optimizer = Adam(
             [self.critic],
-            config.learning_rate,
+            lambda _: config.scheduled(config.learning_rate, self.choose.steps),
             epsilon=config.adam_epsilon,
             max_gradient_norm=config.max_gradient_norm,
         )

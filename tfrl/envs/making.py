@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import logging
 import re
 import warnings
@@ -15,6 +16,7 @@ from tfrl.envs.atari import is_atari, make_atari
 from tfrl.errors import UsageError, did_you_mean
 from tfrl.wrappers.adapter import Adapted, Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
+from tfrl.wrappers.team import Team
 
 EnvSource: TypeAlias = str | Callable[..., gymnasium.Env]
 
@@ -23,7 +25,9 @@ EnvSource: TypeAlias = str | Callable[..., gymnasium.Env]
 class EnvConfig:
     """Environment"""
 
-    env_name: str = option("", "A Gymnasium id, such as HalfCheetah-v4 or my_module:MyEnv-v0.")
+    env_name: str = option(
+        "", "An id such as HalfCheetah-v4 or my_module:MyEnv-v0, or my_module:make_env."
+    )
     env_kwargs: dict[str, Any] = option({}, "Arguments of the environment, as JSON.")
     eval_env_kwargs: dict[str, Any] = option(
         {}, "Arguments that replace those of env_kwargs in evaluation.", affects_learning=False
@@ -70,24 +74,40 @@ def time_limit(env: gymnasium.Env) -> int | None:
 def make_bare(source: EnvSource, kwargs: dict[str, Any], limit: int | None) -> gymnasium.Env:
     """The environment with its own spaces."""
     if not isinstance(source, str):
-        env = source(**kwargs)
-        if not isinstance(env, gymnasium.Env):
-            raise UsageError(
-                f"The function must return one gymnasium.Env, not a {type(env).__name__}. "
-                "For several at once, set num_envs."
-            )
-        if limit and (time_limit(env) or limit) < limit:
-            raise UsageError(
-                f"max_episode_steps cannot lengthen the time limit of {time_limit(env)} steps that "
-                "the function's environment has. Set it inside the function."
-            )
-        return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
-    kwargs = {"max_episode_steps": limit} | kwargs
+        return _limited(source(**kwargs), limit)
     try:
+        if function := _named_function(source):
+            return _limited(function(**kwargs), limit)
+        kwargs = {"max_episode_steps": limit} | kwargs
         with _without_notices(source):
             return (make_atari if is_atari(source) else gymnasium.make)(source, **kwargs)
     except (gymnasium.error.Error, ImportError, OSError, TypeError, ValueError) as error:
         raise UsageError(_explain(source, error)) from error
+
+
+def _named_function(name: str) -> Callable[..., Any] | None:
+    """What `my_module:make_env` names. An id that the module registers comes first."""
+    module, _, attribute = name.rpartition(":")
+    found = getattr(importlib.import_module(module), attribute, None) if module else None
+    registered = any(spec.name == attribute for spec in gymnasium.registry.values())
+    return found if callable(found) and not registered else None
+
+
+def _limited(env: Any, limit: int | None) -> gymnasium.Env:
+    """What a user's function made, as a Gymnasium environment with the time limit."""
+    if hasattr(env, "possible_agents"):
+        env = Team(env)
+    if not isinstance(env, gymnasium.Env):
+        raise UsageError(
+            "The function must return one gymnasium.Env or PettingZoo ParallelEnv, not a "
+            f"{type(env).__name__}. For several at once, set num_envs."
+        )
+    if limit and (time_limit(env) or limit) < limit:
+        raise UsageError(
+            f"max_episode_steps cannot lengthen the time limit of {time_limit(env)} steps that "
+            "the function's environment has. Set it inside the function."
+        )
+    return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
 
 
 @contextlib.contextmanager

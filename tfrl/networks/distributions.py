@@ -116,6 +116,19 @@ class Categorical:
         return tf.stack(best, axis=-1) if self._spec.action_shape else best[0]
 
 
+def uniform_actions(observation: tf.Tensor, spec: Spec, seed: tf.Tensor) -> tf.Tensor:
+    """Uniform legal actions; where an entry has no bounds, from [-1, 1]."""
+    count = tf.shape(observation)[0]
+    if not spec.action_choices:
+        return tf.random.stateless_uniform([count, spec.action_size], seed, -1.0, 1.0)
+    choice = Categorical(tf.zeros([count, spec.action_size]), observation, spec).sample(seed)
+    if spec.action_kind != "hybrid":
+        return choice
+    shape, seed = [count, sum(spec.parameter_sizes)], split_seed(seed, 1)[0]
+    parameters = tf.random.stateless_uniform(shape, seed, -1.0, 1.0)
+    return tf.concat([tf.cast(choice, tf.float32), parameters], axis=-1)
+
+
 def pick(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     """Of values [..., N], the one that each index [...] names. Faster than a gather's gradient."""
     return tf.reduce_sum(values * tf.one_hot(index, values.shape[-1]), axis=-1)

@@ -1,11 +1,12 @@
 """Where agents get their networks: a multilayer perceptron, or the user's own Keras model."""
 
 import contextlib
+import copy
 import dataclasses
 import logging
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import keras
 import numpy as np
@@ -32,6 +33,7 @@ class Style:
             the last with these, one for all outputs or one for each.
         bias: The first value of hidden biases.
         output_range: If given, the last layer starts uniform within plus and minus this.
+        output_initializer: Otherwise, that of the last kernel if it differs from the others'.
         layer_norm: Whether it comes "before" or "after" each activation, if at all.
     """
 
@@ -40,6 +42,7 @@ class Style:
     output_gains: tuple[float, ...] = ()
     bias: float = 0.0
     output_range: float | None = None
+    output_initializer: Any = None
     layer_norm: Literal["before", "after"] | None = None
 
     def hidden_layers(self, size: int) -> list[keras.Layer]:
@@ -57,7 +60,8 @@ class Style:
             gains = np.array(self.output_gains, np.float32)
             return self._dense(size, keras.initializers.Orthogonal(gains), "zeros")
         if (limit := self.output_range) is None:
-            return self._dense(size, self.kernel(), "zeros")
+            kernel = self._named(self.output_initializer or self.initializer)
+            return self._dense(size, kernel, "zeros")
         return self._dense(
             size, *(keras.initializers.RandomUniform(-limit, limit) for _ in range(2))
         )
@@ -66,9 +70,13 @@ class Style:
         """A new initialiser for a hidden layer."""
         if self.output_gains:
             return keras.initializers.Orthogonal(2**0.5)
-        if self.initializer == "fan_in_uniform":
+        return self._named(self.initializer)
+
+    @staticmethod
+    def _named(initializer: Any) -> keras.Initializer | str:
+        if initializer == "fan_in_uniform":
             return keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
-        return self.initializer
+        return initializer
 
     @staticmethod
     def _dense(size: int, kernel: object, bias: object) -> keras.Layer:
@@ -112,15 +120,15 @@ class Networks:
     ) -> keras.Model:
         """A new network with a linear output. `style` does not apply to a user's own.
 
-        An input with the size of an observation, or of that and an action, is taken to be those.
+        An input with the size of an observation, or of that and an action or its parameters, is
+        taken to be those.
         Its images pass through an encoder of the network's own, and its legal options stay unseen.
         """
         spec = self._spec
-        if not (
-            spec
-            and (spec.images or spec.action_choices)
-            and input_size - spec.observation_size in (0, spec.action_size)
-        ):
+        if not (spec and (spec.images or spec.action_choices)):
+            return self._body(role, input_size, output_size, style)
+        beside = 0, spec.action_size, sum(spec.parameter_sizes), *spec.parameter_sizes
+        if input_size - spec.observation_size not in beside:
             return self._body(role, input_size, output_size, style)
         inputs = keras.Input((input_size,))
         features = encode_observation(inputs, spec, [self._encoder(s, style) for s in spec.images])
@@ -136,6 +144,12 @@ class Networks:
         for network, target in zip(networks, targets, strict=True):
             target.set_weights(network.get_weights())
         return networks, targets
+
+    def of_player(self, spec: Spec) -> Self:
+        """The same builder, for the observations of one player of a team."""
+        builder = copy.copy(self)
+        builder._spec = spec
+        return builder
 
     def _body(self, role: str, input_size: int, output_size: int, style: Style) -> keras.Model:
         self.roles.add(role)

@@ -99,6 +99,11 @@ class RMSprop(Optimizer):
         self._epsilon = epsilon
         self.squares = self._zeros()
 
+    def restart(self) -> None:
+        """Forgets the gradients so far."""
+        for square in self.squares:
+            square.assign(tf.zeros_like(square))
+
     def _apply(self, gradients: list[tf.Tensor], rate: tf.Tensor, step: tf.Tensor) -> None:
         for variable, square, gradient in zip(
             self._variables, self.squares, gradients, strict=True

@@ -18,6 +18,6 @@ def fold_steps(window: Transition, discount: float) -> Transition:
     return last.replace(
         observation=first.observation,
         action=first.action,
-        reward=tf.reduce_sum(tf.where(counted, powers[:-1] * window.reward, 0.0), axis=1),
+        reward=tf.einsum("bn,bn...->b...", tf.where(counted, powers[:-1], 0.0), window.reward),
         extras={**first.extras, "discount": tf.gather(powers, steps)},
     )

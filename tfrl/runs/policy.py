@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import RunFolderError, UsageError
-from tfrl.runs.files import read_archive, write_archive
+from tfrl.runs.files import read_archive, replacing, write_archive
 from tfrl.runs.variables import assign_all, read_all
 from tfrl.wrappers.adapter import Adapter, ObservationEncoder
 
@@ -40,7 +40,15 @@ class PolicyGraph(tf.Module):
 class PolicyWriter:
     """Saves the policies of a run."""
 
-    def __init__(self, run_dir: Path, graph: PolicyGraph, adapter: Adapter) -> None:
+    def __init__(
+        self,
+        run_dir: Path,
+        graph: PolicyGraph,
+        adapter: Adapter,
+        describe: Callable[[], dict[str, str]],
+    ) -> None:
+        """`describe` gives the agent's texts about its current policy, by file name."""
+        self._describe = describe
         self._directory = run_dir / "checkpoints"
         self._graph = graph
         self._adapter = adapter
@@ -68,6 +76,13 @@ class PolicyWriter:
     def save(self, which: str | int, snapshot: dict[str, Any]) -> None:
         """Saves a snapshot as "latest", as "best", or under its step."""
         write_archive(self._directory / f"policy-{which}.zip", [snapshot])
+
+    def save_latest(self, snapshot: dict[str, Any]) -> None:
+        """Saves the current policy's snapshot, and the agent's texts about it."""
+        self.save("latest", snapshot)
+        for name, text in self._describe().items():
+            with replacing(self._directory.parent / name) as file:
+                file.write(text.encode())
 
     def rewind(self, step: int, best: dict[str, Any] | None) -> None:
         """Undoes what was saved after a checkpoint at `step`, whose best snapshot was `best`."""

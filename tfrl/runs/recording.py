@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import h5py
 import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from tqdm import tqdm
 
 from tfrl.config import option
@@ -45,6 +46,8 @@ def record(config: RecordingConfig) -> Path:
         raise UsageError("Name a file that ends in .hdf5, as in --output=data.hdf5.")
     if path.exists():
         raise UsageError(f"{path} exists already. Delete it, or choose another output.")
+    if not isinstance(adapter.action_space, Box | Discrete | MultiDiscrete):
+        raise UsageError(f"D4RL's layout has no place for actions of {adapter.action_space}.")
     rows = _allocate(adapter, config.num_steps)
     env_config, _ = run_environment(config)
     with contextlib.ExitStack() as closing:

@@ -137,7 +137,8 @@ class Settings:
             {
                 name: config.to_text(value) if value is None or isinstance(value, dict) else value
                 for name, value in self.values.items()
-            }
+            },
+            multiline_strings=True,
         )
 
 

@@ -14,7 +14,13 @@ from tfrl.envs.making import EnvSource, make_bare
 from tfrl.envs.vector import derive_seeds, open_vector
 from tfrl.errors import NumericalError, UsageError
 from tfrl.types import Array, Transition, combine_leaves
-from tfrl.wrappers.episodes import LIFE_LOST, LONGEST_REPLAY, Episode, RecordedEpisodes
+from tfrl.wrappers.episodes import (
+    LIFE_LOST,
+    LONGEST_REPLAY,
+    PLAYER_REWARDS,
+    Episode,
+    RecordedEpisodes,
+)
 
 
 class Collector:
@@ -91,8 +97,11 @@ class Collector:
         ended = terminated | truncated
         if LIFE_LOST in info:
             terminated |= info[LIFE_LOST]
+        extras = extras or {}
+        if PLAYER_REWARDS in info:
+            extras = extras | {"player_rewards": info[PLAYER_REWARDS]}
         transition = Transition(
-            self.observation, action, reward, next_observation, terminated, ended, extras or {}
+            self.observation, action, reward, next_observation, terminated, ended, extras
         )
         self.observation, self.starting, self.episodes = next_observation, ended, []
         if np.count_nonzero(ended):

@@ -205,7 +205,7 @@ class Driver:
 
     def _save_policy(self, score: float | None) -> None:
         snapshot = self._policies.snapshot(self._loop.step) | {"score": score}
-        self._policies.save("latest", snapshot)
+        self._policies.save_latest(snapshot)
         if self._config.keep_policies or score is None:
             self._policies.save(self._loop.step, snapshot)
         if score is not None and (self._best is None or score > self._best["score"]):
@@ -229,7 +229,7 @@ class Driver:
             }
             save_checkpoint(self._directory, step, itertools.chain([state], self._loop.documents()))
             self._saved = step
-            self._policies.save("latest", self._policies.snapshot(step))
+            self._policies.save_latest(self._policies.snapshot(step))
         self._summarize(finished=False)
 
     def _summarize(self, finished: bool) -> dict[str, Any]:

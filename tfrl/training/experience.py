@@ -72,7 +72,7 @@ class _Experience:
             drawn = {name: next(iterator)[0] for name, iterator in self._iterators.items()}
         batch = drawn.pop(_ROWS)
         if self._n_step == 1:
-            drawn["discount"] = tf.fill(batch.reward.shape, self._discount)
+            drawn["discount"] = tf.fill(batch.ended.shape, self._discount)
         elif self._n_step:
             batch = fold_steps(batch, self._discount)
         return batch.replace(extras={**batch.extras, **drawn})

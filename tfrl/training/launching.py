@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import gymnasium
 
+from tfrl.agents import Agent
 from tfrl.errors import UsageError
 from tfrl.networks.mlp import NetworkFactory
 from tfrl.runs.folder import claim_folder
@@ -23,7 +24,7 @@ class Request:
     """The checked arguments of a training function.
 
     Attributes:
-        objects: The environment or data set, by its setting, where it was given without a name.
+        objects: The environment, data set or teacher, by its setting, if it has no name.
     """
 
     settings: Settings
@@ -64,6 +65,7 @@ class Request:
 
     def launch(
         self,
+        agent: Agent,
         loop: Loop,
         policy: PolicyGraph,
         adapter: Adapter,
@@ -72,7 +74,7 @@ class Request:
     ) -> Run:
         """Claims the folder and trains. This comes last, so that a mistake leaves no folder."""
         with claim_folder(self.settings, self.resume) as directory:
-            policies = PolicyWriter(directory, policy, adapter)
+            policies = PolicyWriter(directory, policy, adapter, agent.describe)
             return Driver(
                 directory,
                 self.settings,

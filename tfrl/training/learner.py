@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfrl.agents import Agent
 from tfrl.config import option
 from tfrl.errors import NumericalError, UsageError
-from tfrl.networks import Categorical
+from tfrl.networks.distributions import uniform_actions
 from tfrl.training.normalizers import RewardScaler, RunningMoments
 from tfrl.types import Decision, Spec, Transition
 
@@ -57,7 +57,9 @@ class Learner:
         normalize_observations: bool,
         reward_scale: float,
         reward_scaler: RewardScaler | None = None,
+        xla: bool = False,
     ) -> None:
+        """With `xla`, the agent's `update` is compiled by it."""
         self.agent = agent
         self.spec = spec
         self.seed = seed
@@ -68,13 +70,14 @@ class Learner:
         self.reward_scaler = reward_scaler
         self._reward_scale = reward_scale
         self._metric_names: list[str] = []
+        self._update = tf.function(self._update_agent, jit_compile=True) if xla else None
 
     def transition_spec(self) -> Transition:
         """The shape and type of one stored transition. Checks what the agent's `act` returns."""
         spec = self.spec
         observation = tf.TensorSpec([spec.observation_size], spec.stored_dtype)
         state = tf.TensorSpec([self.agent.state_size])
-        action = tf.TensorSpec(spec.action_shape, tf.int32 if spec.action_choices else tf.float32)
+        action = tf.TensorSpec(spec.action_shape, spec.action_dtype)
         traced = tf.function(self.explore).get_concrete_function(
             tf.zeros([1, *observation.shape]), tf.zeros([1, *state.shape]), tf.constant(0, tf.int64)
         )
@@ -86,7 +89,8 @@ class Learner:
                 f"{type(self.agent).__name__}.act must return a Decision whose rows are an action "
                 f"of {action} and a state of {state}, but gave {given}."
             )
-        reward, flag = tf.TensorSpec([]), tf.TensorSpec([], tf.bool)
+        reward = tf.TensorSpec([len(spec.action_choices)] if self.agent.reward_per_choice else [])
+        flag = tf.TensorSpec([], tf.bool)
         return Transition(observation, action, reward, observation, flag, flag, dict(given.extras))
 
     def check_needs(self, offered: Sequence[str]) -> Sequence[str]:
@@ -100,14 +104,15 @@ class Learner:
 
     def observe_observations(self, rows: Transition) -> None:
         """Adds new transitions, of shape [T, num_envs, ...], to the observations' statistics."""
-        if self.observation_moments:
+        if self.observation_moments and not self.observation_moments.fixed:
             numbers = rows.observation[..., self.spec.numbers]
             self.observation_moments.update(tf.reshape(numbers, [-1, numbers.shape[-1]]))
 
     def observe_rewards(self, rows: Transition) -> None:
         """Likewise for the rewards."""
         if self.reward_scaler:
-            self.reward_scaler.update(rows.reward, rows.ended)
+            reward = tf.reduce_mean(tf.reshape(rows.reward, [*rows.ended.shape, -1]), axis=-1)
+            self.reward_scaler.update(reward, rows.ended)
 
     def explore(self, observation: tf.Tensor, state: tf.Tensor, step: tf.Tensor) -> Decision:
         """The agent's decision in training."""
@@ -121,15 +126,15 @@ class Learner:
         return decision.action, decision.state
 
     def random_actions(self, observation: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-        """Uniform legal actions; where an entry has no bounds, from [-1, 1]."""
+        """Actions for the steps before the agent's own."""
         seed = self._seed(Stream.RANDOM_ACTIONS, step)
-        shape = [observation.shape[0], self.spec.action_size]
-        if self.spec.action_choices:
-            return Categorical(tf.zeros(shape), observation, self.spec).sample(seed)
-        return tf.random.stateless_uniform(shape, seed, -1.0, 1.0)
+        return uniform_actions(observation, self.spec, seed)
 
     def update(self, batch: Transition) -> tf.Tensor:
         """One update of the agent on a raw batch. Gives its metrics, for `name_metrics`."""
+        return (self._update or self._update_agent)(batch)
+
+    def _update_agent(self, batch: Transition) -> tf.Tensor:
         reward = self.reward_scaler.normalize(batch.reward) if self.reward_scaler else batch.reward
         extras = dict(batch.extras)
         if "initial_observation" in extras:

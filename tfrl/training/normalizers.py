@@ -3,13 +3,20 @@
 import numpy as np
 import tensorflow as tf
 
+from tfrl.wrappers.actions import LARGEST_BOUND
+
 _CLIP = 10.0
 
 
 class RunningMoments:
-    """Mean and variance of each feature, merged block by block (Chan et al. 1979)."""
+    """Mean and variance of each feature, merged block by block (Chan et al. 1979).
+
+    Attributes:
+        fixed: They stand for bounds, and are to take in no rows.
+    """
 
     def __init__(self, shape: list[int]) -> None:
+        self.fixed = False
         self.count = tf.Variable(tf.constant(1e-4, tf.float64), trainable=False)
         self.mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
         self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
@@ -29,6 +36,14 @@ class RunningMoments:
         self.count.assign(float(count))
         self.mean.assign(mean)
         self.variance.assign(np.square(deviation + 1e-3))
+
+    def fix_to_bounds(self, low: np.ndarray, high: np.ndarray) -> None:
+        """Maps `low` to -1 and `high` to 1. A feature without such bounds keeps its scale."""
+        bounded = (np.maximum(abs(low), abs(high)) < LARGEST_BOUND) & (low < high)
+        low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        self.mean.assign((high + low) / 2)
+        self.variance.assign(np.square((high - low) / 2))
+        self.fixed = True
 
     def normalize(self, values: tf.Tensor, centre: bool = True) -> tf.Tensor:
         """Values in units of the deviation, clipped to +-10."""

@@ -32,6 +32,9 @@ class OffPolicyConfig(ReplayConfig):
     checkpoint_replay: bool = option(
         True, "Save the buffer. Without it, a resumed run fills a new one.", affects_learning=False
     )
+    xla: bool = option(
+        False, "Compile updates with XLA, which suits small networks.", affects_learning=False
+    )
     dataset_share: float = option(0.5, "Part of each batch that comes from dataset.", above=0)
 
     def logged_batch_size(self) -> int:
@@ -171,6 +174,7 @@ class OffPolicyLoop(OnlineLoop):
 
     def _store(self, starts: tf.Tensor, *pending: tf.Tensor) -> list[tf.Tensor]:
         rows = tf.nest.pack_sequence_as(self._pending, pending)
+        self._learner.agent.observe(rows)
         self._learner.observe_observations(rows[None])
         self._learner.observe_rewards(rows[None])
         return self._experience.add(rows, starts)

@@ -148,7 +148,7 @@ def _train(request: Request, closing: contextlib.ExitStack) -> Run:
         episodes = run_episodes(policy, envs, evaluation, run.seed + 1)
         return summarize(episodes, task.reference_scores)
 
-    return request.launch(loop, policy, adapter, evaluate if envs else None, facts)
+    return request.launch(agent, loop, policy, adapter, evaluate if envs else None, facts)
 
 
 def _open_data_and_envs(

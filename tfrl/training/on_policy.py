@@ -15,6 +15,7 @@ from tfrl.training.collector import Collector
 from tfrl.training.compiling import CompiledStep
 from tfrl.training.learner import Learner
 from tfrl.training.online_loop import CollectionConfig, OnlineLoop
+from tfrl.training.teacher import TEACHER_ACTION, Teacher
 from tfrl.types import Transition
 
 _NEXT_VALUE, _NEXT_STATE = "next_value", "next_state"
@@ -41,6 +42,7 @@ class OnPolicyLoop(OnlineLoop):
         collector: Collector,
         collection: CollectionConfig,
         config: OnPolicyConfig,
+        teacher: Teacher | None,
         eager: bool,
     ) -> None:
         super().__init__(learner, collector, collection)
@@ -49,7 +51,10 @@ class OnPolicyLoop(OnlineLoop):
         self._pieces: list[Transition] = []  # of the rollout so far
 
         row = self._row_spec
-        if learner.check_needs([_NEXT_VALUE]):
+        self._teacher = teacher
+        if teacher:
+            row = row.replace(extras={**row.extras, TEACHER_ACTION: row.action})
+        if _NEXT_VALUE in learner.check_needs([_NEXT_VALUE, TEACHER_ACTION]):
             if "value" not in row.extras:
                 raise UsageError(f"An agent that needs {_NEXT_VALUE} must store the extra 'value'.")
             row = row.replace(extras={**row.extras, _NEXT_VALUE: row.extras["value"]})
@@ -81,9 +86,11 @@ class OnPolicyLoop(OnlineLoop):
         return action, dict(zip(names, [*extras, self._last_state], strict=True))
 
     def _complete(self, rollout: Transition) -> Transition:
-        """Adds the next values. Most are the following step's, and need no pass of a network."""
+        """Adds what the agent needs. Most next values are simply the following step's."""
         extras = dict(rollout.extras)
         next_state = extras.pop(_NEXT_STATE)
+        if self._teacher:
+            extras[TEACHER_ACTION] = self._teacher.label(rollout, self.step)
         if _NEXT_VALUE in self._spec.extras:
             cut = rollout.ended & ~rollout.terminated
             cut[-1] = True

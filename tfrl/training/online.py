@@ -32,6 +32,7 @@ from tfrl.training.normalizers import RewardScaler
 from tfrl.training.off_policy import OffPolicyConfig, OffPolicyLoop
 from tfrl.training.on_policy import OnPolicyConfig, OnPolicyLoop
 from tfrl.training.online_loop import CollectionConfig, OnlineLoop
+from tfrl.training.teacher import TEACHER_ACTION, Teacher, TeacherConfig
 from tfrl.training.warm_start import copy_weights, inherited_settings
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
@@ -44,9 +45,21 @@ class HeadStartConfig(DatasetConfig):
     init_from: str = option("", "The folder of an offline run, whose networks to start from.")
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OnlineNormalizationConfig(NormalizationConfig):
+    """Normalisation"""
+
+    scale_observations: bool = option(False, "Map their declared bounds onto -1 and 1.")
+
+    def __post_init__(self) -> None:
+        if self.scale_observations and self.normalize_observations:
+            raise UsageError("Choose scale_observations or normalize_observations, not both.")
+
+
 def _sections(agent: type[Agent]) -> list[type]:
     own = [OnPolicyConfig] if agent.on_policy else [OffPolicyConfig, HeadStartConfig]
-    return [EnvConfig, CollectionConfig, EvalConfig, NormalizationConfig, *own]
+    taught = [TeacherConfig] if TEACHER_ACTION in agent.needs else []
+    return [EnvConfig, CollectionConfig, EvalConfig, OnlineNormalizationConfig, *own, *taught]
 
 
 def _inherit(chosen: Mapping[str, Any], agent: str) -> dict[str, Any]:
@@ -78,12 +91,13 @@ def train_online(
             takes an input size and an output size, and returns a new model.
         callbacks: Each is called with every line of `metrics.jsonl`, as a dict. A true result
             stops the run.
-        **settings: Any flag of `binaries.train_online`. `agent` may also be a class.
+        **settings: Any flag of `binaries.train_online`. `agent` may also be a class, and
+            `teacher` a function.
 
     Raises:
         TfrlError: For a mistake in the arguments, a problem with the folder, or a NaN.
     """
-    sources = {"env_name": env_name, "dataset": dataset}
+    sources = {"env_name": env_name, "dataset": dataset, "teacher": settings.pop("teacher", None)}
     request = Request.resolve(ONLINE, sources, settings, config, resume, networks, callbacks)
     if not request.source("env_name"):
         raise UsageError("Name an environment, as in --env_name=HalfCheetah-v4.")
@@ -99,9 +113,12 @@ def _train(request: Request, closing: contextlib.ExitStack) -> Run:
     learner = _build_learner(request, adapter)
     loop: OnlineLoop
     if settings.agent_class.on_policy:
-        facts = None
+        facts, teacher = None, None
+        if TEACHER_ACTION in settings.agent_class.needs:
+            steps = settings.section(TeacherConfig).imitation_timesteps
+            teacher = Teacher(request.source("teacher"), steps, adapter, collector.observation)
         loop = OnPolicyLoop(
-            learner, collector, collection, settings.section(OnPolicyConfig), run.eager
+            learner, collector, collection, settings.section(OnPolicyConfig), teacher, run.eager
         )
     else:
         logged, facts = _open_dataset(request, learner, adapter, time_limit(eval_envs[0]))
@@ -127,7 +144,7 @@ def _train(request: Request, closing: contextlib.ExitStack) -> Run:
             f"This run will make no update, as {cause} puts the first at step "
             f"{loop.first_update:,} and max_timesteps is {run.max_timesteps:,}."
         )
-    return request.launch(loop, policy, adapter, evaluate, facts)
+    return request.launch(learner.agent, loop, policy, adapter, evaluate, facts)
 
 
 def _open_envs(
@@ -167,20 +184,29 @@ def _open_envs(
 def _build_learner(request: Request, adapter: Adapter) -> Learner:
     settings, seed = request.settings, request.settings.values["seed"]
     config = settings.section(settings.agent_class.Config)
-    agent = build_agent(settings.agent_class, adapter.spec, config, seed, request.networks)
-    scaling = settings.section(NormalizationConfig)
+    spec = dataclasses.replace(adapter.spec, num_envs=settings.values["num_envs"])
+    agent = build_agent(settings.agent_class, spec, config, seed, request.networks)
+    scaling = settings.section(OnlineNormalizationConfig)
     scaler = None
     if scaling.normalize_rewards:
-        scaler = RewardScaler(settings.values["num_envs"], config.discount)
-    return Learner(
+        scaler = RewardScaler(spec.num_envs, config.discount)
+    # The on-policy loop compiles its whole step with XLA instead.
+    xla = settings.values["xla"] and not (
+        agent.on_policy or spec.images or settings.values["eager"]
+    )
+    learner = Learner(
         agent,
-        adapter.spec,
+        spec,
         seed,
         config.discount,
-        scaling.normalize_observations,
+        scaling.normalize_observations or scaling.scale_observations,
         scaling.reward_scale,
         scaler,
+        xla,
     )
+    if scaling.scale_observations and learner.observation_moments:
+        learner.observation_moments.fix_to_bounds(*adapter.observation_bounds())
+    return learner
 
 
 def _open_dataset(

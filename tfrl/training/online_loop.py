@@ -128,4 +128,10 @@ class OnlineLoop(abc.ABC):
         for episode in self._collector.episodes:
             self._averages.add({"returns": episode.total_reward, "episode length": episode.length})
             self._averages.add({f"info/{key}": value for key, value in episode.info.items()})
+        if self._row_spec.reward.shape.rank or "player_rewards" in rows.extras:
+            extras = dict(rows.extras)
+            own = extras.pop("player_rewards", rows.reward[..., None])
+            if players := tuple(self._row_spec.reward.shape):
+                rows = rows.replace(reward=np.broadcast_to(own, rows.reward.shape + players))
+            rows = rows.replace(extras=extras)
         return rows.replace(reward=np.sign(rows.reward)) if self._collection.clip_rewards else rows

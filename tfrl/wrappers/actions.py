@@ -1,7 +1,8 @@
 """Translation between an environment's actions and an agent's."""
 
 import abc
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 from gymnasium import spaces
@@ -10,29 +11,30 @@ from tfrl.errors import UsageError
 from tfrl.types import ActionKind
 
 # Bounds beyond this, such as the largest float32, are a way of saying "no bound".
-_LARGEST_BOUND = 1e15
+LARGEST_BOUND = 1e15
 _LARGEST_GRID = 100_000
 
 
 class ActionCoder(abc.ABC):
-    """The translation for one space. `kind`, `size` and `choices` are those of `Spec`."""
+    """The translation for one space. Its attributes are those of `Spec`."""
 
     kind: ActionKind
     size: int
     choices: tuple[int, ...] = ()
+    parameter_bounds: tuple[tuple[tuple[float, float] | None, ...], ...] = ()
 
     @abc.abstractmethod
     def to_env(self, action: np.ndarray) -> Any:
         """An agent's action as the environment's own."""
 
-    @abc.abstractmethod
     def to_agent(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of `to_env`, for rows of flat actions."""
+        raise UsageError("Data sets hold Box, Discrete and MultiDiscrete actions, and no others.")
 
 
 def action_coder(space: spaces.Space, bins: int | None) -> ActionCoder:
     """The translation that fits the space. With `bins`, a Box becomes one choice."""
-    if isinstance(space, spaces.Box) and space.dtype.kind == "f":
+    if _is_range(space):
         return _Grid(space, bins) if bins else _Range(space)
     if bins:
         raise UsageError(f"action_bins divides a Box of floats, which {space} is not.")
@@ -40,10 +42,24 @@ def action_coder(space: spaces.Space, bins: int | None) -> ActionCoder:
         return _Choice(space)
     if isinstance(space, spaces.MultiDiscrete):
         return _Choices(space)
+    if isinstance(space, spaces.Dict) and all(type(s) is spaces.Discrete for s in space.values()):
+        return _NamedChoices(space)
+    match space.spaces if isinstance(space, spaces.Tuple) else ():
+        case [spaces.Discrete() as choice, spaces.Tuple(spaces=boxes)] if all(
+            map(_is_range, boxes)
+        ):
+            return _Hybrid(choice, boxes, nested=True)
+        case [spaces.Discrete() as choice, *boxes] if all(map(_is_range, boxes)):
+            return _Hybrid(choice, boxes, nested=False)
     raise UsageError(
         f"No agent takes the action space {space}. Wrap the environment so that its actions are "
-        "Discrete, MultiDiscrete or a Box of floats."
+        "Discrete, MultiDiscrete, a Box of floats, a Dict of Discrete, or a Tuple of a Discrete "
+        "and a Box for each of its options."
     )
+
+
+def _is_range(space: spaces.Space) -> TypeGuard[spaces.Box]:
+    return isinstance(space, spaces.Box) and space.dtype.kind == "f"
 
 
 class _Range(ActionCoder):
@@ -53,10 +69,12 @@ class _Range(ActionCoder):
         self._shape, self._dtype = space.shape, space.dtype
         self._low = space.low.ravel().astype(np.float64)
         self._high = space.high.ravel().astype(np.float64)
-        bounded = np.maximum(abs(self._low), abs(self._high)) < _LARGEST_BOUND
+        bounded = np.maximum(abs(self._low), abs(self._high)) < LARGEST_BOUND
         low, high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
         self.kind, self.size = "bounded" if bounded.all() else "unbounded", bounded.size
+        pairs = zip(low.tolist(), high.tolist(), strict=True)
+        self.bounds = tuple(p if finite else None for p, finite in zip(pairs, bounded, strict=True))
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
         scaled = np.minimum(np.maximum(self._centre + self._radius * action, self._low), self._high)
@@ -114,3 +132,33 @@ class _Choices(ActionCoder):
 
     def to_agent(self, actions: np.ndarray) -> np.ndarray:
         return (actions - self._start.ravel()).astype(np.int32)
+
+
+class _NamedChoices(ActionCoder):
+    def __init__(self, space: spaces.Dict) -> None:
+        self._parts = {name: action_coder(part, None) for name, part in space.items()}
+        self.choices = tuple(part.size for part in self._parts.values())
+        self.kind, self.size = "multi_discrete", sum(self.choices)
+
+    def to_env(self, action: np.ndarray) -> dict[Any, int]:
+        return {n: part.to_env(a) for (n, part), a in zip(self._parts.items(), action, strict=True)}
+
+
+class _Hybrid(ActionCoder):
+    """A choice, and a range of parameters for each of its options."""
+
+    def __init__(self, choice: spaces.Discrete, boxes: Sequence[Any], nested: bool) -> None:
+        if len(boxes) != choice.n:
+            raise UsageError(
+                f"A hybrid action needs one Box for each option of its {choice}, but has "
+                f"{len(boxes)}. An option without parameters takes a Box of shape (0,)."
+            )
+        self._choice, self._ranges, self._nested = _Choice(choice), [*map(_Range, boxes)], nested
+        self._ends = np.cumsum([1, *(each.size for each in self._ranges)]).tolist()
+        self.kind, self.size, self.choices = "hybrid", self._choice.size, self._choice.choices
+        self.parameter_bounds = tuple(each.bounds for each in self._ranges)
+
+    def to_env(self, action: np.ndarray) -> tuple[Any, ...]:
+        spans = zip(self._ranges, self._ends, self._ends[1:], strict=False)
+        parameters = tuple(each.to_env(action[start:end]) for each, start, end in spans)
+        return self._choice.to_env(action[0]), *([parameters] if self._nested else parameters)

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.errors import UsageError
-from tfrl.types import Array, Spec
+from tfrl.types import Array, Player, Spec
 from tfrl.wrappers.actions import action_coder
 from tfrl.wrappers.frames import MASK, FrameLayout
 from tfrl.wrappers.spaces import describe_space, rebuild_space
@@ -50,6 +50,8 @@ class Adapter:
             actions.choices,
             tuple((height, width, channels * stack) for height, width, channels in layout.images),
             () if timed else layout.choices * stack,
+            actions.parameter_bounds,
+            self._players(),
         )
         self.dtype = self.spec.stored_dtype
         if layout.mask is not None:
@@ -78,8 +80,50 @@ class Adapter:
             parts.append(np.ones((*batch, self.actions.size), bool))
         return np.concatenate(parts, axis=-1, dtype=self.dtype, casting="unsafe")
 
+    def newest_observation(self, observation: np.ndarray) -> Any:
+        """The environment's own observation, from one that `assemble` made."""
+        layout, numbers, stack = self._layout, self.spec.numbers, self.num_stack_frames
+        frame = np.zeros(layout.size)
+        frame[layout.pixels] = observation[stack - 1 : numbers.start : stack]
+        end = numbers.stop - (self.time_feature_limit is not None)
+        frame[layout.others] = observation[end - (end - numbers.start) // stack : end]
+        if layout.mask is not None:
+            frame[layout.mask] = observation[numbers.stop :]
+        return spaces.unflatten(self.observation_space, frame)
+
+    def observation_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest value of each of the spec's `numbers`."""
+        flat: Any = spaces.flatten_space(self.observation_space)
+        low, high = (
+            self.assemble([frame] * self.num_stack_frames, steps)[self.spec.numbers]
+            for frame, steps in [(flat.low, 0), (flat.high, self.time_feature_limit)]
+        )
+        return low.astype(np.float64), high.astype(np.float64)
+
+    def _players(self) -> tuple[Player, ...]:
+        """A task is a team's where observations and actions are Dicts with the same keys."""
+        seen, done, stack = self.observation_space, self.action_space, self.num_stack_frames
+        if not (isinstance(seen, spaces.Dict) and isinstance(done, spaces.Dict)):
+            return ()
+        if list(seen) != list(done):
+            return ()
+        own = [Adapter(seen[name], done[name], stack, self.time_feature_limit) for name in seen]
+        numbers, everyone = np.arange(len(own)), -1
+        of_frame = numbers.repeat([each.frame_size for each in own])
+        owners = np.r_[
+            of_frame[self._layout.pixels].repeat(stack),
+            np.tile(of_frame[self._layout.others], stack),
+            [everyone] * (self.time_feature_limit is not None),
+            numbers.repeat(self.actions.choices),
+        ]
+        return tuple(
+            Player(each.spec, tuple(np.flatnonzero(np.isin(owners, [index, everyone])).tolist()))
+            for index, each in enumerate(own)
+        )
+
     def read_mask(self, mask: Any) -> np.ndarray:
         """Booleans from one entry for each option, flat or in a part for each choice."""
+        mask = list(mask.values()) if isinstance(mask, dict) else mask
         flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
         if flat.shape != (self.actions.size,) or not self.actions.choices:
             raise UsageError(
@@ -163,15 +207,14 @@ class Adapted(gymnasium.Wrapper):
         elif spec.action_kind == "multi_discrete":
             self.action_space = spaces.MultiDiscrete(list(spec.action_choices))
         else:
-            self.action_space = spaces.Box(-1, 1, (spec.action_size,))
+            self.action_space = spaces.Box(-np.inf, np.inf, spec.action_shape)
 
     def play(self, policy: Adapter) -> None:
         """Takes over a saved policy's adapter, whose spaces a log may have made flat or narrow."""
         ours, theirs = self.adapter.action_space, policy.action_space
-        if policy.actions.choices:
-            corners = np.zeros_like(policy.actions.choices), np.subtract(policy.actions.choices, 1)
-        else:
-            corners = -np.ones(policy.actions.size), np.ones(policy.actions.size)
+        options = np.array(policy.spec.action_choices)
+        ones = np.ones(np.prod(policy.spec.action_shape, dtype=int) - len(options))
+        corners = np.r_[0 * options, -ones], np.r_[options - 1, ones]
         extremes = [policy.actions.to_env(c.reshape(policy.spec.action_shape)) for c in corners]
         same_input = policy.spec.numbers == self.adapter.spec.numbers
         if not (same_input and type(ours) is type(theirs) and all(map(ours.contains, extremes))):

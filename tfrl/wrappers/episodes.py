@@ -13,6 +13,8 @@ import numpy as np
 LONGEST_REPLAY = 100_000
 # In a step's `info`: the learner is to see a termination, though the episode goes on.
 LIFE_LOST = "tfrl_life_lost"
+# Likewise: an array with the reward of each player of a team.
+PLAYER_REWARDS = "tfrl_player_rewards"
 
 
 class Episode(NamedTuple):
@@ -81,7 +83,7 @@ class RecordedEpisodes(gymnasium.Wrapper):
             self._actions.append(copy.copy(action))
         self._total_reward += float(reward)
         self._length += 1
-        info = {LIFE_LOST: True} if LIFE_LOST in self._info else {}
+        info = {key: self._info[key] for key in (LIFE_LOST, PLAYER_REWARDS) if key in self._info}
         return observation, float(reward), terminated, truncated, info
 
     def _replay(

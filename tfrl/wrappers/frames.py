@@ -20,7 +20,7 @@ class FrameLayout:
         others: The numbers that are neither pixels nor mask.
         near_images: Parts among those that are large enough to be meant as images.
         choices: Where those are all one-hot codes, the length of each.
-        mask: With `masked`, the entry "action_mask" of a Dict that has one.
+        mask: With `masked`, the entry "action_mask" of a Dict that has one, or of each player's.
     """
 
     def __init__(self, space: spaces.Space, masked: bool) -> None:
@@ -34,7 +34,7 @@ class FrameLayout:
         for path, leaf in _leaves(space):
             places = self.size + np.arange(spaces.flatdim(leaf))
             self.size += len(places)
-            if masked and path[:1] == (MASK,):
+            if masked and MASK in path[:2]:
                 mask += places.tolist()
             elif (image := _as_image(leaf, places)) is not None:
                 self.images.append(image.shape)

@@ -1,0 +1,227 @@
+"""Lenient DQN (Palmer et al. 2018, arXiv:1707.04402): independent learners that forgive."""
+
+import dataclasses
+from typing import Literal
+
+import keras
+import tensorflow as tf
+
+from tfrl.agents.base import Agent, AgentConfig
+from tfrl.agents.q_learning import greedy
+from tfrl.config import option
+from tfrl.errors import UsageError
+from tfrl.losses import huber_loss, td_target
+from tfrl.networks import Adam, Every, Networks, Style, move_targets, pick, split_seed
+from tfrl.types import Decision, Player, Spec, Transition
+
+_SCHEDULE_LENGTH = 10_000  # an episode's last steps, which are those that cool
+_LARGEST_TABLE = 250_000_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LenientDQNConfig(AgentConfig):
+    """Defaults follow the n-step variant. The letters are the paper's."""
+
+    discount: float = 0.95
+    learning_rate: float = option(1e-4, "Adam's learning rate.", above=0)
+    max_gradient_norm: float | None = option(10.0, "A longer gradient is scaled to this.", above=0)
+    target_update_freq: int = option(1, "Updates between moves of the target.", at_least=1)
+    tau: float = option(1e-3, "Share of a network mixed into its target.", above=0, at_most=1)
+    n_step: int = option(5, "Rewards summed before bootstrapping.", at_least=1, at_most=1_000)
+    negative_errors: Literal["lenient", "hysteretic", "plain"] = option(
+        "lenient", "They are ignored by chance, scaled down, or learned from like any other."
+    )
+    hysteresis: float = option(0.5, "The scale of the second.", at_least=0, at_most=1)
+    leniency_scale: float = option(2.0, "K: leniency is 1 - exp(-K x temperature).", at_least=0)
+    state_leniency: bool = option(True, "Take the state's mean temperature, not the action's.")
+    exploration_exponent: float = option(
+        1.0, "xi: the share of random actions is the mean temperature to this power.", above=0
+    )
+    cooling_rate: float = option(
+        0.01, "-rho: an episode's last step cools by exp(rho).", at_least=0
+    )
+    cooling_decay: float = option(
+        0.95, "c: each step before it cools by so much less.", at_least=0, at_most=1
+    )
+    ceiling_decay: float = option(
+        0.995, "mu: each episode lowers the temperatures' ceiling by this.", at_least=0, at_most=1
+    )
+    table_size: int = option(2**15, "States with a temperature of their own.", at_least=1)
+    key_resolution: float = option(0.1, "Observations are rounded to this for a key.", above=0)
+    simhash_bits: int | None = option(
+        None,
+        "Instead, the key is the signs of so many random projections.",
+        at_least=1,
+        at_most=4096,
+    )
+
+
+class Temperatures:
+    """One player's temperatures, with a table and a ceiling for each environment."""
+
+    def __init__(self, spec: Spec, num_envs: int, config: LenientDQNConfig) -> None:
+        self._config, self._num_envs, self._actions = config, num_envs, spec.action_size
+        self._seen = spec.numbers.stop
+        if num_envs * config.table_size * spec.action_size > _LARGEST_TABLE:
+            raise UsageError(f"num_envs x table_size x actions exceeds {_LARGEST_TABLE:,}.")
+
+        def variable(value: tf.Tensor) -> tf.Variable:
+            return tf.Variable(value, trainable=False)
+
+        self.table = variable(tf.ones([num_envs * config.table_size, spec.action_size]))
+        self.ceilings = variable(tf.ones([num_envs]))
+        self.visits = variable(tf.zeros([num_envs, _SCHEDULE_LENGTH], tf.int32))  # a ring of cells
+        self.lengths = variable(tf.zeros([num_envs], tf.int32))
+        if config.simhash_bits:
+            normal = keras.initializers.RandomNormal(stddev=1.0)
+            self.projection = variable(normal([self._seen, config.simhash_bits]))
+
+    def rows(self, observation: tf.Tensor) -> tf.Tensor:
+        """Each environment's row of the table. States whose hashes collide share one."""
+        config, seen = self._config, observation[:, : self._seen]
+        if config.simhash_bits:
+            key = tf.cast(seen @ self.projection > 0, tf.int64)
+        else:
+            key = tf.cast(tf.round(seen / config.key_resolution), tf.int64)
+        slot = tf.bitcast(tf.fingerprint(key), tf.int64) % config.table_size
+        env = tf.range(tf.shape(seen)[0]) % self._num_envs
+        return env * config.table_size + tf.cast(slot, tf.int32)
+
+    def visit(self, row: tf.Tensor, action: tf.Tensor, ended: tf.Tensor) -> None:
+        """Notes one step of each environment, and cools the episodes that it ends."""
+        places = tf.stack([tf.range(self._num_envs), self.lengths % _SCHEDULE_LENGTH], axis=-1)
+        self.visits.scatter_nd_update(places, row * self._actions + action)
+        lengths = self.lengths + 1
+        for env in tf.cast(tf.where(ended)[:, 0], tf.int32):
+            self._cool(env, lengths[env])
+        self.lengths.assign(tf.where(ended, 0, lengths))
+
+    def _cool(self, env: tf.Tensor, length: tf.Tensor) -> None:
+        """T <- min(ceiling, beta_n T), from the last step (n = 0) backwards."""
+        config, ceiling = self._config, self.ceilings[env]
+        n = tf.range(tf.minimum(length, _SCHEDULE_LENGTH))
+        beta = tf.exp(-config.cooling_rate * config.cooling_decay ** tf.cast(n, tf.float32))
+        visited = tf.gather(self.visits.sparse_read(env), (length - 1 - n) % _SCHEDULE_LENGTH)
+        # Of several visits to a cell only the first to be handled can meet the ceiling.
+        cells, which = tf.unique(visited)
+        first = tf.math.unsorted_segment_min(beta, which, tf.size(cells))
+        later = tf.math.divide_no_nan(
+            tf.math.unsorted_segment_prod(beta, which, tf.size(cells)), first
+        )
+        places = tf.stack([cells // self._actions, cells % self._actions], axis=-1)
+        cooled = later * tf.minimum(ceiling, first * self.table.gather_nd(places))
+        self.table.scatter_nd_update(places, cooled)
+        self.ceilings.scatter_nd_update([[env]], [config.ceiling_decay * ceiling])
+
+
+class _Learner:
+    """One player's Double DQN, which sees only its own observation, action and reward."""
+
+    def __init__(
+        self, player: Player, num_envs: int, config: LenientDQNConfig, networks: Networks
+    ) -> None:
+        spec, self._columns, self._config = player.spec, tf.constant(player.columns), config
+        [self.critic], [self.target_critic] = networks.of_player(spec).build_with_targets(
+            "critic", spec.observation_size, spec.action_size, Style(initializer="fan_in_uniform")
+        )
+        self.optimizer = Adam(
+            [self.critic], config.learning_rate, max_gradient_norm=config.max_gradient_norm
+        )
+        self.temperatures = Temperatures(spec, num_envs, config)
+
+    def act(self, observation: tf.Tensor, seed: tf.Tensor, explore: bool) -> list[tf.Tensor]:
+        """The action; in training, also the state's row and the leniency."""
+        config, observation = self._config, self._own(observation)
+        q = self.critic(observation)
+        if not explore:
+            return [greedy(q, observation)]
+        row, legal = self.temperatures.rows(observation), observation[:, -q.shape[1] :]
+        temperature = self.temperatures.table.sparse_read(row)
+        # Illegal actions never cool, and must not keep their state hot.
+        mean = tf.math.divide_no_nan(*(tf.reduce_sum(x, -1) for x in (legal * temperature, legal)))
+        draws = tf.random.stateless_uniform(tf.shape(q) + [0, 1], seed)  # noqa: RUF005
+        at_random = draws[:, :1] < mean[:, None] ** config.exploration_exponent
+        action = greedy(tf.where(at_random, draws[:, 1:], q), observation)
+        heat = mean if config.state_leniency else pick(temperature, action)
+        return [action, row, 1 - tf.exp(-config.leniency_scale * heat)]
+
+    def update(self, batch: Transition, index: int, seed: tf.Tensor) -> tf.Tensor:
+        """One step on the transitions, as player `index`. Gives the loss."""
+        config, following = self._config, self._own(batch.next_observation)
+        next_value = pick(self.target_critic(following), greedy(self.critic(following), following))
+        reward, discount = batch.reward[:, index], batch.extras["discount"]
+        target = td_target(reward, batch.terminated, next_value, discount)
+        if config.negative_errors == "lenient":
+            draws = tf.random.stateless_uniform(tf.shape(target), seed)
+            kept = tf.cast(draws >= batch.extras["leniency"][:, index], tf.float32)
+        else:
+            kept = config.hysteresis if config.negative_errors == "hysteretic" else 1.0
+        with tf.GradientTape() as tape:
+            q = pick(self.critic(self._own(batch.observation)), batch.action[:, index])
+            error = target - q
+            loss = huber_loss(tf.where(error > 0, error, kept * error), tf.zeros_like(error))
+        self.optimizer.minimize(loss, tape)
+        return loss
+
+    def _own(self, observation: tf.Tensor) -> tf.Tensor:
+        return tf.gather(observation, self._columns, axis=1)
+
+
+class LenientDQN(Agent):
+    """While a state is hot, each player explores there and blames bad outcomes on the others."""
+
+    Config = LenientDQNConfig
+    defaults = {
+        "num_envs": 10,
+        "replay_capacity": 500,
+        "sample_batch_size": 50,
+        "update_interval": 50,
+        "num_updates_per_env_step": 0.12,
+        "num_random_actions": 0,
+        "start_training_timesteps": 0,
+        "log_interval": 10_000,
+        "eval_interval": 50_000,
+        "checkpoint_interval": 100_000,
+        "xla": True,
+    }
+    modes = ("online",)
+    action_kinds = ("multi_discrete",)
+    reward_per_choice = True
+
+    def __init__(self, spec: Spec, config: LenientDQNConfig, networks: Networks) -> None:
+        self.config, self.n_step = config, config.n_step
+        players = spec.players or _players_who_see_all(spec)
+        self.learners = [_Learner(player, spec.num_envs, config, networks) for player in players]
+        self.delayed = Every(config.target_update_freq, [])
+
+    def act(
+        self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
+    ) -> Decision:
+        seeds = zip(self.learners, split_seed(seed, len(self.learners)), strict=True)
+        each = [learner.act(observation, own, explore) for learner, own in seeds]
+        action, *extras = (tf.stack(parts, axis=-1) for parts in zip(*each, strict=True))
+        return Decision(action, state, dict(zip(("row", "leniency"), extras, strict=False)))
+
+    def observe(self, step: Transition) -> None:
+        for index, learner in enumerate(self.learners):
+            learner.temperatures.visit(
+                step.extras["row"][:, index], step.action[:, index], step.ended
+            )
+
+    def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        learners, seeds = self.learners, split_seed(seed, len(self.learners))
+        losses = [learner.update(batch, i, seeds[i]) for i, learner in enumerate(learners)]
+        targets, critics = zip(*((x.target_critic, x.critic) for x in learners), strict=True)
+        self.delayed(lambda: move_targets(targets, critics, self.config.tau))
+        leniency = tf.reduce_mean(batch.extras["leniency"])
+        return {"critic_loss": tf.reduce_mean(losses), "leniency": leniency}
+
+
+def _players_who_see_all(spec: Spec) -> list[Player]:
+    """One for each choice of a task that is not a team's."""
+    players, seen, start = [], spec.numbers.stop, spec.numbers.stop
+    for size in spec.action_choices:
+        own = Spec(seen + size, size, "discrete", (size,), spec.images)
+        players.append(Player(own, (*range(seen), *range(start, start + size))))
+        start += size
+    return players

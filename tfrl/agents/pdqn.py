@@ -1,0 +1,201 @@
+"""P-DQN (Xiong et al. 2018), by default multi-pass (Bester et al. 2019, arXiv:1905.04388)."""
+
+import dataclasses
+from typing import Literal
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.agents.base import Agent, AgentConfig
+from tfrl.agents.q_learning import greedy
+from tfrl.config import option
+from tfrl.errors import UsageError
+from tfrl.losses import squared_error, td_target
+from tfrl.networks import Adam, Networks, Style, move_targets, pick, q_values, split_seed
+from tfrl.networks.distributions import uniform_actions
+from tfrl.types import Decision, Spec, Transition
+
+_CRITIC_STYLE = Style(initializer="he_normal", output_initializer="fan_in_uniform")
+_NOISE_MEMORY = 0.85
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PDQNConfig(AgentConfig):
+    """Defaults follow the code of Bester et al. The actor gives parameters, and the critic Q."""
+
+    hidden_sizes: tuple[int, ...] = (128,)
+    q_network: Literal["multipass", "plain", "split"] = option(
+        "multipass", "Plain lets each option's value see the parameters of the others."
+    )
+    actor_lr: float = option(1e-5, "The actor's learning rate.", above=0)
+    critic_lr: float = option(1e-4, "The critic's learning rate.", above=0)
+    tau: float = option(0.01, "Share of the critic mixed into its target.", above=0, at_most=1)
+    actor_tau: float = option(0.001, "Likewise of the actor.", above=0, at_most=1)
+    max_gradient_norm: float | None = option(10.0, "A longer gradient is scaled to this.", above=0)
+    actor_loss: Literal["sum", "indexed", "weighted", "average", "random_weighted"] = option(
+        "sum", "How the options' values are combined."
+    )
+    inverting_gradients: bool = option(True, "Slow each parameter down as it nears a bound.")
+    zero_index_gradients: bool = option(False, "Move only the parameters of the option taken.")
+    initial_epsilon: float = option(1.0, "Share of random options at first.", at_least=0, at_most=1)
+    final_epsilon: float = option(0.05, "Their share in the end.", at_least=0, at_most=1)
+    epsilon_episodes: int = option(10_000, "Episodes from the first to the second.", at_least=1)
+    noise_type: Literal["uniform", "ou"] = option(
+        "uniform", "A random option has uniform parameters, or every option has correlated noise."
+    )
+    exploration_noise: float = option(1e-4, "Step of the latter, in half ranges.", at_least=0)
+    actor_output_deviation: float = option(0.0, "Of the actor's last kernel at first.", at_least=0)
+    initial_parameters: tuple[float, ...] = option(
+        (), "The starting policy: all options' parameters, in the environment's units."
+    )
+    initial_slopes: tuple[float, ...] = option(
+        (), "For each of those in turn, its change with each number that the agent observes."
+    )
+
+
+class PDQN(Agent):
+    """An actor proposes parameters for every option, and the option of highest value is taken."""
+
+    Config = PDQNConfig
+    defaults = {
+        "sample_batch_size": 64,
+        "num_random_actions": 0,
+        "start_training_timesteps": 64,
+    }
+    modes = ("online",)
+    action_kinds = ("hybrid",)
+
+    def __init__(self, spec: Spec, config: PDQNConfig, networks: Networks) -> None:
+        self.spec, self.config = spec, config
+        seen, sizes = spec.observation_size, spec.parameter_sizes
+        # Row k is 1 at the parameters of option k.
+        self.blocks = tf.constant(np.eye(len(sizes), dtype=np.float32).repeat(sizes, axis=1))
+        bounds = [each for option in spec.parameter_bounds for each in option]
+        self.bounded = tf.constant([each is not None for each in bounds])
+        self.slopes, self.offsets = self._passthrough([each or (-1, 1) for each in bounds])
+
+        output = keras.initializers.RandomNormal(stddev=config.actor_output_deviation)
+        [self.actor], [self.target_actor] = networks.build_with_targets(
+            "actor", seen, sum(sizes), Style(initializer="he_normal", output_initializer=output)
+        )
+        joint = [(sum(sizes), len(sizes))]
+        shapes = [(size, 1) for size in sizes] if config.q_network == "split" else joint
+        pairs = [
+            networks.build_with_targets("critic", seen + a, b, _CRITIC_STYLE) for a, b in shapes
+        ]
+        self.critics, self.target_critics = ([pair[i][0] for pair in pairs] for i in range(2))
+        norm = config.max_gradient_norm
+        self.actor_optimizer = Adam([self.actor], config.actor_lr, max_gradient_norm=norm)
+        self.critic_optimizer = Adam(self.critics, config.critic_lr, max_gradient_norm=norm)
+        self.episodes = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.noise = tf.Variable(tf.zeros([spec.num_envs, sum(sizes)]), trainable=False)
+
+    def act(
+        self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
+    ) -> Decision:
+        parameters = self.parameters(self.actor, observation)
+        choice = greedy(self.q(self.critics, observation, parameters), observation)
+        action = tf.concat([tf.cast(choice, tf.float32)[:, None], parameters], axis=-1)
+        return Decision(self._explore(action, observation, seed) if explore else action, state)
+
+    def observe(self, step: Transition) -> None:
+        self.episodes.assign_add(tf.math.count_nonzero(step.ended))
+
+    def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        config, following = self.config, batch.next_observation
+        choice, parameters = tf.cast(batch.action[:, 0], tf.int32), batch.action[:, 1:]
+        next_q = self.q(
+            self.target_critics, following, self.parameters(self.target_actor, following)
+        )
+        next_value = pick(next_q, greedy(next_q, following))
+        target = td_target(batch.reward, batch.terminated, next_value, config.discount)
+        with tf.GradientTape() as tape:
+            q = pick(self.q(self.critics, batch.observation, parameters), choice)
+            critic_loss = squared_error(q, target)
+        self.critic_optimizer.minimize(critic_loss, tape)
+
+        with tf.GradientTape() as tape:
+            parameters = self.parameters(self.actor, batch.observation)
+            with tape.stop_recording():
+                value, ascent = self.ascent(batch.observation, parameters, choice, seed)
+            surrogate = -tf.reduce_sum(ascent * parameters)
+        self.actor_optimizer.minimize(surrogate, tape)
+        move_targets(self.target_critics, self.critics, config.tau)
+        move_targets([self.target_actor], [self.actor], config.actor_tau)
+        return {"critic_loss": critic_loss, "actor_loss": -value, "epsilon": self._epsilon()}
+
+    def parameters(self, actor: keras.Model, observation: tf.Tensor) -> tf.Tensor:
+        """Those of all options, [B, P]: the network's change to the fixed starting policy."""
+        return actor(observation) + observation[:, self.spec.numbers] @ self.slopes + self.offsets
+
+    def q(self, critics: list, observation: tf.Tensor, parameters: tf.Tensor) -> tf.Tensor:
+        """Each option's value, [B, K]."""
+        if self.config.q_network == "plain":
+            return critics[0](tf.concat([observation, parameters], axis=-1))
+        if self.config.q_network == "split":
+            own = zip(critics, tf.split(parameters, self.spec.parameter_sizes, -1), strict=True)
+            return tf.stack([q_values([critic], observation, x)[0] for critic, x in own], axis=-1)
+        passes = [tf.concat([observation, parameters * b], -1) for b in tf.unstack(self.blocks)]
+        outputs = tf.reshape(critics[0](tf.concat(passes, 0)), [len(passes), -1, len(passes)])
+        return tf.reduce_sum(outputs * tf.eye(len(passes))[:, None], axis=0)
+
+    def ascent(
+        self, observation: tf.Tensor, parameters: tf.Tensor, choice: tf.Tensor, seed: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The actor's objective, and the direction [B, P] in which its parameters are to move."""
+        count = self.spec.action_size
+        taken = tf.one_hot(choice, count)
+        weights = {
+            "sum": 1.0,
+            "indexed": taken,
+            "weighted": tf.reduce_mean(taken, axis=0),
+            "average": 1 / count,
+            "random_weighted": tf.nn.l2_normalize(tf.random.stateless_uniform([count], seed)),
+        }[self.config.actor_loss]
+        legal = observation[:, -count:]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(parameters)
+            weighted = legal * weights * self.q(self.critics, observation, parameters)
+            value = tf.reduce_mean(tf.reduce_sum(weighted, axis=-1))
+        gradient = tape.gradient(value, parameters)
+        if self.config.inverting_gradients:  # Hausknecht and Stone 2016
+            room = tf.where(gradient > 0, 1 - parameters, parameters + 1) / 2
+            gradient *= tf.where(self.bounded, room, 1.0)
+        if self.config.zero_index_gradients:
+            gradient *= taken @ self.blocks
+        return value, tf.stop_gradient(gradient)
+
+    def _epsilon(self) -> tf.Tensor:
+        config = self.config
+        left = tf.maximum(1 - tf.cast(self.episodes, tf.float32) / config.epsilon_episodes, 0.0)
+        return config.final_epsilon + left * (config.initial_epsilon - config.final_epsilon)
+
+    def _explore(self, action: tf.Tensor, observation: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        chance_seed, uniform_seed, noise_seed = split_seed(seed, 3)
+        count = tf.shape(action)[0]
+        at_random = tf.random.stateless_uniform([count, 1], chance_seed) < self._epsilon()
+        uniform = uniform_actions(observation, self.spec, uniform_seed)
+        if self.config.noise_type == "uniform":
+            return tf.where(at_random, uniform, action)
+        choice = tf.where(at_random, uniform[:, :1], action[:, :1])
+        step = self.config.exploration_noise * tf.random.stateless_normal(
+            self.noise.shape, noise_seed
+        )
+        noise = self.noise.assign(_NOISE_MEMORY * self.noise + step)
+        noise = tf.gather(noise, tf.range(count) % self.spec.num_envs)
+        own = tf.gather(self.blocks, tf.cast(choice[:, 0], tf.int32))
+        return tf.concat([choice, action[:, 1:] + own * noise], axis=-1)
+
+    def _passthrough(self, bounds: list[tuple[float, float]]) -> tuple[tf.Tensor, tf.Tensor]:
+        """The starting policy's kernel and bias, in the actor's units."""
+        config, span = self.config, self.spec.numbers
+        low, high = np.reshape(bounds, (-1, 2)).T
+        centre, radius = (high + low) / 2, np.where(high > low, (high - low) / 2, 1)
+        shape = len(bounds), span.stop - span.start
+        for name, size in [("initial_parameters", shape[0]), ("initial_slopes", np.prod(shape))]:
+            if len(given := getattr(config, name)) not in (0, size):
+                raise UsageError(f"{name} needs {size} numbers on this task, not {len(given)}.")
+        slopes = np.reshape(config.initial_slopes or np.zeros(shape), shape).T / radius
+        offsets = (np.array(config.initial_parameters or centre) - centre) / radius
+        return tf.constant(slopes, tf.float32), tf.constant(offsets, tf.float32)

@@ -1,0 +1,178 @@
+"""ProLoNets (Silva and Gombolay 2021, arXiv:1902.06007): a person's rules, improved by PPO."""
+
+import dataclasses
+from typing import Literal
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.agents.base import Agent, ScheduleConfig
+from tfrl.agents.policy_gradient import merge_axes, run_epochs
+from tfrl.config import option
+from tfrl.errors import UsageError
+from tfrl.losses import discounted_returns, ppo_loss, squared_error
+from tfrl.networks import Categorical, Networks, RMSprop, pick, split_seed
+from tfrl.networks.rules import MOST_NODES, read_rules
+from tfrl.networks.soft_tree import ShadowTree, SoftTree, random_branch
+from tfrl.networks.tree_picture import draw_tree
+from tfrl.types import Decision, Spec, Transition
+
+_METRICS = ("actor_loss", "critic_loss", "actor entropy")
+_SPLIT_MARGIN = 0.1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ProLoNetConfig(ScheduleConfig):
+    """Defaults follow the authors' code. There is no network, so its sizes have no effect."""
+
+    rules: str | None = option(None, "A file of rules to start from.", from_file=True)
+    leaf_values: Literal["one_hot", "soft_hot", "uniform"] = option(
+        "one_hot", "The first scores of a leaf that names an action."
+    )
+    random_depth: int = option(3, "Of the random tree, without rules.", at_least=1, at_most=8)
+    max_splits: int = option(9, "Leaves that may become nodes.", at_least=0, at_most=MOST_NODES)
+    learning_rate: float | None = option(
+        None, "RMSprop's; none means 1e-2, from 8 features 1e-3, and past 100, 1e-4.", above=0
+    )
+    split_lr: float = option(1e-3, "The actors' rate after the first split.", above=0)
+    num_epochs: int = option(1, "Passes over each rollout.", at_least=1, at_most=10_000)
+    minibatch_size: int = option(16, "Transitions in a gradient step.", at_least=1)
+    clip_range: float = option(0.2, "PPO's epsilon, on the probability's ratio.", above=0)
+    entropy_weight: float = option(0.01, "Weight of the bonus for entropy.", at_least=0)
+
+
+class ProLoNet(Agent):
+    """Actor and critic are soft trees. Deeper copies learn beside them, and propose the splits."""
+
+    Config = ProLoNetConfig
+    # XLA takes longer to compile four trees than it saves.
+    defaults = {"rollout_length": 512, "max_timesteps": 200_000, "xla": False}
+    modes = ("online",)
+    on_policy = True
+    action_kinds = ("discrete",)
+    needs = ("teacher_action",)
+
+    def __init__(self, spec: Spec, config: ProLoNetConfig, networks: Networks) -> None:
+        if spec.images:
+            raise UsageError("prolonet decides on named features, and takes no images. ppo does.")
+        self.spec, self.config = spec, config
+        features, actions = spec.numbers.stop, spec.action_size
+        self.rules = rules = read_rules(config.rules or "", features, actions)
+        root = rules.root
+        root = random_branch(config.random_depth, features, actions) if root is None else root
+        action_scores = {
+            "one_hot": np.eye(actions),
+            "soft_hot": np.where(np.eye(actions), 0.9, 0.1 / actions),
+            "uniform": np.full((actions, actions), 1 / actions),
+        }[config.leaf_values]
+
+        def tree(spare_nodes: int = config.max_splits) -> SoftTree:
+            return SoftTree(root, rules.sharpness, action_scores, features, spare_nodes)
+
+        self.actor, self.shadow = tree(), ShadowTree(tree)
+        self.critics = tree(0), ShadowTree(lambda: tree(0))
+        self.splits = tf.Variable(0, trainable=False)
+        self.learned_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
+        rate = config.learning_rate or (1e-2 if features < 8 else 1e-3 if features <= 100 else 1e-4)
+        self.actor_optimizer = RMSprop(
+            self.actor.parts + self.shadow.parts,
+            lambda _: config.scheduled(
+                tf.where(self.splits > 0, config.split_lr, rate), self.learned_steps
+            ),
+        )
+        self.critic_optimizer = RMSprop([p for critic in self.critics for p in critic.parts], rate)
+
+    def act(
+        self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
+    ) -> Decision:
+        policy = self._policies(observation)[0]
+        return Decision(policy.sample(seed) if explore else policy.mode(), state)
+
+    def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        config, (epoch_seed, growth_seed) = self.config, split_seed(seed, 2)
+        returns = discounted_returns(batch.reward, batch.terminated, batch.ended, config.discount)
+        rows, episode = batch.map(merge_axes), merge_axes(_number_episodes(batch.ended))
+        target = _standardize_each(merge_axes(returns), episode)
+        # No tree has changed since the rollout, so these are the figures of that time.
+        advantages = [_standardize_each(target - value, episode) for value in self._values(rows)]
+        log_probs = [policy.log_prob(rows.action) for policy in self._policies(rows.observation)]
+        extras = {"advantage": tf.stack(advantages, -1), "log_prob": tf.stack(log_probs, -1)}
+        rows = rows.replace(extras={**rows.extras, **extras, "target": target})
+        metrics = run_epochs(
+            self._learn_minibatch,
+            _METRICS,
+            rows,
+            config.minibatch_size,
+            config.num_epochs,
+            epoch_seed,
+        )
+        self.learned_steps.assign_add(rows.reward.shape[0])
+        if config.max_splits:
+            self.deepen(growth_seed)
+        return metrics | {"nodes": self.actor.size.value()}
+
+    def deepen(self, seed: tf.Tensor) -> None:
+        """Splits each leaf whose children in the shadow are, together, surer than it is."""
+        actor, shadow = self.actor, self.shadow
+        children = tf.reduce_sum(_entropy(shadow.children), axis=-1)
+        due = actor.in_use() & (children + _SPLIT_MARGIN <= _entropy(actor.leaves))
+        for leaf in tf.range(due.shape[0]):
+            if due[leaf] and self.splits < self.config.max_splits:
+                actor.split(leaf, shadow.twigs[leaf], shadow.children[leaf])
+                shadow.split(leaf, tf.random.fold_in(seed, tf.cast(leaf, seed.dtype)))
+                self.splits.assign_add(1)
+                self.actor_optimizer.restart()
+
+    def describe(self) -> dict[str, str]:
+        root, sharpness = self.actor.root(), float(self.actor.sharpness)
+        rules = dataclasses.replace(self.rules, root=root, sharpness=sharpness)
+        return {"rules.txt": rules.text(), "tree.svg": draw_tree(rules, root)}
+
+    def _policies(self, observation: tf.Tensor) -> list[Categorical]:
+        features = observation[:, self.spec.numbers]
+        return [Categorical(a(features), observation, self.spec) for a in (self.actor, self.shadow)]
+
+    def _values(self, rows: Transition) -> list[tf.Tensor]:
+        features = rows.observation[:, self.spec.numbers]
+        return [pick(critic(features), rows.action) for critic in self.critics]
+
+    def _learn_minibatch(self, rows: Transition) -> dict[str, tf.Tensor]:
+        with tf.GradientTape(persistent=True) as tape:
+            policies = self._policies(rows.observation)
+            actor_losses = [self._actor_loss(policy, i, rows) for i, policy in enumerate(policies)]
+            critic_losses = [squared_error(v, rows.extras["target"]) for v in self._values(rows)]
+            actor_loss, critic_loss = tf.add_n(actor_losses), tf.add_n(critic_losses)
+        self.actor_optimizer.minimize(actor_loss, tape)
+        self.critic_optimizer.minimize(critic_loss, tape)
+        entropy = tf.reduce_mean(policies[0].entropy())
+        return dict(zip(_METRICS, (actor_losses[0], critic_losses[0], entropy), strict=True))
+
+    def _actor_loss(self, policy: Categorical, index: int, rows: Transition) -> tf.Tensor:
+        config, taught = self.config, rows.extras["teacher_action"]
+        old, advantage = rows.extras["log_prob"][:, index], rows.extras["advantage"][:, index]
+        loss = ppo_loss(policy.log_prob(rows.action), old, advantage, config.clip_range)
+        loss -= config.entropy_weight * tf.reduce_mean(policy.entropy())
+        legal = pick(rows.observation[:, -self.spec.action_size :], taught)
+        return tf.where(taught[0] >= 0, -tf.reduce_mean(legal * policy.log_prob(taught)), loss)
+
+
+def _entropy(scores: tf.Tensor) -> tf.Tensor:
+    return -tf.reduce_sum(tf.nn.softmax(scores) * tf.nn.log_softmax(scores), axis=-1)
+
+
+def _number_episodes(ended: tf.Tensor) -> tf.Tensor:
+    """For steps [T, num_envs], a number below T x num_envs that is the same within an episode."""
+    earlier = tf.cumsum(tf.cast(ended, tf.int32), axis=0, exclusive=True)
+    return earlier * ended.shape[1] + tf.range(ended.shape[1])
+
+
+def _standardize_each(values: tf.Tensor, episode: tf.Tensor) -> tf.Tensor:
+    """Within each episode. That of a single step stays as it is."""
+
+    def total(terms: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.math.unsorted_segment_sum(terms, episode, values.shape[0]), episode)
+
+    count = total(tf.ones_like(values))
+    centred = values - total(values) / count
+    deviation = tf.sqrt(total(tf.square(centred)) / tf.maximum(count - 1, 1))
+    return tf.where(count > 1, centred / (deviation + 1e-8), values)

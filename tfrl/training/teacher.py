@@ -1,0 +1,59 @@
+"""A user's function that says what to do, for an agent that begins by imitating it."""
+
+import dataclasses
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfrl.config import option
+from tfrl.errors import UsageError
+from tfrl.types import Transition
+from tfrl.wrappers.adapter import Adapter
+
+TEACHER_ACTION = "teacher_action"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TeacherConfig:
+    """Imitation"""
+
+    teacher: str = option("", "my_module:function, from an observation to the action to imitate.")
+    imitation_timesteps: int = option(20_000, "Steps for which it is imitated.", at_least=1)
+
+
+class Teacher:
+    """Labels the observations that the agent's own actions lead to."""
+
+    def __init__(
+        self, source: str | Callable[[Any], Any], steps: int, adapter: Adapter, first: np.ndarray
+    ) -> None:
+        """Without a `source` it labels nothing. Otherwise it is tried on `first[0]` at once."""
+        self._steps, self._adapter = steps if source else 0, adapter
+        try:
+            named = isinstance(source, str) and source
+            self._function: Any = pkgutil.resolve_name(named) if named else source
+        except (ImportError, AttributeError, ValueError) as error:
+            raise UsageError(f"Cannot import the teacher {source}: {error}.") from error
+        if source and not callable(self._function):
+            raise UsageError(f"The teacher must be a function, which {source} is not.")
+        if source:
+            self._ask(first[0])
+
+    def label(self, rollout: Transition, step: int) -> np.ndarray:
+        """Its actions for a rollout that ends at `step`, or -1 if that began after imitation."""
+        if step - rollout.ended.size >= self._steps:
+            return np.full_like(rollout.action, -1)
+        actions = [self._ask(observation) for observation in rollout.flatten().observation]
+        return np.reshape(actions, rollout.action.shape)
+
+    def _ask(self, observation: np.ndarray) -> np.ndarray:
+        adapter, space = self._adapter, self._adapter.action_space
+        given = self._function(adapter.newest_observation(observation))
+        action = np.asarray(given)
+        if np.can_cast(action.dtype, space.dtype, "same_kind"):  # such as the bool of `angle > 0`
+            action = action.astype(space.dtype)
+        if not space.contains(action):
+            raise UsageError(f"The teacher gave {given!r}, which is not in {space}.")
+        return adapter.actions.to_agent(action.reshape(1, -1)).reshape(adapter.spec.action_shape)

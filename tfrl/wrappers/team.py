@@ -1,0 +1,64 @@
+"""A PettingZoo parallel environment as one Gymnasium environment."""
+
+import copy
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.errors import UsageError
+from tfrl.wrappers.episodes import PLAYER_REWARDS
+from tfrl.wrappers.frames import MASK
+
+
+class Team(gymnasium.Env):
+    """Observations and actions are dicts by player, and the reward is the players' mean.
+
+    A player who is not in the game keeps its last observation, and its actions are dropped.
+    """
+
+    def __init__(self, parallel_env: Any) -> None:
+        if hasattr(parallel_env, "agent_iter"):
+            raise UsageError("The players must move at once: make PettingZoo's `parallel_env`.")
+        self.parallel_env = env = parallel_env
+        self._names = list(env.possible_agents)
+        self.observation_space = spaces.Dict([(n, env.observation_space(n)) for n in self._names])
+        self.action_space = spaces.Dict([(name, env.action_space(name)) for name in self._names])
+        self.metadata = {"render_modes": []} | getattr(env, "metadata", {})
+        self.render_mode = getattr(env, "render_mode", None)
+        placeholders = copy.deepcopy(self.observation_space)
+        placeholders.seed(0)
+        self._before_joining = placeholders.sample()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        super().reset(seed=seed)
+        self._latest = self._before_joining
+        # A seed for every episode, as PettingZoo has no generator that a resume could put back.
+        return self._join(*self.parallel_env.reset(seed=int(self.np_random.integers(2**31))))
+
+    def step(self, action: dict[str, Any]) -> tuple[dict[str, Any], float, bool, bool, dict]:
+        env = self.parallel_env
+        observations, rewards, _, truncations, infos = env.step({n: action[n] for n in env.agents})
+        observation, info = self._join(observations, infos)
+        own = [float(rewards.get(name, 0)) for name in self._names]
+        info[PLAYER_REWARDS] = np.array(own, np.float32)
+        over, cut = not env.agents, any(truncations.values())
+        return observation, sum(own) / len(own), over and not cut, over and cut, info
+
+    def render(self) -> Any:
+        return self.parallel_env.render()
+
+    def close(self) -> None:
+        self.parallel_env.close()
+
+    def _join(self, observations: dict, infos: dict) -> tuple[dict[str, Any], dict[str, Any]]:
+        self._latest = {name: observations.get(name, self._latest[name]) for name in self._names}
+        own = {name: infos.get(name, {}) for name in self._names}
+        info = {f"{name}/{key}": value for name in own for key, value in own[name].items()}
+        if any(MASK in each for each in own.values()):
+            options: Any = self.action_space
+            info[MASK] = [each.get(MASK, np.ones(options[name].n)) for name, each in own.items()]
+        return self._latest, info
