@@ -24,7 +24,7 @@ test-legacy: .venv-legacy/ready
 
 .venv/ready: setup.py
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --editable '.[dev,atari,minari,tables]'
+	.venv/bin/python -m pip install --editable '.[dev,atari,minari,ray,report,tables,video]'
 	touch $@
 
 .venv-legacy/ready: setup.py Makefile

@@ -38,7 +38,10 @@ setup(
     extras_require={
         "atari": ["ale-py>=0.11", "opencv-python-headless"],
         "minari": ["minari[hdf5,arrow,hf]>=0.5.3,<0.6"],
+        "ray": ["ray>=2.50"],
+        "report": ["matplotlib>=3.8", "scipy"],
         "tables": ["duckdb>=1.2"],
+        "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
         # TF-Agents needs a pygame with no wheel past Python 3.11, and its 0.19 pins a
         # typing-extensions too old for Gymnasium.
         "tf-agents": [

@@ -1,8 +1,8 @@
 import os
 
-# The commands' thread setting; the suite runs a process a core.
+# The threads of a sweep's runs, as the suite too runs a process a core.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
-os.environ.setdefault("TF_NUM_INTEROP_THREADS", "2")
+os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
 
 from pathlib import Path
 

@@ -1,5 +1,6 @@
 """What the commands share: settings as absl flags, their help, and the process's set-up."""
 
+import contextlib
 import dataclasses
 import importlib.util
 import logging
@@ -9,7 +10,7 @@ import signal
 import sys
 import textwrap
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -43,7 +44,7 @@ def run(main: Callable[[list[str]], None], tensorflow: bool = True) -> NoReturn:
     try:
         _set_up_process()
         if tensorflow:
-            _set_up_tensorflow()
+            set_up_tensorflow()
         main(sys.argv)
     except TfrlError as error:
         sys.exit(f"Error: {error}")
@@ -52,32 +53,39 @@ def run(main: Callable[[list[str]], None], tensorflow: bool = True) -> NoReturn:
     sys.exit(0)
 
 
-def parse_sections(argv: list[str], about: str, sections: Sequence[type]) -> dict[str, Any]:
+def parse_sections(
+    argv: list[str], about: str, sections: Sequence[type], known_only: bool = False
+) -> dict[str, Any]:
     """The flags that the command line gives, of those that `sections` declare. Answers --help."""
     _show_help_if_asked(argv, about, [(str(section.__doc__), section) for section in sections], {})
-    return _parse_flags(argv, _options_of_all(sections))
+    return parse_flags(argv, _options_of_all(sections), known_only)
 
 
 def parse_training_flags(argv: list[str], about: str, mode: "Mode") -> dict[str, Any]:
     """Likewise for a training command, where the agent decides which flags there are."""
     from tfrl.runs.settings import RunConfig, resolve
 
-    deciding = "agent", "env_name", "dataset", "init_from", "config"
-    choice = _parse_flags(argv, {name: Option(name, str, "") for name in deciding}, known_only=True)
+    choice = deciding_flags(argv)
     file = choice.pop("config", None)
     settings = resolve(mode, choice, file)
     common = [CommandFlags, RunConfig, *mode.sections(settings.agent_class)]
     groups = [(str(section.__doc__), section) for section in common]
     groups.append((f"Agent {settings.values['agent']}", settings.agent_class.Config))
     _show_help_if_asked(argv, about, groups, settings.values)
-    return _parse_flags(argv, options_of(CommandFlags) | settings.options)
+    return parse_flags(argv, options_of(CommandFlags) | settings.options)
+
+
+def deciding_flags(argv: list[str]) -> dict[str, Any]:
+    """Those that decide which other flags a training command has, and their defaults."""
+    names = "agent", "env_name", "dataset", "init_from", "config"
+    return parse_flags(argv, {name: Option(name, str, "") for name in names}, known_only=True)
 
 
 def _options_of_all(sections: Sequence[type]) -> dict[str, Option]:
     return {name: declared for part in sections for name, declared in options_of(part).items()}
 
 
-def _parse_flags(
+def parse_flags(
     argv: list[str], options: Mapping[str, Option], known_only: bool = False
 ) -> dict[str, Any]:
     """The flags that the command line gives. All but booleans are left as text."""
@@ -134,7 +142,8 @@ def _set_up_process() -> None:
     logger.propagate = False
 
 
-def _set_up_tensorflow() -> None:
+def set_up_tensorflow() -> None:
+    """Imports it with the commands' settings."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # TF-Agents imports only with this set. tfrl's networks come from `keras`, which ignores it.
     if importlib.util.find_spec("tf_agents") and importlib.util.find_spec("tf_keras"):
@@ -144,18 +153,21 @@ def _set_up_tensorflow() -> None:
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-        _load_tensorflow_silently()
+        with hidden_notices():
+            import tensorflow as tf
+
+            if "TF_CONFIG" not in os.environ:  # a worker must first join its cluster
+                tf.function(lambda: tf.matmul([[0.0]], [[0.0]]), autograph=False)()
 
 
-def _load_tensorflow_silently() -> None:
-    """TensorFlow's first notices come before it reads its log level, straight from C++."""
+@contextlib.contextmanager
+def hidden_notices() -> Iterator[None]:
+    """Hides what TensorFlow writes from C++ whatever its log level, as at its first graph."""
     terminal = os.dup(2)
     try:
         with Path(os.devnull).open("w") as nowhere:
             os.dup2(nowhere.fileno(), 2)
-        import tensorflow as tf
-
-        tf.function(lambda: tf.matmul([[0.0]], [[0.0]]), autograph=False)()  # the first graph's too
+        yield
     finally:
         os.dup2(terminal, 2)
         os.close(terminal)

@@ -29,9 +29,15 @@ class A2C(PolicyGradientAgent):
     def learn(self, rollout: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         advantage = merge_axes(self.advantages(rollout, self.config.gae_lambda))
         rows = rollout.map(merge_axes)
-        with tf.GradientTape() as tape:
-            policy, value, _ = self.model(rows.observation, rows.extras["state"])
-            log_prob = policy.log_prob(rows.action)
-            actor_loss = policy_gradient_loss(log_prob, self.normalized(advantage))
-            critic_loss = squared_error(value, rows.extras["value"] + advantage)
-        return self.step(tape, policy, actor_loss, critic_loss)
+        extras = {"advantage": self.normalized(advantage[None])[0]}
+        extras["return"] = rows.extras["value"] + advantage
+        return self.step(rows.replace(extras={**rows.extras, **extras}))
+
+    def losses(self, batch: Transition) -> dict[str, tf.Tensor]:
+        policy, value, _ = self.model(batch.observation, batch.extras["state"])
+        log_prob = policy.log_prob(batch.action)
+        return {
+            "actor_loss": policy_gradient_loss(log_prob, batch.extras["advantage"]),
+            "critic_loss": squared_error(value, batch.extras["return"]),
+            "actor entropy": tf.reduce_mean(policy.entropy()),
+        }

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrl.config import option
 from tfrl.networks import Every, Networks
+from tfrl.networks.replicas import ALONE, Replicas
 from tfrl.types import ActionKind, Decision, ModeName, Spec, Transition
 
 
@@ -98,6 +99,8 @@ class Agent(abc.ABC):
         needs_rewards: If false, it also trains on data that has none.
         reward_per_choice: If true, rewards have a last axis, with one for each choice of an action:
             the player's own in a team, and otherwise the same for all.
+        data_parallel: Whether an on-policy agent combines its gradients through `replicas`.
+        replicas: The workers, which the loop sets.
         state_size: Length of the policy's memory, which is zero at an episode's start.
     """
 
@@ -113,6 +116,8 @@ class Agent(abc.ABC):
     delayed: Every
     needs_rewards: ClassVar[bool] = True
     reward_per_choice: ClassVar[bool] = False
+    data_parallel: ClassVar[bool] = False
+    replicas: Replicas = ALONE
     state_size: int = 0
 
     @abc.abstractmethod

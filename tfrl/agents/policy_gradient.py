@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tfrl.agents.base import Agent, ScheduleConfig
 from tfrl.config import option
-from tfrl.losses import generalized_advantages, standardize
-from tfrl.networks import Adam, Categorical, Gaussian, Networks, RMSprop
+from tfrl.losses import generalized_advantages
+from tfrl.networks import Adam, Networks, RMSprop
 from tfrl.networks.actor_critic import ActorCritic, Cell
 from tfrl.types import Decision, Spec, Transition
 
@@ -51,6 +51,7 @@ class PolicyGradientAgent(Agent):
     }
     modes = ("online",)
     on_policy = True
+    data_parallel = True
     action_kinds = ("bounded", "unbounded", "discrete", "multi_discrete")
     needs = ("next_value",)
 
@@ -87,7 +88,7 @@ class PolicyGradientAgent(Agent):
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         metrics = self.learn(batch, seed) | {"learning rate": self.learning_rate()}
-        self.learned_steps.assign_add(tf.size(batch.reward, tf.int64))
+        self.learned_steps.assign_add(self.replicas.count * tf.size(batch.reward, tf.int64))
         return metrics
 
     @abc.abstractmethod
@@ -110,24 +111,28 @@ class PolicyGradientAgent(Agent):
             gae_lambda,
         )
 
-    def normalized(self, advantage: tf.Tensor) -> tf.Tensor:
-        """The advantages as the policy's loss takes them."""
-        return standardize(advantage) if self.config.normalize_advantages else advantage
+    def normalized(self, advantages: tf.Tensor) -> tf.Tensor:
+        """The advantages [N, ...] of N gradient steps, as the policy's loss takes them."""
+        if not self.config.normalize_advantages:
+            return advantages
+        return self.replicas.standardize(advantages)
 
-    def step(
-        self,
-        tape: tf.GradientTape,
-        policy: Gaussian | Categorical,
-        actor_loss: tf.Tensor,
-        critic_loss: tf.Tensor,
-    ) -> dict[str, tf.Tensor]:
-        """One gradient step on both losses and the entropy bonus."""
-        config = self.config
-        with tape:
-            entropy = tf.reduce_mean(policy.entropy())
-            loss = actor_loss + config.value_weight * critic_loss - config.entropy_weight * entropy
-        self.optimizer.minimize(loss, tape)
-        return {"actor_loss": actor_loss, "critic_loss": critic_loss, "actor entropy": entropy}
+    @abc.abstractmethod
+    def losses(self, batch: Transition) -> dict[str, tf.Tensor]:
+        """The "actor_loss", "critic_loss" and "actor entropy" of a batch, and other figures."""
+
+    def step(self, batch: Transition) -> dict[str, tf.Tensor]:
+        """One gradient step on both losses and the entropy bonus, with any other workers."""
+        gradients, metrics = self.replicas.fuse(self._gradients)(batch)
+        self.replicas.fuse(self.optimizer.descend)(self.replicas.average(gradients))
+        return metrics
+
+    def _gradients(self, batch: Transition) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
+        with tf.GradientTape() as tape:
+            metrics = self.losses(batch)
+            loss = metrics["actor_loss"] + self.config.value_weight * metrics["critic_loss"]
+            loss -= self.config.entropy_weight * metrics["actor entropy"]
+        return self.optimizer.gradients(loss, tape), metrics
 
 
 def run_epochs(
@@ -137,25 +142,37 @@ def run_epochs(
     size: int,
     epochs: int,
     seed: tf.Tensor,
+    normalized: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
 ) -> dict[str, tf.Tensor]:
-    """Calls `learn` on shuffled minibatches, a smaller last one too. Gives its metrics' means."""
+    """Calls `learn` on shuffled minibatches, a smaller last one too. Gives its metrics' means.
+
+    The extra "advantage" passes through `normalized`, for an epoch's minibatches at once.
+    """
     count = rows.reward.shape[0]
     size = min(size, count)
 
-    def step(chosen: tf.Tensor) -> tf.Tensor:
-        metrics = learn(rows.map(lambda field: tf.gather(field, chosen)))
-        return tf.stack([metrics[name] for name in metric_names])
+    def learn_each(minibatches: tf.Tensor) -> tf.Tensor:
+        advantages = normalized(tf.gather(rows.extras["advantage"], minibatches))
+        totals = tf.zeros(len(metric_names))
+        for index in tf.range(minibatches.shape[0]):
+            batch = _take(rows, minibatches[index])
+            metrics = learn(batch.replace(extras={**batch.extras, "advantage": advantages[index]}))
+            totals += tf.stack([metrics[name] for name in metric_names])
+        return totals
 
     totals = tf.zeros(len(metric_names))
     for epoch in tf.range(epochs):
         epoch_seed = tf.random.fold_in(seed, tf.cast(epoch, seed.dtype))
         order = tf.argsort(tf.random.stateless_uniform([count], epoch_seed))
-        for chosen in tf.reshape(order[: count // size * size], [-1, size]):
-            totals += step(chosen)
+        totals += learn_each(tf.reshape(order[: count // size * size], [-1, size]))
         if count % size:
-            totals += step(order[-(count % size) :])
+            totals += learn_each(order[None, -(count % size) :])
     means = totals / (epochs * -(-count // size))
     return dict(zip(metric_names, tf.unstack(means), strict=True))
+
+
+def _take(rows: Transition, chosen: tf.Tensor) -> Transition:
+    return rows.map(lambda field: tf.gather(field, chosen))
 
 
 def merge_axes(values: tf.Tensor) -> tf.Tensor:

@@ -43,9 +43,31 @@ class PPO(PolicyGradientAgent):
     def learn(self, rollout: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         config = self.config
         advantage = self.advantages(rollout, config.gae_lambda)
-        sequences = self._cut(rollout.replace(extras={**rollout.extras, "advantage": advantage}))
+        extras = {"advantage": advantage, "return": rollout.extras["value"] + advantage}
+        sequences = self._cut(rollout.replace(extras={**rollout.extras, **extras}))
         size = config.minibatch_size // sequences.reward.shape[1]
-        return run_epochs(self._learn_minibatch, _METRICS, sequences, size, config.num_epochs, seed)
+        return run_epochs(
+            self.step, _METRICS, sequences, size, config.num_epochs, seed, self.normalized
+        )
+
+    def losses(self, batch: Transition) -> dict[str, tf.Tensor]:
+        config, rows = self.config, batch.map(merge_axes)
+        old, target = rows.extras, rows.extras["return"]
+        policy, value, _ = self.model(rows.observation, batch.extras["state"][:, 0], batch.ended)
+        log_prob = policy.log_prob(rows.action)
+        if config.value_clip_range:
+            critic_loss = clipped_value_loss(value, old["value"], target, config.value_clip_range)
+        else:
+            critic_loss = squared_error(value, target)
+        log_ratio = tf.minimum(log_prob - old["log_prob"], 20.0)
+        change = tf.exp(log_ratio) - 1
+        return {
+            "actor_loss": ppo_loss(log_prob, old["log_prob"], old["advantage"], config.clip_range),
+            "critic_loss": critic_loss,
+            "actor entropy": tf.reduce_mean(policy.entropy()),
+            "approximate KL": tf.reduce_mean(change - log_ratio),
+            "clipped share": tf.reduce_mean(tf.cast(abs(change) > config.clip_range, tf.float32)),
+        }
 
     def _cut(self, rollout: Transition) -> Transition:
         """The rollout as sequences, [count, length, ...]. Without memory, each is one step."""
@@ -62,30 +84,3 @@ class PPO(PolicyGradientAgent):
             return tf.reshape(field, [steps * width // length, length, *field.shape[2:]])
 
         return rollout.map(cut)
-
-    def _learn_minibatch(self, batch: Transition) -> dict[str, tf.Tensor]:
-        config = self.config
-        rows = batch.map(merge_axes)
-        old_log_prob, old_value = rows.extras["log_prob"], rows.extras["value"]
-        advantage, target = rows.extras["advantage"], old_value + rows.extras["advantage"]
-        with tf.GradientTape() as tape:
-            policy, value, _ = self.model(
-                rows.observation, batch.extras["state"][:, 0], batch.ended
-            )
-            log_prob = policy.log_prob(rows.action)
-            actor_loss = ppo_loss(
-                log_prob, old_log_prob, self.normalized(advantage), config.clip_range
-            )
-            if config.value_clip_range:
-                critic_loss = clipped_value_loss(value, old_value, target, config.value_clip_range)
-            else:
-                critic_loss = squared_error(value, target)
-        metrics = self.step(tape, policy, actor_loss, critic_loss)
-
-        log_ratio = tf.minimum(log_prob - old_log_prob, 20.0)
-        change = tf.exp(log_ratio) - 1
-        metrics["approximate KL"] = tf.reduce_mean(change - log_ratio)
-        metrics["clipped share"] = tf.reduce_mean(
-            tf.cast(abs(change) > config.clip_range, "float32")
-        )
-        return metrics

@@ -35,9 +35,14 @@ class REINFORCE(PolicyGradientAgent):
         )
         rows, returns = rollout.map(merge_axes), merge_axes(returns)
         advantage = returns - rows.extras["value"] if config.baseline else returns
-        with tf.GradientTape() as tape:
-            policy, value, _ = self.model(rows.observation, rows.extras["state"])
-            log_prob = policy.log_prob(rows.action)
-            actor_loss = policy_gradient_loss(log_prob, self.normalized(advantage))
-            critic_loss = squared_error(value, returns) if config.baseline else tf.zeros([])
-        return self.step(tape, policy, actor_loss, critic_loss)
+        extras = {"advantage": self.normalized(advantage[None])[0], "return": returns}
+        return self.step(rows.replace(extras={**rows.extras, **extras}))
+
+    def losses(self, batch: Transition) -> dict[str, tf.Tensor]:
+        policy, value, _ = self.model(batch.observation, batch.extras["state"])
+        log_prob, returns = policy.log_prob(batch.action), batch.extras["return"]
+        return {
+            "actor_loss": policy_gradient_loss(log_prob, batch.extras["advantage"]),
+            "critic_loss": squared_error(value, returns) if self.config.baseline else tf.zeros([]),
+            "actor entropy": tf.reduce_mean(policy.entropy()),
+        }

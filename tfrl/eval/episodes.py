@@ -35,6 +35,12 @@ class EvalConfig:
         affects_learning=False,
     )
 
+    record_video: bool = option(
+        False,
+        "Record each evaluation's first episode in the run's videos/.",
+        affects_learning=False,
+    )
+
     @property
     def width(self) -> int:
         """The number of environments that an evaluation can keep busy."""

@@ -30,8 +30,15 @@ class Optimizer(abc.ABC):
 
     def minimize(self, loss: tf.Tensor, tape: tf.GradientTape) -> None:
         """Takes one step down a loss that was computed under `tape`."""
+        self.descend(self.gradients(loss, tape))
+
+    def gradients(self, loss: tf.Tensor, tape: tf.GradientTape) -> list[tf.Tensor]:
+        """The first half of `minimize`."""
         gradients = tape.gradient(loss, self._variables, unconnected_gradients="zero")
-        gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
+        return [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    def descend(self, gradients: list[tf.Tensor]) -> None:
+        """The second half."""
         if limit := self._max_gradient_norm:
             scale = limit / tf.maximum(tf.linalg.global_norm(gradients), limit)
             gradients = [scale * gradient for gradient in gradients]

@@ -51,7 +51,13 @@ def write_archive(path: Path, documents: Iterable[Any]) -> None:
     Document i is the member `i.json`, where `{"__array__": name}` stands for the .npy member of
     that name. `format.json` holds the version and the number of documents.
     """
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path) as file:
+        write_documents(file, documents)
+
+
+def write_documents(file: BinaryIO, documents: Iterable[Any]) -> None:
+    """Likewise, to an open file."""
+    with zipfile.ZipFile(file, "w") as archive:
 
         def store(array: Any) -> dict[str, str]:
             name = f"arrays/{len(archive.filelist)}.npy"
@@ -78,11 +84,12 @@ def read_archive(path: Path) -> Iterator[Any]:
     except Exception as error:  # zipfile fails in a different way for each byte that is wrong
         raise DamagedFileError(f"{path} is damaged ({error}).") from error
     check_version(header["version"], path)
-    return _documents(path, header["documents"])
+    return read_documents(path)
 
 
-def _documents(path: Path, count: int) -> Iterator[Any]:
-    with zipfile.ZipFile(path) as archive:
+def read_documents(file: Path | BinaryIO) -> Iterator[Any]:
+    """Likewise, without the check."""
+    with zipfile.ZipFile(file) as archive:
 
         def fetch(entry: dict[str, Any]) -> Any:
             if "__array__" not in entry:
@@ -90,5 +97,5 @@ def _documents(path: Path, count: int) -> Iterator[Any]:
             with archive.open(entry["__array__"]) as member:
                 return np.load(member, allow_pickle=False)
 
-        for index in range(count):
+        for index in range(json.loads(archive.read("format.json"))["documents"]):
             yield json.loads(archive.read(f"{index}.json"), object_hook=fetch)

@@ -20,7 +20,11 @@ from tfrl.wrappers.adapter import Adapter, ObservationEncoder
 
 
 class PolicyGraph(tf.Module):
-    """An agent's deterministic `act`, compiled, with only the variables that it reads."""
+    """An agent's deterministic `act`, compiled, with only the variables that it reads.
+
+    Attributes:
+        remembers: Whether its actions depend on its state, which may serve only exploration.
+    """
 
     def __init__(
         self,
@@ -33,8 +37,19 @@ class PolicyGraph(tf.Module):
         self.state_size = state_size
         signature = [tf.TensorSpec([None, observation_size]), tf.TensorSpec([None, state_size])]
         self.act = tf.function(act, input_signature=signature)
-        read = {variable.ref() for variable in self.act.get_concrete_function().variables}
+        traced = self.act.get_concrete_function()
+        self.remembers = _depends_on(traced.outputs[0], traced.inputs[1])
+        read = {variable.ref() for variable in traced.variables}
         self.weights = {name: v for name, v in variables.items() if v.ref() in read}
+
+
+def _depends_on(result: tf.Tensor, source: tf.Tensor) -> bool:
+    seen, waiting = {result.op}, [result.op]
+    while waiting:
+        new = {tensor.op for tensor in waiting.pop().inputs} - seen
+        seen |= new
+        waiting += new
+    return source.op in seen
 
 
 class PolicyWriter:
@@ -70,6 +85,7 @@ class PolicyWriter:
             "step": step,
             "adapter": self._adapter.describe(),
             "state_size": self._graph.state_size,
+            "remembers": self._graph.remembers,
             "weights": read_all(self._graph.weights),
         }
 
@@ -154,7 +170,7 @@ def load_graph(run_dir: Path, best: bool, step: int | None) -> tuple[Any, Adapte
     except (OSError, tf.errors.OpError) as error:
         raise RunFolderError(f"Cannot read {path}: {error}") from error
     assign_all(graph.weights, snapshot["weights"])
-    graph.state_size = snapshot["state_size"]
+    graph.state_size, graph.remembers = snapshot["state_size"], snapshot["remembers"]
     return graph, Adapter.rebuild(snapshot["adapter"]), snapshot["step"]
 
 

@@ -11,19 +11,19 @@ from tfrl.datasets.dataset import Task
 from tfrl.envs.making import EnvConfig
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig, open_eval_envs, run_episodes, summarize
+from tfrl.eval.video import Camera
 from tfrl.runs.policy import load_graph
 from tfrl.runs.settings import read_toml
 from tfrl.runs.summary import read_summary
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PolicyChoice:
-    """Which policy, in which environment."""
+class SavedPolicy:
+    """Which policy."""
 
     run_dir: str = option("", "The run's folder.")
     best: bool = option(False, "Take the best policy instead of the latest.")
     step: int | None = option(None, "Take the policy that was kept at this step.")
-    env_name: str | None = option(None, "A Gymnasium id with the same spaces as the run's.")
 
     @property
     def directory(self) -> Path:
@@ -31,6 +31,13 @@ class PolicyChoice:
         if not self.run_dir:
             raise UsageError("Name the run, as in --run_dir=runs/algae-HalfCheetah-v4-seed42.")
         return Path(self.run_dir).expanduser()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PolicyChoice(SavedPolicy):
+    """Which policy, in which environment."""
+
+    env_name: str | None = option(None, "A Gymnasium id with the same spaces as the run's.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,6 +50,7 @@ class ScoringConfig(PolicyChoice):
     seed: int | None = option(None, "Seed of the episodes; none: those of training.", at_least=0)
     eval_env_kwargs: dict[str, Any] | None = option(None, "Replace entries of env_kwargs; JSON.")
     render: bool = option(False, "Show the episodes in a window, one after another.")
+    video: str | None = option(None, "An .mp4 or .gif file to record the first episode in.")
 
 
 def run_task(run_dir: Path) -> tuple[EnvConfig, tuple[float, float] | None]:
@@ -87,6 +95,9 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
         for each in envs:
             each.get_wrapper_attr("play")(adapter)
         seed = stored["seed"] + 1 if config.seed is None else config.seed
+        if config.video:
+            camera = Camera(env.env_name, env, evaluation, adapter)
+            camera.record(graph, seed, Path(config.video).expanduser())
         episodes = run_episodes(graph, envs, evaluation, seed)
 
     figures = summarize(episodes, references)

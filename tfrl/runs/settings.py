@@ -131,6 +131,13 @@ class Settings:
         digest = hashlib.sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()
         return f"{name}-{digest[:8]}"
 
+    def roles(self) -> dict[str, list[str]]:
+        """What a report must know to tell runs apart, without the agent's code."""
+        return {
+            "changed_settings": [k for k, v in self.values.items() if v != self.preset[k]],
+            "incidental_settings": [k for k, v in self.options.items() if not v.affects_learning],
+        }
+
     def to_toml(self) -> str:
         """The text of a file that `config` takes back. TOML has no null, hence the flags' text."""
         return tomli_w.dumps(

@@ -82,6 +82,7 @@ class Driver:
             self._again += f" with --run_name={directory.name} and --resume"
         self._dataset = dataset
         self._provenance = {"mode": settings.mode, "dataset": dataset} | provenance()
+        self._provenance |= settings.roles()
         self._reported = 0  # the last step whose due figures are in the log
         self._saved = 0
         self._last_logged = (0, 0.0)  # step and wall time

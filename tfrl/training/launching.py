@@ -9,6 +9,7 @@ import gymnasium
 
 from tfrl.agents import Agent
 from tfrl.errors import UsageError
+from tfrl.eval.video import Camera
 from tfrl.networks.mlp import NetworkFactory
 from tfrl.runs.folder import claim_folder
 from tfrl.runs.policy import PolicyGraph, PolicyWriter
@@ -70,16 +71,24 @@ class Request:
         policy: PolicyGraph,
         adapter: Adapter,
         evaluate: Callable[[], dict[str, float]] | None,
+        camera: Camera | None,
         dataset: dict[str, Any] | None,
     ) -> Run:
         """Claims the folder and trains. This comes last, so that a mistake leaves no folder."""
+
+        def record_and_evaluate() -> dict[str, float]:
+            if camera:
+                path = directory / "videos" / f"step-{loop.step:09d}.mp4"
+                camera.record(policy, self.settings.values["seed"] + 1, path)
+            return evaluate() if evaluate else {}
+
         with claim_folder(self.settings, self.resume) as directory:
             policies = PolicyWriter(directory, policy, adapter, agent.describe)
             return Driver(
                 directory,
                 self.settings,
                 loop,
-                evaluate,
+                record_and_evaluate if evaluate else None,
                 policies,
                 self.callbacks,
                 self.resume,

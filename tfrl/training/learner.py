@@ -106,13 +106,14 @@ class Learner:
         """Adds new transitions, of shape [T, num_envs, ...], to the observations' statistics."""
         if self.observation_moments and not self.observation_moments.fixed:
             numbers = rows.observation[..., self.spec.numbers]
-            self.observation_moments.update(tf.reshape(numbers, [-1, numbers.shape[-1]]))
+            numbers = tf.reshape(numbers, [-1, numbers.shape[-1]])
+            self.observation_moments.update(numbers, self.agent.replicas)
 
     def observe_rewards(self, rows: Transition) -> None:
         """Likewise for the rewards."""
         if self.reward_scaler:
             reward = tf.reduce_mean(tf.reshape(rows.reward, [*rows.ended.shape, -1]), axis=-1)
-            self.reward_scaler.update(reward, rows.ended)
+            self.reward_scaler.update(reward, rows.ended, self.agent.replicas)
 
     def explore(self, observation: tf.Tensor, state: tf.Tensor, step: tf.Tensor) -> Decision:
         """The agent's decision in training."""

@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from tfrl.networks.replicas import ALONE, Replicas
 from tfrl.wrappers.actions import LARGEST_BOUND
 
 _CLIP = 10.0
@@ -21,13 +22,14 @@ class RunningMoments:
         self.mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
         self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
 
-    def update(self, rows: tf.Tensor) -> None:
-        """Takes in rows of shape [N, *shape]. N may be 0."""
-        rows = tf.cast(rows, tf.float64)
-        total = self.count + tf.cast(tf.shape(rows)[0], tf.float64)
-        mean = self.mean + tf.reduce_sum(rows - self.mean, axis=0) / total
-        old_squares = self.count * (self.variance + tf.square(self.mean - mean))
-        self.variance.assign((old_squares + tf.reduce_sum(tf.square(rows - mean), axis=0)) / total)
+    def update(self, rows: tf.Tensor, replicas: Replicas = ALONE) -> None:
+        """Takes in rows of shape [N, *shape], and as many from each other worker."""
+        offsets = tf.cast(rows, tf.float64) - self.mean
+        sums = [tf.reduce_sum(offsets, axis=0), tf.reduce_sum(tf.square(offsets), axis=0)]
+        total = self.count + replicas.count * tf.cast(tf.shape(rows)[0], tf.float64)
+        shift, squares = (each * replicas.count / total for each in replicas.average(sums))
+        mean = self.mean + shift
+        self.variance.assign(self.count / total * self.variance + squares - tf.square(shift))
         self.mean.assign(mean)
         self.count.assign(total)
 
@@ -47,9 +49,10 @@ class RunningMoments:
 
     def normalize(self, values: tf.Tensor, centre: bool = True) -> tf.Tensor:
         """Values in units of the deviation, clipped to +-10."""
-        values = tf.cast(values, tf.float64)
-        scaled = (values - self.mean if centre else values) * tf.math.rsqrt(self.variance + 1e-8)
-        return tf.cast(tf.clip_by_value(scaled, -_CLIP, _CLIP), tf.float32)
+        # In float32, so that an exported policy, where TFLite has no float64, gives the same.
+        scale = tf.cast(tf.math.rsqrt(tf.maximum(self.variance, 0) + 1e-8), tf.float32)
+        centred = values - tf.cast(self.mean, tf.float32) if centre else values
+        return tf.clip_by_value(centred * scale, -_CLIP, _CLIP)
 
 
 class RewardScaler:
@@ -60,12 +63,17 @@ class RewardScaler:
         self.moments = RunningMoments([])
         self.sums = tf.Variable(tf.zeros([num_envs], tf.float64), trainable=False)
 
-    def update(self, reward: tf.Tensor, ended: tf.Tensor) -> None:
+    def update(self, reward: tf.Tensor, ended: tf.Tensor, replicas: Replicas = ALONE) -> None:
         """Takes in consecutive steps, of shape [T, num_envs]."""
-        for index in tf.range(tf.shape(reward)[0]):
-            sums = self._discount * self.sums + tf.cast(reward[index], tf.float64)
-            self.moments.update(sums)
-            self.sums.assign(tf.where(ended[index], tf.zeros_like(sums), sums))
+
+        def step(carried: tuple, inputs: tuple) -> tuple[tf.Tensor, tf.Tensor]:
+            sums = self._discount * carried[1] + inputs[0]
+            return sums, tf.where(inputs[1], tf.zeros_like(sums), sums)
+
+        first = self.sums.value()
+        sums, kept = tf.scan(step, (tf.cast(reward, tf.float64), ended), (first, first))
+        self.sums.assign(kept[-1])
+        self.moments.update(tf.reshape(sums, [-1]), replicas)
 
     def normalize(self, reward: tf.Tensor) -> tf.Tensor:
         """The scaled rewards. They are not centred, which would change the task."""

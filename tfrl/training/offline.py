@@ -19,6 +19,7 @@ from tfrl.datasets.loading import DataSource, read_dataset
 from tfrl.envs.making import EnvConfig, EnvSource, adapter_for, time_limit
 from tfrl.errors import DatasetError, UsageError, did_you_mean
 from tfrl.eval.episodes import EvalConfig, open_eval_envs, run_episodes, summarize
+from tfrl.eval.video import Camera
 from tfrl.networks.mlp import NetworkFactory
 from tfrl.runs.settings import Mode, RunConfig, Settings
 from tfrl.runs.summary import Run, dataset_facts
@@ -148,7 +149,13 @@ def _train(request: Request, closing: contextlib.ExitStack) -> Run:
         episodes = run_episodes(policy, envs, evaluation, run.seed + 1)
         return summarize(episodes, task.reference_scores)
 
-    return request.launch(agent, loop, policy, adapter, evaluate if envs else None, facts)
+    camera = None
+    if evaluation.record_video:
+        if not envs:
+            raise UsageError("record_video needs an environment: give env_name.")
+        env = task.applied_to(settings.section(EnvConfig))
+        camera = Camera(request.objects.get("env_name", env.env_name), env, evaluation, adapter)
+    return request.launch(agent, loop, policy, adapter, evaluate if envs else None, camera, facts)
 
 
 def _open_data_and_envs(

@@ -33,6 +33,18 @@ class OnPolicyConfig:
     )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WorkersConfig:
+    """Data-parallel training"""
+
+    num_workers: int = option(
+        1,
+        "Processes, each with num_envs environments. TF_CONFIG sets it.",
+        at_least=1,
+        at_most=1024,
+    )
+
+
 class OnPolicyLoop(OnlineLoop):
     """Acts with one compiled call a step, and learns from a whole rollout with another."""
 
@@ -67,6 +79,8 @@ class OnPolicyLoop(OnlineLoop):
         inputs = np.int64(0), collector.observation, self._last_state
         signature = [tf.TensorSpec(array.shape, array.dtype) for array in inputs]
         self._act = CompiledStep(self._decide, signature, saved, eager, engine)
+        # Inline, nested control flow can deadlock. XLA cannot span an exchange between workers.
+        engine = "xla" if engine == "xla" and learner.agent.replicas.count == 1 else "threads"
         self._update = CompiledStep(self._learn, tf.nest.flatten(self._spec), saved, eager, engine)
 
     def advance(self, until: int) -> None:

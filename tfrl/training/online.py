@@ -20,6 +20,7 @@ from tfrl.envs import atari
 from tfrl.envs.making import EnvConfig, EnvSource, make_env, time_limit
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig, open_eval_envs, run_episodes, summarize
+from tfrl.eval.video import Camera
 from tfrl.networks.mlp import NetworkFactory
 from tfrl.runs.settings import Mode, RunConfig
 from tfrl.runs.summary import Run, check_column_order, dataset_facts
@@ -28,12 +29,14 @@ from tfrl.training.driver import Callback
 from tfrl.training.experience import LoggedExperience
 from tfrl.training.launching import Request, policy_graph
 from tfrl.training.learner import Learner, NormalizationConfig
+from tfrl.training.local_workers import run_local_workers
 from tfrl.training.normalizers import RewardScaler
 from tfrl.training.off_policy import OffPolicyConfig, OffPolicyLoop
-from tfrl.training.on_policy import OnPolicyConfig, OnPolicyLoop
+from tfrl.training.on_policy import OnPolicyConfig, OnPolicyLoop, WorkersConfig
 from tfrl.training.online_loop import CollectionConfig, OnlineLoop
 from tfrl.training.teacher import TEACHER_ACTION, Teacher, TeacherConfig
 from tfrl.training.warm_start import copy_weights, inherited_settings
+from tfrl.training.workers import Cluster, ParallelLoop, join_cluster
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
 
@@ -57,9 +60,10 @@ class OnlineNormalizationConfig(NormalizationConfig):
 
 
 def _sections(agent: type[Agent]) -> list[type]:
-    own = [OnPolicyConfig] if agent.on_policy else [OffPolicyConfig, HeadStartConfig]
-    taught = [TeacherConfig] if TEACHER_ACTION in agent.needs else []
-    return [EnvConfig, CollectionConfig, EvalConfig, OnlineNormalizationConfig, *own, *taught]
+    own: list[type] = [OnPolicyConfig] if agent.on_policy else [OffPolicyConfig, HeadStartConfig]
+    own += [TeacherConfig] if TEACHER_ACTION in agent.needs else []
+    own += [WorkersConfig] if agent.data_parallel else []
+    return [EnvConfig, CollectionConfig, EvalConfig, OnlineNormalizationConfig, *own]
 
 
 def _inherit(chosen: Mapping[str, Any], agent: str) -> dict[str, Any]:
@@ -101,28 +105,44 @@ def train_online(
     request = Request.resolve(ONLINE, sources, settings, config, resume, networks, callbacks)
     if not request.source("env_name"):
         raise UsageError("Name an environment, as in --env_name=HalfCheetah-v4.")
+    cluster = join_cluster(request.settings)
+    if not cluster and request.settings.values.get("num_workers", 1) > 1:
+        if request.objects or networks or callbacks:
+            raise UsageError(
+                "Workers are new processes, which get no functions: name the environment and the "
+                "agent as my_module:name, and leave out networks and callbacks."
+            )
+        return run_local_workers(request.settings, resume)
     with contextlib.ExitStack() as closing:
-        return _train(request, closing)
+        return _train(request, cluster, closing)
 
 
-def _train(request: Request, closing: contextlib.ExitStack) -> Run:
+def _train(request: Request, cluster: Cluster | None, closing: contextlib.ExitStack) -> Run:
     settings = request.settings
     run, collection = settings.section(RunConfig), settings.section(CollectionConfig)
     evaluation = settings.section(EvalConfig)
-    collector, eval_envs, adapter = _open_envs(request, closing)
-    learner = _build_learner(request, adapter)
+    seed = cluster.own_seed(run.seed) if cluster else run.seed
+    collector, eval_envs, adapter = _open_envs(request, seed, closing)
+    learner = _build_learner(request, adapter, seed)
     loop: OnlineLoop
+    parallel, facts, teacher = None, None, None
     if settings.agent_class.on_policy:
-        facts, teacher = None, None
+        rollouts = settings.section(OnPolicyConfig)
         if TEACHER_ACTION in settings.agent_class.needs:
             steps = settings.section(TeacherConfig).imitation_timesteps
             teacher = Teacher(request.source("teacher"), steps, adapter, collector.observation)
-        loop = OnPolicyLoop(
-            learner, collector, collection, settings.section(OnPolicyConfig), teacher, run.eager
-        )
+        if cluster:
+            xla = rollouts.xla and not (run.eager or adapter.spec.images)
+            learner.agent.replicas = cluster.replicas(xla)
+        loop = OnPolicyLoop(learner, collector, collection, rollouts, teacher, run.eager)
+        if cluster:
+            parallel = closing.enter_context(ParallelLoop(loop, cluster).together())
+            if cluster.rank:
+                parallel.follow()
+                return Run(Path(run.save_dir) / (run.run_name or settings.default_run_name()), {})
     else:
         logged, facts = _open_dataset(request, learner, adapter, time_limit(eval_envs[0]))
-        if logged and any(collector.envs.get_attr("gives_masks")):
+        if logged and adapter.masks_in_info:
             logging.getLogger(__name__).warning(
                 "A data set holds no action_mask from `info`, so its rows count every action as "
                 "legal. To keep the masks, put them into a Dict observation."
@@ -138,17 +158,26 @@ def _train(request: Request, closing: contextlib.ExitStack) -> Run:
         with loop.lending_envs() if collection.eval_in_training_env else contextlib.nullcontext():
             return summarize(run_episodes(policy, eval_envs, evaluation, run.seed + 1))
 
-    if run.max_timesteps < loop.first_update + (not settings.agent_class.on_policy):
-        cause = "rollout_length" if settings.agent_class.on_policy else "start_training_timesteps"
+    _warn_if_too_short(run, learner.agent, loop.first_update * learner.agent.replicas.count)
+    camera = None
+    if evaluation.record_video:
+        camera = Camera(
+            request.source("env_name"), settings.section(EnvConfig), evaluation, adapter
+        )
+    return request.launch(learner.agent, parallel or loop, policy, adapter, evaluate, camera, facts)
+
+
+def _warn_if_too_short(run: RunConfig, agent: Agent, first_update: int) -> None:
+    if run.max_timesteps < first_update + (not agent.on_policy):
+        cause = "rollout_length" if agent.on_policy else "start_training_timesteps"
         logging.getLogger(__name__).warning(
             f"This run will make no update, as {cause} puts the first at step "
-            f"{loop.first_update:,} and max_timesteps is {run.max_timesteps:,}."
+            f"{first_update:,} and max_timesteps is {run.max_timesteps:,}."
         )
-    return request.launch(learner.agent, loop, policy, adapter, evaluate, facts)
 
 
 def _open_envs(
-    request: Request, closing: contextlib.ExitStack
+    request: Request, seed: int, closing: contextlib.ExitStack
 ) -> tuple[Collector, list[RecordedEpisodes], Adapter]:
     """The collector that trains, the environments that evaluate, and the adapter of all."""
     settings, source = request.settings, request.source("env_name")
@@ -161,7 +190,7 @@ def _open_envs(
     collector = Collector(
         functools.partial(make_env, source, env),
         collection.num_envs,
-        seed=settings.values["seed"],
+        seed=seed,
         subprocess_envs=collection.subprocess_envs,
     )
     envs: Any = closing.enter_context(collector).envs
@@ -181,11 +210,14 @@ def _open_envs(
     return collector, eval_envs, adapter
 
 
-def _build_learner(request: Request, adapter: Adapter) -> Learner:
-    settings, seed = request.settings, request.settings.values["seed"]
+def _build_learner(request: Request, adapter: Adapter, seed: int) -> Learner:
+    """`seed` is the worker's own. The run's decides the first weights, so all start equal."""
+    settings = request.settings
     config = settings.section(settings.agent_class.Config)
     spec = dataclasses.replace(adapter.spec, num_envs=settings.values["num_envs"])
-    agent = build_agent(settings.agent_class, spec, config, seed, request.networks)
+    agent = build_agent(
+        settings.agent_class, spec, config, settings.values["seed"], request.networks
+    )
     scaling = settings.section(OnlineNormalizationConfig)
     scaler = None
     if scaling.normalize_rewards:

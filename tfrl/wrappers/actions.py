@@ -35,7 +35,7 @@ class ActionCoder(abc.ABC):
 def action_coder(space: spaces.Space, bins: int | None) -> ActionCoder:
     """The translation that fits the space. With `bins`, a Box becomes one choice."""
     if _is_range(space):
-        return _Grid(space, bins) if bins else _Range(space)
+        return _Grid(space, bins) if bins else Range(space)
     if bins:
         raise UsageError(f"action_bins divides a Box of floats, which {space} is not.")
     if isinstance(space, spaces.Discrete):
@@ -62,34 +62,34 @@ def _is_range(space: spaces.Space) -> TypeGuard[spaces.Box]:
     return isinstance(space, spaces.Box) and space.dtype.kind == "f"
 
 
-class _Range(ActionCoder):
+class Range(ActionCoder):
     """[-1, 1] spans the bounds, and what lies outside them is clipped."""
 
     def __init__(self, space: spaces.Box) -> None:
         self._shape, self._dtype = space.shape, space.dtype
-        self._low = space.low.ravel().astype(np.float64)
-        self._high = space.high.ravel().astype(np.float64)
-        bounded = np.maximum(abs(self._low), abs(self._high)) < LARGEST_BOUND
-        low, high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
-        self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self.low = space.low.ravel().astype(np.float64)
+        self.high = space.high.ravel().astype(np.float64)
+        bounded = np.maximum(abs(self.low), abs(self.high)) < LARGEST_BOUND
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        self.centre, self.radius = (high + low) / 2, (high - low) / 2
         self.kind, self.size = "bounded" if bounded.all() else "unbounded", bounded.size
         pairs = zip(low.tolist(), high.tolist(), strict=True)
         self.bounds = tuple(p if finite else None for p, finite in zip(pairs, bounded, strict=True))
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
-        scaled = np.minimum(np.maximum(self._centre + self._radius * action, self._low), self._high)
+        scaled = np.minimum(np.maximum(self.centre + self.radius * action, self.low), self.high)
         return scaled.astype(self._dtype).reshape(self._shape)
 
     def to_agent(self, actions: np.ndarray) -> np.ndarray:
-        offsets = actions.clip(self._low, self._high) - self._centre
-        return (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
+        offsets = actions.clip(self.low, self.high) - self.centre
+        return (offsets / np.where(self.radius > 0, self.radius, 1)).astype(np.float32)
 
 
 class _Grid(ActionCoder):
     """One option for each combination of evenly spaced values, the bounds among them."""
 
     def __init__(self, space: spaces.Box, bins: int) -> None:
-        self._range, self._bins = _Range(space), bins
+        self._range, self._bins = Range(space), bins
         self._shape = (bins,) * self._range.size
         if self._range.kind == "unbounded":
             raise UsageError(f"action_bins needs finite bounds, which {space} lacks.")
@@ -153,7 +153,7 @@ class _Hybrid(ActionCoder):
                 f"A hybrid action needs one Box for each option of its {choice}, but has "
                 f"{len(boxes)}. An option without parameters takes a Box of shape (0,)."
             )
-        self._choice, self._ranges, self._nested = _Choice(choice), [*map(_Range, boxes)], nested
+        self._choice, self._ranges, self._nested = _Choice(choice), [*map(Range, boxes)], nested
         self._ends = np.cumsum([1, *(each.size for each in self._ranges)]).tolist()
         self.kind, self.size, self.choices = "hybrid", self._choice.size, self._choice.choices
         self.parameter_bounds = tuple(each.bounds for each in self._ranges)

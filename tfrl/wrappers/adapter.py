@@ -29,8 +29,13 @@ class Adapter:
         num_stack_frames: int = 1,
         time_feature_limit: int | None = None,
         action_bins: int | None = None,
+        masks_in_info: bool = False,
     ) -> None:
-        """With `time_feature_limit`, observations also hold the share of that many steps used."""
+        """With `time_feature_limit`, observations also hold the share of that many steps used.
+
+        `masks_in_info` is set once the environment has given one.
+        """
+        self.masks_in_info = masks_in_info
         describe_space(observation_space)  # refuses what a saved policy could not hold
         self.observation_space = observation_space
         self.action_space = action_space
@@ -38,7 +43,7 @@ class Adapter:
         self.time_feature_limit = time_feature_limit
         self.action_bins = action_bins
         self.actions = actions = action_coder(action_space, action_bins)
-        self._layout = layout = FrameLayout(observation_space, masked=bool(actions.choices))
+        self.layout = layout = FrameLayout(observation_space, masked=bool(actions.choices))
         self.frame_size, self.near_images = layout.size, layout.near_images
 
         seen = layout.size - (0 if layout.mask is None else len(layout.mask))
@@ -65,7 +70,7 @@ class Adapter:
             steps: The episode's steps so far, shape [...].
             mask: The legal options. By default those that the newest frame names, or else all.
         """
-        layout, batch = self._layout, frames[0].shape[:-1]
+        layout, batch = self.layout, frames[0].shape[:-1]
         parts = [frame[..., layout.others] for frame in frames]
         if layout.images:
             pixels = np.stack([frame[..., layout.pixels] for frame in frames], axis=-1)
@@ -82,7 +87,7 @@ class Adapter:
 
     def newest_observation(self, observation: np.ndarray) -> Any:
         """The environment's own observation, from one that `assemble` made."""
-        layout, numbers, stack = self._layout, self.spec.numbers, self.num_stack_frames
+        layout, numbers, stack = self.layout, self.spec.numbers, self.num_stack_frames
         frame = np.zeros(layout.size)
         frame[layout.pixels] = observation[stack - 1 : numbers.start : stack]
         end = numbers.stop - (self.time_feature_limit is not None)
@@ -111,8 +116,8 @@ class Adapter:
         numbers, everyone = np.arange(len(own)), -1
         of_frame = numbers.repeat([each.frame_size for each in own])
         owners = np.r_[
-            of_frame[self._layout.pixels].repeat(stack),
-            np.tile(of_frame[self._layout.others], stack),
+            of_frame[self.layout.pixels].repeat(stack),
+            np.tile(of_frame[self.layout.others], stack),
             [everyone] * (self.time_feature_limit is not None),
             numbers.repeat(self.actions.choices),
         ]
@@ -149,6 +154,7 @@ class Adapter:
             "num_stack_frames": self.num_stack_frames,
             "time_feature_limit": self.time_feature_limit,
             "action_bins": self.action_bins,
+            "masks_in_info": self.masks_in_info,
         }
 
     @classmethod
@@ -197,7 +203,6 @@ class Adapted(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, adapter: Adapter) -> None:
         super().__init__(env)
         self.adapter = adapter
-        self.gives_masks = False
         self.encoder = ObservationEncoder(adapter)
         spec = adapter.spec
         low, high = (0, 255) if adapter.dtype == np.uint8 else (-np.inf, np.inf)
@@ -227,7 +232,7 @@ class Adapted(gymnasium.Wrapper):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self.encoder, self.gives_masks = ObservationEncoder(self.adapter), MASK in info
+        self.encoder = ObservationEncoder(self.adapter)
         return self._encode(observation, info), info
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -238,4 +243,6 @@ class Adapted(gymnasium.Wrapper):
         return self._encode(observation, info), reward, bool(terminated), bool(truncated), info
 
     def _encode(self, observation: Any, info: dict[str, Any]) -> np.ndarray:
-        return self.encoder(observation, info.get(MASK) if self.adapter.actions.choices else None)
+        mask = info.get(MASK) if self.adapter.actions.choices else None
+        self.adapter.masks_in_info |= mask is not None
+        return self.encoder(observation, mask)

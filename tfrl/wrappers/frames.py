@@ -1,6 +1,7 @@
 """What lies where in a frame: one of the environment's observations, flattened by Gymnasium."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -31,7 +32,7 @@ class FrameLayout:
         others: list[int] = []
         mask: list[int] = []
         codes: list[int] = []
-        for path, leaf in _leaves(space):
+        for path, leaf in leaves(space):
             places = self.size + np.arange(spaces.flatdim(leaf))
             self.size += len(places)
             if masked and MASK in path[:2]:
@@ -49,10 +50,11 @@ class FrameLayout:
         self.choices = tuple(codes) if sum(codes) == len(others) and not pixels else ()
 
 
-def _leaves(space: spaces.Space, path: tuple = ()) -> Iterator[tuple[tuple, spaces.Space]]:
+def leaves(space: spaces.Space, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+    """The spaces inside Dicts and Tuples, in the order of flattening, each after its keys."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(part, (*path, key))
+            yield from leaves(part, (*path, key))
     else:
         yield path, space
 

@@ -1,0 +1,32 @@
+"""Compares a folder of runs: curves, final scores and intervals, as one page with its files.
+
+python -m binaries.report --save_dir=runs --output=report
+"""
+
+import dataclasses
+from pathlib import Path
+
+from tfrl import cli
+from tfrl.config import option, section
+from tfrl.errors import needs_extra
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReportFlags:
+    """Report"""
+
+    save_dir: str = option("runs", "A folder with runs in it, at any depth.")
+    output: str = option("report", "The folder to write to. An earlier report there is replaced.")
+
+
+def main(argv: list[str]) -> None:
+    flags = section(ReportFlags, cli.parse_sections(argv, __doc__, [ReportFlags]))
+    with needs_extra("report", "A report"):
+        from tfrl.studies.report import write_report
+
+    page = write_report(Path(flags.save_dir).expanduser(), Path(flags.output).expanduser())
+    print(f"Wrote {page}, with its figures and tables beside it.")
+
+
+if __name__ == "__main__":
+    cli.run(main, tensorflow=False)

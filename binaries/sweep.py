@@ -1,0 +1,27 @@
+"""Trains every combination of agents, tasks, seeds and a grid of flags, side by side on Ray.
+
+    python -m binaries.sweep --agents=sac,td3 --env_names=Hopper-v4,Walker2d-v4 --seeds=0,1,2
+    python -m binaries.sweep --agents=iql --datasets=log.csv --grid='{"expectile": [0.7, 0.9]}'
+
+The same command again does only what is missing.
+"""
+
+from tfrl import cli
+from tfrl.config import section
+from tfrl.errors import TfrlError
+from tfrl.studies.planning import SweepConfig, plan_runs
+
+
+def main(argv: list[str]) -> None:
+    config = section(SweepConfig, cli.parse_sections(argv, __doc__, [SweepConfig], known_only=True))
+    cli.set_up_tensorflow()
+    from tfrl.studies.sweep import run_sweep
+
+    runs = plan_runs(config, argv)
+    if failures := run_sweep(runs, config):
+        raise TfrlError(f"{len(failures)} of {len(runs)} runs failed: {', '.join(failures)}.")
+    print(f"Compare them: python -m binaries.report --save_dir={runs[0].directory.parent}")
+
+
+if __name__ == "__main__":
+    cli.run(main, tensorflow=False)

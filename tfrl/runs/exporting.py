@@ -1,0 +1,84 @@
+"""Writing a saved policy in a form that runs without tfrl."""
+
+import contextlib
+import dataclasses
+import io
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any, Literal
+
+import tensorflow as tf
+
+from tfrl.config import option
+from tfrl.errors import UsageError
+from tfrl.runs.exported import StandalonePolicy
+from tfrl.runs.policy import load_graph
+from tfrl.runs.scoring import SavedPolicy
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExportConfig(SavedPolicy):
+    """Export"""
+
+    format: Literal["saved_model", "tflite"] = option("saved_model", "A folder, or one file.")
+    output: str = option("", "Where to write it. Nothing may be there yet.")
+
+
+def export_policy(config: ExportConfig) -> dict[str, dict[str, tf.TensorSpec]]:
+    """Writes the policy. Gives the "inputs" and "outputs" of its signature, by name."""
+    graph, adapter, _ = load_graph(config.directory, config.best, config.step)
+    path = Path(config.output).expanduser()
+    if not config.output or path.exists():
+        raise UsageError("Name a path where nothing is yet, as in --output=policy.")
+    policy = StandalonePolicy(graph, adapter)
+    module, signature = _module(policy, graph)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as scratch:
+            result = Path(scratch) / "saved_model"
+            tf.saved_model.save(module, os.fspath(result), {"serving_default": signature})
+            if config.format == "tflite":
+                content, result = _to_tflite(result), Path(scratch) / "policy.tflite"
+                result.write_bytes(content)
+            result.rename(path)
+    except (OSError, tf.errors.OpError) as error:
+        raise UsageError(f"Cannot write {path}: {error}") from error
+    outputs = {k: tf.TensorSpec(v.shape, v.dtype) for k, v in signature.structured_outputs.items()}
+    return {"inputs": {spec.name: spec for spec in policy.inputs}, "outputs": outputs}
+
+
+def _module(policy: StandalonePolicy, graph: Any) -> tuple[tf.Module, Any]:
+    """A module whose call gives the action alone where there is no more, and its signature."""
+    specs = {spec.name: spec for spec in policy.inputs}
+
+    def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return policy(**inputs)
+
+    def call(
+        observations: tf.Tensor, action_mask: tf.Tensor = None, state: tf.Tensor = None
+    ) -> tf.Tensor | dict[str, tf.Tensor]:
+        if state is None and "state" in specs:
+            state = tf.zeros([tf.shape(observations)[0], specs["state"].shape[1]])
+        outputs = policy(observations, action_mask, state)
+        return outputs["action"] if list(outputs) == ["action"] else outputs
+
+    module = tf.Module()
+    module.graph, module.__call__ = graph, tf.function(call, autograph=False)
+    for mask in {None, specs.get("action_mask")}:
+        for state in {None, specs.get("state")}:
+            module.__call__.get_concrete_function(specs["observations"], mask, state)
+    return module, tf.function(serve, autograph=False).get_concrete_function(**specs)
+
+
+def _to_tflite(saved_model: Path) -> bytes:
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            return tf.lite.TFLiteConverter.from_saved_model(os.fspath(saved_model)).convert()
+    except Exception as error:  # the converter's own type is not public
+        ops = sorted(set(re.findall(r"'tf\.(\w+)' op", str(error))))
+        cause = f"it lacks the ops {', '.join(ops)}" if ops else str(error)[:500]
+        raise UsageError(
+            f"TFLite cannot hold this policy: {cause}. Use --format=saved_model."
+        ) from error

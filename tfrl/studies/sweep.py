@@ -1,0 +1,153 @@
+"""Running a sweep on Ray, which places each run and starts it again if its process dies."""
+
+import contextlib
+import json
+import logging
+import os
+import site
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+import tfrl
+from tfrl import cli
+from tfrl.errors import TfrlError, UsageError, needs_extra
+from tfrl.runs.summary import read_summary
+from tfrl.studies.planning import PlannedRun, SweepConfig
+
+_SECONDS_TO_SAVE = 60
+
+
+def run_sweep(runs: Sequence[PlannedRun], config: SweepConfig) -> dict[str, str]:
+    """Trains the runs that are not finished. Gives the cause for each that failed, by name."""
+    missing = [run for run in runs if not _is_finished(run)]
+    print(f"{len(runs)} runs in {runs[0].directory.parent}, {len(runs) - len(missing)} finished.")
+    if not missing:
+        return {}
+    home = os.environ.get("HOME", "")
+    with _connected(config.ray_address) as ray:
+        task = ray.remote(num_gpus=config.gpus_per_run, max_retries=config.max_retries)(_train)
+        place = Path.cwd(), sys.path, None if config.ray_address else home
+        largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes())
+        pending = {}
+        for run in missing:
+            cpus = config.cpus_per_run * run.workers
+            if not config.ray_address and cpus > largest:
+                raise UsageError(f"A run needs {cpus} cores, and this machine has {largest:.0f}.")
+            pending[task.options(num_cpus=cpus).remote(run, config.cpus_per_run, *place)] = run
+        return _watch(ray, pending, runs)
+
+
+@contextlib.contextmanager
+def _connected(address: str | None) -> Iterator[Any]:
+    """Joins a cluster, or starts Ray on this machine."""
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.update({} if address else private_environment(Path(home)))
+        with needs_extra("ray", "A sweep"):
+            import ray  # only now, as it reads the environment
+
+        local = {} if address else {"include_dashboard": False}
+        try:
+            ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
+        except ConnectionError as error:
+            raise UsageError(f"Cannot reach Ray at {address}: {error}") from error
+        try:
+            yield ray
+        finally:
+            ray.shutdown()
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """The variables for a Ray that listens on the loopback interface and contacts nobody.
+
+    Even with usage reporting off, its head asks the cloud's metadata addresses where it runs,
+    unless it finds a cluster's description in the home folder.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+
+
+def _train(run: PlannedRun, cores: int, cwd: Path, path: list[str], home: str | None) -> Any:
+    """In a worker of Ray: the run's summary, or the text of its error."""
+    os.chdir(cwd)
+    sys.path += [entry for entry in [str(cwd), *path] if entry not in sys.path]
+    os.environ.update({"HOME": home} if home else {})
+    os.environ.setdefault("TF_NUM_INTEROP_THREADS", str(cores))
+    cli.set_up_tensorflow()
+    try:
+        return getattr(tfrl, f"train_{run.mode}")(**run.arguments).summary
+    except TfrlError as error:
+        return str(error)
+
+
+def _watch(ray: Any, pending: dict[Any, PlannedRun], runs: Sequence[PlannedRun]) -> dict[str, str]:
+    failures: dict[str, str] = {}
+    total = sum(run.steps for run in runs)
+
+    def progress() -> int:
+        return total - sum(max(run.steps - _step(run), 0) for run in pending.values())
+
+    interval = 1 if sys.stderr.isatty() else 60
+    with (
+        tqdm(total=total, initial=progress(), unit="step", mininterval=interval) as bar,
+        _saving_on_exit(ray, pending),
+    ):
+        while pending:
+            left = f"{len(pending)} of {len(runs)} runs left, {len(failures)} failed"
+            bar.set_postfix_str(left, refresh=False)
+            for reference in ray.wait(list(pending), timeout=1)[0]:
+                name, outcome = pending.pop(reference).directory.name, _outcome(ray, reference)
+                if isinstance(outcome, str):
+                    failures[name] = outcome
+                    bar.write(f"Failed {name}: {outcome}")
+                else:
+                    score = outcome["last_score"]
+                    bar.write(f"Finished {name}" + ("" if score is None else f": {score:.4g}"))
+            bar.update(progress() - bar.n)
+    return failures
+
+
+@contextlib.contextmanager
+def _saving_on_exit(ray: Any, pending: Mapping[Any, PlannedRun]) -> Iterator[None]:
+    """A cancelled task gets a KeyboardInterrupt, on which a run saves itself."""
+    try:
+        yield
+    finally:
+        for reference in pending:
+            ray.cancel(reference)
+        if pending:
+            tqdm.write("Saving the open runs. The same command goes on with them.")
+            ray.wait(list(pending), num_returns=len(pending), timeout=_SECONDS_TO_SAVE)
+
+
+def _outcome(ray: Any, reference: Any) -> dict[str, Any] | str:
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayTaskError as error:  # a fault in the user's code, with its traceback
+        return error.traceback_str.strip()
+    except ray.exceptions.RayError as error:
+        return f"its process died each time ({type(error).__name__})."
+
+
+def _is_finished(run: PlannedRun) -> bool:
+    summary = read_summary(run.directory)
+    return bool(summary and summary["finished"] and summary["steps"] >= run.steps)
+
+
+def _step(run: PlannedRun) -> int:
+    """The last that the run has logged."""
+    try:
+        with (run.directory / "metrics.jsonl").open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 16_384, 0))
+            return json.loads(file.read().split(b"\n")[-2])["step"]
+    except (OSError, ValueError, IndexError):
+        return 0

@@ -1,0 +1,183 @@
+"""A report's tables, and their forms as HTML, CSV and LaTeX. Whatever users named stays text."""
+
+import csv
+import dataclasses
+import html
+import io
+import itertools
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from tfrl.studies import statistics
+from tfrl.studies.results import ENOUGH_SEEDS, Group, Result
+
+Cell: TypeAlias = str | int | float | None
+
+_MOST_COMPARED = 30  # methods; each pair of them is a row
+_INTERVAL = ("95% low", "95% high")
+_LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "\n": " ",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """`name` is that of its files."""
+
+    name: str
+    title: str
+    about: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+    def html(self) -> str:
+        """A `table` element."""
+
+        def row(cells: Sequence[Cell], tag: str) -> str:
+            parts = (
+                f"<{tag} class={kind}>{html.escape(_shown(cell))}</{tag}>"
+                for cell, kind in zip(cells, self._alignments(), strict=True)
+            )
+            return f"<tr>{''.join(parts)}</tr>"
+
+        body = "\n".join(row(cells, "td") for cells in self.rows)
+        return f"<table>{row(self.columns, 'th')}\n{body}</table>"
+
+    def csv(self) -> str:
+        """With all digits. Text that a spreadsheet would take for a formula follows a quote."""
+        file = io.StringIO()
+        csv.writer(file).writerows(
+            [
+                f"'{c}" if isinstance(c, str) and c.lstrip().startswith(tuple("=+-@")) else c
+                for c in r
+            ]
+            for r in [self.columns, *self.rows]
+        )
+        return file.getvalue()
+
+    def latex(self) -> str:
+        """A `tabular` that needs no package."""
+        escape = str.maketrans(_LATEX)
+        head, *body = (
+            " & ".join(_shown(cell).translate(escape) for cell in row) + r" \\"
+            for row in [self.columns, *self.rows]
+        )
+        begin = rf"\begin{{tabular}}{{{''.join(self._alignments())}}}"
+        lines = [begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}"]
+        return "\n".join(lines) + "\n"
+
+    def _alignments(self) -> list[str]:
+        columns = zip(*self.rows, strict=True) if self.rows else [()] * len(self.columns)
+        return ["l" if any(isinstance(cell, str) for cell in each) else "r" for each in columns]
+
+
+def _shown(cell: Cell) -> str:
+    if isinstance(cell, float):
+        return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:#.4g}".rstrip(".")
+    return "" if cell is None else f"{cell:,}" if isinstance(cell, int) else cell
+
+
+def _cells(estimate: statistics.Estimate, seeds: int) -> list[Cell]:
+    """One seed gives no interval, rather than one of width zero."""
+    value, *interval = map(float, estimate)
+    return [value, *(interval if seeds > 1 else [None, None])]
+
+
+def final_scores(groups: Sequence[Group]) -> Table:
+    """Each group's last scores."""
+    rows: list[list[Cell]] = []
+    for group in groups:
+        scores, figures = group.scores, [None] * 4
+        if count := len(scores):
+            deviation = float(scores.std(ddof=1)) if count > 1 else None
+            figures = [*_cells(statistics.mean(scores), count), deviation]  # type: ignore[list-item]
+        unit = "D4RL-normalised" if group.normalized else "return"
+        rows.append([group.task, group.label, unit, count, *figures, group.caveat])
+    about = (
+        "Each finished run's last evaluation, with a bootstrap interval for the mean over seeds."
+    )
+    columns = ["task", "method", "unit", "seeds", "mean", *_INTERVAL, "deviation", "note"]
+    return Table("final_scores", "Final scores", about, columns, rows)
+
+
+def _comparable(groups: Sequence[Group]) -> tuple[dict[str, dict[str, np.ndarray]], bool]:
+    """Finished scores by method and task, and whether they had to be put on one scale."""
+    groups = [group for group in groups if len(group.scores)]
+    rescale = len({g.task for g in groups}) > 1 and not all(g.normalized for g in groups)
+    methods: dict[str, dict[str, np.ndarray]] = {}
+    for group in groups:
+        scores = group.scores
+        if rescale and not group.normalized:
+            seen = np.hstack(
+                [g.curve(run) for g in groups if g.task == group.task for run in g.runs]
+            )
+            scores = 100 * (scores - seen.min()) / (np.ptp(seen) or 1)
+        methods.setdefault(group.label, {})[group.task] = scores
+    return methods, rescale
+
+
+def interquartile_means(groups: Sequence[Group]) -> Table:
+    """Each method's, over its tasks."""
+    methods, rescaled = _comparable(groups)
+    count = len({task for tasks in methods.values() for task in tasks})
+    rows: list[list[Cell]] = []
+    for label, tasks in methods.items():
+        scores = list(tasks.values())
+        notes = [f"only {len(tasks)} of {count} tasks"] * (len(tasks) < count)
+        notes += sorted({g.caveat for g in groups if g.label == label} - {""})
+        cells = _cells(statistics.interquartile_mean(scores), min(map(len, scores)))
+        rows.append([label, len(tasks), sum(map(len, scores)), *cells, "; ".join(notes)])
+    about = "The mean of the middle half of a method's runs, with a stratified bootstrap interval."
+    if rescaled:
+        about += (
+            " Where a task has no D4RL scale, 0 and 100 are its lowest and highest evaluation in "
+            "this report, so these figures compare only with each other."
+        )
+    columns = ["method", "tasks", "runs", "IQM", *_INTERVAL, "note"]
+    rows.sort(key=lambda row: -row[3])  # type: ignore[operator]
+    return Table("interquartile_means", "Interquartile mean", about, columns, rows)
+
+
+def improvements(groups: Sequence[Group], ranking: Sequence[str]) -> Table:
+    """For each pair of the first methods in `ranking`."""
+    methods, _ = _comparable(groups)
+    rows: list[list[Cell]] = []
+    for first, second in itertools.combinations(ranking[:_MOST_COMPARED], 2):
+        if shared := [task for task in methods[first] if task in methods[second]]:
+            ours, theirs = ([methods[label][task] for task in shared] for label in (first, second))
+            seeds = min(map(len, ours + theirs))
+            cells = _cells(statistics.probability_of_improvement(ours, theirs), seeds)
+            note = "too few seeds" if seeds < ENOUGH_SEEDS else ""
+            rows.append([first, second, len(shared), *cells, note])
+    about = (
+        "The chance that a run of A beats a run of B, on a task that both have. An interval that "
+        f"holds 0.5 settles nothing. The {_MOST_COMPARED} methods of highest IQM are compared."
+    )
+    columns = ["method A", "method B", "tasks", "P(A > B)", *_INTERVAL, "note"]
+    return Table("improvement", "Probability of improvement", about, columns, rows)
+
+
+def run_list(results: Sequence[Result], groups: Sequence[Group]) -> Table:
+    """Every run, also those that count nowhere else."""
+    labels = {run: group.label for group in groups for run in group.runs}
+    rows: list[list[Cell]] = []
+    for run in results:
+        notes = [] if run.finished else ["unfinished"]
+        last = float(run.evaluations[-1, 2]) if len(run.evaluations) else None
+        if run not in labels:
+            notes.append("not evaluated" if last is None else "repeats a seed; not counted")
+        facts = run.settings["seed"], run.summary["steps"], run.summary["wall_time"] / 60, last
+        label = labels.get(run, run.settings["agent"])
+        rows.append([run.name, run.task, label, *facts, ", ".join(notes)])
+    columns = ["run", "task", "method", "seed", "steps", "minutes", "last return", "note"]
+    return Table("runs", "Runs", "", columns, rows)
