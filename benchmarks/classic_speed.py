@@ -26,7 +26,22 @@ OURS = {
         "normalize_observations": False,
         "normalize_rewards": False,
     },
-    "dqn": {"env_name": "CartPole-v1", "agent": "dqn", "double": False},
+    "dqn": {
+        "env_name": "CartPole-v1",
+        "agent": "dqn",
+        "double": False,
+        "reward_scale": 1,
+        "num_envs": 1,
+        "hidden_sizes": [256, 256],
+        "n_step": 1,
+        "learning_rate": 2.3e-3,
+        "lr_schedule": "constant",
+        "update_interval": 256,
+        "num_updates_per_env_step": 0.5,
+        "target_update_freq": 128,
+        "final_epsilon": 0.04,
+        "xla": False,
+    },
     "pong": {"env_name": "PongNoFrameskip-v4", "agent": "ppo"},
 }
 

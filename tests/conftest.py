@@ -25,7 +25,8 @@ def train(tmp_path):
 
     def train(env="Follow-v0", agent="tests.toys:Probe", **settings):
         tiny = TINY_ON_POLICY if find_agent(agent).on_policy else TINY
-        defaults = tiny | {"save_dir": tmp_path / "runs"}
+        # XLA takes seconds to compile, so only the tests that ask for it use it.
+        defaults = tiny | {"save_dir": tmp_path / "runs", "xla": False}
         return tfrl.train_online(env, agent=agent, **(defaults | settings))
 
     return train

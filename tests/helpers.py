@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -34,7 +36,6 @@ _OF_REPLAY = (
     "num_random_actions",
     "start_training_timesteps",
 )
-# XLA takes seconds to compile, so only the tests that ask for it use it.
 TINY_ON_POLICY = {k: v for k, v in TINY.items() if k not in _OF_REPLAY} | {
     "rollout_length": 8,
     "num_envs": 1,
@@ -80,11 +81,11 @@ def as_flags(settings):
     return [f"--{name}={value}" for name, value in settings.items()]
 
 
-def start_python(*arguments, cwd, **options):
+def start_python(*arguments, cwd, prefix=(), **options):
     """A fresh interpreter that sees the checkout and nothing of the tests' set-up."""
     environment = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
     return subprocess.Popen(
-        [sys.executable, *map(str, arguments)],
+        [*prefix, sys.executable, *map(str, arguments)],
         cwd=cwd,
         env=environment | {"PYTHONPATH": str(ROOT)},
         stdout=subprocess.PIPE,
@@ -92,6 +93,20 @@ def start_python(*arguments, cwd, **options):
         text=True,
         **options,
     )
+
+
+def run_isolated(script, cwd):
+    """Runs a script in a network namespace that has only a loopback interface.
+
+    TensorFlow's servers listen on every interface, whatever address they are given.
+    """
+    if not shutil.which("unshare") or subprocess.run(["unshare", "-rn", "true"]).returncode:
+        pytest.skip("needs `unshare -rn`")
+    # As `ip link set lo up`.
+    request = b"lo".ljust(16, b"\0") + b"A".ljust(24, b"\0")
+    up = f"import fcntl, socket; own = socket.socket(); fcntl.ioctl(own, 0x8914, {request})"
+    code = f"{up}; import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
+    return run_python("-c", code, cwd=cwd, prefix=["timeout", "600", "unshare", "-rn"])
 
 
 def run_python(*arguments, cwd, status=0, **options):

@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -157,6 +159,42 @@ class Recall(gymnasium.Env):
         return np.float32([0]), float(over and action == self.cue), over, False, {}
 
 
+class Aim(gymnasium.Env):
+    """Hybrid actions. The option that the observation's sign names pays most, near 7 or (-1, 2)."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, nested=False):
+        boxes = [spaces.Box(0, 10, (1,)), spaces.Box(-4, 4, (1, 2)), spaces.Box(0, 1, (0,))]
+        choice, self.nested = spaces.Discrete(3, start=1), nested
+        self.action_space = spaces.Tuple([choice, *([spaces.Tuple(boxes)] if nested else boxes)])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign = self.np_random.choice([-1, 1])
+        return np.float32([self.sign]), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        first, second, _ = action[1] if self.nested else action[1:]
+        miss = [abs(first - 7).sum() / 5, abs(second - [-1, 2]).sum() / 4, 0][action[0] - 1]
+        reward = float(action[0] == 1 + (self.sign > 0)) - miss**2 / 2
+        return np.float32([0]), reward, True, False, {}
+
+
+class Stalling(Follow):
+    """At its 40th step in training, waits while the working folder has a file called "stall"."""
+
+    def step(self, action):
+        if self.steps == 39 and Path("stall").exists():
+            Path(f"stalled-{os.getpid()}").touch()
+            while Path("stall").exists():
+                time.sleep(0.1)
+        return super().step(action)
+
+
+gymnasium.register("Stalling-v0", Stalling, max_episode_steps=5, disable_env_checker=True)
+gymnasium.register("Aim-v0", Aim, disable_env_checker=True)
 gymnasium.register("Match-v0", Match, max_episode_steps=10, disable_env_checker=True)
 gymnasium.register("Spot-v0", Spot, max_episode_steps=10, disable_env_checker=True)
 gymnasium.register("Counter-v0", Counter, disable_env_checker=True)

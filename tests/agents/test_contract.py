@@ -25,22 +25,31 @@ VARIANTS = [
     ("ppo", {"kind": "multi_discrete", "recurrent": True, "sequence_length": 4}),
     ("ppo", {"kind": "discrete", "shared_network": True, "value_clip_range": 0.2}),
     ("dqn", {"n_step": 3, "dueling": True, "tau": 0.1, "target_update_freq": 1}),
+    ("c51", {"n_step": 2, "prioritized": True, "min_priority": 0.1}),
+    ("td7", {"bc_weight": 0.1, "policy_checkpoints": False}),
+    ("pdqn", {"q_network": "split", "noise_type": "ou", "actor_loss": "random_weighted"}),
 ]
 # So that a few updates reach every branch: a last minibatch of one, and a move of the target.
 SMALL = {
     "ppo": {"num_epochs": 2, "minibatch_size": 15, "recurrent_size": 4},
     "dqn": {"target_update_freq": 3},
     "c51": {"target_update_freq": 3},
+    "td7": {"target_update_freq": 1, "embedding_size": 8},
+    "pdqn": {"actor_output_deviation": 0.1},
+    "lenient_dqn": {"table_size": 64, "n_step": 2},
+    "prolonet": {"random_depth": 1, "max_splits": 1},
 }
 SPECS = {
     "bounded": Spec(3, 2),
     "discrete": Spec(6, 3, "discrete", (3,), observation_choices=(3,)),
     "multi_discrete": Spec(9, 6, "multi_discrete", (3, 3)),
+    "hybrid": Spec(6, 3, "hybrid", (3,), parameter_bounds=((None,), ((0, 1),), ((0, 1),) * 2)),
 }
 TASKS = {
     "bounded": {"env": "Follow-v0"},
     "discrete": {"env": "Match-v0", "env_kwargs": {"mask": "info", "start": -1}},
     "multi_discrete": {"env": "Match-v0", "env_kwargs": {"mask": "dict", "choices": 2}},
+    "hybrid": {"env": "Aim-v0"},
 }
 ONLINE = [name for name in AGENTS if "online" in find_agent(name).modes]
 OFFLINE = [*(name for name in AGENTS if name not in ONLINE), "algae"]
@@ -69,11 +78,13 @@ def batch(agent, spec, size=16, scale=1.0):
     if spec.action_choices:
         legal = np.float32(np.arange(spec.action_size) % 3 > 0)
         s, s2 = (np.c_[x, np.tile(legal, (size, 1))] for x in (s, s2))
-        action = generator.integers(1, 3, (size, *spec.action_shape), np.int32)
+        action = generator.integers(1, 3, (size, *spec.action_shape)).astype(spec.action_dtype)
+    if agent.reward_per_choice:
+        reward, extras["leniency"] = np.c_[reward, -reward], np.full((size, 2), 0.5, np.float32)
     if not agent.on_policy:
         return Transition(s, action, reward, s2, over, over, extras).map(tf.constant)
     action, _, extras = agent.act(tf.constant(s), tf.zeros([size, agent.state_size]), SEED, True)
-    extras = {**extras, "next_value": reward}
+    extras = {**extras, "next_value": reward, "teacher_action": 0 * action - 1}
     return Transition(s, action, reward, s2, over, over, extras).map(tf.constant)[:, None]
 
 
@@ -90,10 +101,11 @@ def test_compiled_equals_eager_and_every_trainable_variable_moves(name, settings
             eager.update(batch(eager, spec), SEED),
             update(batch(compiled, spec), SEED),
         )
-    np.testing.assert_allclose([metrics[k] for k in expected], list(expected.values()), atol=1e-4)
+    for key, value in expected.items():
+        np.testing.assert_allclose(metrics[key], value, atol=1e-4, err_msg=key)
     for path, variable in named_variables(eager).items():
         np.testing.assert_allclose(values(compiled)[path], variable, atol=1e-4, err_msg=path)
-        if variable.trainable:
+        if variable.trainable and "trials" not in path:  # those move at an episode's end
             assert (before[path] != variable.numpy()).any(), path
 
 
@@ -108,7 +120,7 @@ def test_extreme_batches_leave_everything_finite(name, settings):
     ]:
         rows = batch(agent, spec, size, scale)
         rows = rows.replace(reward=paid * rows.reward)
-        assert np.isfinite(list(agent.update(rows, SEED).values())).all()
+        assert all(np.isfinite(value).all() for value in agent.update(rows, SEED).values())
     assert all(np.isfinite(value).all() for value in values(agent).values())
 
 
@@ -121,7 +133,7 @@ def test_only_exploration_depends_on_the_seed(name, settings):
         first, second = (agent.act(*inputs, SEED + i, explore).action.numpy() for i in range(2))
         assert (first != second).any() == (explore and name in ONLINE)
         if spec.action_choices:
-            assert set(first.flat) <= {1, 2}  # the legal ones
+            assert set((first[:, 0] if spec.parameter_sizes else first).flat) <= {1, 2}  # legal
         elif not agent.on_policy:
             assert abs(first).max() <= 1
 
@@ -129,7 +141,7 @@ def test_only_exploration_depends_on_the_seed(name, settings):
 @pytest.mark.parametrize("name", [name for name in AGENTS if name != "tabular_q"])
 def test_the_seed_decides_the_initial_weights(name):
     first, again, other = (
-        next(value for value in values(make(name, {}, seed)[0]).values() if value.ndim == 2)
+        next(value[0] for value in values(make(name, {}, seed)[0]).values() if value.ndim == 2)
         for seed in (1, 1, 2)
     )
     assert (first == again).all()
@@ -143,6 +155,8 @@ def test_resume_is_exact_and_the_saved_policy_scores_the_same(train, train_offli
         train = functools.partial(train_offline, env_name="Follow-v0")
     else:
         train = functools.partial(train, **TASKS[kind])
+    if name == "lenient_dqn":
+        settings = settings | {"num_envs": 2, "update_interval": 4, "num_updates_per_env_step": 0.5}
     if name == "iql":
         settings = settings | {"schedule_timesteps": 90}
     whole = train(agent=name, run_name="whole", **settings)
@@ -159,11 +173,17 @@ def quick_settings(name):
     common = {"hidden_sizes": "32", "eval_interval": 0, "checkpoint_interval": 0, "discount": 0.5}
     if name == "tabular_q":
         return common | {"max_timesteps": 500, "initial_epsilon": 1.0}
+    if name == "prolonet":
+        return common | {"num_envs": 8, "rollout_length": 20, "max_timesteps": 8_000}
     if find_agent(name).on_policy:
         rollouts = {"num_envs": 8, "rollout_length": 8, "max_timesteps": 8_000}
         schedule = {"learning_rate": 0.02, "lr_schedule": "linear", "optimizer": "adam"}
         return common | rollouts | schedule | ({"num_epochs": 2} if name == "ppo" else {})
     common |= {"sample_batch_size": 64, "replay_capacity": 2_000, "num_random_actions": 500}
+    if name == "lenient_dqn":
+        return common | {"max_timesteps": 2_000, "learning_rate": 1e-2, "n_step": 1}
+    if name == "td7":
+        common |= {"embedding_size": 16, "target_update_freq": 25, "policy_checkpoints": False}
     if name in ("dqn", "c51"):
         return common | {"max_timesteps": 600, "learning_rate": 3e-3, "target_update_freq": 50}
     return common | {"max_timesteps": 1_500, "actor_lr": 3e-3, "critic_lr": 1e-2}
@@ -175,7 +195,11 @@ def taking(kind):
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [*((name, "discrete") for name in taking("discrete")), ("a2c", "multi_discrete")],
+    [
+        *((name, "discrete") for name in taking("discrete")),
+        ("a2c", "multi_discrete"),
+        ("lenient_dqn", "multi_discrete"),
+    ],
 )
 def test_finds_the_best_choice_and_takes_no_illegal_one(train, name, kind):
     run = train(agent=name, **TASKS[kind], **quick_settings(name))
@@ -235,7 +259,7 @@ def test_offline_agents_improve_on_a_biased_log_and_cloning_copies_it(train_offl
         ),
         *(
             (n, "Follow-v0", "action_bins.*fit it: .*sac")
-            for n in ONLINE
+            for n in taking("discrete")
             if n not in taking("bounded")
         ),
         ("tabular_q", "CartPole-v1", "needs observations made of Discrete"),

@@ -43,6 +43,20 @@ class ScheduleConfig(AgentConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class PriorityConfig(AgentConfig):
+    """The settings of prioritised replay, in the form of LAP (arXiv:2007.06049)."""
+
+    priority_exponent: float = option(
+        0.4, "Of the error; 0 draws uniformly.", at_least=0, at_most=1
+    )
+    min_priority: float = option(1.0, "Smaller errors count as this.", above=0)
+
+    def priority(self, error: tf.Tensor) -> tf.Tensor:
+        """For errors [B], what `update` returns as "priority"."""
+        return tf.maximum(abs(error), self.min_priority) ** self.priority_exponent
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorCriticConfig(AgentConfig):
     """The settings of an actor, its critics and their targets."""
 
@@ -95,6 +109,8 @@ class Agent(abc.ABC):
             "teacher_action", the choice of the user's `teacher`, or -1 once it has stopped.
         n_step: If given, a transition from replay spans up to so many steps of one episode. Its
             reward is their discounted sum, and its extra "discount" the weight of what follows.
+        prioritized: If true, replay draws in proportion to the "priority", of shape [B], that
+            `update` returns beside its scalars.
         delayed: An `Every` that each update calls once, which a loop may then plan ahead.
         needs_rewards: If false, it also trains on data that has none.
         reward_per_choice: If true, rewards have a last axis, with one for each choice of an action:
@@ -113,6 +129,7 @@ class Agent(abc.ABC):
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("bounded",)
     needs: tuple[str, ...] = ()
     n_step: int | None = None
+    prioritized: bool = False
     delayed: Every
     needs_rewards: ClassVar[bool] = True
     reward_per_choice: ClassVar[bool] = False

@@ -52,5 +52,6 @@ class C51(QNetworkAgent):
         with tf.GradientTape() as tape:
             logits = self.outputs(self.critic, batch.observation)
             logits = tf.gather(logits, batch.action, batch_dims=1)
-            loss = -tf.reduce_mean(tf.reduce_sum(target * tf.nn.log_softmax(logits), axis=-1))
-        return self.step(tape, loss, self.q(logits))
+            cross_entropy = -tf.reduce_sum(target * tf.nn.log_softmax(logits), axis=-1)
+            loss = tf.reduce_mean(cross_entropy)
+        return self.step(tape, loss, self.q(logits), cross_entropy)

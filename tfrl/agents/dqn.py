@@ -39,4 +39,4 @@ class DQN(QNetworkAgent):
         with tf.GradientTape() as tape:
             q = pick(self.outputs(self.critic, batch.observation), batch.action)
             loss = huber_loss(q, target)
-        return self.step(tape, loss, q)
+        return self.step(tape, loss, q, target - q)

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfrl.agents.base import Agent, AgentConfig, ScheduleConfig
+from tfrl.agents.base import Agent, AgentConfig, PriorityConfig, ScheduleConfig
 from tfrl.config import option
 from tfrl.networks import Adam, Every, Networks, Style, mask_illegal, move_targets
 from tfrl.types import Decision, Spec
@@ -24,7 +24,7 @@ class EpsilonConfig(AgentConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class QNetworkConfig(ScheduleConfig, EpsilonConfig):
+class QNetworkConfig(PriorityConfig, ScheduleConfig, EpsilonConfig):
     """The settings of a Q-network and its target."""
 
     learning_rate: float = option(1e-4, "Adam's learning rate.", above=0)
@@ -36,6 +36,7 @@ class QNetworkConfig(ScheduleConfig, EpsilonConfig):
     )
     n_step: int = option(1, "Rewards summed before bootstrapping.", at_least=1, at_most=1_000)
     dueling: bool = option(False, "Output a value and each action's advantage.")
+    prioritized: bool = option(False, "Replay transitions with large errors more often.")
 
 
 def greedy(q: tf.Tensor, observation: tf.Tensor) -> tf.Tensor:
@@ -80,7 +81,7 @@ class QNetworkAgent(Agent):
     ) -> None:
         """`output_shape` is that of one action's outputs."""
         self.config = config
-        self.n_step = config.n_step
+        self.n_step, self.prioritized = config.n_step, config.prioritized
         self._shape = (spec.action_size + config.dueling, *output_shape)
         [self.critic], [self.target_critic] = networks.build_with_targets(
             "critic",
@@ -115,8 +116,11 @@ class QNetworkAgent(Agent):
         value, advantages = outputs[:, :1], outputs[:, 1:]  # arXiv:1511.06581, eq. 9
         return value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
 
-    def step(self, tape: tf.GradientTape, loss: tf.Tensor, q: tf.Tensor) -> dict[str, tf.Tensor]:
+    def step(
+        self, tape: tf.GradientTape, loss: tf.Tensor, q: tf.Tensor, error: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
         """One gradient step, and the target's move if that is due. `q` is only logged."""
         self.optimizer.minimize(loss, tape)
         self.delayed(lambda: move_targets([self.target_critic], [self.critic], self.config.tau))
-        return {"critic_loss": loss, "Q": tf.reduce_mean(q), "epsilon": self.choose.epsilon()}
+        metrics = {"critic_loss": loss, "Q": tf.reduce_mean(q), "epsilon": self.choose.epsilon()}
+        return metrics | ({"priority": self.config.priority(error)} if self.prioritized else {})

@@ -16,6 +16,7 @@ AGENTS = {
     "sac": "tfrl.agents.sac:SAC",
     "sac_v": "tfrl.agents.sac_v:SACV",
     "td3": "tfrl.agents.td3:TD3",
+    "td7": "tfrl.agents.td7:TD7",
     "ddpg": "tfrl.agents.ddpg:DDPG",
     "ppo": "tfrl.agents.ppo:PPO",
     "a2c": "tfrl.agents.a2c:A2C",

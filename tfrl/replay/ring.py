@@ -67,7 +67,7 @@ class Ring(tf.Module):
             blocks = [block[-self._length :] for block in blocks]
         end = self.end.value() + count
         times = end + tf.range(-tf.shape(blocks[0], tf.int64)[0], 0)
-        rows = self._rows(times[:, None], tf.range(self._width, dtype=tf.int64))
+        rows = self.rows(times[:, None], tf.range(self._width, dtype=tf.int64))
         writes = [
             tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=rows, updates=block)
             for variable, block in zip(self.fields, blocks, strict=True)
@@ -77,8 +77,9 @@ class Ring(tf.Module):
 
     def read(self, times: tf.Tensor, streams: tf.Tensor) -> list[tf.Tensor]:
         """Each field at the given time steps and streams, which broadcast against each other."""
-        rows = self._rows(times, streams)
+        rows = self.rows(times, streams)
         return [variable.sparse_read(rows) for variable in self.fields]
 
-    def _rows(self, times: tf.Tensor, streams: tf.Tensor) -> tf.Tensor:
+    def rows(self, times: tf.Tensor, streams: tf.Tensor) -> tf.Tensor:
+        """Where those lie in each variable."""
         return times % self._length * self._width + streams

@@ -15,6 +15,7 @@ from tfrl.errors import DatasetError, UsageError
 from tfrl.replay import TFUniformReplayBuffer
 from tfrl.replay.frames import FrameStore
 from tfrl.replay.n_step import fold_steps
+from tfrl.replay.prioritized import PrioritizedReplayBuffer
 from tfrl.replay.ring import check_fits_in_memory
 from tfrl.replay.tf_agents import TFAgentsBuffer
 from tfrl.runs.variables import assign_all, named_variables, read_all
@@ -47,29 +48,42 @@ class _Experience:
         """Each layout is a buffer's spec, number of streams, length and seed."""
         self._exact = library == "tfrl"
         self._n_step, self._discount = learner.agent.n_step, learner.discount
-        self._buffers: dict[str, TFUniformReplayBuffer | TFAgentsBuffer] = {
-            name: TFUniformReplayBuffer(spec, width, length, seed=seed)
-            if self._exact
-            else TFAgentsBuffer(spec, width, length)
-            for name, (spec, width, length, seed) in layouts.items()
-        }
-        windows = {_ROWS: self._n_step} if self._n_step != 1 else {}
-        self._iterators = {
-            name: iter(buffer.as_dataset(batch_size, windows.get(name)))
-            for name, buffer in self._buffers.items()
-        }
+        self.batch_size = batch_size
+        window = self._n_step if self._n_step != 1 else None
+        self._buffers: dict[str, Any] = {}
+        self._prioritized: PrioritizedReplayBuffer | None = None
+        if learner.agent.prioritized:
+            if not self._exact:
+                raise UsageError("TF-Agents' buffer has no priorities. Use replay=tfrl.")
+            spec, width, length, seed = layouts[_ROWS]
+            self._prioritized = PrioritizedReplayBuffer(spec, width, length, window, seed=seed)
+            self._buffers[_ROWS] = self._prioritized
+        self._iterators = {}
+        for name, (spec, width, length, seed) in layouts.items():
+            if name not in self._buffers:
+                self._buffers[name] = buffer = (
+                    TFUniformReplayBuffer(spec, width, length, seed=seed)
+                    if self._exact
+                    else TFAgentsBuffer(spec, width, length)
+                )
+                dataset = buffer.as_dataset(batch_size, window if name == _ROWS else None)
+                self._iterators[name] = iter(dataset)
         self.variables = list(named_variables(self._buffers).values())
-        self._draws = {
-            name: buffer.draws
-            for name, buffer in self._buffers.items()
-            if isinstance(buffer, TFUniformReplayBuffer)
-        }
+        self._draws = {name: b.draws for name, b in self._buffers.items() if self._exact}
+        if self._prioritized:
+            priorities = {
+                "levels": list(self._prioritized.tree.levels),
+                "highest": self._prioritized.highest,
+            }
+            self._draws |= named_variables({"priorities": priorities})
 
     def draw(self, after: Sequence[tf.Tensor] = ()) -> Transition:
         """A batch, with the fields that the agent needs among its extras."""
         # TensorFlow does not see that a dataset reads the buffer, and would let it race the write.
         with tf.control_dependencies(after):
             drawn = {name: next(iterator)[0] for name, iterator in self._iterators.items()}
+        if self._prioritized:
+            drawn[_ROWS], self._drawn_rows = self._prioritized.sample(self.batch_size)
         batch = drawn.pop(_ROWS)
         if self._n_step == 1:
             drawn["discount"] = tf.fill(batch.ended.shape, self._discount)
@@ -77,8 +91,13 @@ class _Experience:
             batch = fold_steps(batch, self._discount)
         return batch.replace(extras={**batch.extras, **drawn})
 
+    def set_priorities(self, priorities: tf.Tensor) -> None:
+        """Of the last batch."""
+        if self._prioritized:
+            self._prioritized.set_priorities(self._drawn_rows, priorities)
+
     def draws(self) -> dict[str, Any]:
-        """Where each buffer is in its sequence of draws."""
+        """What decides the next draws: each buffer's place in its sequence, and any priorities."""
         return read_all(self._draws)
 
     def restore_draws(self, draws: dict[str, Any]) -> None:
@@ -133,7 +152,7 @@ class LiveExperience(_Experience):
         Returns:
             What `draw` must wait for.
         """
-        buffer: Any = self._buffers[_ROWS]
+        buffer = self._buffers[_ROWS]
         stored = [buffer.add_block((self._frames.pack(rows) if self._frames else rows)[None])]
         if self._frames:
             stored.append(buffer.keep_latest(self._frames.whole_steps()))
@@ -146,6 +165,7 @@ class LiveExperience(_Experience):
         """The state, in pieces small enough that saving it takes little memory."""
         yield {
             "draws": self.draws(),
+            "oldest": self._prioritized.oldest() if self._prioritized else None,
             "frames": read_all(self._frames.books if self._frames else {}),
         }
         yield from self._frames.blocks() if self._frames else ()
@@ -156,7 +176,8 @@ class LiveExperience(_Experience):
     def restore(self, documents: Iterator[Any]) -> None:
         """The inverse of `documents`, on empty buffers."""
         state = next(documents)
-        self.restore_draws(state["draws"])
+        if self._prioritized:
+            self._prioritized.begin_at(state["oldest"])
         assign_all(self._frames.books if self._frames else {}, state["frames"])
         for document in documents:
             if self._frames and "slots" in document:
@@ -164,6 +185,7 @@ class LiveExperience(_Experience):
                 continue
             buffer = self._buffers[document["buffer"]]
             buffer.add_block(tf.nest.pack_sequence_as(buffer.data_spec, document["fields"]))
+        self.restore_draws(state["draws"])  # last, as adding rows sets their priorities
 
 
 class LoggedExperience(_Experience):

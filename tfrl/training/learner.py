@@ -3,7 +3,8 @@
 import dataclasses
 import enum
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -45,6 +46,18 @@ def stream_key(seed: int, stream: Stream) -> int:
     return int(np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)[0] >> 1)
 
 
+class Source(Protocol):
+    """Where batches come from."""
+
+    batch_size: int
+
+    def draw(self, after: Sequence[tf.Tensor]) -> Transition:
+        """The next batch."""
+
+    def set_priorities(self, priorities: tf.Tensor) -> None:
+        """Of the last batch."""
+
+
 class Learner:
     """Experience stays raw in the buffer and is normalised on use, with current statistics."""
 
@@ -70,7 +83,9 @@ class Learner:
         self.reward_scaler = reward_scaler
         self._reward_scale = reward_scale
         self._metric_names: list[str] = []
-        self._update = tf.function(self._update_agent, jit_compile=True) if xla else None
+        self._update = (
+            tf.function(self._update_agent, jit_compile=True) if xla else self._update_agent
+        )
 
     def transition_spec(self) -> Transition:
         """The shape and type of one stored transition. Checks what the agent's `act` returns."""
@@ -133,9 +148,22 @@ class Learner:
 
     def update(self, batch: Transition) -> tf.Tensor:
         """One update of the agent on a raw batch. Gives its metrics, for `name_metrics`."""
-        return (self._update or self._update_agent)(batch)
+        return self._update(batch)[0]
 
-    def _update_agent(self, batch: Transition) -> tf.Tensor:
+    def update_from(self, sources: Sequence[Source], after: Sequence[tf.Tensor] = ()) -> tf.Tensor:
+        """Likewise, on one batch from all sources, which are drawn from once `after` is done."""
+        first, *others = (source.draw(after) for source in sources)
+        batch = (
+            tf.nest.map_structure(lambda *f: tf.concat(f, 0), first, *others) if others else first
+        )
+        metrics, priority = self._update(batch)
+        if priority is not None:
+            parts = tf.split(priority, [source.batch_size for source in sources])
+            for source, part in zip(sources, parts, strict=True):
+                source.set_priorities(part)
+        return metrics
+
+    def _update_agent(self, batch: Transition) -> tuple[tf.Tensor, tf.Tensor | None]:
         reward = self.reward_scaler.normalize(batch.reward) if self.reward_scaler else batch.reward
         extras = dict(batch.extras)
         if "initial_observation" in extras:
@@ -147,17 +175,18 @@ class Learner:
             extras=extras,
         )
         metrics = self.agent.update(batch, self._seed(Stream.UPDATING, self.updates.assign_add(1)))
+        priority = metrics.pop("priority") if self.agent.prioritized else None
         self._metric_names = list(metrics)
-        return tf.stack([tf.cast(value, tf.float32) for value in metrics.values()])
+        return tf.stack([tf.cast(value, tf.float32) for value in metrics.values()]), priority
 
-    def update_repeatedly(self, draw: Callable[[], Transition], count: tf.Tensor) -> tf.Tensor:
+    def update_repeatedly(self, sources: Sequence[Source], count: tf.Tensor) -> tf.Tensor:
         """`count` updates on fresh batches. Gives a row of metrics for each, then rows of zeros."""
         rows = tf.TensorArray(tf.float32, MOST_UPDATES_A_CALL)
         for index in tf.range(count):
-            rows = rows.write(index, self.update(draw()))
+            rows = rows.write(index, self.update_from(sources))
         return rows.stack()
 
-    def update_in_pairs(self, draw: Callable[[], Transition], count: tf.Tensor) -> tf.Tensor:
+    def update_in_pairs(self, sources: Sequence[Source], count: tf.Tensor) -> tf.Tensor:
         """Likewise, for an even count of which `agent.delayed` is due on each second.
 
         With no condition between them, one update's targets are computed beside the other's step.
@@ -166,7 +195,7 @@ class Learner:
 
         def update(due: bool) -> tf.Tensor:
             delayed.known_due = due
-            metrics = self.update(draw())
+            metrics = self.update_from(sources)
             delayed.known_due = None
             return metrics
 

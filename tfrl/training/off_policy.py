@@ -3,18 +3,19 @@
 import dataclasses
 import fractions
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl.agents import Agent
 from tfrl.config import option
 from tfrl.errors import UsageError
 from tfrl.training.collector import Collector
 from tfrl.training.compiling import CompiledStep
 from tfrl.training.experience import LiveExperience, LoggedExperience, ReplayConfig
-from tfrl.training.learner import MOST_UPDATES_A_CALL, Learner
+from tfrl.training.learner import MOST_UPDATES_A_CALL, Learner, Source
 from tfrl.training.online_loop import CollectionConfig, OnlineLoop
 from tfrl.types import Transition
 
@@ -73,6 +74,7 @@ class OffPolicyLoop(OnlineLoop):
         live_rows = config.sample_batch_size - (config.logged_batch_size() if logged else 0)
         stack = collector.envs.get_attr("adapter")[0].num_stack_frames
         self._experience = LiveExperience(learner, row_spec, width, stack, config, live_rows)
+        self._sources: list[Source] = [self._experience, *([logged] if logged else [])]
         # The last step's transitions wait here for the next call. Before step 1 they are unused.
         self._pending = row_spec.map(lambda s: np.zeros([width, *s.shape], s.dtype.as_numpy_dtype))
         self._pending_starts = collector.starting
@@ -88,11 +90,14 @@ class OffPolicyLoop(OnlineLoop):
             eager,
             "inline",
         )
-        self._act = CompiledStep(self._store_and_act, signature, saved, eager, "inline")
+        # Inline, control flow such as that of `observe` can deadlock.
+        plain = type(learner.agent).observe is Agent.observe
+        engine: Any = "inline" if plain else "threads"
+        self._act = CompiledStep(self._store_and_act, signature, saved, eager, engine)
         self._act_and_update = CompiledStep(self._store_act_and_update, signature, saved, eager)
         if self._ratio * (width + config.update_interval - 1) > 1:
             self._update_again = CompiledStep(
-                lambda count: [learner.update_repeatedly(self._draw, count)],
+                lambda count: [learner.update_repeatedly(self._sources, count)],
                 [tf.TensorSpec([], tf.int32)],
                 saved,
                 eager,
@@ -170,7 +175,7 @@ class OffPolicyLoop(OnlineLoop):
 
     def _store_act_and_update(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         stored = self._store(*inputs[3:])
-        return [*self._decide(*inputs[:3]), self._learner.update(self._draw(after=stored))]
+        return [*self._decide(*inputs[:3]), self._learner.update_from(self._sources, stored)]
 
     def _store(self, starts: tf.Tensor, *pending: tf.Tensor) -> list[tf.Tensor]:
         rows = tf.nest.pack_sequence_as(self._pending, pending)
@@ -178,9 +183,3 @@ class OffPolicyLoop(OnlineLoop):
         self._learner.observe_observations(rows[None])
         self._learner.observe_rewards(rows[None])
         return self._experience.add(rows, starts)
-
-    def _draw(self, after: Sequence[tf.Tensor] = ()) -> Transition:
-        batch = self._experience.draw(after)
-        if self._logged:
-            batch = tf.nest.map_structure(lambda *f: tf.concat(f, 0), batch, self._logged.draw())
-        return batch

@@ -72,5 +72,5 @@ class OfflineLoop:
 
     def _compile(self, update: Callable[[Any, tf.Tensor], tf.Tensor]) -> CompiledStep:
         saved = [*self.variables.values(), *self._experience.variables]
-        draw, signature = self._experience.draw, [tf.TensorSpec([], tf.int32)]
-        return CompiledStep(lambda count: [update(draw, count)], signature, saved, self._eager)
+        sources, signature = [self._experience], [tf.TensorSpec([], tf.int32)]
+        return CompiledStep(lambda count: [update(sources, count)], signature, saved, self._eager)

@@ -1,0 +1,122 @@
+import xml.etree.ElementTree as ET
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfrl
+from tests.agents.oracle import SEED, make
+from tfrl.agents import Spec
+from tfrl.networks.rules import read_rules
+from tfrl.runs.settings import resolve
+from tfrl.training.online import ONLINE
+
+SPEC = Spec(6, 2, "discrete", (2,))
+CARTPOLE = resolve(ONLINE, {"agent": "prolonet", "env_name": "CartPole-v1"}, None).values["rules"]
+STATES = tf.constant([[0, 0, 0, 0], [0, 0, 0.1, 0], [0.5, -1, -0.1, 1]])
+HEAD = "features = x, v, angle, spin\nactions = left, right\n"
+
+
+def test_the_papers_tree_gives_the_papers_numbers():
+    tree = make("prolonet", SPEC, rules=CARTPOLE).actor
+    expected = [[0.48192, 0.51808], [0.45987, 0.54013], [0.52844, 0.47156]]
+    np.testing.assert_allclose(tree(STATES), expected, atol=1e-5)
+    np.testing.assert_allclose(np.sum(tree.reach(STATES), axis=1), 1, rtol=1e-6)
+    assert tree.size == 11
+
+
+def test_sure_children_replace_their_leaves_and_the_text_gives_the_same_tree():
+    agent = make("prolonet", SPEC, rules=CARTPOLE, max_splits=2)
+    agent.deepen(SEED)
+    assert agent.actor.size == 11
+    sure, unsure = [[5.0, 0], [0, 5]], [[2.0, 0], [0, 2]]  # the mean of the latter's would pass
+    agent.shadow.children.scatter_nd_update([[0], [1], [4], [7]], [unsure, sure, sure, sure])
+    reach, twigs = agent.actor.reach(STATES).numpy(), agent.shadow.twigs.numpy()
+    expected = agent.actor(STATES).numpy()
+    for leaf in (1, 4):  # the third is one too many
+        yes = tf.sigmoid(STATES @ twigs[leaf, :-1, None] - twigs[leaf, -1])
+        expected += reach[:, leaf, None] * (5 * np.c_[yes, 1 - yes] - agent.actor.leaves[leaf])
+    agent.deepen(SEED)
+    assert (agent.actor.size, agent.shadow.trunk.size, agent.critics[0].size) == (13, 13, 11)
+    np.testing.assert_allclose(agent.actor(STATES), expected, atol=1e-5)
+
+    texts = agent.describe()
+    again = make("prolonet", SPEC, rules=texts["rules.txt"])
+    np.testing.assert_allclose(again.actor(STATES), expected, atol=1e-3)
+    boxes = ET.fromstring(texts["tree.svg"]).findall("{*}rect[@rx]")
+    assert len(boxes) == 13 + 14
+
+
+@pytest.mark.parametrize(
+    ("condition", "weights", "threshold"),
+    [
+        ("x > 1", [1, 0, 0, 0], 1),
+        ("Angle <= -0.5", [0, 0, -1, 0], 0.5),
+        ("2*(x - v) + 1 > spin*3", [2, -2, 0, -3], -1),
+        ("x and spin", [1, 0, 0, 1], 1.2),
+    ],
+)
+def test_a_condition_becomes_weights_and_a_threshold(condition, weights, threshold):
+    root = read_rules(f"{HEAD}\nIF {condition}:  # why\n\tleft\n\nelse: Right\n", 4, 2).root
+    assert (root.weights.tolist(), root.threshold, root.yes, root.no) == (weights, threshold, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("if angel > 0: left\nelse: right", r"Line 3.*`if angel > 0: left`.*Did you mean angle"),
+        ("if x > 0: left\nelse: up", "Line 4.*The actions are left, right"),
+        ("if x > 0: left", "Line 3.*needs an `else:`"),
+        ("if x > 0\n  left", "Line 3.*expected ':'"),
+        ("if x == 0: left\nelse: right", "one comparison"),
+        ("if x * v > 0: left\nelse: right", r"`x \* v` is not a sum"),
+        ("left\nright", "Line 4.*never be reached"),
+        ("__import__('os').abort()", "expected `if`"),
+        ("features = a, b", "the task has 4 features, not 2"),
+        ("if x > 0: left\n" + "elif x > 0: left\n" * 300 + "else: left", "more than 256|too deep"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_wrong_rules_are_refused_with_the_line_and_the_cause(text, message):
+    with pytest.raises(tfrl.UsageError, match=message):
+        read_rules(HEAD + text, 4, 2)
+
+
+def test_an_edited_file_makes_another_run_and_a_wrong_one_none(train, tmp_path):
+    file, directories = tmp_path / "my.rules", set()
+    file.write_text(HEAD + "up")
+    with pytest.raises(tfrl.UsageError, match="up is unknown"):
+        train("CartPole-v1", "prolonet", rules=file)
+    assert not (tmp_path / "runs").exists()
+    for action, name in enumerate(["left", "right"]):
+        file.write_text(HEAD + name, encoding="utf-8-sig", newline="\r\n")
+        run = train("CartPole-v1", "prolonet", rules=file, max_timesteps=1, max_splits=0)
+        assert tfrl.load_policy(run.directory)(np.zeros(4)) == action
+        assert (run.directory / "rules.txt").read_text().endswith(f"# {name}\n")
+        directories.add(run.directory)
+    assert len(directories) == 2
+
+
+def test_a_random_tree_learns_what_a_teacher_does(train):
+    seen = []
+
+    def teacher(observation):
+        seen.append(observation)
+        return observation[2] + observation[3] > 0
+
+    settings = {"rollout_length": 64, "num_envs": 4, "eval_interval": 0, "checkpoint_interval": 0}
+    run = train(
+        "CartPole-v1",
+        "prolonet",
+        rules=None,
+        teacher=teacher,
+        imitation_timesteps=3_000,
+        max_timesteps=3_400,
+        minibatch_size=16,
+        **settings,
+    )
+    assert len(seen) == 1 + 12 * 256
+    policy = tfrl.load_policy(run.directory)
+    assert np.mean([policy(o) == (o[2] + o[3] > 0) for o in seen[-200:]]) > 0.9
+    with pytest.raises(tfrl.UsageError, match=r"gave 2, which is not in Discrete\(2\)"):
+        train("CartPole-v1", "prolonet", teacher=lambda observation: 2)

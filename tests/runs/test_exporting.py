@@ -1,0 +1,114 @@
+"""Exported policies, played in a process that cannot import tfrl."""
+
+import json
+
+import gymnasium
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfrl
+from binaries import export
+from tests.agents.test_contract import ONLINE, TASKS, kind_and_settings
+from tests.helpers import run_python
+from tfrl.agents.registry import AGENTS
+from tfrl.envs.making import make_bare
+from tfrl.runs.exporting import ExportConfig, export_policy
+from tfrl.wrappers.frames import leaves
+
+PLAYER = """
+import json, pathlib, sys
+sys.modules["tfrl"] = None
+import numpy as np, tensorflow as tf
+
+def play(call, steps, state):
+    for step in steps:
+        outputs = call(**step, **state)
+        outputs = dict(outputs) if isinstance(outputs, dict) else {"action": outputs}
+        state = {"state": outputs.pop("state")} if state else {}
+        yield np.hstack([np.ravel(outputs[name]) for name in sorted(outputs)]).tolist()
+
+for folder in sorted(pathlib.Path("exports").iterdir()):
+    steps = json.loads((folder / "steps.json").read_text())
+    steps = [{name: np.float32([value]) for name, value in step.items()} for step in steps]
+    model = tf.saved_model.load(str(folder / "saved_model"))
+    serve = model.signatures["serving_default"]
+    memory = serve.structured_input_signature[1].get("state")
+    state = {"state": np.zeros([1, memory.shape[1]], np.float32)} if memory else {}
+    lite = tf.lite.Interpreter(str(folder / "tflite")).get_signature_runner()
+    calls = {"call": lambda observations, **more: model(observations, **more), "lite": lite}
+    calls["serve"] = lambda **inputs: serve(**{k: tf.constant(v) for k, v in inputs.items()})
+    played = {name: list(play(call, steps, state)) for name, call in calls.items()}
+    (folder / "played.json").write_text(json.dumps(played))
+"""
+FAR = {"env_kwargs": {"centre": 100.0}, "normalize_observations": True}
+SPECIAL = {
+    "sac": FAR | {"num_stack_frames": 3, "time_feature": True},
+    "algae": FAR,
+    "ddpg": {"noise_type": "ou"},
+    "ppo": {"kind": "multi_discrete", "recurrent": True, "sequence_length": 4},
+    "a2c": {"env": "Spot-v0", "env_kwargs": {"state": True}, "num_stack_frames": 2},
+    "c51": {"env": "Follow-v0", "env_kwargs": {}, "action_bins": 3},
+    "lenient_dqn": {"env": "tfrl/CMOTP-v0", "env_kwargs": {}},
+}
+
+
+def raw_numbers(value, space):
+    for path, _ in leaves(space):
+        part = value
+        for key in path:
+            part = part[key]
+        yield from np.ravel(part).tolist()
+
+
+def episode(directory, env):
+    """The trainer's inputs and actions, as an export takes and gives them."""
+    policy, (observation, info) = tfrl.load_policy(directory), env.reset(seed=0)
+    for _ in range(6):
+        action = policy(observation, info.get("action_mask"))
+        numbers = list(raw_numbers(observation, env.observation_space))
+        shape = env.observation_space.shape
+        step = {"observations": np.reshape(numbers, -1 if shape is None else shape).tolist()}
+        if "action_mask" in info:
+            step["action_mask"] = np.hstack(info["action_mask"]).tolist()
+        yield step, list(raw_numbers(action, env.action_space))
+        observation, *_, info = env.step(action)
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_every_agent_acts_as_in_the_trainer(train, train_offline, tmp_path, half):
+    expected, brief = {}, {"max_timesteps": 16, "eval_interval": 0, "eval_episodes": 1}
+    for name in list(AGENTS)[half::2]:
+        kind, settings = kind_and_settings(name, SPECIAL.get(name, {}))
+        settings = TASKS[kind] | settings | brief
+        env_name = settings.pop("env")
+        if name in ONLINE:
+            run = train(env_name, name, **settings)
+        else:
+            run = train_offline(agent=name, env_name=env_name, **settings)
+        folder = tmp_path / "exports" / name
+        for form in ("saved_model", "tflite"):
+            config = ExportConfig(
+                run_dir=str(run.directory), format=form, output=str(folder / form)
+            )
+            signature = export_policy(config)
+        assert ("state" in signature["inputs"]) == (name in ("sac", "ppo", "a2c"))
+        env = make_bare(env_name, settings.get("env_kwargs", {}), None)
+        steps, expected[folder] = zip(*episode(run.directory, env), strict=True)
+        (folder / "steps.json").write_text(json.dumps(steps))
+    run_python("-c", PLAYER, cwd=tmp_path)
+    for folder, actions in expected.items():
+        for form, played in json.loads((folder / "played.json").read_text()).items():
+            np.testing.assert_allclose(played, actions, 0, 1e-5, err_msg=f"{folder.name}, {form}")
+
+
+def test_the_command_tells_the_signature_and_overwrites_nothing(train, tmp_path, capsys):
+    run = train(lambda: gymnasium.make("Pendulum-v1"), "td3", max_timesteps=1, eval_episodes=1)
+    command = ["export", f"--run_dir={run.directory}", f"--output={tmp_path / 'policy'}"]
+    export.main(command)
+    assert "observations: float32 [batch, 3]" in capsys.readouterr().out
+    batch, policy = np.float32([[1, 0, 0], [0, 1, 5]]), tfrl.load_policy(run.directory)
+    actions = tf.saved_model.load(str(tmp_path / "policy"))(batch)
+    np.testing.assert_allclose(actions, [policy(row) for row in batch], atol=1e-5)
+    with pytest.raises(tfrl.UsageError, match="where nothing is yet"):
+        export.main(command)

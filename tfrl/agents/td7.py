@@ -1,0 +1,234 @@
+"""TD7 (Fujimoto et al. 2023, arXiv:2306.02451): TD3 on learned embeddings, with priorities."""
+
+import dataclasses
+
+import keras
+import tensorflow as tf
+
+from tfrl.agents.base import Agent, PriorityConfig, SmoothingConfig
+from tfrl.config import option
+from tfrl.errors import UsageError
+from tfrl.losses import huber_loss, mean_magnitude, squared_error, td_target
+from tfrl.networks import Adam, Every, Networks, Style, move_targets, perturb
+from tfrl.types import Decision, Spec, Transition
+
+_RELU = Style(initializer="fan_in_uniform")
+_ELU = dataclasses.replace(_RELU, activation="elu")
+_RECORD_DISCOUNT = 0.9
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TD7Config(PriorityConfig, SmoothingConfig):
+    """Defaults follow the authors' code. Noise is in units of half an action's range."""
+
+    tau: float = 1.0
+    target_update_freq: int = option(250, "Updates between moves of the targets.", at_least=1)
+    embedding_size: int = option(256, "Of states and of pairs.", at_least=1, at_most=32_768)
+    encoder_lr: float = option(3e-4, "The encoders' learning rate.", above=0)
+    exploration_noise: float = option(0.1, "Deviation of the noise on actions.", at_least=0)
+    bc_weight: float = option(0.0, "Weight of cloning, in units of the mean |Q|.", at_least=0)
+    policy_checkpoints: bool = option(True, "Evaluate the policy whose worst trial was best.")
+    trial_episodes: int = option(20, "The most trials of one policy, at length.", at_least=1)
+    single_trial_updates: int = option(750_000, "Updates until then, with one trial.", at_least=0)
+
+
+def average_l1_norm(values: tf.Tensor) -> tf.Tensor:
+    """Each row over its mean absolute value."""
+    return values / tf.maximum(tf.reduce_mean(abs(values), axis=-1, keepdims=True), 1e-8)
+
+
+class _Head:
+    """An actor or a critic: a network on its normalised linear input, beside embeddings."""
+
+    def __init__(self, network: keras.Model, input_size: int, width: int) -> None:
+        self.network, self.linear = network, _RELU.output_layer(width)
+        self.linear.build((None, input_size))
+        self.parts = [self.linear, self.network]
+
+    def __call__(self, inputs: tf.Tensor, *embeddings: tf.Tensor) -> tf.Tensor:
+        return self.network(tf.concat([average_l1_norm(self.linear(inputs)), *embeddings], -1))
+
+
+class _Policy:
+    """An actor, and the state encoder that it reads."""
+
+    def __init__(self, spec: Spec, width: int, networks: Networks) -> None:
+        seen = spec.observation_size
+        self.encoder = networks.build("state_encoder", seen, width, _ELU)
+        self.actor = _Head(networks.build("actor", 2 * width, spec.action_size, _RELU), seen, width)
+        self.parts = [self.encoder, *self.actor.parts]
+
+    def embed(self, observation: tf.Tensor) -> tf.Tensor:
+        return average_l1_norm(self.encoder(observation))
+
+    def __call__(self, observation: tf.Tensor, state_embedding: tf.Tensor) -> tf.Tensor:
+        return tf.tanh(self.actor(observation, state_embedding))
+
+
+class _Generation:
+    """A policy and twin critics, on encoders that stay fixed while those learn."""
+
+    def __init__(self, spec: Spec, width: int, networks: Networks) -> None:
+        self.policy = _Policy(spec, width, networks)
+        self.pair_encoder = networks.build("pair_encoder", width + spec.action_size, width, _ELU)
+        both = spec.observation_size + spec.action_size
+        self.critics = [
+            _Head(networks.build("critic", 3 * width, 1, _ELU), both, width) for _ in range(2)
+        ]
+        self.critic_parts = [part for critic in self.critics for part in critic.parts]
+        self.encoders = [self.policy.encoder, self.pair_encoder]
+        self.learners = self.policy.actor.parts + self.critic_parts
+
+    def q(self, observation: tf.Tensor, action: tf.Tensor, zs: tf.Tensor) -> list[tf.Tensor]:
+        zsa = self.pair_encoder(tf.concat([zs, action], axis=-1))
+        inputs = tf.concat([observation, action], axis=-1)
+        return [critic(inputs, zsa, zs)[:, 0] for critic in self.critics]
+
+
+class _Trials:
+    """The paper's policy checkpoints: a candidate is fixed while it plays, and the best kept."""
+
+    def __init__(self, spec: Spec, config: TD7Config, networks: Networks) -> None:
+        self._config = config
+        self.candidate, self.kept = (
+            _Policy(spec, config.embedding_size, networks) for _ in range(2)
+        )
+        self.returns = tf.Variable(tf.zeros([spec.num_envs]), trainable=False)
+        self.fair = tf.Variable(tf.ones([spec.num_envs], tf.bool), trainable=False)  # played whole
+        self.count = tf.Variable(0, trainable=False)
+        self.worst = tf.Variable(tf.float32.max, trainable=False)
+        self.record = tf.Variable(-1e30, trainable=False)
+        self.at_length = tf.Variable(False, trainable=False)
+
+    def observe(self, step: Transition, current: _Policy, updates: tf.Variable) -> None:
+        returns, counted = self.returns + step.reward, step.ended & self.fair & (updates > 0)
+        self.returns.assign(tf.where(step.ended, 0.0, returns))
+        self.fair.assign((self.fair & (updates > 0)) | step.ended)
+        if tf.reduce_any(counted):
+            self.count.assign_add(tf.math.count_nonzero(counted, dtype=tf.int32))
+            self.worst.assign(tf.reduce_min(tf.where(counted, returns, self.worst)))
+            passing = self.worst >= self.record
+            complete = self.count >= tf.where(self.at_length, self._config.trial_episodes, 1)
+            if passing & complete:
+                self.record.assign(self.worst)
+                move_targets(self.kept.parts, self.candidate.parts, 1)
+            if ~passing | complete:
+                self._next_candidate(current, updates, step.ended)
+
+    def _next_candidate(self, current: _Policy, updates: tf.Variable, ended: tf.Tensor) -> None:
+        move_targets(self.candidate.parts, current.parts, 1)
+        self.count.assign(0)
+        self.worst.assign(tf.float32.max)
+        self.fair.assign(ended)
+        switching = ~self.at_length & (updates >= self._config.single_trial_updates)
+        # The worst of many is lower than one, so the record is eased, whatever its sign.
+        eased = self.record - (1 - _RECORD_DISCOUNT) * abs(self.record)
+        self.record.assign(tf.where(switching, eased, self.record))
+        self.at_length.assign(self.at_length | switching)
+
+
+class TD7(Agent):
+    """Encoders learn to predict the next state's embedding, and actor and critics read them."""
+
+    Config = TD7Config
+    defaults = {"num_random_actions": 25_000, "start_training_timesteps": 25_000}
+    offline_defaults = {"bc_weight": 0.1, "policy_checkpoints": False}
+    prioritized = True
+
+    def __init__(self, spec: Spec, config: TD7Config, networks: Networks) -> None:
+        if spec.images:
+            raise UsageError("td7 takes no images. td3 does.")
+        self.config, width = config, config.embedding_size
+        self.current, self.target = (_Generation(spec, width, networks) for _ in range(2))
+        self.encoders = [
+            networks.build("state_encoder", spec.observation_size, width, _ELU),
+            networks.build("pair_encoder", width + spec.action_size, width, _ELU),
+        ]
+        for _ in range(2):  # through both generations
+            self._move_along(tau=1)
+        self.trials = _Trials(spec, config, networks) if config.policy_checkpoints else None
+        for policy in (self.trials.candidate, self.trials.kept) if self.trials else ():
+            move_targets(policy.parts, self.current.policy.parts, 1)
+        self.encoder_optimizer = Adam(self.encoders, config.encoder_lr)
+        self.critic_optimizer = Adam(self.current.critic_parts, config.critic_lr)
+        self.actor_optimizer = Adam(self.current.policy.actor.parts, config.actor_lr)
+        self.delayed = Every(config.actor_update_freq, ["actor_loss"])
+        self.renewal = Every(config.target_update_freq, [])
+        # The lowest and highest of all targets so far, and those as of the last renewal.
+        self.seen_range = tf.Variable([tf.float32.max, tf.float32.min], trainable=False)
+        self.allowed_range = tf.Variable([0.0, 0.0], trainable=False)
+
+    def act(
+        self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
+    ) -> Decision:
+        policy = self.current.policy
+        if self.trials:
+            policy = self.trials.candidate if explore else self.trials.kept
+        action = policy(observation, policy.embed(observation))
+        if explore:
+            action = perturb(action, self.config.exploration_noise, seed)
+        return Decision(action, state)
+
+    def observe(self, step: Transition) -> None:
+        if self.trials:
+            self.trials.observe(step, self.current.policy, self.critic_optimizer.steps)
+
+    def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        encoder_loss = self._update_encoders(batch)
+        zs = self.current.policy.embed(batch.observation)
+        metrics = self._update_critics(batch, zs, self._targets(batch, seed))
+        metrics |= self.delayed(lambda: self._update_actor(batch, zs))
+        self.renewal(self._renew)
+        return {"encoder_loss": encoder_loss, **metrics}
+
+    def _update_encoders(self, batch: Transition) -> tf.Tensor:
+        state_encoder, pair_encoder = self.encoders
+        next_zs = average_l1_norm(state_encoder(batch.next_observation))
+        with tf.GradientTape() as tape:
+            zs = average_l1_norm(state_encoder(batch.observation))
+            loss = squared_error(pair_encoder(tf.concat([zs, batch.action], axis=-1)), next_zs)
+        self.encoder_optimizer.minimize(loss, tape)
+        return loss
+
+    def _targets(self, batch: Transition, seed: tf.Tensor) -> tf.Tensor:
+        config, following = self.config, batch.next_observation
+        zs = self.target.policy.embed(following)
+        action = self.target.policy(following, zs)
+        action = perturb(action, config.target_noise, seed, config.target_noise_clip)
+        next_q = tf.minimum(*self.target.q(following, action, zs))
+        next_q = tf.clip_by_value(next_q, *tf.unstack(self.allowed_range))
+        target = td_target(batch.reward, batch.terminated, next_q, config.discount)
+        seen = self.seen_range
+        seen.assign(
+            [tf.reduce_min(tf.minimum(target, seen[0])), tf.reduce_max(tf.maximum(target, seen[1]))]
+        )
+        return target
+
+    def _update_critics(
+        self, batch: Transition, zs: tf.Tensor, target: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        with tf.GradientTape() as tape:
+            qs = self.current.q(batch.observation, batch.action, zs)
+            loss = tf.add_n([huber_loss(q, target) for q in qs])
+        self.critic_optimizer.minimize(loss, tape)
+        error = tf.maximum(*(abs(q - target) for q in qs))
+        return {"critic_loss": loss, "priority": self.config.priority(error)}
+
+    def _update_actor(self, batch: Transition, zs: tf.Tensor) -> dict[str, tf.Tensor]:
+        with tf.GradientTape() as tape:
+            action = self.current.policy(batch.observation, zs)
+            q = tf.stack(self.current.q(batch.observation, action, zs))
+            loss = -tf.reduce_mean(q)
+            if weight := self.config.bc_weight:
+                loss += weight * mean_magnitude(q) * squared_error(action, batch.action)
+        self.actor_optimizer.minimize(loss, tape)
+        return {"actor_loss": loss}
+
+    def _renew(self) -> None:
+        self._move_along(self.config.tau)
+        self.allowed_range.assign(self.seen_range)
+
+    def _move_along(self, tau: float) -> None:
+        move_targets(self.target.learners, self.current.learners, tau)
+        move_targets(self.target.encoders, self.current.encoders, 1)
+        move_targets(self.current.encoders, self.encoders, 1)
