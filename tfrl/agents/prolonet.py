@@ -10,7 +10,7 @@ from tfrl.agents.base import Agent, ScheduleConfig
 from tfrl.agents.policy_gradient import merge_axes, run_epochs
 from tfrl.config import option
 from tfrl.errors import UsageError
-from tfrl.losses import discounted_returns, ppo_loss, squared_error
+from tfrl.losses import generalized_advantages, ppo_loss, squared_error, standardize
 from tfrl.networks import Categorical, Networks, RMSprop, pick, split_seed
 from tfrl.networks.rules import MOST_NODES, read_rules
 from tfrl.networks.soft_tree import ShadowTree, SoftTree, random_branch
@@ -36,7 +36,8 @@ class ProLoNetConfig(ScheduleConfig):
     )
     split_lr: float = option(1e-3, "The actors' rate after the first split.", above=0)
     num_epochs: int = option(1, "Passes over each rollout.", at_least=1, at_most=10_000)
-    minibatch_size: int = option(16, "Transitions in a gradient step.", at_least=1)
+    minibatch_size: int = option(32, "Transitions in a gradient step.", at_least=1)
+    gae_lambda: float = option(0.95, "1 gives Monte Carlo returns.", at_least=0, at_most=1)
     clip_range: float = option(0.2, "PPO's epsilon, on the probability's ratio.", above=0)
     entropy_weight: float = option(0.01, "Weight of the bonus for entropy.", at_least=0)
 
@@ -45,8 +46,13 @@ class ProLoNet(Agent):
     """Actor and critic are soft trees. Deeper copies learn beside them, and propose the splits."""
 
     Config = ProLoNetConfig
-    # XLA takes longer to compile four trees than it saves.
-    defaults = {"rollout_length": 512, "max_timesteps": 200_000, "xla": False}
+    defaults = {
+        "max_timesteps": 200_000,
+        "num_envs": 4,
+        "rollout_length": 256,
+        "normalize_rewards": True,  # as leaves start between 0 and 1
+        "xla": False,  # it takes longer to compile four trees than it saves
+    }
     modes = ("online",)
     on_policy = True
     action_kinds = ("discrete",)
@@ -90,14 +96,26 @@ class ProLoNet(Agent):
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         config, (epoch_seed, growth_seed) = self.config, split_seed(seed, 2)
-        returns = discounted_returns(batch.reward, batch.terminated, batch.ended, config.discount)
-        rows, episode = batch.map(merge_axes), merge_axes(_number_episodes(batch.ended))
-        target = _standardize_each(merge_axes(returns), episode)
-        # No tree has changed since the rollout, so these are the figures of that time.
-        advantages = [_standardize_each(target - value, episode) for value in self._values(rows)]
+        rows = batch.map(merge_axes)
+        # No tree has changed since the rollout, so these are the figures of that time. Their last
+        # axis is the live trees and their shadows.
+        value, next_value = (
+            tf.reshape(self._values(each), [*batch.reward.shape, 2])
+            for each in (rows.observation, rows.next_observation)
+        )
+        steps = (tf.stack([x, x], -1) for x in (batch.reward, batch.terminated, batch.ended))
+        advantage = generalized_advantages(
+            *steps, value, next_value, config.discount, config.gae_lambda
+        )
         log_probs = [policy.log_prob(rows.action) for policy in self._policies(rows.observation)]
-        extras = {"advantage": tf.stack(advantages, -1), "log_prob": tf.stack(log_probs, -1)}
-        rows = rows.replace(extras={**rows.extras, **extras, "target": target})
+        extras = {
+            "return": merge_axes(value + advantage),
+            "advantage": tf.stack(
+                [standardize(a) for a in tf.unstack(merge_axes(advantage), axis=1)], 1
+            ),
+            "log_prob": tf.stack(log_probs, axis=1),
+        }
+        rows = rows.replace(extras={**rows.extras, **extras})
         metrics = run_epochs(
             self._learn_minibatch,
             _METRICS,
@@ -132,15 +150,24 @@ class ProLoNet(Agent):
         features = observation[:, self.spec.numbers]
         return [Categorical(a(features), observation, self.spec) for a in (self.actor, self.shadow)]
 
-    def _values(self, rows: Transition) -> list[tf.Tensor]:
-        features = rows.observation[:, self.spec.numbers]
-        return [pick(critic(features), rows.action) for critic in self.critics]
+    def _values(self, observation: tf.Tensor) -> tf.Tensor:
+        """Each critic's values of the actions, weighted by its actor's probabilities: [B, 2]."""
+        features, pairs = (
+            observation[:, self.spec.numbers],
+            zip(self.critics, self._policies(observation), strict=True),
+        )
+        values = [critic(features) * policy.probabilities() for critic, policy in pairs]
+        return tf.reduce_sum(tf.stack(values, axis=1), axis=-1)
 
     def _learn_minibatch(self, rows: Transition) -> dict[str, tf.Tensor]:
+        features = rows.observation[:, self.spec.numbers]
         with tf.GradientTape(persistent=True) as tape:
             policies = self._policies(rows.observation)
             actor_losses = [self._actor_loss(policy, i, rows) for i, policy in enumerate(policies)]
-            critic_losses = [squared_error(v, rows.extras["target"]) for v in self._values(rows)]
+            critic_losses = [
+                squared_error(pick(critic(features), rows.action), rows.extras["return"][:, index])
+                for index, critic in enumerate(self.critics)
+            ]
             actor_loss, critic_loss = tf.add_n(actor_losses), tf.add_n(critic_losses)
         self.actor_optimizer.minimize(actor_loss, tape)
         self.critic_optimizer.minimize(critic_loss, tape)
@@ -158,21 +185,3 @@ class ProLoNet(Agent):
 
 def _entropy(scores: tf.Tensor) -> tf.Tensor:
     return -tf.reduce_sum(tf.nn.softmax(scores) * tf.nn.log_softmax(scores), axis=-1)
-
-
-def _number_episodes(ended: tf.Tensor) -> tf.Tensor:
-    """For steps [T, num_envs], a number below T x num_envs that is the same within an episode."""
-    earlier = tf.cumsum(tf.cast(ended, tf.int32), axis=0, exclusive=True)
-    return earlier * ended.shape[1] + tf.range(ended.shape[1])
-
-
-def _standardize_each(values: tf.Tensor, episode: tf.Tensor) -> tf.Tensor:
-    """Within each episode. That of a single step stays as it is."""
-
-    def total(terms: tf.Tensor) -> tf.Tensor:
-        return tf.gather(tf.math.unsorted_segment_sum(terms, episode, values.shape[0]), episode)
-
-    count = total(tf.ones_like(values))
-    centred = values - total(values) / count
-    deviation = tf.sqrt(total(tf.square(centred)) / tf.maximum(count - 1, 1))
-    return tf.where(count > 1, centred / (deviation + 1e-8), values)

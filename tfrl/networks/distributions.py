@@ -105,6 +105,10 @@ class Categorical:
         chosen = tf.unstack(action, axis=-1) if self._spec.action_shape else [action]
         return tf.add_n([pick(*pair) for pair in zip(self._log_probs, chosen, strict=True)])
 
+    def probabilities(self) -> tf.Tensor:
+        """Of all options, shape [..., options]."""
+        return tf.exp(tf.concat(self._log_probs, axis=-1))
+
     def entropy(self) -> tf.Tensor:
         """Shape [...]."""
         joined = tf.concat(self._log_probs, axis=-1)
