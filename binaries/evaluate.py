@@ -11,6 +11,7 @@ from typing import Any
 
 from tfrl import cli
 from tfrl.config import section
+from tfrl.errors import UsageError
 
 
 def main(argv: list[str]) -> None:
@@ -23,6 +24,8 @@ def main(argv: list[str]) -> None:
     sections = ScoringConfig, ReadingConfig, FittedQConfig, cli.OutputFlags
     given = cli.parse_sections(argv, __doc__, sections)
     if "dataset" in given:
+        if given.get("video") or given.get("render"):
+            raise UsageError("An estimate from --dataset plays no episode that could be shown.")
         result, show = estimate_policies(given), show_estimates
     else:
         result, show = score_policy(section(ScoringConfig, given)), show_scores

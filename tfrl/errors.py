@@ -11,6 +11,10 @@ class TfrlError(Exception):
     ag_pass_through = True  # or AutoGraph would bury the message of one raised while tracing
 
 
+class WorkerLostError(TfrlError):
+    """A process of a data-parallel run died, so that starting the run again may succeed."""
+
+
 class UsageError(TfrlError):
     """A setting, agent, network or environment that cannot be used as given."""
 

@@ -32,8 +32,8 @@ class Spec:
         action_choices: The number of options in each choice that an action makes.
         images: Height, width and channels of each image. Stacked frames count as channels.
         observation_choices: Where all other numbers are one-hot codes, the length of each.
-        parameter_bounds: For each option of a hybrid action, the values that -1 and 1 stand for in
-            each of its parameters, or None for a parameter without bounds.
+        parameter_bounds: For each option of a hybrid action, the bounds of each of its parameters,
+            which may be infinite. See `unit_span`.
         players: Where each choice is made by one player of a team, what each of them sees.
         num_envs: The rows that `act` gets in training, always from the same environments in turn.
     """
@@ -44,7 +44,7 @@ class Spec:
     action_choices: tuple[int, ...] = ()
     images: tuple[tuple[int, int, int], ...] = ()
     observation_choices: tuple[int, ...] = dataclasses.field(default=(), compare=False)
-    parameter_bounds: tuple[tuple[tuple[float, float] | None, ...], ...] = ()
+    parameter_bounds: tuple[tuple[tuple[float, float], ...], ...] = ()
     players: tuple["Player", ...] = dataclasses.field(default=(), compare=False)
     num_envs: int = dataclasses.field(default=1, compare=False)
 
@@ -77,6 +77,13 @@ class Spec:
     def stored_dtype(self) -> np.dtype:
         """The type of observations before they reach the agent, with pixels from 0 to 255."""
         return np.dtype(np.uint8 if self.numbers.start == self.numbers.stop else np.float32)
+
+
+def unit_span(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and radius that [-1, 1] stands for. Without two bounds, the radius is 1."""
+    low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
+    high = np.where(np.isfinite(high), high, low + 2)
+    return (high + low) / 2, (high - low) / 2
 
 
 class Player(NamedTuple):

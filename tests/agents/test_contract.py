@@ -43,7 +43,9 @@ SPECS = {
     "bounded": Spec(3, 2),
     "discrete": Spec(6, 3, "discrete", (3,), observation_choices=(3,)),
     "multi_discrete": Spec(9, 6, "multi_discrete", (3, 3)),
-    "hybrid": Spec(6, 3, "hybrid", (3,), parameter_bounds=((None,), ((0, 1),), ((0, 1),) * 2)),
+    "hybrid": Spec(
+        6, 3, "hybrid", (3,), parameter_bounds=(((0, np.inf),), ((0, 1),), ((0, 1),) * 2)
+    ),
 }
 TASKS = {
     "bounded": {"env": "Follow-v0"},

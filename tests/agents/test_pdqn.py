@@ -6,7 +6,7 @@ import tfrl
 from tests.agents.oracle import SEED, S, make
 from tfrl.agents import Spec
 
-BOUNDS = (((0.0, 30.0),), ((0.0, 720.0), None), ((0.0, 430.0),))
+BOUNDS = (((0.0, 30.0),), ((0.0, 720.0), (4.0, np.inf)), ((0.0, 430.0),))
 SPEC = Spec(6, 3, "hybrid", (3,), parameter_bounds=BOUNDS)
 OWNER = np.array([0, 1, 1, 2])
 OBSERVATION = tf.constant(np.c_[S, np.ones((6, 3), np.float32)])
@@ -48,7 +48,7 @@ def test_gradients_shrink_toward_a_bound_and_vanish_for_options_not_taken():
     agent = make("pdqn", SPEC, zero_index_gradients=True)
     gradient, x = slopes(agent).sum(axis=1) / 6, PARAMETERS.numpy()
     room = np.where(gradient > 0, 1 - x, x + 1) / 2
-    room[:, 2] = 1  # it has no bounds
+    room[:, 2] = np.where(gradient[:, 2] > 0, 1, room[:, 2].clip(max=1))  # no upper bound
     expected = gradient * room * (CHOICE.numpy()[:, None] == OWNER)
     ascent = agent.ascent(OBSERVATION, PARAMETERS, CHOICE, SEED)[1]
     np.testing.assert_allclose(ascent, expected, atol=1e-6)
@@ -57,7 +57,7 @@ def test_gradients_shrink_toward_a_bound_and_vanish_for_options_not_taken():
 def test_the_starting_policy_is_given_in_the_environments_units():
     start = {"initial_parameters": (3, 10, 5, 400), "initial_slopes": (15, *[0] * 11)}
     agent = make("pdqn", SPEC, **start)
-    expected = np.array([-0.8, -0.97222, 5, 0.86047]) + S[:, :1] * [1, 0, 0, 0]
+    expected = np.array([-0.8, -0.97222, 0, 0.86047]) + S[:, :1] * [1, 0, 0, 0]
     np.testing.assert_allclose(agent.parameters(agent.actor, OBSERVATION), expected, atol=1e-5)
     with pytest.raises(tfrl.UsageError, match="initial_parameters needs 4 numbers"):
         make("pdqn", SPEC, initial_parameters=(1.0,))

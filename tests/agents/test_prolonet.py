@@ -68,6 +68,8 @@ def test_a_condition_becomes_weights_and_a_threshold(condition, weights, thresho
         ("if x > 0: left\nelse: up", "Line 4.*The actions are left, right"),
         ("if x > 0: left", "Line 3.*needs an `else:`"),
         ("if x > 0\n  left", "Line 3.*expected ':'"),
+        ("sharpness = -5", "must be above 0"),
+        ("actions = call, raise", "`raise` is a reserved word"),
         ("if x == 0: left\nelse: right", "one comparison"),
         ("if x * v > 0: left\nelse: right", r"`x \* v` is not a sum"),
         ("left\nright", "Line 4.*never be reached"),

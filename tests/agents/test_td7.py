@@ -83,11 +83,11 @@ def test_the_policy_whose_worst_trial_was_best_is_kept():
     agent = make("td7", embedding_size=4, single_trial_updates=4, trial_episodes=2)
     kept = []
     # Each episode is one step, and policy i is the current one during episode i.
-    for index, paid in enumerate([5.0, 10.0, 8.0, 7.0, 9.5, 8.0, 9.2, 9.1], start=1):
+    for index, paid in enumerate([5.0, 10.0, 99.0, 7.0, 9.5, 8.0, 9.2, 9.1], start=1):
         agent.critic_optimizer.steps.assign(index)
         agent.current.policy.actor.linear.bias.assign(tf.fill([4], float(index)))
-        over = tf.constant([True])
-        agent.observe(Transition(None, None, tf.constant([paid]), None, over, over))
+        over, extras = tf.constant([True]), {"disturbed": tf.constant([paid == 99])}
+        agent.observe(Transition(None, None, tf.constant([paid]), None, over, over, extras))
         kept.append(int(agent.trials.kept.actor.linear.bias[0]))
     # From the fifth the record is 9, and two trials must reach it.
     assert kept == [0, 1, 1, 1, 1, 1, 1, 6]

@@ -1,6 +1,7 @@
 import csv
 import json
 
+import gymnasium
 import numpy as np
 import pytest
 import tomli_w
@@ -20,6 +21,7 @@ def fake_run(folder, scores, steps=None, changed=(), d4rl=False, **settings):
         "steps": steps or settings["max_timesteps"],
         "wall_time": 60.0,
         "mode": "online",
+        "objects": {},
         "changed_settings": list(changed),
         "incidental_settings": ["max_timesteps", "log_interval"],
     }
@@ -94,8 +96,30 @@ def test_names_stay_text_and_other_files_are_not_overwritten(tmp_path):
         write_report(tmp_path / "runs", tmp_path)
 
 
+def test_what_is_one_method_and_what_is_another_task(tmp_path):
+    runs = tmp_path / "runs"
+    for seed in range(2):
+        start = {"seed": seed, "init_from": f"pre-seed{seed}", "changed": ["init_from"]}
+        fake_run(runs / f"a{seed}", [1], schedule_timesteps="none", **start)
+    start["changed"] += ["schedule_timesteps", "env_kwargs"]
+    fake_run(tmp_path / "linked", [1], schedule_timesteps=20, env_kwargs='{"g": 2}', **start)
+    (runs / "link").symlink_to(tmp_path / "linked")
+    (runs / "circle").symlink_to(runs)
+    fake_run(runs / "long", [2], agent="td3", max_timesteps=40)
+    write_report(runs, tmp_path / "report")
+    finals = [
+        (r["task"], r["method"], r["seeds"]) for r in table(tmp_path / "report", "final_scores")
+    ]
+    assert finals == [("A", "sac", "2"), ("A", "td3", "1"), ('A env_kwargs={"g": 2}', "sac", "1")]
+    assert "unequal steps" in table(tmp_path / "report", "improvement")[0]["note"]
+
+
 def test_a_real_run_is_read(train, tmp_path):
-    run = train()
+    def own_task():
+        return gymnasium.make("Follow-v0")
+
+    run = train(own_task)
     write_report(tmp_path / "runs", tmp_path / "report")
     [row] = table(tmp_path / "report", "final_scores")
+    assert row["task"].endswith("own_task")
     assert (row["method"], float(row["mean"])) == ("tests.toys:Probe", run.summary["last_score"])

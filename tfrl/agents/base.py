@@ -24,6 +24,7 @@ class AgentConfig:
     image_features: int = option(
         256, "Numbers that an encoder makes of an image.", at_least=1, at_most=32_768
     )
+    bfloat16: bool = option(False, "Compute wide hidden layers in it; weights stay float32.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -161,7 +162,8 @@ class Agent(abc.ABC):
     def observe(self, step: Transition) -> None:
         """Sees each step of all environments as it goes into replay, before the next `act`.
 
-        The rows are not normalised. This is the place for work at an episode's end.
+        The rows are not normalised. This is the place for work at an episode's end. The extra
+        "disturbed" is true where the loop chose the action or, as on some resumes, cut the episode.
         """
         del step
 

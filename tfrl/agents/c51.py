@@ -19,6 +19,7 @@ class C51Config(QNetworkConfig):
     learning_rate: float = 2.5e-4
     adam_epsilon: float = 0.01 / 32
     max_gradient_norm: float | None = None
+    min_priority: float = 0.1  # the error is a KL divergence, which is seldom above 1
     num_atoms: int = option(
         51, "Evenly spaced returns in a distribution.", at_least=2, at_most=10_000
     )
@@ -54,4 +55,5 @@ class C51(QNetworkAgent):
             logits = tf.gather(logits, batch.action, batch_dims=1)
             cross_entropy = -tf.reduce_sum(target * tf.nn.log_softmax(logits), axis=-1)
             loss = tf.reduce_mean(cross_entropy)
-        return self.step(tape, loss, self.q(logits), cross_entropy)
+        divergence = cross_entropy + tf.reduce_sum(tf.math.xlogy(target, target), axis=-1)
+        return self.step(tape, loss, self.q(logits), divergence)

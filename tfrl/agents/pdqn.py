@@ -14,7 +14,7 @@ from tfrl.errors import UsageError
 from tfrl.losses import squared_error, td_target
 from tfrl.networks import Adam, Networks, Style, move_targets, pick, q_values, split_seed
 from tfrl.networks.distributions import uniform_actions
-from tfrl.types import Decision, Spec, Transition
+from tfrl.types import Decision, Spec, Transition, unit_span
 
 _CRITIC_STYLE = Style(initializer="he_normal", output_initializer="fan_in_uniform")
 _NOISE_MEMORY = 0.85
@@ -71,9 +71,9 @@ class PDQN(Agent):
         seen, sizes = spec.observation_size, spec.parameter_sizes
         # Row k is 1 at the parameters of option k.
         self.blocks = tf.constant(np.eye(len(sizes), dtype=np.float32).repeat(sizes, axis=1))
-        bounds = [each for option in spec.parameter_bounds for each in option]
-        self.bounded = tf.constant([each is not None for each in bounds])
-        self.slopes, self.offsets = self._passthrough([each or (-1, 1) for each in bounds])
+        low, high = np.reshape([b for option in spec.parameter_bounds for b in option], (-1, 2)).T
+        self.has_low, self.has_high = tf.constant(np.isfinite(low)), tf.constant(np.isfinite(high))
+        self.slopes, self.offsets = self._passthrough(*unit_span(low, high))
 
         output = keras.initializers.RandomNormal(stddev=config.actor_output_deviation)
         [self.actor], [self.target_actor] = networks.build_with_targets(
@@ -160,8 +160,10 @@ class PDQN(Agent):
             value = tf.reduce_mean(tf.reduce_sum(weighted, axis=-1))
         gradient = tape.gradient(value, parameters)
         if self.config.inverting_gradients:  # Hausknecht and Stone 2016
-            room = tf.where(gradient > 0, 1 - parameters, parameters + 1) / 2
-            gradient *= tf.where(self.bounded, room, 1.0)
+            rising = gradient > 0
+            room = tf.where(rising, 1 - parameters, parameters + 1) / 2
+            room = tf.where(self.has_low & self.has_high, room, tf.minimum(room, 1.0))
+            gradient *= tf.where(tf.where(rising, self.has_high, self.has_low), room, 1.0)
         if self.config.zero_index_gradients:
             gradient *= taken @ self.blocks
         return value, tf.stop_gradient(gradient)
@@ -187,12 +189,11 @@ class PDQN(Agent):
         own = tf.gather(self.blocks, tf.cast(choice[:, 0], tf.int32))
         return tf.concat([choice, action[:, 1:] + own * noise], axis=-1)
 
-    def _passthrough(self, bounds: list[tuple[float, float]]) -> tuple[tf.Tensor, tf.Tensor]:
+    def _passthrough(self, centre: np.ndarray, radius: np.ndarray) -> tuple[tf.Tensor, tf.Tensor]:
         """The starting policy's kernel and bias, in the actor's units."""
         config, span = self.config, self.spec.numbers
-        low, high = np.reshape(bounds, (-1, 2)).T
-        centre, radius = (high + low) / 2, np.where(high > low, (high - low) / 2, 1)
-        shape = len(bounds), span.stop - span.start
+        radius = np.where(radius > 0, radius, 1)
+        shape = len(centre), span.stop - span.start
         for name, size in [("initial_parameters", shape[0]), ("initial_slopes", np.prod(shape))]:
             if len(given := getattr(config, name)) not in (0, size):
                 raise UsageError(f"{name} needs {size} numbers on this task, not {len(given)}.")

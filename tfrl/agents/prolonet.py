@@ -76,7 +76,7 @@ class ProLoNet(Agent):
             return SoftTree(root, rules.sharpness, action_scores, features, spare_nodes)
 
         self.actor, self.shadow = tree(), ShadowTree(tree)
-        self.critics = tree(0), ShadowTree(lambda: tree(0))
+        self.critics: list[SoftTree | ShadowTree] = [tree(0), ShadowTree(lambda: tree(0))]
         self.splits = tf.Variable(0, trainable=False)
         self.learned_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         rate = config.learning_rate or (1e-2 if features < 8 else 1e-3 if features <= 100 else 1e-4)
@@ -103,9 +103,11 @@ class ProLoNet(Agent):
             tf.reshape(self._values(each), [*batch.reward.shape, 2])
             for each in (rows.observation, rows.next_observation)
         )
-        steps = (tf.stack([x, x], -1) for x in (batch.reward, batch.terminated, batch.ended))
+        reward, terminated, ended = (
+            tf.stack([x, x], -1) for x in (batch.reward, batch.terminated, batch.ended)
+        )
         advantage = generalized_advantages(
-            *steps, value, next_value, config.discount, config.gae_lambda
+            reward, terminated, ended, value, next_value, config.discount, config.gae_lambda
         )
         log_probs = [policy.log_prob(rows.action) for policy in self._policies(rows.observation)]
         extras = {
@@ -135,14 +137,14 @@ class ProLoNet(Agent):
         children = tf.reduce_sum(_entropy(shadow.children), axis=-1)
         due = actor.in_use() & (children + _SPLIT_MARGIN <= _entropy(actor.leaves))
         for leaf in tf.range(due.shape[0]):
-            if due[leaf] and self.splits < self.config.max_splits:
+            if due[leaf] and self.splits < self.config.max_splits and actor.size < MOST_NODES:
                 actor.split(leaf, shadow.twigs[leaf], shadow.children[leaf])
                 shadow.split(leaf, tf.random.fold_in(seed, tf.cast(leaf, seed.dtype)))
                 self.splits.assign_add(1)
                 self.actor_optimizer.restart()
 
     def describe(self) -> dict[str, str]:
-        root, sharpness = self.actor.root(), float(self.actor.sharpness)
+        root, sharpness = self.actor.root(), abs(float(self.actor.sharpness))
         rules = dataclasses.replace(self.rules, root=root, sharpness=sharpness)
         return {"rules.txt": rules.text(), "tree.svg": draw_tree(rules, root)}
 
@@ -152,10 +154,8 @@ class ProLoNet(Agent):
 
     def _values(self, observation: tf.Tensor) -> tf.Tensor:
         """Each critic's values of the actions, weighted by its actor's probabilities: [B, 2]."""
-        features, pairs = (
-            observation[:, self.spec.numbers],
-            zip(self.critics, self._policies(observation), strict=True),
-        )
+        features = observation[:, self.spec.numbers]
+        pairs = zip(self.critics, self._policies(observation), strict=True)
         values = [critic(features) * policy.probabilities() for critic, policy in pairs]
         return tf.reduce_sum(tf.stack(values, axis=1), axis=-1)
 

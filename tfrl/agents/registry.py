@@ -87,7 +87,9 @@ def build_agent(
     """An agent whose initial weights, in users' own networks too, depend only on `seed`."""
     if keras.backend.backend() != "tensorflow":
         raise UsageError("tfrl needs Keras on TensorFlow: set KERAS_BACKEND=tensorflow.")
-    networks = Networks(config.hidden_sizes, factories, spec, config.image_features)
+    networks = Networks(
+        config.hidden_sizes, factories, spec, config.image_features, config.bfloat16
+    )
     with seeded_initializers(seed):
         agent = agent_class(spec, config, networks)
     if unknown := set(factories or ()) - networks.roles:

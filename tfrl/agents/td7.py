@@ -15,6 +15,7 @@ from tfrl.types import Decision, Spec, Transition
 _RELU = Style(initializer="fan_in_uniform")
 _ELU = dataclasses.replace(_RELU, activation="elu")
 _RECORD_DISCOUNT = 0.9
+_NO_RECORD = -1e30
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -97,13 +98,14 @@ class _Trials:
         self.fair = tf.Variable(tf.ones([spec.num_envs], tf.bool), trainable=False)  # played whole
         self.count = tf.Variable(0, trainable=False)
         self.worst = tf.Variable(tf.float32.max, trainable=False)
-        self.record = tf.Variable(-1e30, trainable=False)
+        self.record = tf.Variable(_NO_RECORD, trainable=False)
         self.at_length = tf.Variable(False, trainable=False)
 
     def observe(self, step: Transition, current: _Policy, updates: tf.Variable) -> None:
-        returns, counted = self.returns + step.reward, step.ended & self.fair & (updates > 0)
+        fair = self.fair & (updates > 0) & ~step.extras["disturbed"]
+        returns, counted = self.returns + step.reward, step.ended & fair
         self.returns.assign(tf.where(step.ended, 0.0, returns))
-        self.fair.assign((self.fair & (updates > 0)) | step.ended)
+        self.fair.assign(fair | step.ended)
         if tf.reduce_any(counted):
             self.count.assign_add(tf.math.count_nonzero(counted, dtype=tf.int32))
             self.worst.assign(tf.reduce_min(tf.where(counted, returns, self.worst)))
@@ -114,6 +116,11 @@ class _Trials:
                 move_targets(self.kept.parts, self.candidate.parts, 1)
             if ~passing | complete:
                 self._next_candidate(current, updates, step.ended)
+
+    def stand_in(self, current: _Policy) -> None:
+        """Until a first trial ends, which offline is never, the latest policy is the one kept."""
+        if self.record == _NO_RECORD:
+            move_targets(self.kept.parts, current.parts, 1)
 
     def _next_candidate(self, current: _Policy, updates: tf.Variable, ended: tf.Tensor) -> None:
         move_targets(self.candidate.parts, current.parts, 1)
@@ -227,6 +234,8 @@ class TD7(Agent):
     def _renew(self) -> None:
         self._move_along(self.config.tau)
         self.allowed_range.assign(self.seen_range)
+        if self.trials:
+            self.trials.stand_in(self.current.policy)
 
     def _move_along(self, tau: float) -> None:
         move_targets(self.target.learners, self.current.learners, tau)

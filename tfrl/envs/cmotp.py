@@ -56,7 +56,7 @@ class CMOTP(ParallelEnv):
         self._observation_space = (
             spaces.Box(0, 255, self._shape, np.uint8)
             if self._as_image
-            else spaces.Box(0, np.float32([*np.subtract(self._shape, 1), 3] * 2))
+            else spaces.Box(0, np.array([*np.subtract(self._shape, 1), 3] * 2, np.float32))
         )
 
     def observation_space(self, agent: str) -> spaces.Space:
@@ -93,8 +93,12 @@ class CMOTP(ParallelEnv):
         return self._observe(), rewards, *ends, {name: {} for name in names}
 
     def render(self) -> np.ndarray:
-        colours = np.uint8([_COLOURS[mark] for mark in self._marks()]).reshape(*self._shape, 3)
-        return colours.repeat(_CELL_PIXELS, axis=0).repeat(_CELL_PIXELS, axis=1)
+        colours = np.array([_COLOURS[mark] for mark in self._marks()], np.uint8)
+        return (
+            colours.reshape(*self._shape, 3)
+            .repeat(_CELL_PIXELS, axis=0)
+            .repeat(_CELL_PIXELS, axis=1)
+        )
 
     def _side(self, cell: Cell) -> int:
         """-1 just left of the goods, 1 just right of them, and otherwise 0."""
@@ -119,9 +123,8 @@ class CMOTP(ParallelEnv):
     def _walk_in_turn(self, moves: list[Cell]) -> None:
         for index, (cell, move) in enumerate(zip(self._players, moves, strict=True)):
             aim = self._aim(cell, move)
-            if (
-                not self._side(cell) and aim not in self._players
-            ):  # beside the goods, it is attached
+            attached = self._side(cell)
+            if not attached and aim not in self._players:
                 self._players[index] = aim
 
     def _walk_at_once(self, moves: list[Cell]) -> None:
@@ -139,14 +142,13 @@ class CMOTP(ParallelEnv):
         return list((self._ground | things).values())
 
     def _observe(self) -> dict[str, np.ndarray]:
+        seen: np.ndarray
         if self._as_image:
-            seen = np.uint8([_GREYS.get(mark, 0) for mark in self._marks()]).reshape(self._shape)
+            seen = np.reshape([_GREYS.get(mark, 0) for mark in self._marks()], self._shape)
         else:
-            grips = [
-                (5 + self._side(cell)) // 2 if self._carried() else 1 for cell in self._players
-            ]
-            seen = np.float32([*self._players[0], grips[0], *self._players[1], grips[1]])
-        return dict.fromkeys(self.possible_agents, seen)
+            grips = {-1: 2, 1: 3} if self._carried() else {}
+            seen = np.ravel([(*cell, grips.get(self._side(cell), 1)) for cell in self._players])
+        return dict.fromkeys(self.possible_agents, seen.astype(self._observation_space.dtype))
 
 
 class CMOTPTeam(Team):

@@ -88,13 +88,13 @@ def _writing(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
     options: dict[str, Any] = {"fps": fps, "macro_block_size": 2}
     if path.suffix.lower() == ".gif":
         options = {"duration": max(1000 / fps, 20), "loop": 0}  # browsers slow down shorter frames
-    partial = path.absolute().with_name(f".partial{path.suffix.lower()}")
+    partial = path.absolute().with_name(f".{path.stem}.partial{path.suffix.lower()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
         try:
             with imageio.get_writer(partial, **options) as writer:
-                yield writer.append_data  # type: ignore[attr-defined]
+                yield writer.append_data
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import itertools
 import logging
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -45,10 +46,10 @@ class Style:
     output_initializer: Any = None
     layer_norm: Literal["before", "after"] | None = None
 
-    def hidden_layers(self, size: int) -> list[keras.Layer]:
-        """One hidden layer, with its activation."""
-        bias = keras.initializers.Constant(self.bias)
-        layers = [self._dense(size, self.kernel(), bias), keras.layers.Activation(self.activation)]
+    def hidden_layers(self, size: int, dtype: str | None = None) -> list[keras.Layer]:
+        """One hidden layer, with its activation. `dtype` names a Keras policy."""
+        dense = self._dense(size, self.kernel(), keras.initializers.Constant(self.bias), dtype)
+        layers = [dense, keras.layers.Activation(self.activation, dtype=dtype)]
         if self.layer_norm:
             place = 1 if self.layer_norm == "before" else 2
             layers.insert(place, LayerNorm())
@@ -79,11 +80,14 @@ class Style:
         return initializer
 
     @staticmethod
-    def _dense(size: int, kernel: object, bias: object) -> keras.Layer:
-        return keras.layers.Dense(size, kernel_initializer=kernel, bias_initializer=bias)
+    def _dense(size: int, kernel: object, bias: object, dtype: str | None = None) -> keras.Layer:
+        return keras.layers.Dense(
+            size, kernel_initializer=kernel, bias_initializer=bias, dtype=dtype
+        )
 
 
 _PLAIN = Style()
+_WIDE = 128
 
 
 @contextlib.contextmanager
@@ -106,9 +110,11 @@ class Networks:
         factories: Mapping[str, NetworkFactory] | None = None,
         spec: Spec | None = None,
         image_features: int = 256,
+        bfloat16: bool = False,
     ) -> None:
         """`spec` says where an observation has images and legal options."""
         self._spec = spec
+        self._wide_dtype = "mixed_bfloat16" if bfloat16 else None
         self._image_features = image_features
         self._hidden_sizes = hidden_sizes
         self._factories = factories or {}
@@ -156,8 +162,9 @@ class Networks:
         if role in self._factories:
             return self._build_own(role, input_size, output_size)
         layers = [keras.Input((input_size,))]
-        for size in self._hidden_sizes:
-            layers += style.hidden_layers(size)
+        for before, size in itertools.pairwise([input_size, *self._hidden_sizes]):
+            # A narrow input is cheap, and would lose most by rounding. So would the output.
+            layers += style.hidden_layers(size, self._wide_dtype if before >= _WIDE else None)
         return keras.Sequential([*layers, style.output_layer(output_size)])
 
     def _encoder(self, shape: tuple[int, int, int], style: Style) -> keras.Model:

@@ -5,7 +5,9 @@ The text has Python's syntax and is read by its parser. Nothing in it is ever ru
 
 import ast
 import dataclasses
+import keyword
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
@@ -54,17 +56,20 @@ class Rules:
         spaced = (f"{term[0]} {term[1:]}" for term in others)
         return [first.removeprefix("+"), *spaced, f"> {node.threshold + 0:.4g}"]
 
-    def _lines(self, branch: Branch) -> Iterator[str]:
+    def _lines(self, branch: Branch, word: str = "if") -> Iterator[str]:
         if isinstance(branch, Node):
-            yield f"if {' '.join(self.terms(branch))}:"
+            yield f"{word} {' '.join(self.terms(branch))}:"
             yield from (f"    {line}" for line in self._lines(branch.yes))
-            yield "else:"
-            yield from (f"    {line}" for line in self._lines(branch.no))
+            if isinstance(branch.no, Node):
+                yield from self._lines(branch.no, "elif")
+            else:
+                yield "else:"
+                yield from (f"    {line}" for line in self._lines(branch.no))
         elif isinstance(branch, int):
             yield self.actions[branch]
         else:
             scores = (f"{name}={x:.4g}" for name, x in zip(self.actions, branch, strict=True))
-            yield f"scores({', '.join(scores)})  # {self.actions[branch.argmax()]}"
+            yield f"scores({', '.join(scores)})  # {self.actions[int(branch.argmax())]}"
 
 
 _NAME_LISTS = ("features", "actions")
@@ -77,6 +82,9 @@ def read_rules(text: str, num_features: int, num_actions: int) -> Rules:
         return reader.rules(ast.parse(text.lower()).body)
     except SyntaxError as error:
         cause = f"{error.msg}. A rule is `if x > 1:`, with its branch indented below"
+        words = re.findall(r"\w+", error.text or "")
+        if words and words[0] in _NAME_LISTS and (taken := [*filter(keyword.iskeyword, words)]):
+            cause = f"`{taken[0]}` is a reserved word. Write `{taken[0]}_`"
         raise reader.error(error, cause) from None
     except (RecursionError, MemoryError, OverflowError, ValueError) as error:
         raise UsageError(f"The rules are too long, too deep or not text: {error}.") from None
@@ -102,7 +110,8 @@ class _Reader:
             if key in _NAME_LISTS:
                 self._names[key] = self._name_list(key, header.value)
             elif key == "sharpness":
-                sharpness = self._number(header.value)
+                if (sharpness := self._number(header.value)) <= 0:
+                    raise self.error(header, "sharpness must be above 0")
             else:
                 raise self.error(header, "only features, actions and sharpness can be set")
         root = self._branch(statements) if statements else None
@@ -168,13 +177,12 @@ class _Reader:
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
                 return self._linear(operand) * (-1 if isinstance(sign, ast.USub) else 1)
             case ast.BinOp(left, ast.Add() | ast.Sub() as sign, right):
-                return self._linear(left) + self._linear(right) * (
-                    -1 if type(sign) is ast.Sub else 1
-                )
+                direction = -1 if isinstance(sign, ast.Sub) else 1
+                return self._linear(left) + direction * self._linear(right)
             case ast.BinOp(left, ast.Mult(), right):
-                number, other = sorted(map(self._linear, (left, right)), key=lambda f: f[:-1].any())
-                if not number[:-1].any():
-                    return number[-1] * other
+                factor, other = sorted(map(self._linear, (left, right)), key=lambda f: f[:-1].any())
+                if not factor[:-1].any():
+                    return factor[-1] * other
         raise self.error(term, f"`{ast.unparse(term)}` is not a sum of numbers times features")
 
     def _number(self, term: ast.expr) -> float:

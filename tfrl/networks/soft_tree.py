@@ -46,7 +46,8 @@ class SoftTree:
         spare_nodes: int,
     ) -> None:
         """Row i of `action_scores` is the leaf for a branch that names action i."""
-        nodes, leaves, routes = [], [], []
+        nodes: list[list[float]] = []
+        leaves, routes = [], []
 
         def add(branch: Branch, route: dict[int, int]) -> None:
             if isinstance(branch, Node):
@@ -102,8 +103,9 @@ class SoftTree:
         self.size.assign_add(1)
 
     def root(self) -> Branch:
-        """The tree as it is now."""
-        nodes, leaves, paths = self.nodes.numpy(), self.leaves.numpy(), self.paths.numpy()
+        """The tree as it is now, for the absolute value of `sharpness`, which may change sign."""
+        nodes = self.nodes.numpy() * np.sign(self.sharpness.numpy())
+        leaves, paths = self.leaves.numpy(), self.paths.numpy()
 
         def branch(rows: np.ndarray, start: int) -> Branch:
             if len(rows) == 1:

@@ -45,7 +45,7 @@ class StandalonePolicy:
         frame = self._flatten(observations)
         count = tf.shape(frame)[0]
         steps, earlier, memory = self._split_state(state)
-        if earlier is None:
+        if earlier is None or steps is None:
             frames = frame
         else:
             first = tf.tile(frame, [1, adapter.num_stack_frames - 1])
@@ -103,11 +103,12 @@ class StandalonePolicy:
         match space:
             case spaces.Box() if coder.choices:
                 grid = [coder.to_env(np.array(index)) for index in range(coder.size)]
-                return {"action": tf.gather(np.float32(grid), action)}
+                return {"action": tf.gather(np.array(grid, np.float32), action)}
             case spaces.Box():
                 return {"action": _in_range(action, space)}
             case spaces.Discrete() | spaces.MultiDiscrete():
-                return {"action": tf.reshape(action, [-1, *space.shape]) + np.int32(space.start)}
+                start = np.asarray(space.start, np.int32)
+                return {"action": tf.reshape(action, [-1, *np.shape(start)]) + start}
             case spaces.Dict():
                 players = enumerate(leaves(space))
                 return {f"action_{i}": action[:, i] + int(own.start) for i, (_, own) in players}

@@ -79,6 +79,8 @@ def run_environment(choice: PolicyChoice) -> tuple[EnvConfig, tuple[float, float
 
 def score_policy(config: ScoringConfig) -> dict[str, Any]:
     """Plays a saved policy, and returns its figures as JSON values."""
+    if config.video and Path(config.video).expanduser().exists():
+        raise UsageError(f"{config.video} exists. Choose another name for the video.")
     graph, adapter, step = load_graph(config.directory, config.best, config.step)
     stored = read_toml(config.directory / "config.toml")
     values = stored | {k: v for k, v in dataclasses.asdict(config).items() if v is not None}

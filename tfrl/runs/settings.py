@@ -98,6 +98,7 @@ class Settings:
         options: The declarations.
         preset: The values that the agent has for this environment when nothing else is given.
         values: The values in force.
+        objects: The names of what was given as a Python object, for which a value cannot stand.
     """
 
     mode: ModeName
@@ -105,6 +106,7 @@ class Settings:
     options: dict[str, config.Option]
     preset: dict[str, Any]
     values: dict[str, Any]
+    objects: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def section(self, config_class: type[Config]) -> Config:
         """The settings that one dataclass declares."""
@@ -131,11 +133,12 @@ class Settings:
         digest = hashlib.sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()
         return f"{name}-{digest[:8]}"
 
-    def roles(self) -> dict[str, list[str]]:
+    def roles(self) -> dict[str, Any]:
         """What a report must know to tell runs apart, without the agent's code."""
         return {
             "changed_settings": [k for k, v in self.values.items() if v != self.preset[k]],
             "incidental_settings": [k for k, v in self.options.items() if not v.affects_learning],
+            "objects": self.objects,
         }
 
     def to_toml(self) -> str:

@@ -51,15 +51,19 @@ def plan_runs(sweep: SweepConfig, argv: list[str]) -> list[PlannedRun]:
     """Checks every run's settings. `argv` has the flags to pass on, among the sweep's own."""
     # These import TensorFlow, for which --help need not wait.
     from tfrl.datasets.d4rl import CATALOGUE
-    from tfrl.runs.settings import resolve
+    from tfrl.runs.settings import read_toml, resolve
     from tfrl.training.offline import OFFLINE
     from tfrl.training.online import ONLINE
 
     axes = _axes(sweep)
     chosen = cli.deciding_flags(argv)
-    names = [*axes.get("env_name", []), chosen.get("env_name")]
-    offline = sweep.offline or "dataset" in axes or any(name in CATALOGUE for name in names)
-    mode, file = OFFLINE if offline else ONLINE, chosen.get("config")
+    file = chosen.get("config")
+    stated = (read_toml(Path(file)) if file else {}) | chosen
+    names = [name for name in axes.get("env_name", [stated.get("env_name")]) if name]
+    offline = sweep.offline or "dataset" in axes or not names or names[0] in CATALOGUE
+    if not (names or "dataset" in axes or stated.get("dataset")):
+        raise UsageError("Name the tasks, as in --env_names=Hopper-v4,Walker2d-v4.")
+    mode = OFFLINE if offline else ONLINE
     agents = [{"agent": name} for name in axes.get("agent", [])] or [{}]
     choice = {"agent": chosen["agent"]} if "agent" in chosen else {}
     known = [resolve(mode, choice | agent, file).options for agent in agents]
@@ -101,8 +105,6 @@ def _axes(sweep: SweepConfig) -> dict[str, list[Any]]:
 
 def _plan(mode: "Mode", settings: "Settings", swept: set[str]) -> PlannedRun:
     values: Mapping[str, Any] = settings.values
-    if not (values["env_name"] or values.get("dataset")):
-        raise UsageError("Name the tasks, as in --env_names=Hopper-v4,Walker2d-v4.")
     settings.section(settings.agent_class.Config)  # for the checks between its settings
     name = settings.default_run_name()
     # The usual name leaves out what does not affect learning, and those runs would share a folder.

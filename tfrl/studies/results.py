@@ -5,8 +5,10 @@ import dataclasses
 import hashlib
 import json
 import logging
+import os
+import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,25 +19,34 @@ from tfrl.runs.files import check_version
 
 ENOUGH_SEEDS = 3
 _RETURN, _NORMALIZED = "eval/average returns", "eval/normalized score"
-_IDENTITY = {"agent", "env_name", "dataset", "seed"}
+_OF_THE_TASK = ("env_kwargs", "max_episode_steps")
+_IDENTITY = {"agent", "env_name", "dataset", "seed", *_OF_THE_TASK}
 # They leave learning as it is, but change what a last score means.
 _OF_SCORING = {"max_timesteps", "eval_env_kwargs", "eval_max_steps"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Result:
-    """One run, with a row of `evaluations` for each: step, seconds, return and normalised score."""
+    """One run. A row of `evaluations` is step, seconds, return and normalised score.
+
+    Attributes:
+        changed: The settings that depart from the preset.
+        ignored: Those that do not make it another method.
+    """
 
     name: str
     settings: dict[str, Any]
     summary: dict[str, Any]
     evaluations: np.ndarray
+    changed: set[str]
+    ignored: set[str]
 
     @property
     def task(self) -> str:
-        """The environment, the data set, or both."""
+        """The environment, the data set, or both, with the settings that change the former."""
         names = self.settings["env_name"], self.settings.get("dataset")
-        return " from ".join(filter(None, names)) or "unnamed task"
+        changes = [f"{k}={_text(self.settings[k])}" for k in _OF_THE_TASK if k in self.changed]
+        return " ".join([" from ".join(filter(None, names)), *changes])
 
     @property
     def finished(self) -> bool:
@@ -62,6 +73,11 @@ class Group:
         return np.array([self.curve(run)[-1] for run in self.runs if run.finished])
 
     @property
+    def steps(self) -> int:
+        """The length of each run."""
+        return self.runs[0].settings["max_timesteps"]
+
+    @property
     def caveat(self) -> str:
         """Why the group's figures deserve less trust, if they do."""
         unfinished = len(self.runs) - len(self.scores)
@@ -72,27 +88,47 @@ class Group:
 def read_results(save_dir: Path) -> list[Result]:
     """Every run in the folder, at any depth. One that cannot be read is named and left out."""
     results = []
-    for path in sorted(save_dir.rglob("metrics.jsonl")):
-        name = str(path.parent.relative_to(save_dir)).removeprefix(".") or save_dir.resolve().name
+    for folder in _run_folders(save_dir):
+        name = str(folder.relative_to(save_dir)) if folder != save_dir else save_dir.resolve().name
         try:
-            results.append(_read(path.parent, name))
+            results.append(_read(folder, name))
         except (OSError, ValueError, KeyError, TypeError, RunFolderError) as error:
-            logging.getLogger(__name__).warning(f"Leaving out {path.parent}: {error}")
+            logging.getLogger(__name__).warning(f"Leaving out {folder}: {error}")
     if not results:
         raise UsageError(f"There is no run in {save_dir}. Name their folder with --save_dir.")
     return results
+
+
+def _run_folders(save_dir: Path) -> Iterator[Path]:
+    """Links are followed, as that is how runs are picked for a report. Each folder counts once."""
+    seen = set()
+    for name, folders, files in os.walk(save_dir, followlinks=True):
+        folders.sort()
+        if (real := Path(name).resolve()) in seen:
+            folders.clear()
+        elif "metrics.jsonl" in files:
+            yield Path(name)
+        seen.add(real)
 
 
 def _read(directory: Path, name: str) -> Result:
     summary = json.loads((directory / "summary.json").read_bytes())
     check_version(summary["format_version"], directory)
     settings = tomllib.loads((directory / "config.toml").read_text("utf-8"))
-    lines = (
-        (directory / "metrics.jsonl").read_bytes().split(b"\n")[:-1]
-    )  # a last may be half written
+    *lines, _half_written = (directory / "metrics.jsonl").read_bytes().split(b"\n")
     records = [json.loads(line) for line in lines if _RETURN.encode() in line]
     rows = [[r["step"], r["wall_time"], r[_RETURN], r.get(_NORMALIZED, np.nan)] for r in records]
-    return Result(name, settings, summary, np.reshape(rows, (-1, 4)))
+    changed = {*summary["changed_settings"], *summary["objects"]}
+    ignored = _IDENTITY | (set(summary["incidental_settings"]) - _OF_SCORING)
+    settings |= summary["objects"]
+    if "dataset" in summary["objects"]:
+        settings["dataset"] = f"data {summary['dataset']['digest'][:8]}"
+    if settings.get("schedule_timesteps") in ("none", settings["max_timesteps"]):
+        settings["schedule_timesteps"] = "none"  # it only repeats max_timesteps
+        changed.discard("schedule_timesteps")
+    if start := settings.get("init_from"):  # each seed may go on from its own offline run
+        settings["init_from"] = re.sub(rf"seed{settings['seed']}(?!\d)", "seed*", start)
+    return Result(name, settings, summary, np.reshape(rows, (-1, 4)), changed, ignored)
 
 
 def group_results(results: Sequence[Result]) -> list[Group]:
@@ -111,14 +147,14 @@ def group_results(results: Sequence[Result]) -> list[Group]:
 
 def _labels(results: Sequence[Result]) -> dict[Result, str]:
     """The agent, and each setting that differs within a task or departs from a preset unevenly."""
-    values = collections.defaultdict(set)
+    values: dict[tuple[str, str, str | None], set[str | None]] = collections.defaultdict(set)
+    objects = {key for run in results for key in run.summary["objects"]}
     for run in results:
-        agent, summary = run.settings["agent"], run.summary
-        ignored = _IDENTITY | (set(summary["incidental_settings"]) - _OF_SCORING)
-        for key in run.settings.keys() - ignored:
-            text = _text(run.settings[key])
+        agent = run.settings["agent"]
+        for key in (run.settings.keys() | objects) - run.ignored:
+            text = _text(run.settings.get(key))
             values[agent, key, run.task].add(text)
-            values[agent, key, None].add(text if key in summary["changed_settings"] else None)
+            values[agent, key, None].add(text if key in run.changed else None)
     telling = {(agent, key) for (agent, key, _), seen in values.items() if len(seen) > 1}
     labels = {}
     for run in results:

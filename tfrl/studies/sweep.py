@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 import tfrl
 from tfrl import cli
-from tfrl.errors import TfrlError, UsageError, needs_extra
+from tfrl.errors import TfrlError, UsageError, WorkerLostError, needs_extra
 from tfrl.runs.summary import read_summary
 from tfrl.studies.planning import PlannedRun, SweepConfig
 
@@ -30,16 +30,26 @@ def run_sweep(runs: Sequence[PlannedRun], config: SweepConfig) -> dict[str, str]
         return {}
     home = os.environ.get("HOME", "")
     with _connected(config.ray_address) as ray:
-        task = ray.remote(num_gpus=config.gpus_per_run, max_retries=config.max_retries)(_train)
+        task = ray.remote(max_retries=config.max_retries, retry_exceptions=[WorkerLostError])(
+            _train
+        )
         place = Path.cwd(), sys.path, None if config.ray_address else home
-        largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes())
+        _check_room(ray, config, max(run.workers for run in missing))
         pending = {}
         for run in missing:
-            cpus = config.cpus_per_run * run.workers
-            if not config.ray_address and cpus > largest:
-                raise UsageError(f"A run needs {cpus} cores, and this machine has {largest:.0f}.")
-            pending[task.options(num_cpus=cpus).remote(run, config.cpus_per_run, *place)] = run
+            needs = {"num_cpus": config.cpus_per_run * run.workers, "num_gpus": config.gpus_per_run}
+            pending[task.options(**needs).remote(run, config.cpus_per_run, *place)] = run
         return _watch(ray, pending, runs)
+
+
+def _check_room(ray: Any, config: SweepConfig, workers: int) -> None:
+    """Ray waits for ever for a node that is large enough, which only a cluster can still get."""
+    for kind, needed in [("CPU", config.cpus_per_run * workers), ("GPU", config.gpus_per_run)]:
+        if needed > (largest := max(node["Resources"].get(kind, 0) for node in ray.nodes())):
+            message = f"A run needs {needed:g} {kind}s, and the largest node has {largest:g}."
+            if not config.ray_address:
+                raise UsageError(message)
+            logging.getLogger(__name__).warning(f"{message} Waiting for a larger one.")
 
 
 @contextlib.contextmanager
@@ -50,7 +60,7 @@ def _connected(address: str | None) -> Iterator[Any]:
         with needs_extra("ray", "A sweep"):
             import ray  # only now, as it reads the environment
 
-        local = {} if address else {"include_dashboard": False}
+        local: dict[str, Any] = {} if address else {"include_dashboard": False}
         try:
             ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
         except ConnectionError as error:
@@ -85,6 +95,8 @@ def _train(run: PlannedRun, cores: int, cwd: Path, path: list[str], home: str | 
     cli.set_up_tensorflow()
     try:
         return getattr(tfrl, f"train_{run.mode}")(**run.arguments).summary
+    except WorkerLostError:
+        raise  # for Ray to try again
     except TfrlError as error:
         return str(error)
 
@@ -132,6 +144,8 @@ def _saving_on_exit(ray: Any, pending: Mapping[Any, PlannedRun]) -> Iterator[Non
 def _outcome(ray: Any, reference: Any) -> dict[str, Any] | str:
     try:
         return ray.get(reference)
+    except WorkerLostError as error:
+        return str(error).splitlines()[-1]
     except ray.exceptions.RayTaskError as error:  # a fault in the user's code, with its traceback
         return error.traceback_str.strip()
     except ray.exceptions.RayError as error:

@@ -97,16 +97,17 @@ def final_scores(groups: Sequence[Group]) -> Table:
     """Each group's last scores."""
     rows: list[list[Cell]] = []
     for group in groups:
-        scores, figures = group.scores, [None] * 4
+        scores = group.scores
+        figures: list[Cell] = [None] * 4
         if count := len(scores):
             deviation = float(scores.std(ddof=1)) if count > 1 else None
-            figures = [*_cells(statistics.mean(scores), count), deviation]  # type: ignore[list-item]
+            figures = [*_cells(statistics.mean(scores), count), deviation]
         unit = "D4RL-normalised" if group.normalized else "return"
-        rows.append([group.task, group.label, unit, count, *figures, group.caveat])
+        rows.append([group.task, group.label, group.steps, unit, count, *figures, group.caveat])
     about = (
         "Each finished run's last evaluation, with a bootstrap interval for the mean over seeds."
     )
-    columns = ["task", "method", "unit", "seeds", "mean", *_INTERVAL, "deviation", "note"]
+    columns = ["task", "method", "steps", "unit", "seeds", "mean", *_INTERVAL, "deviation", "note"]
     return Table("final_scores", "Final scores", about, columns, rows)
 
 
@@ -134,6 +135,7 @@ def interquartile_means(groups: Sequence[Group]) -> Table:
     for label, tasks in methods.items():
         scores = list(tasks.values())
         notes = [f"only {len(tasks)} of {count} tasks"] * (len(tasks) < count)
+        notes += ["tasks with more seeds weigh more"] * (len(set(map(len, scores))) > 1)
         notes += sorted({g.caveat for g in groups if g.label == label} - {""})
         cells = _cells(statistics.interquartile_mean(scores), min(map(len, scores)))
         rows.append([label, len(tasks), sum(map(len, scores)), *cells, "; ".join(notes)])
@@ -151,14 +153,16 @@ def interquartile_means(groups: Sequence[Group]) -> Table:
 def improvements(groups: Sequence[Group], ranking: Sequence[str]) -> Table:
     """For each pair of the first methods in `ranking`."""
     methods, _ = _comparable(groups)
+    steps = {(group.label, group.task): group.steps for group in groups}
     rows: list[list[Cell]] = []
     for first, second in itertools.combinations(ranking[:_MOST_COMPARED], 2):
         if shared := [task for task in methods[first] if task in methods[second]]:
             ours, theirs = ([methods[label][task] for task in shared] for label in (first, second))
             seeds = min(map(len, ours + theirs))
             cells = _cells(statistics.probability_of_improvement(ours, theirs), seeds)
-            note = "too few seeds" if seeds < ENOUGH_SEEDS else ""
-            rows.append([first, second, len(shared), *cells, note])
+            notes = ["too few seeds"] * (seeds < ENOUGH_SEEDS)
+            notes += ["unequal steps"] * any(steps[first, t] != steps[second, t] for t in shared)
+            rows.append([first, second, len(shared), *cells, ", ".join(notes)])
     about = (
         "The chance that a run of A beats a run of B, on a task that both have. An interval that "
         f"holds 0.5 settles nothing. The {_MOST_COMPARED} methods of highest IQM are compared."

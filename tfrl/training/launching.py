@@ -55,6 +55,9 @@ class Request:
         sources = {key: source for key, source in sources.items() if source is not None}
         objects = {k: v for k, v in sources.items() if not isinstance(v, str | os.PathLike)}
         settings = resolve(mode, {**given, **sources, **dict.fromkeys(objects, "")}, config)
+        for key, value in [*objects.items(), *(networks or {}).items()]:
+            function = getattr(value, "func", value)  # of a functools.partial
+            settings.objects[key] = getattr(function, "__qualname__", type(function).__name__)
         # The settings cannot tell one object from another, so only a name can say it is this run.
         if (objects or networks) and not settings.values["run_name"]:
             settings.values["run_name"], resume = f"{settings.default_run_name()}-own", False

@@ -12,10 +12,11 @@ import threading
 import time
 from pathlib import Path
 
-from tfrl.errors import TfrlError
+from tfrl.errors import TfrlError, WorkerLostError
 from tfrl.runs.folder import claim_folder
 from tfrl.runs.settings import Settings
 from tfrl.runs.summary import Run, read_summary
+from tfrl.training.display import Display
 from tfrl.training.signals import deferred_signals
 
 _SECONDS_TO_EXPLAIN = 3  # for the others to end by themselves, once one has failed
@@ -32,13 +33,19 @@ def run_local_workers(settings: Settings, resume: bool) -> Run:
         file.write_text(settings.to_toml(), encoding="utf-8")
         command = [sys.executable, "-m", "binaries.train_online", f"--config={file}"]
         command.append(f"--run_name={directory.name}")
+        if not resume:
+            Display(settings.values["quiet"]).say(
+                f"To resume this run, give --run_name={directory.name} in place of --noresume."
+            )
         addresses = _free_addresses(settings.values["num_workers"])
         workers = [_start(command, addresses, rank, closing) for rank in range(len(addresses))]
         failed = _wait(workers, signals)
         if failed and not signals:
-            raise TfrlError(
-                f"Worker {workers.index(failed)} ended with status {failed.returncode}, so all "
-                "have stopped. The same command resumes the run from its last checkpoint."
+            if not any(worker.returncode and worker.returncode < 0 for worker in workers):
+                raise TfrlError(f"Worker {workers.index(failed)} failed, so all have stopped.")
+            raise WorkerLostError(
+                f"Worker {workers.index(failed)} died, so all have stopped. The run resumes from "
+                "its last checkpoint."
             )
     return Run(directory, read_summary(directory) or {})
 

@@ -78,6 +78,7 @@ class OffPolicyLoop(OnlineLoop):
         # The last step's transitions wait here for the next call. Before step 1 they are unused.
         self._pending = row_spec.map(lambda s: np.zeros([width, *s.shape], s.dtype.as_numpy_dtype))
         self._pending_starts = collector.starting
+        self._pending_disturbed = np.zeros(width, bool)
 
         signature = [tf.TensorSpec(np.shape(array), array.dtype) for array in self._inputs()]
         saved = [*self.variables.values(), *self._experience.variables]
@@ -115,7 +116,9 @@ class OffPolicyLoop(OnlineLoop):
             action, self._last_state, *extras = self._act(*self._inputs())
         else:
             action, self._last_state, *extras = self._act_first(*self._inputs()[:3])
-        if self.step < self._config.num_random_actions:
+        at_random = self.step < self._config.num_random_actions
+        self._pending_disturbed.fill(at_random)
+        if at_random:
             [action] = self._act_randomly(self.step, self._collector.observation)
         named = dict(zip(self._extra_names, extras, strict=True))
         self._pending_starts = self._collector.starting
@@ -125,6 +128,7 @@ class OffPolicyLoop(OnlineLoop):
         yield {
             "pending": vars(self._pending),
             "pending_starts": self._pending_starts,
+            "pending_disturbed": self._pending_disturbed,
             "step": self.step,
             "first_update": self.first_update,
             "updates": self._updates,
@@ -138,6 +142,7 @@ class OffPolicyLoop(OnlineLoop):
         state = next(documents)
         self._pending = Transition(**state["pending"])
         self._pending_starts = state["pending_starts"]
+        self._pending_disturbed[:] = state["pending_disturbed"]
         if self._logged:
             self._logged.restore_draws(state["dataset_draws"])
         if state["has_replay"]:
@@ -152,6 +157,7 @@ class OffPolicyLoop(OnlineLoop):
 
     def _end_episodes(self, which: np.ndarray) -> None:
         self._pending = self._pending.replace(ended=self._pending.ended | which)
+        self._pending_disturbed |= which
 
     def _updates_due(self) -> int:
         if self.step < self.first_update:
@@ -167,7 +173,7 @@ class OffPolicyLoop(OnlineLoop):
 
     def _inputs(self) -> list[Any]:
         current = [np.int64(self.step), self._collector.observation, self._state()]
-        return [*current, self._pending_starts, *self._pending.arrays()]
+        return [*current, self._pending_starts, self._pending_disturbed, *self._pending.arrays()]
 
     def _store_and_act(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         self._store(*inputs[3:])
@@ -177,9 +183,11 @@ class OffPolicyLoop(OnlineLoop):
         stored = self._store(*inputs[3:])
         return [*self._decide(*inputs[:3]), self._learner.update_from(self._sources, stored)]
 
-    def _store(self, starts: tf.Tensor, *pending: tf.Tensor) -> list[tf.Tensor]:
+    def _store(
+        self, starts: tf.Tensor, disturbed: tf.Tensor, *pending: tf.Tensor
+    ) -> list[tf.Tensor]:
         rows = tf.nest.pack_sequence_as(self._pending, pending)
-        self._learner.agent.observe(rows)
+        self._learner.agent.observe(rows.replace(extras={**rows.extras, "disturbed": disturbed}))
         self._learner.observe_observations(rows[None])
         self._learner.observe_rewards(rows[None])
         return self._experience.add(rows, starts)

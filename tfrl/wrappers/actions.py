@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.errors import UsageError
-from tfrl.types import ActionKind
+from tfrl.types import ActionKind, unit_span
 
 # Bounds beyond this, such as the largest float32, are a way of saying "no bound".
 LARGEST_BOUND = 1e15
@@ -21,7 +21,7 @@ class ActionCoder(abc.ABC):
     kind: ActionKind
     size: int
     choices: tuple[int, ...] = ()
-    parameter_bounds: tuple[tuple[tuple[float, float] | None, ...], ...] = ()
+    parameter_bounds: tuple[tuple[tuple[float, float], ...], ...] = ()
 
     @abc.abstractmethod
     def to_env(self, action: np.ndarray) -> Any:
@@ -69,12 +69,11 @@ class Range(ActionCoder):
         self._shape, self._dtype = space.shape, space.dtype
         self.low = space.low.ravel().astype(np.float64)
         self.high = space.high.ravel().astype(np.float64)
-        bounded = np.maximum(abs(self.low), abs(self.high)) < LARGEST_BOUND
-        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
-        self.centre, self.radius = (high + low) / 2, (high - low) / 2
-        self.kind, self.size = "bounded" if bounded.all() else "unbounded", bounded.size
-        pairs = zip(low.tolist(), high.tolist(), strict=True)
-        self.bounds = tuple(p if finite else None for p, finite in zip(pairs, bounded, strict=True))
+        low = np.where(self.low > -LARGEST_BOUND, self.low, -np.inf)
+        high = np.where(self.high < LARGEST_BOUND, self.high, np.inf)
+        self.centre, self.radius = unit_span(low, high)
+        self.kind, self.size = "bounded" if np.isfinite(high - low).all() else "unbounded", low.size
+        self.bounds = tuple(zip(low.tolist(), high.tolist(), strict=True))
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
         scaled = np.minimum(np.maximum(self.centre + self.radius * action, self.low), self.high)

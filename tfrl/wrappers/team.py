@@ -41,11 +41,12 @@ class Team(gymnasium.Env):
 
     def step(self, action: dict[str, Any]) -> tuple[dict[str, Any], float, bool, bool, dict]:
         env = self.parallel_env
-        observations, rewards, _, truncations, infos = env.step({n: action[n] for n in env.agents})
+        moves = {name: action[name] for name in env.agents}
+        observations, rewards, terminations, _, infos = env.step(moves)
         observation, info = self._join(observations, infos)
         own = [float(rewards.get(name, 0)) for name in self._names]
         info[PLAYER_REWARDS] = np.array(own, np.float32)
-        over, cut = not env.agents, any(truncations.values())
+        over, cut = not env.agents, not all(terminations.get(name) for name in moves)
         return observation, sum(own) / len(own), over and not cut, over and cut, info
 
     def render(self) -> Any:
