@@ -1,3 +1,5 @@
+import importlib
+
 import imageio.v2 as imageio
 import pytest
 
@@ -22,6 +24,7 @@ def test_training_and_evaluate_record_the_first_episode(train, tmp_path):
 def test_what_cannot_render_is_refused_before_training(train, tmp_path, monkeypatch):
     with pytest.raises(tfrl.UsageError, match="render_mode"):
         train(record_video=True)
+    importlib.import_module("mujoco")  # which would itself refuse the value
     monkeypatch.setenv("MUJOCO_GL", "nothing")
     with pytest.raises(tfrl.UsageError, match="apt install libosmesa6"):
         train("Hopper-v4", record_video=True)

@@ -28,8 +28,9 @@ def kill(node):
         process.kill()
 
 
-def wait_for(condition):
+def wait_for(condition, process):
     while not condition():
+        assert process.poll() is None, process.communicate()
         time.sleep(0.2)
 
 
@@ -41,13 +42,13 @@ def sweep_on_two_nodes():
     head = start_node("--head", "--port=6390", "--include-dashboard=false")
     nodes = [head]
     try:
-        wait_for(lambda: any(address.port == 6390 for address in listeners()))
+        wait_for(lambda: any(address.port == 6390 for address in listeners()), head)
         nodes.append(start_node(f"--address={ADDRESS}"))
         # Each run stalls at its step 40 while this file exists, so that the kill is in mid-run.
         Path("stall").touch()
         flags = "--env_names=tests.toys:Stalling-v0", "--seeds=0,1", f"--ray_address={ADDRESS}"
         with start_python(*SWEEP, *flags, cwd=".") as sweep:
-            wait_for(lambda: len([*Path().glob("stalled-*")]) == 2 or sweep.poll() is not None)
+            wait_for(lambda: len([*Path().glob("stalled-*")]) == 2, sweep)
             assert all("127.0.0.1" in a.ip or a.ip == "::1" for a in listeners()), listeners()
             kill(nodes.pop())
             Path("stall").unlink()

@@ -136,9 +136,11 @@ class PDQN(Agent):
         if self.config.q_network == "split":
             own = zip(critics, tf.split(parameters, self.spec.parameter_sizes, -1), strict=True)
             return tf.stack([q_values([critic], observation, x)[0] for critic, x in own], axis=-1)
-        passes = [tf.concat([observation, parameters * b], -1) for b in tf.unstack(self.blocks)]
-        outputs = tf.reshape(critics[0](tf.concat(passes, 0)), [len(passes), -1, len(passes)])
-        return tf.reduce_sum(outputs * tf.eye(len(passes))[:, None], axis=0)
+        count = self.spec.action_size
+        masked = tf.unstack(parameters[None] * self.blocks[:, None], count)
+        passes = tf.concat([tf.concat([observation, own], axis=-1) for own in masked], axis=0)
+        outputs = tf.reshape(critics[0](passes), [count, -1, count])
+        return tf.stack([outputs[k, :, k] for k in range(count)], axis=-1)
 
     def ascent(
         self, observation: tf.Tensor, parameters: tf.Tensor, choice: tf.Tensor, seed: tf.Tensor

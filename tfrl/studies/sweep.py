@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import secrets
 import site
 import sys
 import tempfile
@@ -63,7 +64,7 @@ def _connected(address: str | None) -> Iterator[Any]:
         local: dict[str, Any] = {} if address else {"include_dashboard": False}
         try:
             ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
-        except ConnectionError as error:
+        except (ConnectionError, ray.exceptions.RayError) as error:
             raise UsageError(f"Cannot reach Ray at {address}: {error}") from error
         try:
             yield ray
@@ -81,6 +82,7 @@ def private_environment(home: Path) -> dict[str, str]:
     return {
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_AUTH_TOKEN": secrets.token_hex(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
