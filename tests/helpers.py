@@ -98,15 +98,18 @@ def start_python(*arguments, cwd, prefix=(), **options):
 def run_isolated(script, cwd):
     """Runs a script in a network namespace that has only a loopback interface.
 
-    TensorFlow's servers listen on every interface, whatever address they are given.
+    TensorFlow's servers listen on every interface, whatever address they are given. With process
+    ids of its own too, the script can kill only what it started, and none of that outlives it.
     """
-    if not shutil.which("unshare") or subprocess.run(["unshare", "-rn", "true"]).returncode:
-        pytest.skip("needs `unshare -rn`")
+    unshare = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
+        pytest.skip("needs Linux's user namespaces")
+    reaper = ["sh", "-c", 'timeout 600 "$@"; exit', "sh"]  # process 1 must wait for orphans
     # As `ip link set lo up`.
     request = b"lo".ljust(16, b"\0") + b"A".ljust(24, b"\0")
     up = f"import fcntl, socket; own = socket.socket(); fcntl.ioctl(own, 0x8914, {request})"
     code = f"{up}; import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
-    return run_python("-c", code, cwd=cwd, prefix=["timeout", "600", "unshare", "-rn"])
+    return run_python("-c", code, cwd=cwd, prefix=[*unshare, *reaper])
 
 
 def run_python(*arguments, cwd, status=0, **options):
