@@ -1,8 +1,7 @@
 """A sweep on a head and a second node, then on a Ray of its own. `test_sweep.py` runs this."""
 
+import contextlib
 import os
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -12,20 +11,16 @@ import tfrl
 from tests.helpers import TINY, as_flags, run_python, start_python, weights
 from tfrl.studies.sweep import private_environment
 
-ADDRESS = "127.0.0.1:6390"
 SETTINGS = TINY | {"agent": "tests.toys:Probe"}
 SWEEP = "-m", "binaries.sweep", *as_flags({k: v for k, v in SETTINGS.items() if k != "seed"})
-
-
-def start_node(*flags):
-    command = "-m", "ray.scripts.scripts", "start", "--block", "--num-cpus=1", *flags
-    memory = f"--object-store-memory={80 * 2**20}"
-    return psutil.Popen([sys.executable, *command, memory], stdout=subprocess.DEVNULL)
+NODE = {"num_cpus": 1, "object_store_memory": 80 * 2**20}
 
 
 def kill(node):
-    for process in [*node.children(recursive=True), node] if node.is_running() else []:
-        process.kill()
+    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+    for process in [raylet, *raylet.children(recursive=True)]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def wait_for(condition, process):
@@ -39,24 +34,21 @@ def listeners():
 
 
 def sweep_on_two_nodes():
-    head = start_node("--head", "--port=6390", "--include-dashboard=false")
-    nodes = [head]
-    try:
-        wait_for(lambda: any(address.port == 6390 for address in listeners()), head)
-        nodes.append(start_node(f"--address={ADDRESS}"))
-        # Each run stalls at its step 40 while this file exists, so that the kill is in mid-run.
-        Path("stall").touch()
-        flags = "--env_names=tests.toys:Stalling-v0", "--seeds=0,1", f"--ray_address={ADDRESS}"
-        with start_python(*SWEEP, *flags, cwd=".") as sweep:
-            wait_for(lambda: len([*Path().glob("stalled-*")]) == 2, sweep)
-            assert all("127.0.0.1" in a.ip or a.ip == "::1" for a in listeners()), listeners()
-            kill(nodes.pop())
-            Path("stall").unlink()
-            out, err = sweep.communicate()
-        assert (sweep.returncode, out.count("Finished")) == (0, 2), out + err
-    finally:
-        for node in nodes:
-            kill(node)
+    from ray.cluster_utils import Cluster  # only now, as Ray reads the environment
+
+    cluster = Cluster(initialize_head=True, head_node_args=NODE | {"include_dashboard": False})
+    second = cluster.add_node(**NODE)
+    # Each run stalls at its step 40 while this file exists, so that the kill is in mid-run.
+    Path("stall").touch()
+    flags = "--env_names=tests.toys:Stalling-v0", "--seeds=0,1", f"--ray_address={cluster.address}"
+    sweep = start_python(*SWEEP, *flags, cwd=".")
+    wait_for(lambda: len([*Path().glob("stalled-*")]) == 2, sweep)
+    assert all("127.0.0.1" in a.ip or a.ip == "::1" for a in listeners()), listeners()
+    kill(second)
+    Path("stall").unlink()
+    out, err = sweep.communicate()
+    cluster.shutdown()
+    assert (sweep.returncode, out.count("Finished")) == (0, 2), out + err
 
 
 if __name__ == "__main__":
