@@ -2,8 +2,8 @@
 
     python -m benchmarks.reporting runs/sac-HalfCheetah-v4-seed0 [--output=report]
 
-The runs are made up. Each has the given run's settings and kinds of figures, and the 1,000 lines and
-200 evaluations of a million steps.
+The runs are made up. Each has the given run's settings and kinds of figures, and the 1,000 lines
+and 200 evaluations of a million steps.
 """
 
 import argparse

@@ -10,7 +10,7 @@ import tensorflow as tf
 import tfrl
 from binaries import export
 from tests.agents.test_contract import ONLINE, TASKS, kind_and_settings
-from tests.helpers import run_python
+from tests.helpers import run_python, weights
 from tfrl.agents.registry import AGENTS
 from tfrl.envs.making import make_bare
 from tfrl.runs.exporting import ExportConfig, export_policy
@@ -112,3 +112,15 @@ def test_the_command_tells_the_signature_and_overwrites_nothing(train, tmp_path,
     np.testing.assert_allclose(actions, [policy(row) for row in batch], atol=1e-5)
     with pytest.raises(tfrl.UsageError, match="where nothing is yet"):
         export.main(command)
+
+
+def test_bfloat16_keeps_float32_weights_and_tflite_refuses_it(train, tmp_path):
+    runs = [train(agent="td3", hidden_sizes="128,8", bfloat16=on) for on in (False, True)]
+    exact, rounded = (tfrl.load_policy(run.directory)([0.5]) for run in runs)
+    assert 0 < abs(exact - rounded).max() < 0.05
+    assert [*map(len, weights(runs[0].directory).values())] == [
+        *map(len, weights(runs[1].directory).values())
+    ]
+    config = ExportConfig(run_dir=str(runs[1].directory), format="tflite", output=f"{tmp_path}/a")
+    with pytest.raises(tfrl.UsageError, match="TFLite cannot hold this policy"):
+        export_policy(config)

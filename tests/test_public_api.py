@@ -1,0 +1,79 @@
+"""Every public name, argument and flag is in `public_api.txt`, so none can go unseen.
+
+After adding one, run `python -m tests.test_public_api`, which never takes a name off the list.
+"""
+
+import contextlib
+import importlib
+import inspect
+import io
+import re
+
+from tests.helpers import ROOT
+from tfrl.agents.registry import AGENTS, find_agent
+
+LISTING = ROOT / "tests/public_api.txt"
+PACKAGES = "tfrl", "tfrl.agents", "tfrl.losses", "tfrl.networks", "tfrl.replay"
+
+
+def arguments(function):
+    """Those that can be given by position carry it, as a caller may rely on either."""
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    return {
+        f"{index}={p.name}" if p.kind == p.POSITIONAL_OR_KEYWORD else p.name
+        for index, p in enumerate(parameters)
+    }
+
+
+def members(owner):
+    ours = [base for base in owner.__mro__ if base.__module__.startswith("tfrl")]
+    names = {name for base in ours for name in [*vars(base), *inspect.get_annotations(base)]}
+    return {name for name in names if not name.startswith("_")} | (
+        names & {"__init__", "__call__", "__getitem__", "__len__", "__add__", "__enter__"}
+    )
+
+
+def flags(command, *chosen):
+    with contextlib.redirect_stdout(io.StringIO()) as shown, contextlib.suppress(SystemExit):
+        importlib.import_module(f"binaries.{command}").main([command, *chosen, "--help"])
+    return set(re.findall(r"(?m)^  (--\w+)=", shown.getvalue()))
+
+
+def offered():
+    api = {}
+    for package in map(importlib.import_module, PACKAGES):
+        api[package.__name__] = set(package.__all__)
+        for name in package.__all__:
+            value, path = getattr(package, name), f"{package.__name__}.{name}"
+            if not inspect.isclass(value):
+                api[path] = arguments(value)
+                continue
+            api[path] = members(value)
+            for member in members(value):
+                if inspect.isfunction(method := getattr(value, member, None)):
+                    api[f"{path}.{member}"] = arguments(method)
+    for path in (ROOT / "binaries").glob("*.py"):
+        if not path.stem.startswith("train_"):
+            api[path.stem] = flags(path.stem)
+    for agent in AGENTS:
+        for mode in find_agent(agent).modes:
+            api[f"train_{mode} --agent={agent}"] = flags(f"train_{mode}", f"--agent={agent}")
+    return {(owner, name) for owner, names in api.items() for name in names}
+
+
+def listed():
+    lines = (line.split(": ") for line in LISTING.read_text().splitlines())
+    return {(owner, name) for owner, names in lines for name in names.split()}
+
+
+def test_nothing_listed_is_gone_and_nothing_new_is_unlisted():
+    now, then = offered(), listed()
+    assert not then - now, "Programs written against a release use these."
+    assert not now - then, __doc__
+
+
+if __name__ == "__main__":
+    by_owner = {}
+    for owner, name in sorted(offered() | listed()):
+        by_owner.setdefault(owner, []).append(name)
+    LISTING.write_text("".join(f"{k}: {' '.join(names)}\n" for k, names in by_owner.items()))
