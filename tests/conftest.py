@@ -19,6 +19,10 @@ hypothesis.settings.register_profile("tfrl", deadline=None, derandomize=True, ma
 hypothesis.settings.load_profile("tfrl")
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
 @pytest.fixture
 def train(tmp_path):
     """`tfrl.train_online` with tiny settings, saving under `tmp_path / "runs"`."""

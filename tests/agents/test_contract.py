@@ -107,7 +107,9 @@ def test_compiled_equals_eager_and_every_trainable_variable_moves(name, settings
         np.testing.assert_allclose(metrics[key], value, atol=1e-4, err_msg=key)
     for path, variable in named_variables(eager).items():
         np.testing.assert_allclose(values(compiled)[path], variable, atol=1e-4, err_msg=path)
-        if variable.trainable and "trials" not in path:  # those move at an episode's end
+        # TD7's trials move at an episode's end, and the option of this split critic is illegal.
+        idle = "trials" in path or ("q_network" in settings and "critics/0" in path)
+        if variable.trainable and not idle:
             assert (before[path] != variable.numpy()).any(), path
 
 

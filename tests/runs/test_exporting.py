@@ -13,6 +13,7 @@ from tests.agents.test_contract import ONLINE, TASKS, kind_and_settings
 from tests.helpers import run_python, weights
 from tfrl.agents.registry import AGENTS
 from tfrl.envs.making import make_bare
+from tfrl.runs import exporting
 from tfrl.runs.exporting import ExportConfig, export_policy
 from tfrl.wrappers.frames import leaves
 
@@ -45,6 +46,7 @@ FAR = {"env_kwargs": {"centre": 100.0}, "normalize_observations": True}
 SPECIAL = {
     "sac": FAR | {"num_stack_frames": 3, "time_feature": True},
     "algae": FAR,
+    "dqn": {"normalize_observations": True},
     "ddpg": {"noise_type": "ou"},
     "ppo": {"kind": "multi_discrete", "recurrent": True, "sequence_length": 4},
     "a2c": {"env": "Spot-v0", "env_kwargs": {"state": True}, "num_stack_frames": 2},
@@ -75,6 +77,7 @@ def episode(directory, env):
         observation, *_, info = env.step(action)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("half", [0, 1])
 def test_every_agent_acts_as_in_the_trainer(train, train_offline, tmp_path, half):
     expected, brief = {}, {"max_timesteps": 16, "eval_interval": 0, "eval_episodes": 1}
@@ -124,3 +127,16 @@ def test_bfloat16_keeps_float32_weights_and_tflite_refuses_it(train, tmp_path):
     config = ExportConfig(run_dir=str(runs[1].directory), format="tflite", output=f"{tmp_path}/a")
     with pytest.raises(tfrl.UsageError, match="TFLite cannot hold this policy"):
         export_policy(config)
+
+
+def test_a_tflite_file_that_acts_otherwise_is_refused(train, tmp_path, monkeypatch):
+    def export(seed):
+        run = train(agent="td3", seed=seed, max_timesteps=1, eval_episodes=1)
+        output = f"{tmp_path}/{seed}.tflite"
+        export_policy(ExportConfig(run_dir=str(run.directory), format="tflite", output=output))
+
+    export(0)
+    monkeypatch.setattr(exporting, "_to_tflite", lambda _: (tmp_path / "0.tflite").read_bytes())
+    with pytest.raises(tfrl.UsageError, match="it computes another action"):
+        export(1)
+    assert not (tmp_path / "1.tflite").exists()

@@ -62,7 +62,7 @@ def test_every_preset_holds_only_valid_changes(agent):
     defaults = resolve(mode, {"agent": agent}, None).values
     for table in read_toml(_PRESETS / f"{agent}.toml").values():
         values = resolve(mode, {"agent": agent} | table, None).values
-        assert all(values[name] != defaults[name] for name in table)
+        assert [name for name in table if values[name] == defaults[name]] == []
 
 
 def test_only_changes_to_learning_change_the_name():

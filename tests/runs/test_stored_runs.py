@@ -38,5 +38,6 @@ def test_it_opens_scores_and_resumes(version, loop, tmp_path, monkeypatch, capsy
     train = tfrl.train_offline if loop == "offline" else tfrl.train_online
     run = train(config=folder / "config.toml", max_timesteps=96)
     assert f"Resuming {loop} at step 60" in capsys.readouterr().out
-    assert (run.summary["steps"], records(folder)[: len(before)]) == (96, before)
+    assert run.summary["steps"] == 96
+    assert records(folder)[: len(before) - 1] == before[:-1]  # the last closed the shorter run
     assert weights_size(folder) == pytest.approx(expected["weights_size"], rel=1e-4)

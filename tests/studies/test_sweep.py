@@ -42,5 +42,6 @@ def test_a_mistake_ends_it_before_any_run(flags, message):
         plan("--env_names=A", *flags)
 
 
+@pytest.mark.long
 def test_on_real_ray_nodes_one_of_which_is_killed(tmp_path):
     run_isolated(ROOT / "tests/studies/cluster_scenario.py", tmp_path)

@@ -53,6 +53,7 @@ FLAGS = as_flags(
 )
 
 
+@pytest.mark.long
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 def test_every_way_of_stopping_resumes_to_the_bit(tmp_path):
     def sitting(mishap, status):

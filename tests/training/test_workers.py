@@ -4,6 +4,7 @@ import tfrl
 from tests.helpers import ROOT, run_isolated
 
 
+@pytest.mark.long
 def test_with_two_real_processes(tmp_path):
     run_isolated(ROOT / "tests/training/workers_scenario.py", tmp_path)
 

@@ -126,8 +126,9 @@ class ShadowTree:
         count, actions = trunk.leaves.shape
         self.twigs = tf.Variable(random_values(count, trunk.nodes.shape[1]))
         self.children = tf.Variable(random_values(count, 2, actions))
-        self.parts = [trunk.nodes, trunk.sharpness, self.twigs, self.children]
         trunk.leaves = tf.Variable(trunk.leaves, trainable=False)  # the twigs stand in for them
+        trunk.parts = [trunk.nodes, trunk.sharpness]
+        self.parts = [*trunk.parts, self.twigs, self.children]
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         """Scores [B, actions] for features [B, F]."""

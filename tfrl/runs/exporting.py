@@ -6,9 +6,11 @@ import io
 import os
 import re
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl.config import option
@@ -16,6 +18,8 @@ from tfrl.errors import UsageError
 from tfrl.runs.exported import StandalonePolicy
 from tfrl.runs.policy import load_graph
 from tfrl.runs.scoring import SavedPolicy
+
+_TRIALS = 64
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,6 +45,7 @@ def export_policy(config: ExportConfig) -> dict[str, dict[str, tf.TensorSpec]]:
             tf.saved_model.save(module, os.fspath(result), {"serving_default": signature})
             if config.format == "tflite":
                 content, result = _to_tflite(result), Path(scratch) / "policy.tflite"
+                _check_tflite(content, policy)
                 result.write_bytes(content)
             result.rename(path)
     except (OSError, tf.errors.OpError) as error:
@@ -82,3 +87,21 @@ def _to_tflite(saved_model: Path) -> bytes:
         raise UsageError(
             f"TFLite cannot hold this policy: {cause}. Use --format=saved_model."
         ) from error
+
+
+def _check_tflite(content: bytes, policy: StandalonePolicy) -> None:
+    """A few ops mean something else in TFLite, and the converter does not say so."""
+    generator = np.random.default_rng(0)
+    inputs = {
+        spec.name: generator.integers(1, 4, [_TRIALS, *spec.shape[1:]]).astype(np.float32)
+        for spec in policy.inputs
+    }
+    with warnings.catch_warnings(action="ignore"):  # of the interpreter's move to another package
+        played = tf.lite.Interpreter(model_content=content).get_signature_runner()(**inputs)
+    for name, expected in policy(**tf.nest.map_structure(tf.constant, inputs)).items():
+        # Not all, as rounding may decide a near tie between two choices.
+        if np.isclose(played[name], expected, rtol=1e-3, atol=1e-3).mean() < 0.95:
+            raise UsageError(
+                f"TFLite cannot hold this policy: it computes another {name}. Use "
+                "--format=saved_model."
+            )

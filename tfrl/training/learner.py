@@ -223,11 +223,9 @@ class Learner:
         if not self.observation_moments:
             return observation
         numbers = self.observation_moments.normalize(observation[..., span])
-        if numbers.shape[-1] == observation.shape[-1]:
-            return numbers
-        return tf.concat(
-            [observation[..., : span.start], numbers, observation[..., span.stop :]], -1
-        )
+        parts = observation[..., : span.start], numbers, observation[..., span.stop :]
+        # Empty ones are left out, as TFLite takes the slice [:0] for the whole.
+        return tf.concat([part for part in parts if part.shape[-1]], -1)
 
     def _seed(self, stream: Stream, counter: tf.Tensor | int) -> tf.Tensor:
         return tf.stack([tf.constant(stream_key(self.seed, stream), tf.int64), counter])
