@@ -25,6 +25,15 @@ def test_training_shows_its_progress_and_no_noise(tmp_path, capsys):
     assert f"{scores['mean_return']:.1f} +- " in capsys.readouterr().out
 
 
+def test_evaluate_plays_as_the_runs_own_evaluations_did(train, capsys):
+    own = {"max_episode_steps": 4, "g": 3.0}
+    run = train("Pendulum-v1", "td3", max_timesteps=1, time_feature=True, eval_env_kwargs=own)
+    capsys.readouterr()
+    evaluate.main(["evaluate", f"--run_dir={run.directory}", "--json", '--eval_env_kwargs={"g":3}'])
+    scores = json.loads(capsys.readouterr().out)
+    assert scores["mean_return"] == pytest.approx(run.summary["last_score"], rel=1e-6)
+
+
 def test_a_mistake_is_one_line_and_no_folder(tmp_path):
     command = "-m", "binaries.train_online", "--env_name=HalfCheetah-v2"
     out, err = run_python(*command, cwd=tmp_path, status=1)

@@ -114,6 +114,15 @@ def test_what_is_one_method_and_what_is_another_task(tmp_path):
     assert "unequal steps" in table(tmp_path / "report", "improvement")[0]["note"]
 
 
+def test_one_variant_leaves_the_presets_of_two_tasks_one_method(tmp_path):
+    fake_run(tmp_path / "runs/a", [1], rate=1)
+    fake_run(tmp_path / "runs/b", [1], rate=2, env_name="B")
+    fake_run(tmp_path / "runs/c", [1], rate=3, changed=["rate"])
+    write_report(tmp_path / "runs", tmp_path / "report")
+    rows = table(tmp_path / "report", "interquartile_means")
+    assert {row["method"]: row["tasks"] for row in rows} == {"sac": "2", "sac rate=3": "1"}
+
+
 def test_a_real_run_is_read(train, tmp_path):
     def own_task():
         return gymnasium.make("Follow-v0")

@@ -34,6 +34,7 @@ def test_d4rl_names_make_it_offline_and_any_flag_can_be_swept():
         (['--grid={"tau": [0.5, 2]}'], "at most 1"),
         (['--grid={"tau": 0.5}'], "one list"),
         (["--seeds=1,2", "--seed=3"], "both one value and a list"),
+        (["--scale_observations", "--normalize_observations"], "not both"),
         (["--run_name=a"], "names its runs itself"),
     ],
 )

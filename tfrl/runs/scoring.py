@@ -48,7 +48,7 @@ class ScoringConfig(PolicyChoice):
     eval_max_steps: int | None = option(None, "Steps after which an episode is cut.", at_least=1)
     num_eval_envs: int | None = option(None, "The most episodes side by side.", at_least=1)
     seed: int | None = option(None, "Seed of the episodes; none: those of training.", at_least=0)
-    eval_env_kwargs: dict[str, Any] | None = option(None, "Replace entries of env_kwargs; JSON.")
+    eval_env_kwargs: dict[str, Any] | None = option(None, "Replace entries of the run's own; JSON.")
     render: bool = option(False, "Show the episodes in a window, one after another.")
     video: str | None = option(None, "An .mp4 or .gif file to record the first episode in.")
 
@@ -88,7 +88,7 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
         values["num_eval_envs"] = 1
     evaluation = section(EvalConfig, values)
     env, references = run_environment(config)
-    overrides = section(EnvConfig, values).eval_env_kwargs
+    overrides = section(EnvConfig, stored).eval_env_kwargs | (config.eval_env_kwargs or {})
     overrides = overrides | ({"render_mode": "human"} if config.render else {})
     env = dataclasses.replace(env, eval_env_kwargs=overrides)
 

@@ -105,7 +105,8 @@ def _axes(sweep: SweepConfig) -> dict[str, list[Any]]:
 
 def _plan(mode: "Mode", settings: "Settings", swept: set[str]) -> PlannedRun:
     values: Mapping[str, Any] = settings.values
-    settings.section(settings.agent_class.Config)  # for the checks between its settings
+    for config_class in [*mode.sections(settings.agent_class), settings.agent_class.Config]:
+        settings.section(config_class)  # for the checks between its settings
     name = settings.default_run_name()
     # The usual name leaves out what does not affect learning, and those runs would share a folder.
     if unnamed := {k: values[k] for k in sorted(swept) if not settings.options[k].affects_learning}:

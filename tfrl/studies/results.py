@@ -146,22 +146,31 @@ def group_results(results: Sequence[Result]) -> list[Group]:
 
 
 def _labels(results: Sequence[Result]) -> dict[Result, str]:
-    """The agent, and each setting that differs within a task or departs from a preset unevenly."""
-    values: dict[tuple[str, str, str | None], set[str | None]] = collections.defaultdict(set)
+    """The agent, and the settings that tell its runs apart."""
     objects = {key for run in results for key in run.summary["objects"]}
-    for run in results:
-        agent = run.settings["agent"]
-        for key in (run.settings.keys() | objects) - run.ignored:
-            text = _text(run.settings.get(key))
-            values[agent, key, run.task].add(text)
-            values[agent, key, None].add(text if key in run.changed else None)
-    telling = {(agent, key) for (agent, key, _), seen in values.items() if len(seen) > 1}
-    labels = {}
-    for run in results:
-        agent = run.settings["agent"]
-        shown = [f"{k}={_text(v)}" for k, v in run.settings.items() if (agent, k) in telling]
-        labels[run] = " ".join([agent, *shown])
+    labels = {run: run.settings["agent"] for run in results}
+    for agent in set(labels.values()):
+        runs = [run for run in results if run.settings["agent"] == agent]
+        for key in dict.fromkeys([key for run in runs for key in run.settings] + sorted(objects)):
+            for run in _told_apart([run for run in runs if key not in run.ignored], key):
+                labels[run] += f" {key}={_text(run.settings[key])}" if key in run.settings else ""
     return labels
+
+
+def _told_apart(runs: list[Result], key: str) -> list[Result]:
+    """Those of an agent's runs whose label needs the setting.
+
+    Presets differ between tasks, so runs on them stay one method unless every task has a choice.
+    """
+    values, presets = collections.defaultdict(set), collections.defaultdict(set)
+    for run in runs:
+        values[run.task].add(text := _text(run.settings.get(key)))
+        presets[run.task] |= set() if key in run.changed else {text}
+    if all(len(seen) > 1 for seen in values.values()):
+        return runs
+    choices = {_text(run.settings.get(key)) if key in run.changed else None for run in runs}
+    uneven = len(choices) > 1
+    return [run for run in runs if (uneven and key in run.changed) or len(presets[run.task]) > 1]
 
 
 def _text(value: Any) -> str:

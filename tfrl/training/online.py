@@ -206,6 +206,8 @@ def _open_envs(
         return collector, envs.envs[: evaluation.width], adapter
     eval_envs = open_eval_envs(source, env, evaluation, closing)
     adapter.check_matches(eval_envs[0].get_wrapper_attr("adapter"))
+    for each in eval_envs:  # whose own time limit would give another time feature
+        each.get_wrapper_attr("play")(adapter)
     check_distinct([*getattr(envs, "envs", []), *eval_envs])
     return collector, eval_envs, adapter
 

@@ -52,7 +52,7 @@ class Teacher:
         adapter, space = self._adapter, self._adapter.action_space
         given = self._function(adapter.newest_observation(observation))
         action = np.asarray(given)
-        if np.can_cast(action.dtype, np.int64, "same_kind"):  # such as the bool of `angle > 0`
+        if np.can_cast(action.dtype, space.dtype, "same_kind"):  # a bool or a float64, say
             action = action.astype(space.dtype)
         if not space.contains(action):
             raise UsageError(f"The teacher gave {given!r}, which is not in {space}.")

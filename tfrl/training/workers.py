@@ -143,6 +143,8 @@ class ParallelLoop:
         try:
             yield self
             self._lead(_Call.STOP)
+        except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError):
+            raise  # a fault of the agent's, and no lost connection
         except tf.errors.OpError as error:
             raise TfrlError(
                 "Another worker has stopped, so this one stops too. The same command resumes the "
