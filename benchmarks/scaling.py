@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 SEEDS = [0, 1, 2, 3]
+ROLLOUT = 2_048
 
 
 def seconds_of(command: str, cores: int, *flags: str) -> float:
@@ -50,18 +51,22 @@ def sweep(folder: Path, steps: int) -> None:
     print("The weights are the same to the bit." if same else "The weights differ.")
 
 
-def workers(folder: Path, steps: int, seeds: list[int], flags: list[str]) -> None:
+def workers(folder: Path, steps: int, seeds: list[int], minibatch_size: int) -> None:
+    """Two workers share one's rollout and minibatch, so both make the same gradient steps."""
     speeds: dict[int, list[float]] = {1: [], 2: []}
     for seed in seeds:
         for count, own in speeds.items():
             run = [f"--num_workers={count}", f"--seed={seed}", f"--run_name={count}-{seed}"]
-            run += ["--agent=ppo", f"--max_timesteps={steps}", f"--save_dir={folder}", *flags]
+            run += ["--agent=ppo", f"--max_timesteps={steps}", f"--save_dir={folder}"]
+            run += ["--env_name=Hopper-v4", "--eval_interval=0", "--checkpoint_interval=0"]
+            run += [f"--rollout_length={ROLLOUT // count}", f"--log_interval={ROLLOUT}"]
+            run += [f"--minibatch_size={minibatch_size // count}"]
             seconds_of("train_online", count, *run)
             lines = (folder / f"{count}-{seed}" / "metrics.jsonl").read_text().splitlines()
             records = [json.loads(line) for line in lines]
-            first, last = records[len(records) // 10], records[-1]  # once all is compiled
+            first, last = records[1], records[-2]  # once all is compiled
             own.append((last["step"] - first["step"]) / (last["wall_time"] - first["wall_time"]))
-            score = last["eval/average returns"]
+            score = records[-1]["eval/average returns"]
             print(f"seed {seed}, {count} workers: {own[-1]:.0f} steps/s, score {score:.4g}")
     ratios = [two / one for one, two in zip(*speeds.values(), strict=True)]
     print(f"Two are {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
@@ -72,11 +77,10 @@ if __name__ == "__main__":
     parser.add_argument("case", choices=["sweep", "workers"])
     parser.add_argument("--steps", type=int, help="of each run")
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS[:3], help="for workers")
-    parser.add_argument("--env_name", default="Hopper-v4", help="for workers")
-    given, more = parser.parse_known_args()
+    parser.add_argument("--minibatch_size", type=int, default=256, help="of all workers together")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if given.case == "sweep":
-            sweep(Path(scratch), given.steps or 20_000)
+            sweep(Path(scratch), given.steps or 10_000)
         else:
-            task = [f"--env_name={given.env_name}", *more]
-            workers(Path(scratch), given.steps or 200_000, given.seeds, task)
+            workers(Path(scratch), given.steps or 100_000, given.seeds, given.minibatch_size)

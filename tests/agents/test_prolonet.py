@@ -13,6 +13,7 @@ from tfrl.training.online import ONLINE
 
 SPEC = Spec(6, 2, "discrete", (2,))
 CARTPOLE = resolve(ONLINE, {"agent": "prolonet", "env_name": "CartPole-v1"}, None).values["rules"]
+CARTPOLE = CARTPOLE.replace("sharpness = 10", "")  # the paper's, which the worked numbers assume
 STATES = tf.constant([[0, 0, 0, 0], [0, 0, 0.1, 0], [0.5, -1, -0.1, 1]])
 HEAD = "features = x, v, angle, spin\nactions = left, right\n"
 
