@@ -36,9 +36,12 @@ def main(argv: list[str]) -> None:
 
 
 def show_scores(result: dict[str, Any]) -> None:
+    from tfrl.training.display import return_text
+
     print(f"{result['env_name']}, policy of step {result['step']:,}, ", end="")
     print(f"{len(result['returns'])} episodes")
-    print(f"  return            {result['mean_return']:.1f} +- {result['std_return']:.1f}")
+    mean, deviation = (return_text(result[name]) for name in ("mean_return", "std_return"))
+    print(f"  return            {mean} +- {deviation}")
     if "normalized_score" in result:
         print(f"  normalized score  {result['normalized_score']:.1f}")
     print(f"  episode length    {result['mean_length']:.1f}")

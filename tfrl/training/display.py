@@ -12,6 +12,11 @@ from tqdm import tqdm
 from tfrl.runs.metrics import SCORE, Record
 
 
+def return_text(value: float) -> str:
+    """With more decimals where a task's returns may all be small."""
+    return f"{value:.{3 if abs(value) < 10 else 1}f}"
+
+
 class Display:
     """Lines on standard output, above a progress bar on standard error.
 
@@ -65,7 +70,7 @@ class Display:
             parts.append("policy kept")
             parts += [f"{tag[6:]} {value:>9.4g}" for tag, value in record.items() if "loss" in tag]
         else:
-            parts.append(f"return {record[SCORE]:>9.1f}")
+            parts.append(f"return {return_text(record[SCORE]):>9}")
             parts.append(f"episode length {record['eval/average episode length']:>6.0f}")
         if "eval/normalized score" in record:
             parts.append(f"normalized score {record['eval/normalized score']:>6.1f}")
@@ -76,7 +81,5 @@ class Display:
         if summary["last_score"] is None:
             self.say(f"{news}: no environment scored it. `evaluate --dataset` ranks its policies.")
             return
-        self.say(
-            f"{news}: last return {summary['last_score']:.1f}, best {summary['best_score']:.1f} at "
-            f"step {summary['best_step']:,}."
-        )
+        last, best = (return_text(summary[name]) for name in ("last_score", "best_score"))
+        self.say(f"{news}: last return {last}, best {best} at step {summary['best_step']:,}.")
