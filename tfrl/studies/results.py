@@ -162,7 +162,8 @@ def _told_apart(runs: list[Result], key: str) -> list[Result]:
 
     Presets differ between tasks, so runs on them stay one method unless every task has a choice.
     """
-    values, presets = collections.defaultdict(set), collections.defaultdict(set)
+    values: dict[str, set[str]] = collections.defaultdict(set)
+    presets: dict[str, set[str]] = collections.defaultdict(set)
     for run in runs:
         values[run.task].add(text := _text(run.settings.get(key)))
         presets[run.task] |= set() if key in run.changed else {text}

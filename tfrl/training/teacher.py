@@ -49,7 +49,8 @@ class Teacher:
         return np.reshape(actions, rollout.action.shape)
 
     def _ask(self, observation: np.ndarray) -> np.ndarray:
-        adapter, space = self._adapter, self._adapter.action_space
+        adapter = self._adapter
+        space: Any = adapter.action_space
         given = self._function(adapter.newest_observation(observation))
         action = np.asarray(given)
         if np.can_cast(action.dtype, space.dtype, "same_kind"):  # a bool or a float64, say
