@@ -29,10 +29,9 @@ def seconds_of(command: str, cores: int, *flags: str) -> float:
 
 
 def last_weights(save_dir: Path) -> list[dict[str, bytes]]:
-    from tfrl.runs.checkpoints import load_checkpoint
+    from tests.helpers import weights  # imports TensorFlow, so only after the timings
 
-    states = [list(load_checkpoint(run))[1] for run in sorted(save_dir.iterdir())]
-    return [{name: array.tobytes() for name, array in s["variables"].items()} for s in states]
+    return [weights(run) for run in sorted(save_dir.iterdir())]
 
 
 def sweep(folder: Path, steps: int) -> None:

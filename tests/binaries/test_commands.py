@@ -22,8 +22,7 @@ def test_training_shows_its_progress_and_no_noise(tmp_path, capsys):
     scores = json.loads(capsys.readouterr().out)
     assert (scores["step"], len(scores["returns"]), scores["mean_length"]) == (90, 3, 20)
     evaluate.main(["evaluate", f"--run_dir={run_dir}", "--eval_episodes=3"])
-    shown = re.search(r"return +(\S+) \+- ", capsys.readouterr().out)[1]
-    assert float(shown) == pytest.approx(scores["mean_return"], rel=5e-3, abs=6e-4)
+    assert f" {scores['mean_return']:.3f} +- " in capsys.readouterr().out
 
 
 def test_evaluate_plays_as_the_runs_own_evaluations_did(train, capsys):

@@ -147,11 +147,10 @@ def group_results(results: Sequence[Result]) -> list[Group]:
 
 def _labels(results: Sequence[Result]) -> dict[Result, str]:
     """The agent, and the settings that tell its runs apart."""
-    objects = {key for run in results for key in run.summary["objects"]}
     labels = {run: run.settings["agent"] for run in results}
     for agent in set(labels.values()):
         runs = [run for run in results if run.settings["agent"] == agent]
-        for key in dict.fromkeys([key for run in runs for key in run.settings] + sorted(objects)):
+        for key in dict.fromkeys(key for run in runs for key in run.settings):
             for run in _told_apart([run for run in runs if key not in run.ignored], key):
                 labels[run] += f" {key}={_text(run.settings[key])}" if key in run.settings else ""
     return labels
