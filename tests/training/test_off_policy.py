@@ -15,6 +15,7 @@ from gymnasium import spaces
 import tfrl
 from tests.helpers import loop_state, records, stored_rows
 from tests.toys import Counter, Probe
+from tfrl.runs.scoring import ScoringConfig, score_policy
 
 
 @pytest.mark.parametrize("gymnasium_resets", [False, True])
@@ -205,3 +206,10 @@ def test_randomness_that_would_not_repeat_is_pointed_out(train, caplog):
 def test_updates_wait_for_their_interval(train):
     run = train(update_interval=70, num_updates_per_env_step=0.5)
     assert loop_state(run.directory)["variables"]["agent/updates"] == 35
+
+
+def test_a_policy_on_action_bins_is_evaluated_and_gives_the_environments_actions(train):
+    run = train(agent="dqn", action_bins=3, max_timesteps=20)
+    assert tfrl.load_policy(run.directory)([0.5]).tolist() in ([-1.0], [0.0], [1.0])
+    scores = score_policy(ScoringConfig(run_dir=str(run.directory)))
+    assert scores["mean_return"] == pytest.approx(run.summary["last_score"])

@@ -219,8 +219,9 @@ class Adapted(gymnasium.Wrapper):
         ours, theirs = self.adapter.action_space, policy.action_space
         options = np.array(policy.spec.action_choices)
         ones = np.ones(np.prod(policy.spec.action_shape, dtype=int) - len(options))
-        corners = np.r_[0 * options, -ones], np.r_[options - 1, ones]
-        extremes = [policy.actions.to_env(c.reshape(policy.spec.action_shape)) for c in corners]
+        corners = np.stack([np.r_[0 * options, -ones], np.r_[options - 1, ones]])
+        corners = corners.astype(policy.spec.action_dtype).reshape(2, *policy.spec.action_shape)
+        extremes = map(policy.actions.to_env, corners)
         same_input = policy.spec.numbers == self.adapter.spec.numbers
         if not (same_input and type(ours) is type(theirs) and all(map(ours.contains, extremes))):
             policy.check_matches(self.adapter)
