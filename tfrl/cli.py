@@ -5,6 +5,7 @@ import dataclasses
 import importlib.util
 import logging
 import os
+import platform
 import shutil
 import signal
 import sys
@@ -151,6 +152,9 @@ def set_up_tensorflow() -> None:
     # Layers of a few hundred units are too small to split well. Running whole ops side by side,
     # such as the two critics', is faster.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    # TensorFlow uses oneDNN only on some processors, though it is faster on older ones too.
+    if platform.machine() == "x86_64":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         with hidden_notices():
