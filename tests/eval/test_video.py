@@ -5,6 +5,7 @@ import pytest
 
 import tfrl
 from binaries import evaluate
+from tests.helpers import run_python
 
 
 def test_training_and_evaluate_record_the_first_episode(train, tmp_path):
@@ -29,3 +30,10 @@ def test_what_cannot_render_is_refused_before_training(train, tmp_path, monkeypa
     with pytest.raises(tfrl.UsageError, match="apt install libosmesa6"):
         train("Hopper-v4", record_video=True)
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_renderer_that_stops_mujoco_from_loading_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "nothing")
+    code = "import tfrl; tfrl.Collector('Hopper-v4')"
+    _, err = run_python("-c", code, cwd=tmp_path, status=1)
+    assert "UsageError: MuJoCo cannot load with MUJOCO_GL=nothing" in err

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib
 import logging
+import os
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,6 +20,11 @@ from tfrl.wrappers.episodes import RecordedEpisodes
 from tfrl.wrappers.team import Team
 
 EnvSource: TypeAlias = str | Callable[..., gymnasium.Env]
+
+RENDERER_HELP = (
+    "Install EGL or OSMesa: on Debian or Ubuntu, `apt install libegl1 libgl1-mesa-dri` or "
+    "`apt install libosmesa6`."
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -117,12 +123,25 @@ def _without_notices(name: str) -> Iterator[None]:
         # Published results use the v4 tasks, so choosing one is no oversight.
         warnings.filterwarnings("ignore", message=".*is out of date")
         if _is_mujoco(name):
-            import mujoco
-
+            mujoco = _import_mujoco()
             # Its notice of a deprecated attribute would also leave a MUJOCO_LOG.TXT behind.
             undo.callback(mujoco.set_mju_user_warning, mujoco.get_mju_user_warning())
             mujoco.set_mju_user_warning(_pass_on_warning)
         yield
+
+
+def _import_mujoco() -> Any:
+    """It loads the library that MUJOCO_GL names at once, even if nothing will be rendered."""
+    try:
+        import mujoco
+    except (AttributeError, RuntimeError) as error:
+        if not (backend := os.environ.get("MUJOCO_GL")):
+            raise
+        raise UsageError(
+            f"MuJoCo cannot load with MUJOCO_GL={backend}: {error}. Unset it, or choose egl or "
+            f"osmesa. {RENDERER_HELP}"
+        ) from error
+    return mujoco
 
 
 def _pass_on_warning(text: str) -> None:

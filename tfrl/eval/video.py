@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from tfrl.envs.making import EnvConfig, EnvSource, make_env, time_limit
+from tfrl.envs.making import RENDERER_HELP, EnvConfig, EnvSource, make_env, time_limit
 from tfrl.errors import UsageError, needs_extra
 from tfrl.eval.episodes import DEFAULT_MAX_STEPS, BatchPolicy, EvalConfig
 from tfrl.wrappers.adapter import Adapter
@@ -113,8 +113,5 @@ def _choose_mujoco_backend() -> None:
         if subprocess.run(trial, env=environment, capture_output=True).returncode == 0:
             os.environ["MUJOCO_GL"] = backend
             return
-    raise UsageError(
-        f"MuJoCo cannot render with {f'MUJOCO_GL={chosen}' if chosen else 'no screen'}. Install "
-        "EGL or OSMesa: on Debian or Ubuntu, `apt install libegl1 libgl1-mesa-dri` or "
-        "`apt install libosmesa6`."
-    )
+    cause = f"MUJOCO_GL={chosen}" if chosen else "no screen"
+    raise UsageError(f"MuJoCo cannot render with {cause}. {RENDERER_HELP}")
