@@ -1,6 +1,8 @@
+import gc
 import os
 
-# The threads of a sweep's runs, as the suite too runs a process a core.
+# The kernels and threads of a sweep's runs, as the suite too runs a process a core.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
 
@@ -17,6 +19,10 @@ from tfrl.agents.registry import find_agent
 
 hypothesis.settings.register_profile("tfrl", deadline=None, derandomize=True, max_examples=25)
 hypothesis.settings.load_profile("tfrl")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # each run collects garbage, and would walk all of TensorFlow's modules for it
 
 
 def pytest_collection_modifyitems(items):

@@ -1,6 +1,7 @@
 """What holds for every agent."""
 
 import functools
+import shutil
 
 import numpy as np
 import pytest
@@ -153,7 +154,9 @@ def test_the_seed_decides_the_initial_weights(name):
 
 
 @every_variant
-def test_resume_is_exact_and_the_saved_policy_scores_the_same(train, train_offline, name, settings):
+def test_resume_is_exact_and_the_saved_policy_scores_the_same(
+    train, train_offline, tmp_path, name, settings
+):
     kind, settings = kind_and_settings(name, settings)
     if name not in ONLINE or "bc_weight" in settings:
         train = functools.partial(train_offline, env_name="Follow-v0")
@@ -161,11 +164,15 @@ def test_resume_is_exact_and_the_saved_policy_scores_the_same(train, train_offli
         train = functools.partial(train, **TASKS[kind])
     if name == "lenient_dqn":
         settings = settings | {"num_envs": 2, "update_interval": 4, "num_updates_per_env_step": 0.5}
-    if name == "iql":
-        settings = settings | {"schedule_timesteps": 90}
-    whole = train(agent=name, run_name="whole", **settings)
-    train(agent=name, run_name="broken", max_timesteps=67, **settings)
-    broken = train(agent=name, run_name="broken", **settings)
+
+    def copy_as_if_killed(record):
+        if record["step"] == 80:  # past the checkpoint of step 75
+            shutil.copytree(tmp_path / "runs/whole", tmp_path / "runs/broken")
+
+    resumed = []
+    whole = train(agent=name, run_name="whole", callbacks=[copy_as_if_killed], **settings)
+    broken = train(agent=name, run_name="broken", callbacks=[resumed.append], **settings)
+    assert resumed[0]["step"] == 80
     assert weights(broken.directory) == weights(whole.directory)
     assert curves(broken.directory) == curves(whole.directory)
     scores = score_policy(ScoringConfig(run_dir=str(whole.directory)))
