@@ -14,6 +14,8 @@ from tfrl.agents.registry import AGENTS, find_agent
 
 LISTING = ROOT / "tests/public_api.txt"
 PACKAGES = "tfrl", "tfrl.agents", "tfrl.losses", "tfrl.networks", "tfrl.replay"
+# Users are handed these, and never make them.
+MADE_BY_TFRL = "Dataset", "Networks", "Policy", "Run"
 
 
 def arguments(function):
@@ -28,6 +30,7 @@ def arguments(function):
 def members(owner):
     ours = [base for base in owner.__mro__ if base.__module__.startswith("tfrl")]
     names = {name for base in ours for name in [*vars(base), *inspect.get_annotations(base)]}
+    names -= {"__init__"} if owner.__name__ in MADE_BY_TFRL else set()
     return {name for name in names if not name.startswith("_")} | (
         names & {"__init__", "__call__", "__getitem__", "__len__", "__add__", "__enter__"}
     )

@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 
 from tests.toys import Counter
-from tfrl import Collector, UsageError
+from tfrl import UsageError
 from tfrl.envs.making import EnvConfig, make_env, time_limit
 from tfrl.envs.vector import derive_seeds
+from tfrl.training.resumable_collector import ResumableCollector
 
 # Gymnasium runs Pusher-v4 only on MuJoCo 2.
 MUJOCO = [
@@ -65,8 +66,8 @@ def test_arguments_and_a_time_limit_reach_the_environment(source):
 def test_an_atari_episode_is_a_whole_game_that_replays_to_the_bit(name):
     config = EnvConfig(num_stack_frames=4)
     with (
-        Collector(lambda: make_env(name, config)) as collector,
-        Collector(lambda: make_env(name, config)) as twin,
+        ResumableCollector(lambda: make_env(name, config)) as collector,
+        ResumableCollector(lambda: make_env(name, config)) as twin,
     ):
         assert collector.envs.get_attr("adapter")[0].spec.images == ((84, 84, 4),)
         generator = np.random.default_rng(0)

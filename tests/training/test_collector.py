@@ -10,6 +10,7 @@ from gymnasium import spaces
 import tfrl
 from tests.toys import Counter, Match
 from tfrl.replay import TFUniformReplayBuffer
+from tfrl.training.resumable_collector import ResumableCollector
 
 
 def counters(*lengths):
@@ -64,7 +65,7 @@ def test_actions_are_the_environments_own_and_clipped_only_for_it():
 
 
 def test_nested_observations_stay_nested():
-    with tfrl.Collector(lambda: Match(mask="dict"), 2) as collector:
+    with ResumableCollector(lambda: Match(mask="dict"), 2) as collector:
         batch = collector.collect(lambda observation: observation["shown"], steps=4)
         assert not collector.restore(collector.state()).any()
     assert batch[1:].observation["action_mask"].shape == (3, 2, 3)

@@ -1,26 +1,17 @@
-"""Stepping environments into transitions, and finding the same place again after a restart."""
+"""Stepping environments into transitions."""
 
 import contextlib
-import logging
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
-from gymnasium.vector.utils import iterate
 
 from tfrl.envs.making import EnvSource, make_bare
 from tfrl.envs.vector import derive_seeds, open_vector
 from tfrl.errors import NumericalError, UsageError
 from tfrl.types import Array, Transition, combine_leaves
-from tfrl.wrappers.episodes import (
-    LIFE_LOST,
-    LONGEST_REPLAY,
-    PLAYER_REWARDS,
-    Episode,
-    RecordedEpisodes,
-)
+from tfrl.wrappers.episodes import LIFE_LOST, PLAYER_REWARDS, Episode, RecordedEpisodes
 
 
 class Collector:
@@ -47,7 +38,6 @@ class Collector:
         self.episodes: list[Episode] = []
         self.starting = np.ones(num_envs, bool)
         self._seed = seed
-        self._explained: set[str] = set()
         with contextlib.ExitStack() as closing:
             vector = open_vector(lambda: _recorded(env), num_envs, subprocess_envs)
             self.envs = closing.enter_context(vector)
@@ -110,31 +100,6 @@ class Collector:
             self._begin(ended)
         return transition
 
-    def state(self) -> dict[str, Any]:
-        """What `restore` needs, as nests of JSON values and arrays."""
-        return {
-            "steps": self.steps,
-            "observation": self.observation,
-            "starting": self.starting,
-            "recordings": self.envs.call("recording"),
-        }
-
-    def restore(self, state: dict[str, Any], replay: bool = True) -> np.ndarray:
-        """Returns to a state by replaying the open episodes. Tells which began anew instead."""
-        self.steps, self.observation = state["steps"], state["observation"]
-        self.starting = state["starting"]
-        lost = np.zeros(self.num_envs, bool)
-        for index, recording in enumerate(state["recordings"]):
-            if reason := self._replay(index, recording) if replay else "replay_open_episode is off":
-                lost[index] = True
-                self._explain_once(reason)
-        if lost.any():
-            # New seeds, or each restart would repeat the run's first episodes.
-            seeds = np.random.SeedSequence([self._seed, self.steps]).generate_state(self.num_envs)
-            self.starting = self.starting | lost
-            self._begin(lost, (seeds >> 1).tolist())
-        return lost
-
     def _decide(self, policy: Callable[[Any], Any]) -> tuple[Array, dict[str, Array]]:
         given = policy(self.observation)
         has_extras = isinstance(given, tuple) and isinstance(given[-1], dict)
@@ -171,27 +136,6 @@ class Collector:
                     left[index], began[index] = left[index] - 1, len(rows)
         self.episodes, played = finished, Transition.stack(rows)
         return Transition.join([played[span] for span in spans])
-
-    def _replay(self, index: int, recording: dict[str, Any] | None) -> str | None:
-        """Replays one environment's open episode, or gives the reason why that fails."""
-        if recording is None:
-            return f"it is longer than {LONGEST_REPLAY:,} steps"
-        only = np.arange(self.num_envs) == index
-        observation, info = self.envs.reset(options={"reset_mask": only, "replay": recording})
-        now, then = (
-            list(iterate(self.envs.observation_space, rows))[index]
-            for rows in (observation, self.observation)
-        )
-        same = info["replayed"][index] and data_equivalence(now, then, exact=True)
-        return None if same else "the environment did not replay it the same"
-
-    def _explain_once(self, reason: str) -> None:
-        if reason not in self._explained:
-            self._explained.add(reason)
-            logging.getLogger(__name__).warning(
-                f"Cannot go on inside the open episode, as {reason}. A new episode begins, so "
-                "this run will differ from an unbroken one."
-            )
 
     def _begin(self, which: np.ndarray, seed: list[Any] | None = None) -> None:
         self.observation, _ = self.envs.reset(seed=seed, options={"reset_mask": which})

@@ -12,11 +12,11 @@ import tensorflow as tf
 from tfrl.agents import Agent
 from tfrl.config import option
 from tfrl.errors import UsageError
-from tfrl.training.collector import Collector
 from tfrl.training.compiling import CompiledStep
 from tfrl.training.experience import LiveExperience, LoggedExperience, ReplayConfig
 from tfrl.training.learner import MOST_UPDATES_A_CALL, Learner, Source
 from tfrl.training.online_loop import CollectionConfig, OnlineLoop
+from tfrl.training.resumable_collector import ResumableCollector
 from tfrl.types import Transition
 
 
@@ -52,7 +52,7 @@ class OffPolicyLoop(OnlineLoop):
     def __init__(
         self,
         learner: Learner,
-        collector: Collector,
+        collector: ResumableCollector,
         collection: CollectionConfig,
         config: OffPolicyConfig,
         logged: LoggedExperience | None,

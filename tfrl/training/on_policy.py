@@ -11,10 +11,10 @@ import tensorflow as tf
 from tfrl.config import option
 from tfrl.errors import UsageError
 from tfrl.replay.ring import check_memory, row_bytes
-from tfrl.training.collector import Collector
 from tfrl.training.compiling import CompiledStep
 from tfrl.training.learner import Learner
 from tfrl.training.online_loop import CollectionConfig, OnlineLoop
+from tfrl.training.resumable_collector import ResumableCollector
 from tfrl.training.teacher import TEACHER_ACTION, Teacher
 from tfrl.types import Transition
 
@@ -51,7 +51,7 @@ class OnPolicyLoop(OnlineLoop):
     def __init__(
         self,
         learner: Learner,
-        collector: Collector,
+        collector: ResumableCollector,
         collection: CollectionConfig,
         config: OnPolicyConfig,
         teacher: Teacher | None,

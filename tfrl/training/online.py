@@ -24,7 +24,7 @@ from tfrl.eval.video import Camera
 from tfrl.networks.mlp import NetworkFactory
 from tfrl.runs.settings import Mode, RunConfig
 from tfrl.runs.summary import Run, check_column_order, dataset_facts
-from tfrl.training.collector import Collector, check_distinct
+from tfrl.training.collector import check_distinct
 from tfrl.training.driver import Callback
 from tfrl.training.experience import LoggedExperience
 from tfrl.training.launching import Request, policy_graph
@@ -34,6 +34,7 @@ from tfrl.training.normalizers import RewardScaler
 from tfrl.training.off_policy import OffPolicyConfig, OffPolicyLoop
 from tfrl.training.on_policy import OnPolicyConfig, OnPolicyLoop, WorkersConfig
 from tfrl.training.online_loop import CollectionConfig, OnlineLoop
+from tfrl.training.resumable_collector import ResumableCollector
 from tfrl.training.teacher import TEACHER_ACTION, Teacher, TeacherConfig
 from tfrl.training.warm_start import copy_weights, inherited_settings
 from tfrl.training.workers import Cluster, ParallelLoop, join_cluster
@@ -178,7 +179,7 @@ def _warn_if_too_short(run: RunConfig, agent: Agent, first_update: int) -> None:
 
 def _open_envs(
     request: Request, seed: int, closing: contextlib.ExitStack
-) -> tuple[Collector, list[RecordedEpisodes], Adapter]:
+) -> tuple[ResumableCollector, list[RecordedEpisodes], Adapter]:
     """The collector that trains, the environments that evaluate, and the adapter of all."""
     settings, source = request.settings, request.source("env_name")
     env, collection = settings.section(EnvConfig), settings.section(CollectionConfig)
@@ -187,7 +188,7 @@ def _open_envs(
         raise UsageError(
             "eval_env_kwargs needs environments of its own: drop eval_in_training_env."
         )
-    collector = Collector(
+    collector = ResumableCollector(
         functools.partial(make_env, source, env),
         collection.num_envs,
         seed=seed,

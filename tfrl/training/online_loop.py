@@ -13,8 +13,8 @@ from tfrl.config import option
 from tfrl.errors import UsageError
 from tfrl.runs.variables import assign_all, named_variables, read_all
 from tfrl.training.averages import Averages
-from tfrl.training.collector import Collector
 from tfrl.training.learner import Learner
+from tfrl.training.resumable_collector import ResumableCollector
 from tfrl.types import Transition
 
 
@@ -52,7 +52,9 @@ class OnlineLoop(abc.ABC):
 
     first_update: int
 
-    def __init__(self, learner: Learner, collector: Collector, config: CollectionConfig) -> None:
+    def __init__(
+        self, learner: Learner, collector: ResumableCollector, config: CollectionConfig
+    ) -> None:
         self.variables = named_variables(learner)
         self._learner = learner
         self._collector = collector
