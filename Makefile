@@ -3,14 +3,18 @@ PYTHON ?= python3
 # TF-Agents installs on no later Python.
 LEGACY_PYTHON ?= python3.11
 ARGS ?=
+PYTEST = .venv/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: train test lint test-legacy
+.PHONY: train test test-long lint test-legacy
 
 train: .venv/ready
 	.venv/bin/python -m binaries.train_online --env_name=HalfCheetah-v4 $(ARGS)
 
 test: .venv/ready
-	.venv/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+	$(PYTEST) -m 'not long' $(ARGS)
+
+test-long: .venv/ready
+	$(PYTEST) -m long $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check

@@ -25,10 +25,6 @@ def pytest_collection_finish():
     gc.freeze()  # each run collects garbage, and would walk all of TensorFlow's modules for it
 
 
-def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.get_closest_marker("long"))
-
-
 @pytest.fixture
 def train(tmp_path):
     """`tfrl.train_online` with tiny settings, saving under `tmp_path / "runs"`."""

@@ -10,6 +10,8 @@ import pytest
 import tfrl
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def run_example(tmp_path, monkeypatch, capsys):

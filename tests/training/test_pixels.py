@@ -11,6 +11,7 @@ from tfrl.runs.checkpoints import load_checkpoint
 
 
 @pytest.mark.parametrize("name", ["ppo", "a2c", "dqn", "c51", "ddpg", "td3", "sac"])
+@pytest.mark.long
 def test_each_agent_learns_to_move_toward_the_spot(train, name):
     settings = quick_settings(name) | {"image_features": 16, "discount": 0.0}
     if name in ("ppo", "a2c"):
