@@ -76,6 +76,8 @@ def _start(
         "PYTHONPATH": os.pathsep.join(sys.path),
         "TFRL_LAUNCHER": "1",
     }
+    if environment.get("TF_CPP_MIN_LOG_LEVEL") == "3":  # a worker that sets it also hides the rest
+        del environment["TF_CPP_MIN_LOG_LEVEL"]
     # In a process group of their own, so that Ctrl-C reaches the chief once, through `_wait`.
     worker = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, process_group=0)
     closing.callback(closing.enter_context(worker).kill)
