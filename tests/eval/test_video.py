@@ -6,6 +6,8 @@ import pytest
 import tfrl
 from binaries import evaluate
 from tests.helpers import run_python
+from tfrl.envs.making import make_bare
+from tfrl.eval.video import follow_the_body
 
 
 def test_training_and_evaluate_record_the_first_episode(train, tmp_path):
@@ -30,6 +32,16 @@ def test_what_cannot_render_is_refused_before_training(train, tmp_path, monkeypa
     with pytest.raises(tfrl.UsageError, match="apt install libosmesa6"):
         train("Hopper-v4", record_video=True)
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "kwargs", "camera"),
+    [("Hopper-v4", {}, 0), ("Hopper-v4", {"camera_id": -1}, -1), ("Reacher-v4", {}, -1)],
+)
+def test_a_models_tracking_camera_is_used_unless_another_is_chosen(name, kwargs, camera):
+    with make_bare(name, kwargs, None) as env:
+        follow_the_body(env.unwrapped)
+        assert env.unwrapped.mujoco_renderer.camera_id == camera
 
 
 def test_a_renderer_that_stops_mujoco_from_loading_is_named(tmp_path, monkeypatch):

@@ -64,7 +64,17 @@ class Camera:
         except TypeError as error:
             raise UsageError(f"For a video the function must take render_mode: {error}") from error
         env.get_wrapper_attr("play")(self._adapter)
+        if "default_camera_config" not in self._env.env_kwargs:
+            follow_the_body(env.unwrapped)
         return env
+
+
+def follow_the_body(env: Any) -> None:
+    """Gymnasium 1.4's default camera stands still, and a MuJoCo body soon runs out of its view."""
+    chosen = [getattr(env, name, None) for name in ("camera_id", "camera_name")]
+    if hasattr(env, "mujoco_renderer") and chosen == [None, None]:
+        with contextlib.suppress(KeyError):  # the model has no such camera
+            env.mujoco_renderer.camera_id = env.model.camera("track").id
 
 
 def _frame(env: gymnasium.Env) -> np.ndarray:
