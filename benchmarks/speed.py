@@ -5,6 +5,8 @@
 
 Each contender trains in a process of its own and pauses after every round, so the rounds
 interleave and only one runs at a time. Use an idle machine, and trust only the ratios.
+
+A variant of tfrl is a contender too, as in `--contenders tfrl:sac tfrl-100k:sac tfrl-1M:sac`.
 """
 
 import argparse
@@ -17,6 +19,12 @@ import tempfile
 import time
 
 CONTENDERS = ["tfrl:sac", "sbx:sac", "stable_baselines3:sac", "tfrl:td3", "sbx:td3"]
+VARIANTS = {
+    "tfrl": {},
+    "tfrl-bfloat16": {"bfloat16": True},
+    "tfrl-100k": {"replay_capacity": 100_000},  # these two begin with a full buffer
+    "tfrl-1M": {"replay_capacity": 1_000_000},
+}
 ENV_NAME, HIDDEN_SIZES, BATCH_SIZE, LEARNING_RATE, WARM_UP = (
     "HalfCheetah-v4",
     [256, 256],
@@ -40,11 +48,14 @@ class Rounds:
         return finished
 
 
-def train_tfrl(agent: str, steps: int) -> None:
+def train_tfrl(variant: str, agent: str, steps: int) -> None:
     import tfrl
+    from benchmarks.upkeep import start_with_full_buffers
     from tfrl import cli
 
     def main(_: list[str]) -> None:
+        if "replay_capacity" in VARIANTS[variant]:
+            start_with_full_buffers()
         with tempfile.TemporaryDirectory() as save_dir:
             tfrl.train_online(
                 ENV_NAME,
@@ -62,6 +73,7 @@ def train_tfrl(agent: str, steps: int) -> None:
                 save_dir=save_dir,
                 quiet=True,
                 callbacks=[Rounds(steps)],
+                **VARIANTS[variant],
             )
 
     cli.run(main)  # with the commands' thread settings
@@ -135,7 +147,6 @@ if __name__ == "__main__":
     if arguments.play is None:
         module = ["benchmarks.speed", f"--steps={arguments.steps}"]
         compare(module, arguments.peers, arguments.contenders, arguments.rounds)
-    elif arguments.play.startswith("tfrl:"):
-        train_tfrl(arguments.play.removeprefix("tfrl:"), arguments.steps)
     else:
-        train_peer(*arguments.play.split(":"), arguments.steps)
+        train = train_tfrl if arguments.play.startswith("tfrl") else train_peer
+        train(*arguments.play.split(":"), arguments.steps)

@@ -39,11 +39,10 @@ def megabytes() -> int:
     return round(psutil.Process().memory_info().rss / 1e6)
 
 
-def default(save_dir: str) -> None:
+def start_with_full_buffers() -> None:
+    """Makes each later run of this process begin with a buffer full of random rows."""
     import tensorflow as tf
-    from gymnasium.envs.mujoco.half_cheetah_v4 import HalfCheetahEnv
 
-    from tfrl.training.driver import Driver
     from tfrl.training.off_policy import OffPolicyLoop
 
     construct = OffPolicyLoop.__init__
@@ -58,6 +57,15 @@ def default(save_dir: str) -> None:
         return tf.cast(tf.random.uniform([10_000, 1, *spec.shape], seed=0), spec.dtype)
 
     OffPolicyLoop.__init__ = construct_and_fill
+
+
+def default(save_dir: str) -> None:
+    from gymnasium.envs.mujoco.half_cheetah_v4 import HalfCheetahEnv
+
+    from tfrl.training.driver import Driver
+    from tfrl.training.off_policy import OffPolicyLoop
+
+    start_with_full_buffers()
     time_calls(Driver, "_train")
     time_calls(Driver, "_save")
     time_calls(OffPolicyLoop, "advance")
