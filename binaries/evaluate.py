@@ -38,8 +38,8 @@ def main(argv: list[str]) -> None:
 def show_scores(result: dict[str, Any]) -> None:
     from tfrl.training.display import return_text
 
-    print(f"{result['env_name']}, policy of step {result['step']:,}, ", end="")
-    print(f"{len(result['returns'])} episodes")
+    episodes = f"{count} episodes" if (count := len(result["returns"])) > 1 else "1 episode"
+    print(f"{result['env_name']}, policy of step {result['step']:,}, {episodes}")
     mean, deviation = (return_text(result[name]) for name in ("mean_return", "std_return"))
     print(f"  return            {mean} +- {deviation}")
     if "normalized_score" in result:

@@ -94,7 +94,10 @@ class Driver:
         if summary and summary["finished"] and summary["steps"] >= self._config.max_timesteps:
             self._check_same_data(summary["dataset"])
             self._display.closing(f"{self._directory} has finished already", summary)
-            self._display.say("A larger max_timesteps extends it; --noresume starts a new folder.")
+            self._display.say(
+                "A larger max_timesteps extends it, or starts anew if a learning-rate schedule "
+                "follows that. --noresume starts a new folder."
+            )
             return Run(self._directory, summary)
         try:
             self._open(had_saved=bool(summary and summary["steps"]))
