@@ -10,7 +10,7 @@ import json
 from typing import Any
 
 from tfrl import cli
-from tfrl.config import section
+from tfrl.config import options_of, section
 from tfrl.errors import UsageError
 
 
@@ -19,14 +19,18 @@ def main(argv: list[str]) -> None:
     from tfrl.datasets.loading import ReadingConfig
     from tfrl.eval.fitted_q import FittedQConfig
     from tfrl.runs.estimating import estimate_policies
-    from tfrl.runs.scoring import ScoringConfig, score_policy
+    from tfrl.runs.scoring import SavedPolicy, ScoringConfig, score_policy
 
     sections = ScoringConfig, ReadingConfig, FittedQConfig, cli.OutputFlags
     given = cli.parse_sections(argv, __doc__, sections)
+    of_playing = options_of(ScoringConfig).keys() - options_of(SavedPolicy).keys() - {"seed"}
+    of_estimating = options_of(ReadingConfig) | options_of(FittedQConfig)
     if "dataset" in given:
-        if given.get("video") or given.get("render"):
-            raise UsageError("An estimate from --dataset plays no episode that could be shown.")
+        if unused := sorted(given.keys() & of_playing):
+            raise UsageError(f"An estimate from --dataset plays no episode, so drop --{unused[0]}.")
         result, show = estimate_policies(given), show_estimates
+    elif unused := sorted(given.keys() & of_estimating):
+        raise UsageError(f"--{unused[0]} is for an estimate from a log, and needs --dataset.")
     else:
         result, show = score_policy(section(ScoringConfig, given)), show_scores
     if given.get("json"):

@@ -4,7 +4,7 @@ python -m binaries.export --run_dir=runs/sac-Hopper-v4-seed42 --output=policy
 python -m binaries.export --run_dir=runs/sac-Hopper-v4-seed42 --format=tflite --output=p.tflite
 """
 
-from tfrl import cli
+from tfrl import cli, process
 from tfrl.config import section
 
 
@@ -13,7 +13,7 @@ def main(argv: list[str]) -> None:
     from tfrl.runs.exporting import ExportConfig, export_policy
 
     config = section(ExportConfig, cli.parse_sections(argv, __doc__, [ExportConfig]))
-    with cli.hidden_notices():
+    with process.hidden_notices():
         signature = export_policy(config)
     print(f"Wrote {config.output}.")
     for side, tensors in signature.items():

@@ -6,7 +6,7 @@
 The same command again does only what is missing.
 """
 
-from tfrl import cli
+from tfrl import cli, process
 from tfrl.config import section
 from tfrl.errors import TfrlError
 from tfrl.studies.planning import SweepConfig, plan_runs
@@ -14,7 +14,7 @@ from tfrl.studies.planning import SweepConfig, plan_runs
 
 def main(argv: list[str]) -> None:
     config = section(SweepConfig, cli.parse_sections(argv, __doc__, [SweepConfig], known_only=True))
-    cli.set_up_tensorflow()
+    process.set_up_tensorflow()
     from tfrl.studies.sweep import run_sweep
 
     runs = plan_runs(config, argv)

@@ -31,6 +31,7 @@ def members(owner):
     ours = [base for base in owner.__mro__ if base.__module__.startswith("tfrl")]
     names = {name for base in ours for name in [*vars(base), *inspect.get_annotations(base)]}
     names -= {"__init__"} if owner.__name__ in MADE_BY_TFRL else set()
+    names -= {"ag_pass_through"}  # AutoGraph's
     return {name for name in names if not name.startswith("_")} | (
         names & {"__init__", "__call__", "__getitem__", "__len__", "__add__", "__enter__"}
     )

@@ -1,25 +1,19 @@
-"""What the commands share: settings as absl flags, their help, and the process's set-up."""
+"""What the commands share: settings as absl flags, their help, and errors as messages."""
 
-import contextlib
 import dataclasses
-import importlib.util
-import logging
-import os
-import platform
 import shutil
 import signal
 import sys
 import textwrap
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from absl import flags
-from tqdm import tqdm
 
 from tfrl.config import Option, option, options_of, to_text
 from tfrl.errors import TfrlError, UsageError, did_you_mean
+from tfrl.process import set_up_signals_and_warnings, set_up_tensorflow
 
 if TYPE_CHECKING:
     from tfrl.runs.settings import Mode
@@ -43,7 +37,7 @@ class OutputFlags:
 def run(main: Callable[[list[str]], None], tensorflow: bool = True) -> NoReturn:
     """Runs a command. A user's mistake ends it with a message and no traceback."""
     try:
-        _set_up_process()
+        set_up_signals_and_warnings()
         if tensorflow:
             set_up_tensorflow()
         main(sys.argv)
@@ -127,51 +121,3 @@ def _show_help_if_asked(
                 textwrap.fill(text, width, initial_indent=f"{flag:36}", subsequent_indent=" " * 36)
             )
     sys.exit(0)
-
-
-class _AboveTheBar(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(f"Warning: {record.getMessage()}", file=sys.stderr)
-
-
-def _set_up_process() -> None:
-    # As an exception, so that environments are closed on the way out.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # also in a script's background job
-    logger = logging.getLogger("tfrl")
-    logger.addHandler(_AboveTheBar())
-    logger.propagate = False
-
-
-def set_up_tensorflow() -> None:
-    """Imports it with the commands' settings."""
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    # TF-Agents imports only with this set. tfrl's networks come from `keras`, which ignores it.
-    if importlib.util.find_spec("tf_agents") and importlib.util.find_spec("tf_keras"):
-        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
-    # Layers of a few hundred units are too small to split well. Running whole ops side by side,
-    # such as the two critics', is faster.
-    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
-    # TensorFlow uses oneDNN only on some processors, though it is faster on older ones too.
-    if platform.machine() == "x86_64":
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
-        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-        with hidden_notices():
-            import tensorflow as tf
-
-            if "TF_CONFIG" not in os.environ:  # a worker must first join its cluster
-                tf.function(lambda: tf.matmul([[0.0]], [[0.0]]), autograph=False)()
-
-
-@contextlib.contextmanager
-def hidden_notices() -> Iterator[None]:
-    """Hides what TensorFlow writes from C++ whatever its log level, as at its first graph."""
-    terminal = os.dup(2)
-    try:
-        with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(terminal, 2)
-        os.close(terminal)

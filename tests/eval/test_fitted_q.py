@@ -29,6 +29,13 @@ def test_it_values_the_policy_and_not_the_log():
     assert value == pytest.approx(-0.16 / (1 - 0.8), abs=0.1)
 
 
+def test_an_action_beyond_a_bound_is_valued_as_the_bound():
+    def constant(value):
+        return estimate(follow_log(200), lambda rows: np.full_like(rows, value), 0.5)
+
+    assert constant(5) == constant(1)
+
+
 def test_discrete_actions_and_terminations():
     step, action = np.arange(600) % 3, np.random.default_rng(0).integers(2, size=600)
     log = {"obs": step, "action": action, "reward": 1 + action, "terminal": step == 2}
@@ -41,7 +48,11 @@ def test_the_command_ranks_kept_policies_as_estimates(train_offline, tmp_path, c
     command = ["evaluate", f"--run_dir={run.directory}"]
     with pytest.raises(tfrl.UsageError, match=r"names no environment.*--dataset"):
         evaluate.main(command)
+    with pytest.raises(tfrl.UsageError, match=r"--discount .* needs --dataset"):
+        evaluate.main([*command, "--discount=0.9"])
     command += [f"--dataset={tmp_path / 'follow.npz'}", "--fqe_updates=300"]
+    with pytest.raises(tfrl.UsageError, match="drop --eval_episodes"):
+        evaluate.main([*command, "--eval_episodes=3"])
     capsys.readouterr()
     evaluate.main([*command, "--max_policies=2", "--json"])
     assert [p["step"] for p in json.loads(capsys.readouterr().out)["policies"]] == [60, 1]

@@ -80,6 +80,12 @@ def test_the_best_and_the_kept_policies_score_as_they_did(train):
         score_policy(ScoringConfig(run_dir=str(run.directory), env_name="Pendulum-v1"))
 
 
+def test_the_latest_policy_loads_by_its_step_and_from_the_home_folder(train, tmp_path, monkeypatch):
+    run = train(max_timesteps=12)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert tfrl.load_policy(f"~/runs/{run.directory.name}", step=12).step == 12
+
+
 def test_nested_float64_observations_train_and_a_policy_takes_them_as_they_are(train):
     matrix = spaces.Box(-1, 1, (2, 2), np.float64)
     space = spaces.Dict(

@@ -32,6 +32,11 @@ def test_steps_go_on_from_the_last_call_and_batches_slice_and_join():
     assert (len(batch), len(batch.flatten()), len(batch[batch.ended])) == (5, 10, 3)
 
 
+def test_a_single_step_takes_a_list():
+    with tfrl.Collector("Pendulum-v1", 2) as collector:
+        assert collector.step([[0.5], [9.0]]).action.tolist() == [[0.5], [9.0]]
+
+
 def test_episodes_are_whole_and_short_ones_are_not_favoured():
     with counters(2, 20) as collector:
         collector.collect(echo, steps=1)

@@ -213,3 +213,21 @@ def test_a_policy_on_action_bins_is_evaluated_and_gives_the_environments_actions
     assert tfrl.load_policy(run.directory)([0.5]).tolist() in ([-1.0], [0.0], [1.0])
     scores = score_policy(ScoringConfig(run_dir=str(run.directory)))
     assert scores["mean_return"] == pytest.approx(run.summary["last_score"])
+
+
+def test_without_its_buffer_algae_resumes_before_another_episode_starts(train):
+    settings = {"checkpoint_replay": False, "eval_max_steps": 2}
+    train("Pendulum-v1", "algae", max_timesteps=20, **settings)
+    run = train("Pendulum-v1", "algae", max_timesteps=40, **settings)
+    assert loop_state(run.directory)["variables"]["updates"] == (20 - 10) + (40 - 30)
+
+
+def test_the_config_of_a_numbered_folder_resumes_that_folder(train):
+    first, second = (train(max_timesteps=1, resume=False) for _ in range(2))
+    again = tfrl.train_online(config=second.directory / "config.toml")
+    assert again.directory == second.directory != first.directory
+
+
+def test_steps_past_the_schedule_get_a_warning(train, caplog):
+    train("CartPole-v1", "dqn", max_timesteps=12, lr_schedule="linear", schedule_timesteps=11)
+    assert "learning rate is 0 from step 11" in caplog.text

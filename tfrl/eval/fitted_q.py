@@ -84,6 +84,8 @@ def _fill_buffer(
     def join(observation: np.ndarray, action: Array) -> np.ndarray:
         if spec.action_kind == "discrete":
             action = tf.one_hot(action, spec.action_size)
+        elif spec.action_kind == "bounded":  # as the environment gets a Gaussian's mean
+            action = np.clip(action, -1, 1)
         return np.hstack([(observation - mean) / (deviation + 1e-3), action], dtype=np.float32)
 
     def with_policy(observation: np.ndarray) -> np.ndarray:

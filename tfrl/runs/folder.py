@@ -10,17 +10,14 @@ import filelock
 from tfrl.config import to_text
 from tfrl.errors import RunFolderError
 from tfrl.runs.files import replacing
-from tfrl.runs.settings import RunConfig, Settings, read_toml
+from tfrl.runs.settings import Settings, read_toml
 from tfrl.runs.summary import read_summary
 
 
 @contextlib.contextmanager
 def claim_folder(settings: Settings, resume: bool) -> Iterator[Path]:
     """The run's folder, locked: the one that holds this run if `resume`, and else a new one."""
-    config = settings.section(RunConfig)
-    directory = Path(config.save_dir).expanduser() / (
-        config.run_name or settings.default_run_name()
-    )
+    directory = settings.directory()
     try:
         if resume:
             directory.mkdir(parents=True, exist_ok=True)

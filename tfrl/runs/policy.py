@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from gymnasium import Space
 
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.files import read_archive, replacing, write_archive
@@ -120,6 +121,10 @@ class Policy:
         action_space: The space of the actions that it gives.
     """
 
+    step: int
+    observation_space: Space
+    action_space: Space
+
     def __init__(self, graph: Any, adapter: Adapter, step: int) -> None:
         self.step = step
         self.observation_space = adapter.observation_space
@@ -156,7 +161,7 @@ def load_policy(
         best: Load the policy with the highest evaluation instead.
         step: Load the policy of that step's evaluation instead, from a run with `keep_policies`.
     """
-    return Policy(*load_graph(Path(run_dir), best, step))
+    return Policy(*load_graph(Path(run_dir).expanduser(), best, step))
 
 
 def load_graph(run_dir: Path, best: bool, step: int | None) -> tuple[Any, Adapter, int]:
@@ -185,6 +190,10 @@ def read_snapshot(run_dir: Path, which: str | int) -> dict[str, Any]:
     directory = run_dir / "checkpoints"
     path = directory / f"policy-{which}.zip"
     if not path.is_file():
+        for other in (directory / "policy-latest.zip", directory / "policy-best.zip"):
+            for snapshot in read_archive(other) if other.is_file() else ():
+                if snapshot["step"] == which:
+                    return snapshot
         saved = [p.stem.removeprefix("policy-") for p in sorted(directory.glob("policy-*.zip"))]
         if saved:
             raise RunFolderError(f"{run_dir} has no policy {which}. It has: {', '.join(saved)}.")

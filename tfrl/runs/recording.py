@@ -117,6 +117,8 @@ def _explore(
     noise: float,
     generator: np.random.Generator,
 ) -> np.ndarray:
+    if spec.action_kind == "bounded":  # or a Gaussian's mean far outside would get no noise
+        action = action.clip(-1, 1)
     if not spec.action_choices:
         return action + noise * generator.normal(size=action.shape)
     if generator.random() >= noise:

@@ -133,6 +133,11 @@ class Settings:
         digest = hashlib.sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()
         return f"{name}-{digest[:8]}"
 
+    def directory(self) -> Path:
+        """The run's folder, unless it is taken and the run does not resume."""
+        run = self.section(RunConfig)
+        return Path(run.save_dir).expanduser() / (run.run_name or self.default_run_name())
+
     def roles(self) -> dict[str, Any]:
         """What a report must know to tell runs apart, without the agent's code."""
         return {
@@ -173,7 +178,7 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
         options |= declared
 
     for key in ("dataset", "init_from"):
-        if key in chosen and key not in options:
+        if key in chosen and agent_class.on_policy:
             raise UsageError(f"{name} learns only from its own rollouts, so it takes no {key}.")
 
     base = [
@@ -198,7 +203,7 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
 def read_toml(path: Path) -> dict[str, Any]:
     """A file of settings."""
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except ValueError as error:

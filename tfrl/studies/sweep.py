@@ -15,7 +15,7 @@ from typing import Any
 from tqdm import tqdm
 
 import tfrl
-from tfrl import cli
+from tfrl import process
 from tfrl.errors import TfrlError, UsageError, WorkerLostError, needs_extra
 from tfrl.runs.summary import read_summary
 from tfrl.studies.planning import PlannedRun, SweepConfig
@@ -94,7 +94,7 @@ def _train(run: PlannedRun, cores: int, cwd: Path, path: list[str], home: str | 
     sys.path += [entry for entry in [str(cwd), *path] if entry not in sys.path]
     os.environ.update({"HOME": home} if home else {})
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", str(cores))
-    cli.set_up_tensorflow()
+    process.set_up_tensorflow()
     try:
         return getattr(tfrl, f"train_{run.mode}")(**run.arguments).summary
     except WorkerLostError:

@@ -25,7 +25,13 @@ class Collector:
         episodes: The `total_reward`, `length` and last `info` of those that the last call finished.
     """
 
+    num_envs: int
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    steps: int
     observation: Array
+    starting: np.ndarray
+    episodes: list[Episode]
 
     def __init__(
         self, env: EnvSource, num_envs: int = 1, *, seed: int = 0, subprocess_envs: bool = False
@@ -35,7 +41,7 @@ class Collector:
             raise UsageError("Pass an id or a function that makes one environment, at least once.")
         self.num_envs = num_envs
         self.steps = 0
-        self.episodes: list[Episode] = []
+        self.episodes = []
         self.starting = np.ones(num_envs, bool)
         self._seed = seed
         with contextlib.ExitStack() as closing:
@@ -78,6 +84,8 @@ class Collector:
 
     def step(self, action: Array, extras: dict[str, Array] | None = None) -> Transition:
         """One transition of each environment, in arrays of shape [num_envs, ...]."""
+        if not isinstance(action, (np.ndarray, dict, tuple)):
+            action = self._copy_rows(action)
         self.steps += self.num_envs
         _check_finite("The agent gave an action", action)
         next_observation, reward, terminated, truncated, info = self.envs.step(action)

@@ -161,31 +161,41 @@ class LiveExperience(_Experience):
             stored.append(self._buffers[_INITIAL].add_block(first))
         return stored
 
-    def documents(self) -> Iterator[Any]:
-        """The state, in pieces small enough that saving it takes little memory."""
-        yield {
-            "draws": self.draws(),
-            "oldest": self._prioritized.oldest() if self._prioritized else None,
-            "frames": read_all(self._frames.books if self._frames else {}),
-        }
-        yield from self._frames.blocks() if self._frames else ()
+    def documents(self, transitions: bool) -> Iterator[Any]:
+        """The state, in pieces small enough that saving it takes little memory.
+
+        Without `transitions`, only first observations, as the next may be a whole episode away.
+        """
+        if transitions:
+            yield {
+                "draws": self.draws(),
+                "oldest": self._prioritized.oldest() if self._prioritized else None,
+                "frames": read_all(self._frames.books if self._frames else {}),
+            }
+            yield from self._frames.blocks() if self._frames else ()
         for name, buffer in self._buffers.items():
-            for block in buffer.blocks():
+            for block in buffer.blocks() if transitions or name == _INITIAL else ():
                 yield {"buffer": name, "fields": tf.nest.flatten(block)}
 
-    def restore(self, documents: Iterator[Any]) -> None:
+    def restore(self, documents: Iterator[Any], transitions: bool) -> None:
         """The inverse of `documents`, on empty buffers."""
+        if not transitions:
+            self._add_blocks(documents)
+            return
         state = next(documents)
         if self._prioritized:
             self._prioritized.begin_at(state["oldest"])
         assign_all(self._frames.books if self._frames else {}, state["frames"])
+        self._add_blocks(documents)
+        self.restore_draws(state["draws"])  # last, as adding rows sets their priorities
+
+    def _add_blocks(self, documents: Iterator[Any]) -> None:
         for document in documents:
             if self._frames and "slots" in document:
                 self._frames.write(**document)
                 continue
             buffer = self._buffers[document["buffer"]]
             buffer.add_block(tf.nest.pack_sequence_as(buffer.data_spec, document["fields"]))
-        self.restore_draws(state["draws"])  # last, as adding rows sets their priorities
 
 
 class LoggedExperience(_Experience):

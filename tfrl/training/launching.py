@@ -1,6 +1,7 @@
 """What every kind of training does around its loop: from the arguments to a running driver."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -82,10 +83,18 @@ class Request:
         def record_and_evaluate() -> dict[str, float]:
             if camera:
                 path = directory / "videos" / f"step-{loop.step:09d}.mp4"
-                camera.record(policy, self.settings.values["seed"] + 1, path)
+                camera.record(policy, values["seed"] + 1, path)
             return evaluate() if evaluate else {}
 
+        values = self.settings.values
+        length = values.get("schedule_timesteps") or values["max_timesteps"]
+        if length < values["max_timesteps"] and values.get("lr_schedule") != "constant":
+            logging.getLogger(__name__).warning(
+                f"The learning rate is 0 from step {length:,} on, where schedule_timesteps ends."
+            )
         with claim_folder(self.settings, self.resume) as directory:
+            if not self.resume:  # so that its config.toml leads back to a numbered folder
+                values["run_name"] = directory.name
             policies = PolicyWriter(directory, policy, adapter, agent.describe)
             return Driver(
                 directory,

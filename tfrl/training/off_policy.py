@@ -135,8 +135,7 @@ class OffPolicyLoop(OnlineLoop):
             "dataset_draws": self._logged.draws() if self._logged else None,
             "has_replay": self._config.checkpoint_replay,
         }
-        if self._config.checkpoint_replay:
-            yield from self._experience.documents()
+        yield from self._experience.documents(self._config.checkpoint_replay)
 
     def _restore_experience(self, documents: Iterator[Any]) -> None:
         state = next(documents)
@@ -145,9 +144,9 @@ class OffPolicyLoop(OnlineLoop):
         self._pending_disturbed[:] = state["pending_disturbed"]
         if self._logged:
             self._logged.restore_draws(state["dataset_draws"])
+        self._experience.restore(documents, state["has_replay"])
         if state["has_replay"]:
             self.first_update, self._updates = state["first_update"], state["updates"]
-            self._experience.restore(documents)
             return
         self.first_update = state["step"] + self._warm_up
         logging.getLogger(__name__).warning(

@@ -140,7 +140,7 @@ def _train(request: Request, cluster: Cluster | None, closing: contextlib.ExitSt
             parallel = closing.enter_context(ParallelLoop(loop, cluster).together())
             if cluster.rank:
                 parallel.follow()
-                return Run(Path(run.save_dir) / (run.run_name or settings.default_run_name()), {})
+                return Run(settings.directory(), {})
     else:
         logged, facts = _open_dataset(request, learner, adapter, time_limit(eval_envs[0]))
         if logged and adapter.masks_in_info:

@@ -29,7 +29,7 @@ class ActionCoder(abc.ABC):
 
     def to_agent(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of `to_env`, for rows of flat actions."""
-        raise UsageError("Data sets hold Box, Discrete and MultiDiscrete actions, and no others.")
+        raise UsageError("Data sets hold Box and Discrete actions, and no others.")
 
 
 def action_coder(space: spaces.Space, bins: int | None) -> ActionCoder:
