@@ -1,0 +1,114 @@
+"""Minutes until an evaluation on HalfCheetah-v4 reaches a score, against SBX's SAC.
+
+    python -m benchmarks.time_to_score --peers=.venv-peers/bin/python -- --agent=td7
+
+What follows `--` are tfrl's flags. SBX has RL Baselines3 Zoo's settings; `benchmarks.speed` says
+how to install it. For each seed the two run in turn, so use an idle machine. Start-up counts for
+both. Evaluations and checkpoints count only against tfrl.
+"""
+
+import argparse
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+ENV_NAME, EVAL_INTERVAL, EVAL_EPISODES, PEER_WARM_UP = "HalfCheetah-v4", 5_000, 10, 10_000
+
+
+class Race:
+    """Told each evaluation: ends the run at the score, or once its minutes are used up."""
+
+    def __init__(self, score: float, limit: float) -> None:
+        self._score, self._limit = score, limit
+        self.began = time.perf_counter()
+
+    def over(self, step: int, score: float) -> bool:
+        minutes = (time.perf_counter() - self.began) / 60
+        print(f"  step {step:,}, {minutes:.1f} min: {score:.0f}", file=sys.stderr, flush=True)
+        if minutes <= self._limit and score >= self._score:
+            print("reached", minutes, flush=True)
+        return minutes > self._limit or score >= self._score
+
+
+def train_tfrl(race: Race, seed: int, flags: list[str]) -> None:
+    import tfrl
+    from tfrl import cli
+
+    def stop(record: dict) -> bool:
+        score = record.get("eval/average returns")
+        return score is not None and race.over(record["step"], score)
+
+    def main(_: list[str]) -> None:
+        from tfrl.training.online import ONLINE
+
+        command = ["train_online", f"--env_name={ENV_NAME}", *flags]
+        settings = cli.parse_training_flags(command, "", ONLINE) | {"seed": seed, "quiet": True}
+        settings |= {"eval_interval": EVAL_INTERVAL, "eval_episodes": EVAL_EPISODES}
+        with tempfile.TemporaryDirectory() as save_dir:
+            tfrl.train_online(**settings, save_dir=save_dir, callbacks=[stop])
+
+    cli.run(main)  # with the commands' thread settings
+
+
+def train_sbx(race: Race, seed: int) -> None:
+    import sbx
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    model = sbx.SAC("MlpPolicy", ENV_NAME, learning_starts=PEER_WARM_UP, seed=seed)
+    envs = make_vec_env(ENV_NAME, EVAL_EPISODES, seed + 1)
+
+    def go_on(*_: object) -> bool:
+        if model.num_timesteps % EVAL_INTERVAL:
+            return True
+        paused = time.perf_counter()
+        score, _ = evaluate_policy(model, envs, EVAL_EPISODES)
+        race.began += time.perf_counter() - paused
+        return not race.over(model.num_timesteps, score)
+
+    model.learn(10**9, callback=go_on)
+
+
+def minutes_of(python: str, library: str, seed: int, limit: float) -> float:
+    """Infinite if the run did not get there within the limit."""
+    own = [f"--play={library}", f"--seed={seed}"]
+    command = [python, "-m", "benchmarks.time_to_score", *own, *sys.argv[1:]]
+    words = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()
+    minutes = float(words[words.index("reached") + 1]) if "reached" in words else math.inf
+    print(f"{library}, seed {seed}: {described(minutes, limit)}", flush=True)
+    return minutes
+
+
+def described(minutes: float, limit: float) -> str:
+    return f"{minutes:.1f} minutes" if math.isfinite(minutes) else f"over {limit:.1f} minutes"
+
+
+def compare(peers: str, seeds: list[int], limit: float) -> None:
+    pythons = {"tfrl": sys.executable, "sbx": peers}
+    times = [[minutes_of(path, name, s, limit) for name, path in pythons.items()] for s in seeds]
+    ours, theirs = map(statistics.median, zip(*times, strict=True))
+    print(f"Medians: tfrl {described(ours, limit)}, SBX {described(theirs, limit)}.")
+    if math.isfinite(ours):
+        bound = "" if math.isfinite(theirs) else "over "
+        print(f"tfrl is {bound}{min(theirs, limit) / ours:.2f} times sooner.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", required=True, help="the Python that has SBX")
+    parser.add_argument("--score", type=float, default=8_000)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--minutes", type=float, default=90, help="after which a run gives up")
+    parser.add_argument("flags", nargs="*")
+    parser.add_argument("--play", help=argparse.SUPPRESS)
+    parser.add_argument("--seed", type=int, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.play == "tfrl":
+        train_tfrl(Race(given.score, given.minutes), given.seed, given.flags)
+    elif given.play == "sbx":
+        train_sbx(Race(given.score, given.minutes), given.seed)
+    else:
+        compare(given.peers, given.seeds, given.minutes)
