@@ -17,7 +17,8 @@ def errors(run_dir: str) -> dict[str, float]:
     import tensorflow as tf
 
     from tfrl.envs.making import make_bare
-    from tfrl.runs.exporting import ExportConfig, export_policy
+    from tfrl.runs.choices import ExportConfig
+    from tfrl.runs.exporting import export_policy
     from tfrl.runs.scoring import run_task
 
     config, _ = run_task(ExportConfig(run_dir=run_dir).directory)

@@ -16,9 +16,10 @@ from tfrl import cli
 
 
 def main(_: list[str]) -> None:
+    from tfrl.runs.choices import ScoringConfig
     from tfrl.runs.estimating import estimate_policies
     from tfrl.runs.metrics import SCORE
-    from tfrl.runs.scoring import ScoringConfig, score_policy
+    from tfrl.runs.scoring import score_policy
 
     run = tfrl.train_online(
         "Pendulum-v1",

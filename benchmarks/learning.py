@@ -17,7 +17,8 @@ FRESH_SEED = 1_000_000  # far from the seed + 1 that evaluations during training
 
 
 def score(training: list[str], seed: int, episodes: int, threshold: float | None) -> dict:
-    from tfrl.runs.scoring import ScoringConfig, score_policy
+    from tfrl.runs.choices import ScoringConfig
+    from tfrl.runs.scoring import score_policy
     from tfrl.training.offline import OFFLINE
     from tfrl.training.online import ONLINE
 

@@ -9,34 +9,39 @@ With --dataset, the run's kept policies are ranked unless --step or --best picks
 import json
 from typing import Any
 
-from tfrl import cli
+from tfrl import cli, process
 from tfrl.config import options_of, section
+from tfrl.datasets.loading import ReadingConfig
 from tfrl.errors import UsageError
+from tfrl.runs.choices import FittedQConfig, SavedPolicy, ScoringConfig
 
 
 def main(argv: list[str]) -> None:
-    # These import TensorFlow, which must wait until `cli.run` has set the process up.
-    from tfrl.datasets.loading import ReadingConfig
-    from tfrl.eval.fitted_q import FittedQConfig
-    from tfrl.runs.estimating import estimate_policies
-    from tfrl.runs.scoring import SavedPolicy, ScoringConfig, score_policy
-
     sections = ScoringConfig, ReadingConfig, FittedQConfig, cli.OutputFlags
     given = cli.parse_sections(argv, __doc__, sections)
-    of_playing = options_of(ScoringConfig).keys() - options_of(SavedPolicy).keys() - {"seed"}
-    of_estimating = options_of(ReadingConfig) | options_of(FittedQConfig)
+    refuse_idle_flags(given)
+    process.set_up_tensorflow()
+    from tfrl.runs.estimating import estimate_policies
+    from tfrl.runs.scoring import score_policy
+
     if "dataset" in given:
-        if unused := sorted(given.keys() & of_playing):
-            raise UsageError(f"An estimate from --dataset plays no episode, so drop --{unused[0]}.")
         result, show = estimate_policies(given), show_estimates
-    elif unused := sorted(given.keys() & of_estimating):
-        raise UsageError(f"--{unused[0]} is for an estimate from a log, and needs --dataset.")
     else:
         result, show = score_policy(section(ScoringConfig, given)), show_scores
     if given.get("json"):
         print(json.dumps(result))
     else:
         show(result)
+
+
+def refuse_idle_flags(given: dict[str, Any]) -> None:
+    of_playing = options_of(ScoringConfig).keys() - options_of(SavedPolicy).keys() - {"seed"}
+    of_estimating = options_of(ReadingConfig) | options_of(FittedQConfig)
+    if "dataset" in given:
+        if unused := sorted(given.keys() & of_playing):
+            raise UsageError(f"An estimate from --dataset plays no episode, so drop --{unused[0]}.")
+    elif unused := sorted(given.keys() & of_estimating):
+        raise UsageError(f"--{unused[0]} is for an estimate from a log, and needs --dataset.")
 
 
 def show_scores(result: dict[str, Any]) -> None:
@@ -61,4 +66,4 @@ def show_estimates(result: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    cli.run(main, tensorflow=False)

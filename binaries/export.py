@@ -6,13 +6,14 @@ python -m binaries.export --run_dir=runs/sac-Hopper-v4-seed42 --format=tflite --
 
 from tfrl import cli, process
 from tfrl.config import section
+from tfrl.runs.choices import ExportConfig
 
 
 def main(argv: list[str]) -> None:
-    # This imports TensorFlow, which must wait until `cli.run` has set the process up.
-    from tfrl.runs.exporting import ExportConfig, export_policy
-
     config = section(ExportConfig, cli.parse_sections(argv, __doc__, [ExportConfig]))
+    process.set_up_tensorflow()
+    from tfrl.runs.exporting import export_policy
+
     with process.hidden_notices():
         signature = export_policy(config)
     print(f"Wrote {config.output}.")
@@ -23,4 +24,4 @@ def main(argv: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    cli.run(main, tensorflow=False)

@@ -12,7 +12,8 @@ from tests.helpers import curves, weights
 from tests.toys import follow_log
 from tfrl.agents import Spec, Transition
 from tfrl.agents.registry import AGENTS, build_agent, find_agent
-from tfrl.runs.scoring import ScoringConfig, score_policy
+from tfrl.runs.choices import ScoringConfig
+from tfrl.runs.scoring import score_policy
 from tfrl.runs.variables import named_variables
 
 SEED = tf.constant([1, 2], tf.int64)

@@ -50,6 +50,18 @@ def test_importing_tfrl_loads_and_sets_nothing(tmp_path):
     assert run_python("-c", script, cwd=tmp_path) == ("True False\n", "")
 
 
+@pytest.mark.parametrize(
+    "command", ["collect", "evaluate", "export", "inspect_dataset", "report", "sweep"]
+)
+def test_help_does_not_wait_for_tensorflow(command, tmp_path):
+    out, imports = run_python(
+        "-X", "importtime", "-m", f"binaries.{command}", "--help", cwd=tmp_path
+    )
+    assert f"python -m binaries.{command}" in out
+    assert "tfrl.cli" in imports
+    assert "tensorflow" not in imports
+
+
 def test_help_shows_one_agents_flags_with_its_preset(capsys):
     with pytest.raises(SystemExit) as stop:
         train_online.main(["train_online", "--agent", "td3", "--env_name=Pendulum-v1", "--help"])

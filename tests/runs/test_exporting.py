@@ -14,7 +14,8 @@ from tests.helpers import run_python, weights
 from tfrl.agents.registry import AGENTS
 from tfrl.envs.making import make_bare
 from tfrl.runs import exporting
-from tfrl.runs.exporting import ExportConfig, export_policy
+from tfrl.runs.choices import ExportConfig
+from tfrl.runs.exporting import export_policy
 from tfrl.wrappers.frames import leaves
 
 PLAYER = """

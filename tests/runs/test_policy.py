@@ -9,7 +9,8 @@ from gymnasium import spaces
 import tfrl
 from tests.helpers import loop_state, records, run_python, weights
 from tests.toys import Follow
-from tfrl.runs.scoring import ScoringConfig, score_policy
+from tfrl.runs.choices import ScoringConfig
+from tfrl.runs.scoring import score_policy
 
 REPLAY_IN_A_NEW_PROCESS = """
 import json, sys, gymnasium, tfrl, tests.toys

@@ -12,8 +12,9 @@ import pytest
 
 import tfrl
 from tests.helpers import ROOT, loop_state, records
+from tfrl.runs.choices import ScoringConfig
 from tfrl.runs.files import FORMAT_VERSION
-from tfrl.runs.scoring import ScoringConfig, score_policy
+from tfrl.runs.scoring import score_policy
 from tfrl.studies.results import read_results
 
 

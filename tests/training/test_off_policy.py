@@ -15,7 +15,8 @@ from gymnasium import spaces
 import tfrl
 from tests.helpers import loop_state, records, stored_rows
 from tests.toys import Counter, Probe
-from tfrl.runs.scoring import ScoringConfig, score_policy
+from tfrl.runs.choices import ScoringConfig
+from tfrl.runs.scoring import score_policy
 
 
 @pytest.mark.parametrize("gymnasium_resets", [False, True])

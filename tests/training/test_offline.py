@@ -9,9 +9,10 @@ from tests.helpers import curves, loop_state, records, weights
 from tests.toys import Counter, follow_log
 from tfrl.agents import Agent, Decision
 from tfrl.runs.checkpoints import load_checkpoint
+from tfrl.runs.choices import ScoringConfig
 from tfrl.runs.estimating import estimate_policies
 from tfrl.runs.policy import kept_steps
-from tfrl.runs.scoring import ScoringConfig, score_policy
+from tfrl.runs.scoring import score_policy
 
 
 class Reporter(Agent):

@@ -1,12 +1,9 @@
 """Fitted Q evaluation (Le et al. 2019, arXiv:1903.08738): a policy's value from logged data."""
 
-import dataclasses
-
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.config import option
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.encoding import encoded_blocks, observation_moments
 from tfrl.errors import DatasetError, NumericalError, UsageError
@@ -21,15 +18,6 @@ from tfrl.wrappers.adapter import Adapter
 _HIDDEN_SIZES, _BATCH_SIZE, _LEARNING_RATE = (128, 128), 256, 1e-3
 # The target moves fast enough for this many horizons of backups, which miss e^-6 of the value.
 _HORIZONS = 6
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class FittedQConfig:
-    """Fitted Q evaluation"""
-
-    fqe_updates: int = option(20_000, "Updates of the critic for each policy.", at_least=1)
-    discount: float | None = option(None, "Of the estimated return.", at_least=0, at_most=1)
-    max_policies: int = option(10, "The most kept policies to rank, evenly spaced.", at_least=1)
 
 
 def estimate_return(

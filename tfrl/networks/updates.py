@@ -1,7 +1,8 @@
 """How weights move: gradient steps, target networks, and steps taken only now and then."""
 
 import abc
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import keras
@@ -133,15 +134,11 @@ def move_targets(
 
 
 class Every:
-    """Runs part of an update on each `period`-th call, as with a delayed actor.
-
-    Attributes:
-        known_due: Set by a loop that knows, as it traces, whether the next call is due.
-    """
+    """Runs part of an update on each `period`-th call, as with a delayed actor."""
 
     def __init__(self, period: int, metric_names: Sequence[str]) -> None:
         self.period = period
-        self.known_due: bool | None = None
+        self._foreseen: bool | None = None
         self._names = list(metric_names)
         self.calls = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.latest = tf.Variable(tf.zeros(len(self._names)), trainable=False)
@@ -154,8 +151,18 @@ class Every:
             return self.latest.assign(tf.stack([metrics[name] for name in self._names])).value()
 
         due = self.calls.assign_add(1) % self.period == 0
-        if self.known_due is None:
+        if self._foreseen is None:
             values = tf.cond(due, run, self.latest.value)
         else:
-            values = run() if self.known_due else self.latest.value()
+            values = run() if self._foreseen else self.latest.value()
         return dict(zip(self._names, tf.unstack(values), strict=True))
+
+
+@contextlib.contextmanager
+def foreseen(every: Every, due: bool) -> Iterator[None]:
+    """For a loop that knows, as it traces, whether a call is due, and so needs no condition."""
+    every._foreseen = due
+    try:
+        yield
+    finally:
+        every._foreseen = None

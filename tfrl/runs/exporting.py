@@ -1,33 +1,23 @@
 """Writing a saved policy in a form that runs without tfrl."""
 
 import contextlib
-import dataclasses
 import io
 import os
 import re
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.config import option
 from tfrl.errors import UsageError
+from tfrl.runs.choices import ExportConfig
 from tfrl.runs.exported import StandalonePolicy
 from tfrl.runs.policy import load_graph
-from tfrl.runs.scoring import SavedPolicy
 
 _TRIALS = 64
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ExportConfig(SavedPolicy):
-    """Export"""
-
-    format: Literal["saved_model", "tflite"] = option("saved_model", "A folder, or one file.")
-    output: str = option("", "Where to write it. Nothing may be there yet.")
 
 
 def export_policy(config: ExportConfig) -> dict[str, dict[str, tf.TensorSpec]]:

@@ -1,7 +1,6 @@
 """Recording a saved policy's experience as a data set."""
 
 import contextlib
-import dataclasses
 import math
 from pathlib import Path
 from typing import Any
@@ -12,30 +11,16 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from tqdm import tqdm
 
-from tfrl.config import option
 from tfrl.datasets.arrays import FORMAT_VERSION
 from tfrl.envs.making import make_env
 from tfrl.errors import NumericalError, UsageError
 from tfrl.replay.ring import check_memory
+from tfrl.runs.choices import RecordingConfig
 from tfrl.runs.files import replacing
 from tfrl.runs.policy import load_graph
-from tfrl.runs.scoring import PolicyChoice, run_environment
+from tfrl.runs.scoring import run_environment
 from tfrl.types import Spec
 from tfrl.wrappers.adapter import Adapter
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class RecordingConfig(PolicyChoice):
-    """Recording"""
-
-    output: str = option("", "The .hdf5 file to write, which must not exist yet.")
-    num_steps: int = option(100_000, "Transitions to record.", at_least=1)
-    seed: int = option(0, "Seed of the episodes and the noise.", at_least=0)
-    exploration_noise: float = option(
-        0.0,
-        "Deviation of noise on actions, in half ranges; if discrete, the share of random ones.",
-        at_least=0,
-    )
 
 
 def record(config: RecordingConfig) -> Path:

@@ -6,51 +6,16 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from tfrl.config import option, section
+from tfrl.config import section
 from tfrl.datasets.dataset import Task
 from tfrl.envs.making import EnvConfig
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig, open_eval_envs, run_episodes, summarize
 from tfrl.eval.video import Camera
+from tfrl.runs.choices import PolicyChoice, ScoringConfig
 from tfrl.runs.policy import load_graph
 from tfrl.runs.settings import read_toml
 from tfrl.runs.summary import read_summary
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SavedPolicy:
-    """Which policy."""
-
-    run_dir: str = option("", "The run's folder.")
-    best: bool = option(False, "Take the best policy instead of the latest.")
-    step: int | None = option(None, "Take the policy that was kept at this step.")
-
-    @property
-    def directory(self) -> Path:
-        """The run's folder."""
-        if not self.run_dir:
-            raise UsageError("Name the run, as in --run_dir=runs/algae-HalfCheetah-v4-seed42.")
-        return Path(self.run_dir).expanduser()
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PolicyChoice(SavedPolicy):
-    """Which policy, in which environment."""
-
-    env_name: str | None = option(None, "A Gymnasium id with the same spaces as the run's.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ScoringConfig(PolicyChoice):
-    """Evaluation (where a flag is none, the run's own setting holds)"""
-
-    eval_episodes: int | None = option(None, "Episodes to play.", at_least=1)
-    eval_max_steps: int | None = option(None, "Steps after which an episode is cut.", at_least=1)
-    num_eval_envs: int | None = option(None, "The most episodes side by side.", at_least=1)
-    seed: int | None = option(None, "Seed of the episodes; none: those of training.", at_least=0)
-    eval_env_kwargs: dict[str, Any] | None = option(None, "Replace entries of the run's own; JSON.")
-    render: bool = option(False, "Show the episodes in a window, one after another.")
-    video: str | None = option(None, "An .mp4 or .gif file to record the first episode in.")
 
 
 def run_task(run_dir: Path) -> tuple[EnvConfig, tuple[float, float] | None]:

@@ -13,6 +13,7 @@ from tfrl.agents import Agent
 from tfrl.config import option
 from tfrl.errors import NumericalError, UsageError
 from tfrl.networks.distributions import uniform_actions
+from tfrl.networks.updates import foreseen
 from tfrl.training.normalizers import RewardScaler, RunningMoments
 from tfrl.types import Decision, Spec, Transition
 
@@ -191,13 +192,11 @@ class Learner:
 
         With no condition between them, one update's targets are computed beside the other's step.
         """
-        rows, delayed = tf.TensorArray(tf.float32, MOST_UPDATES_A_CALL), self.agent.delayed
+        rows = tf.TensorArray(tf.float32, MOST_UPDATES_A_CALL)
 
         def update(due: bool) -> tf.Tensor:
-            delayed.known_due = due
-            metrics = self.update_from(sources)
-            delayed.known_due = None
-            return metrics
+            with foreseen(self.agent.delayed, due):
+                return self.update_from(sources)
 
         for index in tf.range(0, count, 2):
             rows = rows.write(index, update(due=False)).write(index + 1, update(due=True))

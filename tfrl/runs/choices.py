@@ -1,0 +1,78 @@
+"""The flags of the commands that take a saved policy.
+
+They are apart from the work, so that `--help` and a mistyped flag need not wait for TensorFlow.
+"""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Literal
+
+from tfrl.config import option
+from tfrl.errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SavedPolicy:
+    """Which policy."""
+
+    run_dir: str = option("", "The run's folder.")
+    best: bool = option(False, "Take the best policy instead of the latest.")
+    step: int | None = option(None, "Take the policy that was kept at this step.")
+
+    @property
+    def directory(self) -> Path:
+        """The run's folder."""
+        if not self.run_dir:
+            raise UsageError("Name the run, as in --run_dir=runs/algae-HalfCheetah-v4-seed42.")
+        return Path(self.run_dir).expanduser()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PolicyChoice(SavedPolicy):
+    """Which policy, in which environment."""
+
+    env_name: str | None = option(None, "A Gymnasium id with the same spaces as the run's.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScoringConfig(PolicyChoice):
+    """Evaluation (where a flag is none, the run's own setting holds)"""
+
+    eval_episodes: int | None = option(None, "Episodes to play.", at_least=1)
+    eval_max_steps: int | None = option(None, "Steps after which an episode is cut.", at_least=1)
+    num_eval_envs: int | None = option(None, "The most episodes side by side.", at_least=1)
+    seed: int | None = option(None, "Seed of the episodes; none: those of training.", at_least=0)
+    eval_env_kwargs: dict[str, Any] | None = option(None, "Replace entries of the run's own; JSON.")
+    render: bool = option(False, "Show the episodes in a window, one after another.")
+    video: str | None = option(None, "An .mp4 or .gif file to record the first episode in.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FittedQConfig:
+    """Fitted Q evaluation"""
+
+    fqe_updates: int = option(20_000, "Updates of the critic for each policy.", at_least=1)
+    discount: float | None = option(None, "Of the estimated return.", at_least=0, at_most=1)
+    max_policies: int = option(10, "The most kept policies to rank, evenly spaced.", at_least=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordingConfig(PolicyChoice):
+    """Recording"""
+
+    output: str = option("", "The .hdf5 file to write, which must not exist yet.")
+    num_steps: int = option(100_000, "Transitions to record.", at_least=1)
+    seed: int = option(0, "Seed of the episodes and the noise.", at_least=0)
+    exploration_noise: float = option(
+        0.0,
+        "Deviation of noise on actions, in half ranges; if discrete, the share of random ones.",
+        at_least=0,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExportConfig(SavedPolicy):
+    """Export"""
+
+    format: Literal["saved_model", "tflite"] = option("saved_model", "A folder, or one file.")
+    output: str = option("", "Where to write it. Nothing may be there yet.")
