@@ -11,18 +11,33 @@ import re
 
 from tests.helpers import ROOT
 from tfrl.agents.registry import AGENTS, find_agent
+from tfrl.wrappers.episodes import Episode
 
 LISTING = ROOT / "tests/public_api.txt"
 PACKAGES = "tfrl", "tfrl.agents", "tfrl.losses", "tfrl.networks", "tfrl.replay"
 # Users are handed these, and never make them.
-MADE_BY_TFRL = "Dataset", "Networks", "Policy", "Run"
+MADE_BY_TFRL = "Dataset", "Episode", "Networks", "Policy", "Run", "Spec"
+# Members that tfrl's own modules share, and that are promised to no one.
+INTERNAL = {
+    "Adam": {"descend", "gradients"},
+    "Agent": {"data_parallel", "replicas"},
+    "Dataset": {"action_space_declared", "digest", "rows", "task"},
+    "Networks": {"of_player"},
+    "RMSprop": {"descend", "gradients", "restart"},
+    "Spec": {"players", "stored_dtype"},
+    "Style": {"hidden_layers", "kernel", "output_layer"},
+    "TFUniformReplayBuffer": {"blocks", "keep_latest"},
+    "Transition": {"arrays"},
+}
 
 
 def arguments(function):
-    """Those that can be given by position carry it, as a caller may rely on either."""
+    """Each with its position, if it has one, and a plain default: a caller may rely on all."""
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     return {
-        f"{index}={p.name}" if p.kind == p.POSITIONAL_OR_KEYWORD else p.name
+        (f"{index}:" if p.kind == p.POSITIONAL_OR_KEYWORD else "")
+        + p.name
+        + (f"={p.default}" if isinstance(p.default, str | int | float | None) else "")
         for index, p in enumerate(parameters)
     }
 
@@ -31,7 +46,7 @@ def members(owner):
     ours = [base for base in owner.__mro__ if base.__module__.startswith("tfrl")]
     names = {name for base in ours for name in [*vars(base), *inspect.get_annotations(base)]}
     names -= {"__init__"} if owner.__name__ in MADE_BY_TFRL else set()
-    names -= {"ag_pass_through"}  # AutoGraph's
+    names -= {"ag_pass_through", *INTERNAL.get(owner.__name__, ())}  # the first is AutoGraph's
     return {name for name in names if not name.startswith("_")} | (
         names & {"__init__", "__call__", "__getitem__", "__len__", "__add__", "__enter__"}
     )
@@ -44,7 +59,7 @@ def flags(command, *chosen):
 
 
 def offered():
-    api = {}
+    api = {"tfrl.Collector.episodes[]": members(Episode)}
     for package in map(importlib.import_module, PACKAGES):
         api[package.__name__] = set(package.__all__)
         for name in package.__all__:

@@ -163,6 +163,7 @@ def _convert(kind: Any, given: Any) -> Any:
         return tuple(_convert(typing.get_args(kind)[0], item) for item in items)
     if typing.get_origin(kind) is dict:
         # Through JSON also from Python, so that the stored settings repeat the run exactly.
+        _check_keys(given)
         given = json.loads(given if isinstance(given, str) else json.dumps(given))
         kind = dict
     if kind in (int, float) and not isinstance(given, bool):
@@ -182,6 +183,15 @@ def _convert(kind: Any, given: Any) -> Any:
     raise ValueError(given)
 
 
+def _check_keys(given: Any) -> None:
+    """JSON would turn other keys into text, under which an environment finds nothing."""
+    if isinstance(given, dict):
+        if not all(isinstance(key, str) for key in given):
+            raise ValueError(given)
+        for value in given.values():
+            _check_keys(value)
+
+
 def _is_choice(kind: Any) -> bool:
     return typing.get_origin(kind) is Literal
 
@@ -197,5 +207,5 @@ def _describe(kind: Any) -> str:
         float: "a finite number",
         str: "text",
         tuple: "whole numbers such as 256,256",
-        dict: 'a JSON object such as {"g": 9.81}',
+        dict: 'a JSON object with text as keys, such as {"g": 9.81}',
     }.get(typing.get_origin(kind) or kind, str(kind))

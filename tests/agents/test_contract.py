@@ -56,7 +56,8 @@ TASKS = {
     "hybrid": {"env": "Aim-v0"},
 }
 ONLINE = [name for name in AGENTS if "online" in find_agent(name).modes]
-OFFLINE = [*(name for name in AGENTS if name not in ONLINE), "algae"]
+# Of the agents that do both, those that train otherwise offline.
+OFFLINE = [name for name in AGENTS if name not in ONLINE or find_agent(name).offline_defaults]
 every_variant = pytest.mark.parametrize(("name", "settings"), VARIANTS, ids=str)
 
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from binaries import evaluate, train_online
+from binaries import evaluate, export, train_online
 from tests.helpers import TINY, as_flags, run_python
 from tfrl import TfrlError
 
@@ -106,3 +106,8 @@ def test_flags_in_absls_forms_reach_the_library(monkeypatch, tmp_path):
 def test_a_mistyped_command_names_its_cure(command, flags, message):
     with pytest.raises(TfrlError, match=message):
         command.main(["command", *flags])
+
+
+def test_a_tflite_name_is_not_given_to_a_saved_model():
+    with pytest.raises(TfrlError, match="Add --format=tflite"):
+        export.main(["export", "--run_dir=run", "--output=policy.tflite"])

@@ -216,3 +216,16 @@ def test_logged_rows_are_encoded_as_the_environments_would_be():
     assert block.extras["next_action"][[0, 1, 3, 4], 0] == pytest.approx([0.1, 0.2, 0.5, 0.6])
     moments = block.observation.mean(axis=0), block.observation.std(axis=0)
     np.testing.assert_allclose(observation_moments(data, adapter), moments, atol=1e-6)
+
+
+def test_a_file_that_stops_inside_an_episode_is_joined_only_to_its_continuation(tmp_path):
+    def load(with_next):
+        for day, (seen, ids) in enumerate([([1, 2], [0, 0]), ([3], [0]), ([50, 70], [0, 1])]):
+            arrays = {"obs": np.c_[seen], "actions": np.zeros(len(ids)), "episode": ids}
+            arrays |= {"next_obs": np.c_[seen] + 1} if with_next else {}
+            np.savez(tmp_path / f"day{day}", **arrays)
+        return load_dataset(tmp_path)
+
+    assert load(with_next=True).episode_lengths.tolist() == [3, 1, 1]
+    assert load(with_next=False).episode_lengths.tolist() == [4, 1]
+    assert "2 of the files stop inside an episode" in load(with_next=False).notes[0]

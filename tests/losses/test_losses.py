@@ -5,6 +5,7 @@ import tensorflow as tf
 from tfrl import losses
 from tfrl.losses import squared_error, td_target
 from tfrl.losses.algae import convex_penalty, occupancy_weight, orthogonality_penalty
+from tfrl.losses.offline import advantage_weight, conservative_gap
 
 
 def test_td_target_bootstraps_unless_terminated():
@@ -48,11 +49,11 @@ def test_the_expectile_weighs_a_value_that_is_too_low_more():
 
 
 def test_advantage_weights_are_capped():
-    weights = losses.advantage_weight(tf.constant([0.0, -1.0, 1e9]), 3.0)
+    weights = advantage_weight(tf.constant([0.0, -1.0, 1e9]), 3.0)
     np.testing.assert_allclose(weights, [1, np.exp(-3), 100], rtol=1e-5)
 
 
 def test_the_conservative_gap_corrects_for_the_proposal():
     q, log_density = tf.math.log([[1.0], [3.0]]), tf.math.log([[0.5], [0.5]])
-    gap = losses.conservative_gap(q, log_density, tf.constant([1.0]))
+    gap = conservative_gap(q, log_density, tf.constant([1.0]))
     np.testing.assert_allclose(gap, [np.log(2 + 6) - 1], rtol=1e-6)

@@ -3,7 +3,9 @@
 import io
 import json
 import multiprocessing
+from functools import partial
 
+import gymnasium
 import keras
 import numpy as np
 import pytest
@@ -152,3 +154,27 @@ def test_a_worker_that_dies_ends_the_run_and_the_other_workers(train):
     with pytest.raises(tfrl.TfrlError, match="process died"):
         train(num_envs=2, subprocess_envs=True, callbacks=[kill_one])
     assert not multiprocessing.active_children()
+
+
+def test_an_unfinished_run_cannot_end_before_its_step(train):
+    run = train(max_timesteps=60)
+    summary = run.directory / "summary.json"
+    summary.write_text(json.dumps(run.summary | {"finished": False}))  # as a kill leaves it
+    with pytest.raises(tfrl.RunFolderError, match="at step 60 already"):
+        train(max_timesteps=30)
+    assert "max_timesteps = 60" in (run.directory / "config.toml").read_text()
+
+
+def test_scores_from_other_conditions_get_a_warning(train, caplog):
+    for _ in range(2):
+        train("Counter-v0", max_timesteps=12, eval_env_kwargs={"length": 5})
+    assert "so far" not in caplog.text
+    train("Counter-v0", max_timesteps=12, eval_env_kwargs={"length": 6})
+    assert "so far are with eval_env_kwargs={" in caplog.text
+
+
+def test_functions_of_one_name_are_told_apart_by_their_arguments_and_results(train):
+    makers = partial(Counter, 4), partial(Counter, length=5), lambda: gymnasium.make("Follow-v0")
+    names = [train(make, max_timesteps=1).summary["objects"]["env_name"] for make in makers]
+    assert names[:2] == ["Counter(4): Counter", "Counter(length=5): Counter"]
+    assert names[2].endswith("<lambda>: Follow-v0")

@@ -15,6 +15,8 @@ from gymnasium import spaces
 import tfrl
 from tests.helpers import loop_state, records, stored_rows
 from tests.toys import Counter, Probe
+from tfrl.agents import Agent, AgentConfig, Decision, option
+from tfrl.networks import Every
 from tfrl.runs.choices import ScoringConfig
 from tfrl.runs.scoring import score_policy
 
@@ -232,3 +234,62 @@ def test_the_config_of_a_numbered_folder_resumes_that_folder(train):
 def test_steps_past_the_schedule_get_a_warning(train, caplog):
     train("CartPole-v1", "dqn", max_timesteps=12, lr_schedule="linear", schedule_timesteps=11)
     assert "learning rate is 0 from step 11" in caplog.text
+
+
+class Alternating(Agent):
+    """Counts its delayed steps."""
+
+    calls = 1
+
+    def __init__(self, spec, config, networks):
+        self.delayed, self.made = Every(2, []), tf.Variable(0)
+
+    def act(self, observation, state, seed, explore):
+        return Decision(0 * observation[:, :1], state)
+
+    def update(self, batch, seed):
+        for _ in range(self.calls):
+            self.delayed(lambda: self.made.assign_add(1))
+        return {"reward": tf.reduce_mean(batch.reward)}
+
+
+@pytest.mark.parametrize("checkpoint_replay", [True, False])
+def test_a_delayed_step_keeps_its_turn_across_a_resume(train, checkpoint_replay):
+    for steps in 13, 24:
+        run = train(agent=Alternating, max_timesteps=steps, checkpoint_replay=checkpoint_replay)
+    variables = loop_state(run.directory)["variables"]
+    assert variables["updates"] == (14 if checkpoint_replay else 4)
+    assert variables["agent/made"] == variables["updates"] // 2
+
+
+class Undecorated(AgentConfig):
+    rate: float = option(0.1, "Would be no flag.")
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"calls": 0}, "`delayed` once"),
+        ({"calls": 2}, "`delayed` once"),
+        ({"update": lambda self, batch, seed: None, "__init__": lambda *_: None}, "not NoneType"),
+        ({"update": lambda _, b, seed: {"r": b.reward}, "__init__": lambda *_: None}, "r has the"),
+        ({"Config": Undecorated}, "@dataclasses.dataclass"),
+    ],
+)
+def test_a_mistake_in_an_agent_is_named(train, members, message):
+    with pytest.raises(tfrl.UsageError, match=message):
+        train(agent=type("Mistaken", (Alternating,), members))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"num_actions": 5}, "num_actions describes logged data"),
+        ({"networks": print}, "dict by role"),
+        ({"env_kwargs": {"rewards": {0: 1.0}}}, "text as keys"),
+        ({"env": "FrozenLake-v1", "env_kwargs": {"map_name": "5x5"}}, "KeyError.'5x5'"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused(train, settings, message):
+    with pytest.raises(tfrl.UsageError, match=message):
+        train(**settings)

@@ -162,6 +162,9 @@ def test_later_commands_read_the_data_as_the_run_did(train, train_offline, tmp_p
     run = train_offline(path, env_name="Follow-v0", reward_column="gain", max_timesteps=1)
     online = train(agent="td3", init_from=run.directory, dataset=path, max_timesteps=1)
     assert online.summary["dataset"]["digest"] == run.summary["dataset"]["digest"]
+    loaded = tfrl.load_dataset(path, reward_column="gain", max_episode_steps=17)
+    again = train(agent="td3", init_from=run.directory, dataset=loaded, max_timesteps=1)
+    assert again.summary["dataset"] == online.summary["dataset"]
     caplog.clear()
     estimate_policies({"run_dir": run.directory, "dataset": path, "fqe_updates": 1})
     assert "from a limit of 17" in caplog.text
@@ -207,3 +210,11 @@ def test_updates_made_in_pairs_equal_those_made_singly(train_offline, agent):
     singly = train_offline(run_name="singly", log_interval=1, **settings)
     paired = train_offline(run_name="paired", log_interval=7, **settings)
     assert weights(paired.directory) == weights(singly.directory)
+
+
+def test_an_agents_defaults_for_collecting_do_not_hold_offline(tmp_path):
+    class Collecting(Reporter):
+        defaults = {"replay_capacity": 1, "update_interval": 5, "sample_batch_size": 2_000}
+
+    run = tfrl.train_offline(counting_log(), agent=Collecting, max_timesteps=1, save_dir=tmp_path)
+    assert records(run.directory)[0]["train/seen"] == pytest.approx(101, abs=0.1)  # the last: 102

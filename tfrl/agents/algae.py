@@ -14,8 +14,9 @@ import tensorflow as tf
 
 from tfrl.agents.base import Agent, EntropyConfig
 from tfrl.config import option
-from tfrl.losses import mean_magnitude, squared_error, td_target
+from tfrl.losses import squared_error, td_target
 from tfrl.losses.algae import convex_penalty, occupancy_weight, orthogonality_penalty
+from tfrl.losses.offline import mean_magnitude
 from tfrl.networks import (
     Adam,
     Every,

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from tfrl.agents.base import Agent, EntropyConfig
 from tfrl.config import option
-from tfrl.losses import conservative_gap, squared_error, td_target
+from tfrl.losses import squared_error, td_target
+from tfrl.losses.offline import conservative_gap
 from tfrl.networks import (
     Adam,
     Networks,

@@ -8,7 +8,8 @@ import tensorflow as tf
 from tfrl.agents.base import ActorCriticConfig, Agent
 from tfrl.config import option
 from tfrl.losses import squared_error, td_target
-from tfrl.networks import Adam, Networks, Style, gumbel_noise, mask_illegal, move_targets, q_values
+from tfrl.networks import Adam, Networks, Style, mask_illegal, move_targets, q_values
+from tfrl.networks.distributions import gumbel_noise
 from tfrl.types import Decision, Spec, Transition
 
 

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from tfrl.agents.base import ActorCriticConfig, Agent
 from tfrl.config import option
-from tfrl.losses import advantage_weight, expectile_loss, squared_error, td_target
-from tfrl.networks import Adam, Networks, gaussian_log_prob, move_targets, q_values
+from tfrl.losses import expectile_loss, squared_error, td_target
+from tfrl.losses.offline import advantage_weight
+from tfrl.networks import Adam, Gaussian, Networks, move_targets, q_values
 from tfrl.types import Decision, Spec, Transition
 
 
@@ -81,4 +82,4 @@ class IQL(Agent):
         if self.config.deterministic_actor:
             return tf.reduce_sum(tf.square(mean - batch.action), axis=-1)
         # The floor keeps the likelihood finite where the log's actions are a function of the state.
-        return -gaussian_log_prob(batch.action, mean, tf.clip_by_value(self.log_std, -5.0, 2.0))
+        return -Gaussian(mean, tf.clip_by_value(self.log_std, -5.0, 2.0)).log_prob(batch.action)

@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from tfrl.agents.base import Agent, SmoothingConfig
 from tfrl.config import option
-from tfrl.losses import mean_magnitude, squared_distance, squared_error, td_target
+from tfrl.losses import squared_error, td_target
+from tfrl.losses.offline import mean_magnitude, squared_distance
 from tfrl.networks import Adam, Every, Networks, Style, move_targets, perturb, q_values
 from tfrl.types import Decision, Spec, Transition
 

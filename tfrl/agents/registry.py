@@ -1,5 +1,6 @@
 """From a name to an agent's class, and from the class to a seeded agent."""
 
+import dataclasses
 import inspect
 import pkgutil
 from collections.abc import Mapping
@@ -52,6 +53,13 @@ def find_agent(agent: str | type[Agent]) -> type[Agent]:
         raise UsageError(f"{agent} is not a subclass of tfrl.agents.Agent.")
     if inspect.isabstract(found):
         raise UsageError(f"{agent} must define {', '.join(sorted(found.__abstractmethods__))}.")
+    # The decorator takes a class's options out of its attributes.
+    undecorated = any(isinstance(value, dataclasses.Field) for value in vars(found.Config).values())
+    if undecorated or not issubclass(found.Config, AgentConfig):
+        raise UsageError(
+            f"{found.__name__}.Config must extend tfrl.agents.AgentConfig, under "
+            "@dataclasses.dataclass(frozen=True, kw_only=True)."
+        )
     return found
 
 

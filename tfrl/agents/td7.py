@@ -8,7 +8,8 @@ import tensorflow as tf
 from tfrl.agents.base import Agent, PriorityConfig, SmoothingConfig
 from tfrl.config import option
 from tfrl.errors import UsageError
-from tfrl.losses import huber_loss, mean_magnitude, squared_error, td_target
+from tfrl.losses import huber_loss, squared_error, td_target
+from tfrl.losses.offline import mean_magnitude
 from tfrl.networks import Adam, Every, Networks, Style, move_targets, perturb
 from tfrl.types import Decision, Spec, Transition
 

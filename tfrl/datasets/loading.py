@@ -10,12 +10,12 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from gymnasium import spaces
 
-from tfrl import config as settings
+from tfrl.config import option, options_of, stack
 from tfrl.datasets import d4rl
 from tfrl.datasets.actions import declared_action_space
 from tfrl.datasets.arrays import read_arrays, read_hdf5, read_npz
 from tfrl.datasets.columns import natural_order
-from tfrl.datasets.dataset import Dataset, DatasetConfig, Task
+from tfrl.datasets.dataset import COLUMN_SETTINGS, Dataset, DatasetConfig, Task
 from tfrl.datasets.log import Log, join_logs
 from tfrl.datasets.minari import is_minari_id, minari_folder, read_minari
 from tfrl.datasets.tables import read_table
@@ -45,27 +45,27 @@ DataSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | HasDataset 
 class ReadingConfig(DatasetConfig):
     """Data (columns are comma-separated names or shell patterns; usual names need no flag)"""
 
-    max_episode_steps: int | None = settings.option(
+    max_episode_steps: int | None = option(
         None, "The time limit, for a log that does not mark it.", at_least=1
     )
 
 
-def load_dataset(source: DataSource, **options: Any) -> Dataset:
+def load_dataset(dataset: DataSource, **settings: Any) -> Dataset:
     """Reads and checks a data set. What had to be inferred is logged as a warning.
 
     Args:
-        source: A D4RL name; a Minari id or folder; an HDF5, .npz, CSV or Parquet file, or a folder
+        dataset: A D4RL name; a Minari id or folder; an HDF5, .npz, CSV or Parquet file, or a folder
             of them; a dict of arrays; or an object with `get_dataset()`.
-        **options: Any "Data" flag of `binaries.inspect_dataset`, as in `reward_column="profit"`.
+        **settings: Any "Data" flag of `binaries.inspect_dataset`, as in `reward_column="profit"`.
 
     Raises:
         DatasetError: If it cannot be found or read, or holds something other than finite numbers.
     """
-    config = ReadingConfig(**settings.stack(settings.options_of(ReadingConfig), [options]))
-    dataset = read_dataset(source, config, config.max_episode_steps)
-    for note in dataset.notes:
+    config = ReadingConfig(**stack(options_of(ReadingConfig), [settings]))
+    loaded = read_dataset(dataset, config, config.max_episode_steps)
+    for note in loaded.notes:
         logging.getLogger(__name__).warning(note)
-    return dataset
+    return loaded
 
 
 def read_dataset(source: DataSource, config: DatasetConfig, time_limit: int | None) -> Dataset:
@@ -108,10 +108,10 @@ def _read_named(name: str, config: DatasetConfig) -> Log:
         if not is_minari_id(name):
             raise DatasetError(f"{name} is not a file, a folder, a D4RL name or a Minari id.{hint}")
         with _about(f"{name} is not a file, a folder or a D4RL name.{hint} As a Minari id"):
-            return read_minari(name)
+            return _read_minari(name, config)
     if folder := minari_folder(path):
         with _about(name):
-            return read_minari(folder)
+            return _read_minari(folder, config)
     if not path.is_dir():
         return _read_file(path, config)
     shards = [
@@ -126,6 +126,14 @@ def _read_named(name: str, config: DatasetConfig) -> Log:
     if not shards:
         raise DatasetError(f"{name} holds no file that ends in {', '.join(_ENDINGS)}.")
     return join_logs({str(shard): _read_file(shard, config) for shard in shards})
+
+
+def _read_minari(source: str | Path, config: DatasetConfig) -> Log:
+    if named := [name for name in COLUMN_SETTINGS if getattr(config, name)]:
+        logging.getLogger(__name__).warning(
+            f"A Minari data set declares its own fields, so {named[0]} has no effect."
+        )
+    return read_minari(source)
 
 
 def _read_file(path: Path, config: DatasetConfig) -> Log:

@@ -97,7 +97,24 @@ def _find_ends(log: Log, terminals: np.ndarray, limit: int | None) -> tuple[np.n
     marked = fields.keys() & {"timeouts", "starts", "episodes"}
     if not marked and not ("dones" in fields and fields.keys() & {"terminals", "masks"}):
         notes.append(f"Nothing marks time limits, so {_infer_ends(log, ends, limit)}.")
-    return ends, notes
+    return ends, notes + _end_or_join_files(log, ends)
+
+
+def _end_or_join_files(log: Log, ends: np.ndarray) -> list[str]:
+    """A file that stops inside an episode may be a shard, or a recording that was broken off."""
+    lasts = np.cumsum(log.file_lengths, dtype=int) - 1
+    lasts, fields = lasts[~ends[lasts]], log.fields
+    if "next_observations" in fields:
+        for last in lasts:
+            pair = slice(last, last + 2)
+            [joined] = continues(fields["observations"][pair], fields["next_observations"][pair])
+            ends[last] = not joined
+    elif lasts.size:
+        return [
+            f"{lasts.size:,} of the files stop inside an episode, which is taken to go on in the "
+            "next file. If it does not, mark their last rows as timeouts."
+        ]
+    return []
 
 
 def _infer_ends(log: Log, ends: np.ndarray, limit: int | None) -> str:

@@ -21,6 +21,17 @@ from tfrl.wrappers.team import Team
 
 EnvSource: TypeAlias = str | Callable[..., gymnasium.Env]
 
+# How environments refuse a name or an argument.
+_REFUSALS = (
+    gymnasium.error.Error,
+    AssertionError,
+    ImportError,
+    KeyError,
+    OSError,
+    TypeError,
+    ValueError,
+)
+
 RENDERER_HELP = (
     "Install EGL or OSMesa: on Debian or Ubuntu, `apt install libegl1 libgl1-mesa-dri` or "
     "`apt install libosmesa6`."
@@ -87,7 +98,7 @@ def make_bare(source: EnvSource, kwargs: dict[str, Any], limit: int | None) -> g
         kwargs = {"max_episode_steps": limit} | kwargs
         with _without_notices(source):
             return (make_atari if is_atari(source) else gymnasium.make)(source, **kwargs)
-    except (gymnasium.error.Error, ImportError, OSError, TypeError, ValueError) as error:
+    except _REFUSALS as error:
         raise UsageError(_explain(source, error)) from error
 
 
@@ -161,7 +172,8 @@ def _explain(name: str, error: Exception) -> str:
     if isinstance(error, gymnasium.error.UnregisteredEnv | gymnasium.error.DeprecatedEnv):
         hint = did_you_mean(name.rpartition(":")[2], known)
         return f"Unknown environment {name}.{hint or ' Name your own as my_module:MyEnv-v0.'}"
-    return f"Cannot make the environment {name}: {error}"
+    terse = isinstance(error, AssertionError | KeyError)  # their texts alone say too little
+    return f"Cannot make the environment {name}: {repr(error) if terse else error}"
 
 
 def _successor(name: str) -> str | None:

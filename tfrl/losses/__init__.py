@@ -1,12 +1,6 @@
 """Pure functions from tensors to tensors: returns, targets and losses."""
 
-from tfrl.losses.offline import (
-    advantage_weight,
-    conservative_gap,
-    expectile_loss,
-    mean_magnitude,
-    squared_distance,
-)
+from tfrl.losses.offline import expectile_loss
 from tfrl.losses.policy_gradient import clipped_value_loss, policy_gradient_loss, ppo_loss
 from tfrl.losses.returns import discounted_returns, generalized_advantages, standardize
 from tfrl.losses.temporal_difference import (
@@ -17,18 +11,14 @@ from tfrl.losses.temporal_difference import (
 )
 
 __all__ = [
-    "advantage_weight",
     "clipped_value_loss",
-    "conservative_gap",
     "discounted_returns",
     "expectile_loss",
     "generalized_advantages",
     "huber_loss",
-    "mean_magnitude",
     "policy_gradient_loss",
     "ppo_loss",
     "project_distribution",
-    "squared_distance",
     "squared_error",
     "standardize",
     "td_target",

@@ -3,8 +3,6 @@
 from tfrl.networks.distributions import (
     Categorical,
     Gaussian,
-    gaussian_log_prob,
-    gumbel_noise,
     mask_illegal,
     perturb,
     pick,
@@ -24,8 +22,6 @@ __all__ = [
     "RMSprop",
     "Style",
     "Temperature",
-    "gaussian_log_prob",
-    "gumbel_noise",
     "mask_illegal",
     "move_targets",
     "perturb",

@@ -20,12 +20,6 @@ def perturb(action: tf.Tensor, deviation: float, seed: tf.Tensor, limit: float =
     return tf.clip_by_value(action + tf.clip_by_value(noise, -limit, limit), -1.0, 1.0)
 
 
-def gaussian_log_prob(action: tf.Tensor, mean: tf.Tensor, log_std: tf.Tensor) -> tf.Tensor:
-    """The log-density of actions [B, A] under independent Gaussians, shape [B]."""
-    squares = tf.square((action - mean) * tf.exp(-log_std))
-    return tf.reduce_sum(-0.5 * (squares + math.log(2 * math.pi)) - log_std, axis=-1)
-
-
 def sample_tanh_gaussian(
     mean: tf.Tensor, log_std: tf.Tensor, seed: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -74,7 +68,8 @@ class Gaussian:
 
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
         """Shape [...]."""
-        return gaussian_log_prob(action, self._mean, self._log_std)
+        squares = tf.square((action - self._mean) * tf.exp(-self._log_std))
+        return tf.reduce_sum(-0.5 * (squares + math.log(2 * math.pi)) - self._log_std, axis=-1)
 
     def entropy(self) -> tf.Tensor:
         """Shape [...]."""

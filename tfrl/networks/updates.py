@@ -8,8 +8,13 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
+from tfrl.errors import UsageError
+
 # A number, or a function of the steps taken so far, such as a Keras schedule.
 LearningRate: TypeAlias = float | Callable[[tf.Tensor], tf.Tensor]
+
+_RMSPROP_DECAY = 0.99
+_ONCE = "Each update must call the agent's `delayed` once. Give any other Every another name."
 
 
 class Optimizer(abc.ABC):
@@ -61,17 +66,15 @@ class Adam(Optimizer):
         parts: Sequence[keras.Layer | tf.Variable],
         learning_rate: LearningRate,
         *,
-        betas: tuple[float, float] = (0.9, 0.999),
         epsilon: float = 1e-7,
         max_gradient_norm: float | None = None,
     ) -> None:
         super().__init__(parts, learning_rate, max_gradient_norm)
-        self._betas = betas
         self._epsilon = epsilon
         self.means, self.squares = self._zeros(), self._zeros()
 
     def _apply(self, gradients: list[tf.Tensor], rate: tf.Tensor, step: tf.Tensor) -> None:
-        beta1, beta2 = self._betas
+        beta1, beta2 = 0.9, 0.999
         beta1_power, beta2_power = beta1**step, beta2**step
         for variable, mean, square, gradient in zip(
             self._variables, self.means, self.squares, gradients, strict=True
@@ -98,12 +101,10 @@ class RMSprop(Optimizer):
         parts: Sequence[keras.Layer | tf.Variable],
         learning_rate: LearningRate,
         *,
-        decay: float = 0.99,
         epsilon: float = 1e-8,
         max_gradient_norm: float | None = None,
     ) -> None:
         super().__init__(parts, learning_rate, max_gradient_norm)
-        self._decay = decay
         self._epsilon = epsilon
         self.squares = self._zeros()
 
@@ -116,7 +117,7 @@ class RMSprop(Optimizer):
         for variable, square, gradient in zip(
             self._variables, self.squares, gradients, strict=True
         ):
-            mean_square = self._decay * square + (1 - self._decay) * tf.square(gradient)
+            mean_square = _RMSPROP_DECAY * square + (1 - _RMSPROP_DECAY) * tf.square(gradient)
             square.assign(mean_square)
             variable.assign_sub(rate * gradient / (tf.sqrt(mean_square) + self._epsilon))
 
@@ -138,7 +139,7 @@ class Every:
 
     def __init__(self, period: int, metric_names: Sequence[str]) -> None:
         self.period = period
-        self._foreseen: bool | None = None
+        self._foreseen: list[bool] | None = None
         self._names = list(metric_names)
         self.calls = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.latest = tf.Variable(tf.zeros(len(self._names)), trainable=False)
@@ -153,16 +154,20 @@ class Every:
         due = self.calls.assign_add(1) % self.period == 0
         if self._foreseen is None:
             values = tf.cond(due, run, self.latest.value)
+        elif not self._foreseen:
+            raise UsageError(_ONCE)
         else:
-            values = run() if self._foreseen else self.latest.value()
+            values = run() if self._foreseen.pop() else self.latest.value()
         return dict(zip(self._names, tf.unstack(values), strict=True))
 
 
 @contextlib.contextmanager
 def foreseen(every: Every, due: bool) -> Iterator[None]:
     """For a loop that knows, as it traces, whether a call is due, and so needs no condition."""
-    every._foreseen = due
+    every._foreseen = [due]
     try:
         yield
+        if every._foreseen:
+            raise UsageError(_ONCE)
     finally:
         every._foreseen = None

@@ -18,7 +18,7 @@ class TFAgentsBuffer:
             from tf_agents.replay_buffers import tf_uniform_replay_buffer
         except (ImportError, AttributeError) as error:
             raise UsageError(
-                "replay=tf_agents needs Python 3.11, `pip install 'tfrl[tf-agents]'`, and "
+                "replay=tf_agents needs Python 3.11, tfrl's extra `tf-agents`, and "
                 f"TF_USE_LEGACY_KERAS=1 set before TensorFlow is imported ({error})."
             ) from error
         check_fits_in_memory(data_spec, batch_size * max_length)

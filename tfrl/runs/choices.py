@@ -76,3 +76,7 @@ class ExportConfig(SavedPolicy):
 
     format: Literal["saved_model", "tflite"] = option("saved_model", "A folder, or one file.")
     output: str = option("", "Where to write it. Nothing may be there yet.")
+
+    def __post_init__(self) -> None:
+        if self.output.lower().endswith(".tflite") and self.format != "tflite":
+            raise UsageError(f"{self.output} would be a SavedModel's folder. Add --format=tflite.")

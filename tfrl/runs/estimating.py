@@ -15,7 +15,7 @@ from tfrl.eval.fitted_q import estimate_return
 from tfrl.runs.choices import FittedQConfig, ScoringConfig
 from tfrl.runs.policy import kept_steps, load_graph
 from tfrl.runs.scoring import run_task
-from tfrl.runs.settings import read_toml
+from tfrl.runs.settings import stored_settings
 from tfrl.runs.summary import check_column_order
 
 
@@ -24,7 +24,7 @@ def estimate_policies(given: Mapping[str, Any]) -> dict[str, Any]:
     choice, fitting = section(ScoringConfig, given), section(FittedQConfig, given)
     run_dir = choice.directory
     chosen, adapter, chosen_step = load_graph(run_dir, choice.best, choice.step)
-    stored = read_toml(run_dir / "config.toml")
+    stored = stored_settings(run_dir)
     # The run's names for columns and its time limit hold here too, unless others are given.
     columns = {name: stored[name] for name in COLUMN_SETTINGS if name in stored}
     reading = section(ReadingConfig, columns | dict(given))

@@ -10,7 +10,7 @@ import filelock
 from tfrl.config import to_text
 from tfrl.errors import RunFolderError
 from tfrl.runs.files import replacing
-from tfrl.runs.settings import Settings, read_toml
+from tfrl.runs.settings import Settings, stored_settings
 from tfrl.runs.summary import read_summary
 
 
@@ -64,7 +64,7 @@ def _check_holds_same_run(directory: Path, settings: Settings) -> None:
             raise RunFolderError(f"{directory} holds files but no run. Choose another run_name.")
         return
     read_summary(directory)  # refuses a later format before its settings are misread
-    stored = read_toml(directory / "config.toml")
+    stored = stored_settings(directory)
     if differences := settings.differences(stored):
         lines = [
             f"  {name}: {to_text(theirs)} there, {to_text(settings.values[name])} here"

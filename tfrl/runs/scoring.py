@@ -14,13 +14,13 @@ from tfrl.eval.episodes import EvalConfig, open_eval_envs, run_episodes, summari
 from tfrl.eval.video import Camera
 from tfrl.runs.choices import PolicyChoice, ScoringConfig
 from tfrl.runs.policy import load_graph
-from tfrl.runs.settings import read_toml
+from tfrl.runs.settings import stored_settings
 from tfrl.runs.summary import read_summary
 
 
 def run_task(run_dir: Path) -> tuple[EnvConfig, tuple[float, float] | None]:
     """A run's environment, which may have no name, and its reference scores."""
-    env = section(EnvConfig, read_toml(run_dir / "config.toml"))
+    env = section(EnvConfig, stored_settings(run_dir))
     summary = read_summary(run_dir) or {}
     if summary.get("mode") != "offline":
         return env, None
@@ -32,7 +32,7 @@ def run_environment(choice: PolicyChoice) -> tuple[EnvConfig, tuple[float, float
     """Likewise, with the name that was chosen or else the run's own."""
     env, references = run_task(choice.directory)
     if choice.env_name:
-        own = section(EnvConfig, read_toml(choice.directory / "config.toml"))
+        own = section(EnvConfig, stored_settings(choice.directory))
         env = dataclasses.replace(own, env_name=choice.env_name)
     if not env.env_name:
         raise UsageError(
@@ -47,7 +47,7 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
     if config.video and Path(config.video).expanduser().exists():
         raise UsageError(f"{config.video} exists. Choose another name for the video.")
     graph, adapter, step = load_graph(config.directory, config.best, config.step)
-    stored = read_toml(config.directory / "config.toml")
+    stored = stored_settings(config.directory)
     values = stored | {k: v for k, v in dataclasses.asdict(config).items() if v is not None}
     if config.render or (stored.get("eval_in_training_env") and config.num_eval_envs is None):
         values["num_eval_envs"] = 1

@@ -181,8 +181,12 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
         if key in chosen and agent_class.on_policy:
             raise UsageError(f"{name} learns only from its own rollouts, so it takes no {key}.")
 
+    defaults = dict(agent_class.defaults)
+    if mode.name == "offline" and "online" in agent_class.modes:
+        # A capacity that suits collecting would cut a data set short.
+        defaults = {k: v for k, v in defaults.items() if k in options and k != "replay_capacity"}
     base = [
-        agent_class.defaults,
+        defaults,
         agent_class.offline_defaults if mode.name == "offline" else {},
         *_presets(name, [str(chosen.get(key, "")) for key in ("env_name", "dataset")]),
         mode.inherit(chosen, name),
@@ -200,6 +204,11 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
     return Settings(mode.name, agent_class, options, preset, values)
 
 
+def stored_settings(run_dir: Path) -> dict[str, Any]:
+    """Those of a run's folder."""
+    return read_toml(run_dir / "config.toml")
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     """A file of settings."""
     try:
@@ -214,7 +223,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def _presets(agent: str, tasks: list[str]) -> list[dict[str, Any]]:
     """The tables of the agent's presets with a shell pattern in their heading that matches."""
-    tables = read_toml(_PRESETS / f"{agent}.toml") if agent in AGENTS else {}
+    files = {path.stem: path for path in _PRESETS.iterdir()}
+    tables = read_toml(files[agent]) if agent in files else {}
     return [
         table
         for heading, table in tables.items()

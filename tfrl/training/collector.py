@@ -34,10 +34,15 @@ class Collector:
     episodes: list[Episode]
 
     def __init__(
-        self, env: EnvSource, num_envs: int = 1, *, seed: int = 0, subprocess_envs: bool = False
+        self,
+        env_name: EnvSource,
+        num_envs: int = 1,
+        *,
+        seed: int = 0,
+        subprocess_envs: bool = False,
     ) -> None:
-        """`env` is a Gymnasium id, or a function that makes one environment."""
-        if isinstance(env, gymnasium.Env) or num_envs < 1:
+        """`env_name` is a Gymnasium id, or a function that makes one environment."""
+        if isinstance(env_name, gymnasium.Env) or num_envs < 1:
             raise UsageError("Pass an id or a function that makes one environment, at least once.")
         self.num_envs = num_envs
         self.steps = 0
@@ -45,7 +50,7 @@ class Collector:
         self.starting = np.ones(num_envs, bool)
         self._seed = seed
         with contextlib.ExitStack() as closing:
-            vector = open_vector(lambda: _recorded(env), num_envs, subprocess_envs)
+            vector = open_vector(lambda: _recorded(env_name), num_envs, subprocess_envs)
             self.envs = closing.enter_context(vector)
             check_distinct(getattr(self.envs, "envs", []))
             self.observation_space = self.envs.single_observation_space

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from tfrl.runs.checkpoints import load_checkpoint, save_checkpoint
 from tfrl.runs.folder import save_settings
 from tfrl.runs.metrics import SCORE, MetricsLog, Record
 from tfrl.runs.policy import PolicyWriter
-from tfrl.runs.settings import RunConfig, Settings
+from tfrl.runs.settings import RunConfig, Settings, stored_settings
 from tfrl.runs.summary import Run, provenance, read_summary, recent_average, write_summary
 from tfrl.training.display import Display
 from tfrl.training.signals import deferred_signals
@@ -93,6 +94,7 @@ class Driver:
         summary = read_summary(self._directory)
         if summary and summary["finished"] and summary["steps"] >= self._config.max_timesteps:
             self._check_same_data(summary["dataset"])
+            self._warn_of_other_scoring()
             self._display.closing(f"{self._directory} has finished already", summary)
             self._display.say(
                 "A larger max_timesteps extends it, or starts anew if a learning-rate schedule "
@@ -113,6 +115,8 @@ class Driver:
         if documents := load_checkpoint(self._directory):
             state = next(documents)
             self._check_same_data(state["dataset"])
+            self._check_not_past_the_end(state["step"])
+            self._warn_of_other_scoring()
             self._saved, self._reported = state["step"], state["reported"]
             self._best, self._last_logged = state["best"], state["last_logged"]
             position, wall_time = state["metrics_position"], state["wall_time"]
@@ -141,6 +145,24 @@ class Driver:
                 f"The data has changed since {self._directory} began. Put the old data back, or "
                 "start a new folder with --noresume."
             )
+
+    def _check_not_past_the_end(self, step: int) -> None:
+        """Several environments overshoot a limit, so only a lowered one is refused."""
+        limit = self._config.max_timesteps
+        if limit < min(step, stored_settings(self._directory)["max_timesteps"]):
+            raise RunFolderError(
+                f"{self._directory} is at step {step:,} already, so it cannot end at {limit:,}. "
+                "Raise max_timesteps, or start a new folder with --noresume."
+            )
+
+    def _warn_of_other_scoring(self) -> None:
+        stored, settings = stored_settings(self._directory), self._settings
+        for name in stored.keys() & {"eval_env_kwargs", "eval_max_steps"}:
+            if settings.options[name].parse(stored[name]) != settings.values[name]:
+                logging.getLogger(__name__).warning(
+                    f"The scores that {self._directory} has so far are with {name}={stored[name]}. "
+                    "To score its policy under other conditions, use `evaluate`."
+                )
 
     def _train(self, signals: list[int]) -> dict[str, Any]:
         loop, config = self._loop, self._config

@@ -1,6 +1,7 @@
 """What every kind of training does around its loop: from the arguments to a running driver."""
 
 import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -53,12 +54,13 @@ class Request:
             )
         if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
             raise UsageError("callbacks must be a list of functions.")
+        if not isinstance(networks or {}, Mapping):
+            raise UsageError('networks must be a dict by role, as in {"actor": make_actor}.')
         sources = {key: source for key, source in sources.items() if source is not None}
         objects = {k: v for k, v in sources.items() if not isinstance(v, str | os.PathLike)}
         settings = resolve(mode, {**given, **sources, **dict.fromkeys(objects, "")}, config)
         for key, value in [*objects.items(), *(networks or {}).items()]:
-            function = getattr(value, "func", value)  # of a functools.partial
-            settings.objects[key] = getattr(function, "__qualname__", type(function).__name__)
+            settings.objects[key] = _name_of(value)
         # The settings cannot tell one object from another, so only a name can say it is this run.
         if (objects or networks) and not settings.values["run_name"]:
             settings.values["run_name"], resume = f"{settings.default_run_name()}-own", False
@@ -67,6 +69,13 @@ class Request:
     def source(self, setting: str) -> Any:
         """The object that was given for a setting, or else its text."""
         return self.objects.get(setting, self.settings.values[setting])
+
+    def identify_env(self, env: gymnasium.Env) -> None:
+        """Adds what a function made to its name, by which a report tells tasks apart."""
+        if "env_name" in self.objects:
+            bare = env.unwrapped
+            made = bare.spec.id if bare.spec else type(bare).__name__
+            self.settings.objects["env_name"] += f": {made}"
 
     def launch(
         self,
@@ -106,6 +115,15 @@ class Request:
                 self.resume,
                 dataset,
             ).run()
+
+
+def _name_of(given: Any) -> str:
+    if not isinstance(given, functools.partial):
+        return getattr(given, "__qualname__", type(given).__name__)
+    arguments = [*(("", a) for a in given.args), *((f"{k}=", a) for k, a in given.keywords.items())]
+    # Another object's text may hold its address, which would set each seed apart.
+    plain = [f"{key}{value}" for key, value in arguments if isinstance(value, str | int | float)]
+    return f"{_name_of(given.func)}({', '.join(plain)})"
 
 
 def policy_graph(learner: Learner, loop: Loop) -> PolicyGraph:

@@ -1,5 +1,6 @@
 """An agent with its seeds and normalisers: raw experience in, decisions and updates out."""
 
+import contextlib
 import dataclasses
 import enum
 import math
@@ -13,7 +14,7 @@ from tfrl.agents import Agent
 from tfrl.config import option
 from tfrl.errors import NumericalError, UsageError
 from tfrl.networks.distributions import uniform_actions
-from tfrl.networks.updates import foreseen
+from tfrl.networks.updates import Every, foreseen
 from tfrl.training.normalizers import RewardScaler, RunningMoments
 from tfrl.types import Decision, Spec, Transition
 
@@ -60,7 +61,12 @@ class Source(Protocol):
 
 
 class Learner:
-    """Experience stays raw in the buffer and is normalised on use, with current statistics."""
+    """Experience stays raw in the buffer and is normalised on use, with current statistics.
+
+    Attributes:
+        alternates: Whether the agent's delayed step is due on each second update, and a loop may
+            trace the two kinds apart.
+    """
 
     def __init__(
         self,
@@ -84,6 +90,8 @@ class Learner:
         self.reward_scaler = reward_scaler
         self._reward_scale = reward_scale
         self._metric_names: list[str] = []
+        delayed = getattr(agent, "delayed", None)
+        self.alternates = isinstance(delayed, Every) and delayed.period == 2 and not xla
         self._update = (
             tf.function(self._update_agent, jit_compile=True) if xla else self._update_agent
         )
@@ -151,13 +159,20 @@ class Learner:
         """One update of the agent on a raw batch. Gives its metrics, for `name_metrics`."""
         return self._update(batch)[0]
 
-    def update_from(self, sources: Sequence[Source], after: Sequence[tf.Tensor] = ()) -> tf.Tensor:
-        """Likewise, on one batch from all sources, which are drawn from once `after` is done."""
+    def update_from(
+        self, sources: Sequence[Source], after: Sequence[tf.Tensor] = (), due: bool | None = None
+    ) -> tf.Tensor:
+        """Likewise, on one batch from all sources, which are drawn from once `after` is done.
+
+        Where the learner `alternates`, `due` may say whether the agent's delayed step is. With no
+        condition in the graph, that step's first half runs beside the rest of the update.
+        """
         first, *others = (source.draw(after) for source in sources)
         batch = (
             tf.nest.map_structure(lambda *f: tf.concat(f, 0), first, *others) if others else first
         )
-        metrics, priority = self._update(batch)
+        with contextlib.nullcontext() if due is None else foreseen(self.agent.delayed, due):
+            metrics, priority = self._update(batch)
         if priority is not None:
             parts = tf.split(priority, [source.batch_size for source in sources])
             for source, part in zip(sources, parts, strict=True):
@@ -176,7 +191,13 @@ class Learner:
             extras=extras,
         )
         metrics = self.agent.update(batch, self._seed(Stream.UPDATING, self.updates.assign_add(1)))
+        rule = f"{type(self.agent).__name__}.update must return a dict of scalars"
+        if not isinstance(metrics, dict):
+            raise UsageError(f"{rule}, not {type(metrics).__name__}.")
         priority = metrics.pop("priority") if self.agent.prioritized else None
+        for name, value in metrics.items():
+            if shape := tuple(tf.convert_to_tensor(value).shape):
+                raise UsageError(f"{rule}, but {name} has the shape {shape}.")
         self._metric_names = list(metrics)
         return tf.stack([tf.cast(value, tf.float32) for value in metrics.values()]), priority
 
@@ -188,18 +209,11 @@ class Learner:
         return rows.stack()
 
     def update_in_pairs(self, sources: Sequence[Source], count: tf.Tensor) -> tf.Tensor:
-        """Likewise, for an even count of which `agent.delayed` is due on each second.
-
-        With no condition between them, one update's targets are computed beside the other's step.
-        """
+        """Likewise, for an even count. One update's targets overlap with the other's step."""
         rows = tf.TensorArray(tf.float32, MOST_UPDATES_A_CALL)
-
-        def update(due: bool) -> tf.Tensor:
-            with foreseen(self.agent.delayed, due):
-                return self.update_from(sources)
-
         for index in tf.range(0, count, 2):
-            rows = rows.write(index, update(due=False)).write(index + 1, update(due=True))
+            rows = rows.write(index, self.update_from(sources, due=False))
+            rows = rows.write(index + 1, self.update_from(sources, due=True))
         return rows.stack()
 
     def name_metrics(self, values: np.ndarray) -> dict[str, float]:

@@ -4,6 +4,7 @@ import dataclasses
 import fractions
 import logging
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,7 @@ class OffPolicyLoop(OnlineLoop):
         self._config = config
         self._ratio = fractions.Fraction(str(config.num_updates_per_env_step))
         self._updates = 0  # since `first_update`
+        self._earlier_updates = 0  # before a resume without the buffer
         self._logged = logged
 
         width = collector.num_envs
@@ -95,7 +97,10 @@ class OffPolicyLoop(OnlineLoop):
         plain = type(learner.agent).observe is Agent.observe
         engine: Any = "inline" if plain else "threads"
         self._act = CompiledStep(self._store_and_act, signature, saved, eager, engine)
-        self._act_and_update = CompiledStep(self._store_act_and_update, signature, saved, eager)
+        self._act_and_update = [  # taken in turn
+            CompiledStep(partial(self._store_act_and_update, due), signature, saved, eager)
+            for due in ([False, True] if learner.alternates else [None])
+        ]
         if self._ratio * (width + config.update_interval - 1) > 1:
             self._update_again = CompiledStep(
                 lambda count: [learner.update_repeatedly(self._sources, count)],
@@ -107,7 +112,8 @@ class OffPolicyLoop(OnlineLoop):
     def advance(self, until: int) -> None:
         """One step of each environment, and the updates that are due."""
         if due := self._updates_due():
-            action, self._last_state, *extras, metrics = self._act_and_update(*self._inputs())
+            turn = (self._earlier_updates + self._updates) % len(self._act_and_update)
+            action, self._last_state, *extras, metrics = self._act_and_update[turn](*self._inputs())
             self._count_updates([metrics])
             for left in range(due - 1, 0, -MOST_UPDATES_A_CALL):
                 count = min(left, MOST_UPDATES_A_CALL)
@@ -147,12 +153,13 @@ class OffPolicyLoop(OnlineLoop):
         self._experience.restore(documents, state["has_replay"])
         if state["has_replay"]:
             self.first_update, self._updates = state["first_update"], state["updates"]
-            return
-        self.first_update = state["step"] + self._warm_up
-        logging.getLogger(__name__).warning(
-            "The checkpoint has no replay buffer, as checkpoint_replay was off. A new one fills "
-            f"until step {self.first_update:,}, so this run will differ from an unbroken one."
-        )
+        else:
+            self.first_update = state["step"] + self._warm_up
+            logging.getLogger(__name__).warning(
+                "The checkpoint has no replay buffer, as checkpoint_replay was off. A new one fills"
+                f" until step {self.first_update:,}, so this run will differ from an unbroken one."
+            )
+        self._earlier_updates = int(self._learner.updates) - self._updates
 
     def _end_episodes(self, which: np.ndarray) -> None:
         self._pending = self._pending.replace(ended=self._pending.ended | which)
@@ -178,9 +185,9 @@ class OffPolicyLoop(OnlineLoop):
         self._store(*inputs[3:])
         return self._decide(*inputs[:3])
 
-    def _store_act_and_update(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+    def _store_act_and_update(self, due: bool | None, *inputs: tf.Tensor) -> list[tf.Tensor]:
         stored = self._store(*inputs[3:])
-        return [*self._decide(*inputs[:3]), self._learner.update_from(self._sources, stored)]
+        return [*self._decide(*inputs[:3]), self._learner.update_from(self._sources, stored, due)]
 
     def _store(
         self, starts: tf.Tensor, disturbed: tf.Tensor, *pending: tf.Tensor

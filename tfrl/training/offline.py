@@ -173,6 +173,7 @@ def _open_data_and_envs(
 
     if env_source and not d4rl:  # made first, as its time limit may be needed to read the data
         envs = open_eval_envs(env_source, env, settings.section(EvalConfig), closing)
+        request.identify_env(envs[0])
         limit = time_limit(envs[0])
         dataset = read_dataset(data_source, reading, limit)
         return dataset, Task(env.env_name, {}, limit, dataset.task.reference_scores), envs

@@ -34,15 +34,14 @@ class OfflineLoop:
         self._averages = Averages()
         self._eager = eager
         self._update = self._compile(learner.update_repeatedly)
-        self._paired = hasattr(learner.agent, "delayed") and learner.agent.delayed.period == 2
         self._update_in_pairs: CompiledStep | None = None  # traced later, for a quick start
 
     def advance(self, until: int) -> None:
         """Some of the updates up to step `until`."""
         update, count = self._update, min(until - self.step, MOST_UPDATES_A_CALL)
-        if self._paired and self.step % 2:
+        if self._learner.alternates and self.step % 2:
             count = 1
-        elif self._paired and self.step and count > 1:
+        elif self._learner.alternates and self.step and count > 1:
             update = self._update_in_pairs or self._compile(self._learner.update_in_pairs)
             self._update_in_pairs, count = update, count - count % 2
         [metrics] = update(count)

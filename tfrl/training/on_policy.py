@@ -73,8 +73,7 @@ class OnPolicyLoop(OnlineLoop):
         check_memory(_COPIES * self.first_update * row_bytes(row), "A rollout", "rollout_length")
         self._spec = row.map(lambda s: tf.TensorSpec([self._length, width, *s.shape], s.dtype))
 
-        # XLA's convolutions on a CPU are far slower than oneDNN's.
-        engine: Any = "threads" if learner.spec.images else "xla" if config.xla else "inline"
+        engine: Any = "xla" if config.xla else "threads" if learner.spec.images else "inline"
         saved = self.variables.values()
         inputs = np.int64(0), collector.observation, self._last_state
         signature = [tf.TensorSpec(array.shape, array.dtype) for array in inputs]

@@ -12,7 +12,7 @@ from typing import Any
 from tfrl.agents import Agent
 from tfrl.agents.registry import build_agent, check_agent_fits
 from tfrl.config import option
-from tfrl.datasets.dataset import DatasetConfig
+from tfrl.datasets.dataset import Dataset, DatasetConfig
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import warn_of_inferences
 from tfrl.datasets.loading import DataSource, read_dataset
@@ -124,16 +124,18 @@ def _train(request: Request, cluster: Cluster | None, closing: contextlib.ExitSt
     evaluation = settings.section(EvalConfig)
     seed = cluster.own_seed(run.seed) if cluster else run.seed
     collector, eval_envs, adapter = _open_envs(request, seed, closing)
-    learner = _build_learner(request, adapter, seed)
+    # XLA's convolutions on a CPU are far slower than oneDNN's.
+    xla = settings.values["xla"] and not (run.eager or adapter.spec.images)
+    # The on-policy loop compiles its whole step with it, and not the update alone.
+    learner = _build_learner(request, adapter, seed, xla and not settings.agent_class.on_policy)
     loop: OnlineLoop
     parallel, facts, teacher = None, None, None
     if settings.agent_class.on_policy:
-        rollouts = settings.section(OnPolicyConfig)
+        rollouts = dataclasses.replace(settings.section(OnPolicyConfig), xla=xla)
         if TEACHER_ACTION in settings.agent_class.needs:
             steps = settings.section(TeacherConfig).imitation_timesteps
             teacher = Teacher(request.source("teacher"), steps, adapter, collector.observation)
         if cluster:
-            xla = rollouts.xla and not (run.eager or adapter.spec.images)
             learner.agent.replicas = cluster.replicas(xla)
         loop = OnPolicyLoop(learner, collector, collection, rollouts, teacher, run.eager)
         if cluster:
@@ -165,6 +167,7 @@ def _train(request: Request, cluster: Cluster | None, closing: contextlib.ExitSt
         camera = Camera(
             request.source("env_name"), settings.section(EnvConfig), evaluation, adapter
         )
+    request.identify_env(eval_envs[0])
     return request.launch(learner.agent, parallel or loop, policy, adapter, evaluate, camera, facts)
 
 
@@ -213,7 +216,7 @@ def _open_envs(
     return collector, eval_envs, adapter
 
 
-def _build_learner(request: Request, adapter: Adapter, seed: int) -> Learner:
+def _build_learner(request: Request, adapter: Adapter, seed: int, xla: bool) -> Learner:
     """`seed` is the worker's own. The run's decides the first weights, so all start equal."""
     settings = request.settings
     config = settings.section(settings.agent_class.Config)
@@ -225,10 +228,6 @@ def _build_learner(request: Request, adapter: Adapter, seed: int) -> Learner:
     scaler = None
     if scaling.normalize_rewards:
         scaler = RewardScaler(spec.num_envs, config.discount)
-    # The on-policy loop compiles its whole step with XLA instead.
-    xla = settings.values["xla"] and not (
-        agent.on_policy or spec.images or settings.values["eager"]
-    )
     learner = Learner(
         agent,
         spec,
@@ -247,15 +246,21 @@ def _build_learner(request: Request, adapter: Adapter, seed: int) -> Learner:
 def _open_dataset(
     request: Request, learner: Learner, adapter: Adapter, limit: int | None
 ) -> tuple[LoggedExperience | None, dict[str, Any] | None]:
-    source, replay = request.source("dataset"), request.settings.section(OffPolicyConfig)
+    source, settings = request.source("dataset"), request.settings
+    replay, reading = settings.section(OffPolicyConfig), settings.section(DatasetConfig)
+    # The preset has the columns that `init_from` brings, which a user did not ask for.
+    given = {name: value for name, value in vars(reading).items() if value != settings.preset[name]}
     if isinstance(source, str) and not source:
+        if given:
+            raise UsageError(f"{next(iter(given))} describes logged data, and needs dataset.")
         return None, None
     batch_size = replay.logged_batch_size()
-    dataset = read_dataset(source, request.settings.section(DatasetConfig), limit)
-    if init_from := request.settings.values["init_from"]:
+    reading = DatasetConfig(**given) if isinstance(source, Dataset) else reading
+    dataset = read_dataset(source, reading, limit)
+    if init_from := settings.values["init_from"]:
         check_column_order(dataset, Path(init_from).expanduser())
     dataset = fit_dataset(dataset, adapter)
     warn_of_inferences(dataset)
-    clip = request.settings.values["clip_rewards"]
+    clip = settings.values["clip_rewards"]
     logged = LoggedExperience(learner, dataset, adapter, replay.replay, batch_size, None, clip)
     return logged, dataset_facts(dataset)

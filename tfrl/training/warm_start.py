@@ -11,7 +11,7 @@ from tfrl.datasets.dataset import COLUMN_SETTINGS
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.checkpoints import load_checkpoint
 from tfrl.runs.policy import read_snapshot
-from tfrl.runs.settings import read_toml
+from tfrl.runs.settings import stored_settings
 from tfrl.runs.summary import read_summary
 from tfrl.runs.variables import assign_all
 from tfrl.wrappers.adapter import Adapter
@@ -38,7 +38,7 @@ def inherited_settings(chosen: Mapping[str, Any], agent: str) -> dict[str, Any]:
     summary = read_summary(run_dir) if run_dir.is_dir() else None
     if not summary or summary["mode"] != "offline":
         raise UsageError(f"init_from must be the folder of an offline run, and {run_dir} is not.")
-    stored = read_toml(run_dir / "config.toml")
+    stored = stored_settings(run_dir)
     successor = find_agent(stored["agent"]).online_successor
     if successor != agent:
         cure = f"Use --agent={successor}." if successor else "No online agent does."
