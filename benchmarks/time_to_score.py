@@ -1,10 +1,10 @@
 """Minutes until an evaluation on HalfCheetah-v4 reaches a score, against SBX's SAC.
 
-    python -m benchmarks.time_to_score --peers=.venv-peers/bin/python -- --agent=td7
+    python -m benchmarks.time_to_score --peers=.venv-peers/bin/python
 
-What follows `--` are tfrl's flags. SBX has RL Baselines3 Zoo's settings; `benchmarks.speed` says
-how to install it. For each seed the two run in turn, so use an idle machine. Start-up counts for
-both. Evaluations and checkpoints count only against tfrl.
+Flags after `--` take the place of tfrl's quick settings. SBX has RL Baselines3 Zoo's;
+`benchmarks.speed` says how to install it. For each seed the two run in turn, so use an idle
+machine. Start-up counts for both. Evaluations and checkpoints count only against tfrl.
 """
 
 import argparse
@@ -72,28 +72,26 @@ def train_sbx(race: Race, seed: int) -> None:
     model.learn(10**9, callback=go_on)
 
 
-def minutes_of(python: str, library: str, seed: int, limit: float) -> float:
-    """Infinite if the run did not get there within the limit."""
-    own = [f"--play={library}", f"--seed={seed}"]
+def minutes_of(python: str, library: str, seed: int, limit: float) -> tuple[float, bool]:
+    """The run's minutes and whether it got there. If it did not, they are the limit."""
+    own = [f"--play={library}", f"--seed={seed}", f"--limit={limit}"]
     command = [python, "-m", "benchmarks.time_to_score", *own, *sys.argv[1:]]
     words = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()
-    minutes = float(words[words.index("reached") + 1]) if "reached" in words else math.inf
-    print(f"{library}, seed {seed}: {described(minutes, limit)}", flush=True)
-    return minutes
+    reached = "reached" in words
+    minutes = float(words[words.index("reached") + 1]) if reached else limit
+    print(f"{library}, seed {seed}: {'' if reached else 'over '}{minutes:.1f} minutes", flush=True)
+    return minutes, reached
 
 
-def described(minutes: float, limit: float) -> str:
-    return f"{minutes:.1f} minutes" if math.isfinite(minutes) else f"over {limit:.1f} minutes"
-
-
-def compare(peers: str, seeds: list[int], limit: float) -> None:
-    pythons = {"tfrl": sys.executable, "sbx": peers}
-    times = [[minutes_of(path, name, s, limit) for name, path in pythons.items()] for s in seeds]
-    ours, theirs = map(statistics.median, zip(*times, strict=True))
-    print(f"Medians: tfrl {described(ours, limit)}, SBX {described(theirs, limit)}.")
-    if math.isfinite(ours):
-        bound = "" if math.isfinite(theirs) else "over "
-        print(f"tfrl is {bound}{min(theirs, limit) / ours:.2f} times sooner.")
+def compare(peers: str, seeds: list[int], limit: float, patience: float) -> None:
+    runs = []
+    for seed in seeds:
+        own = minutes_of(sys.executable, "tfrl", seed, limit)
+        runs.append((own, minutes_of(peers, "sbx", seed, min(limit, patience * own[0]))))
+    for name, own_runs in zip(["tfrl", "SBX"], zip(*runs, strict=True), strict=True):
+        minutes, reached = zip(*own_runs, strict=True)
+        bound = "" if all(reached) else "at least "
+        print(f"Median of {name}: {bound}{statistics.median(minutes):.1f} minutes")
 
 
 if __name__ == "__main__":
@@ -102,13 +100,17 @@ if __name__ == "__main__":
     parser.add_argument("--score", type=float, default=8_000)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--minutes", type=float, default=90, help="after which a run gives up")
-    parser.add_argument("flags", nargs="*")
+    parser.add_argument(
+        "--patience", type=float, default=math.inf, help="SBX gives up at this many times tfrl's"
+    )
+    parser.add_argument("flags", nargs="*", default=["--config=examples/quick_halfcheetah.toml"])
+    parser.add_argument("--limit", type=float, help=argparse.SUPPRESS)
     parser.add_argument("--play", help=argparse.SUPPRESS)
     parser.add_argument("--seed", type=int, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.play == "tfrl":
-        train_tfrl(Race(given.score, given.minutes), given.seed, given.flags)
+        train_tfrl(Race(given.score, given.limit), given.seed, given.flags)
     elif given.play == "sbx":
-        train_sbx(Race(given.score, given.minutes), given.seed)
+        train_sbx(Race(given.score, given.limit), given.seed)
     else:
-        compare(given.peers, given.seeds, given.minutes)
+        compare(given.peers, given.seeds, given.minutes, given.patience)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.helpers import ROOT
+from tests.helpers import ROOT, loop_state
 
 pytestmark = pytest.mark.long
 
@@ -52,3 +52,10 @@ def test_tic_tac_toe_is_learned_and_a_saved_policy_can_be_the_opponent(run_examp
         env.board, as_it_sees = np.zeros(9, np.float32), -np.eye(9)[cell]
         board, *_ = env.step(cell)
         assert board[policy(as_it_sees, action_mask=as_it_sees == 0)] == -1
+
+
+def test_the_quick_settings_make_one_update_for_four_steps(tmp_path):
+    short = {"max_timesteps": 80, "start_training_timesteps": 40, "eval_max_steps": 2}
+    config = ROOT / "examples/quick_halfcheetah.toml"
+    run = tfrl.train_online(config=config, save_dir=tmp_path, **short)
+    assert loop_state(run.directory)["variables"]["updates"] == 10
