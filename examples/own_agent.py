@@ -17,7 +17,8 @@ from tfrl.networks import Adam, Networks, move_targets, perturb
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NAFConfig(AgentConfig):
-    hidden_sizes: tuple[int, ...] = (64, 64)  # another default for an inherited setting
+    hidden_sizes: tuple[int, ...] = (64, 64)  # other defaults for inherited settings
+    discount: float = 0.98
     critic_lr: float = option(1e-3, "The learning rate.", above=0)
     exploration_noise: float = option(0.3, "Deviation of the noise on actions.", at_least=0)
 
@@ -26,7 +27,13 @@ class NAF(Agent):
     """Q is a parabola in the action, so its peak is the policy."""
 
     Config = NAFConfig
-    defaults = {"num_random_actions": 1_000, "max_timesteps": 12_000, "eval_interval": 2_000}
+    defaults = {
+        "num_random_actions": 1_000,
+        "sample_batch_size": 128,
+        "reward_scale": 0.1,
+        "max_timesteps": 12_000,
+        "eval_interval": 2_000,
+    }
 
     def __init__(self, spec: Spec, config: NAFConfig, networks: Networks) -> None:
         self.config = config

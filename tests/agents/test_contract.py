@@ -243,6 +243,7 @@ def test_offline_agents_improve_on_a_biased_log_and_cloning_copies_it(train_offl
         "iql": {"advantage_scale": 30},
         "cql": {"conservative_weight": 0.01, "temperature_lr": 0.05, "num_action_samples": 2},
         "algae": {"temperature_lr": 0.05, "bc_weight": 0.4},
+        "td7": {"embedding_size": 32},
     }
     run = train_offline(
         follow_log(2_000, bias=0.3, noise=0.3),

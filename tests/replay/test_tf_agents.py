@@ -32,7 +32,7 @@ def test_the_command_sets_tf_agents_up_itself(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(INSTALLED, reason="needs TF-Agents to be missing")
 def test_without_the_extra_the_message_names_it(train):
-    with pytest.raises(UsageError, match=r"tfrl\[tf-agents\]"):
+    with pytest.raises(UsageError, match="extra `tf-agents`"):
         train(replay="tf_agents")
 
 

@@ -130,5 +130,5 @@ def test_a_real_run_is_read(train, tmp_path):
     run = train(own_task)
     write_report(tmp_path / "runs", tmp_path / "report")
     [row] = table(tmp_path / "report", "final_scores")
-    assert row["task"].endswith("own_task")
+    assert row["task"].endswith("own_task: Follow-v0")
     assert (row["method"], float(row["mean"])) == ("tests.toys:Probe", run.summary["last_score"])

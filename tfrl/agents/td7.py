@@ -43,7 +43,9 @@ class _Head:
     """An actor or a critic: a network on its normalised linear input, beside embeddings."""
 
     def __init__(self, network: keras.Model, input_size: int, width: int) -> None:
-        self.network, self.linear = network, _RELU.output_layer(width)
+        # With no bias, as other layers start, the norm would hide the magnitude of a small input.
+        self.linear = Style(output_range=input_size**-0.5).output_layer(width)
+        self.network = network
         self.linear.build((None, input_size))
         self.parts = [self.linear, self.network]
 
