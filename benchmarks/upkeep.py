@@ -43,13 +43,13 @@ def start_with_full_buffers() -> None:
     """Makes each later run of this process begin with a buffer full of random rows."""
     import tensorflow as tf
 
-    from tfrl.training.off_policy import OffPolicyLoop
+    from tfrl.training.loops.off_policy import OffPolicyLoop
 
     construct = OffPolicyLoop.__init__
 
     def construct_and_fill(loop: OffPolicyLoop, *arguments: object) -> None:
         construct(loop, *arguments)
-        buffer = loop._experience._buffers["transitions"]
+        buffer = loop.experience.buffer
         for _ in range(buffer.capacity // 10_000):
             buffer.add_block(tf.nest.map_structure(random_rows, buffer.data_spec))
 
@@ -63,11 +63,11 @@ def default(save_dir: str) -> None:
     from gymnasium.envs.mujoco.half_cheetah_v4 import HalfCheetahEnv
 
     from tfrl.training.driver import Driver
-    from tfrl.training.off_policy import OffPolicyLoop
+    from tfrl.training.loops.off_policy import OffPolicyLoop
 
     start_with_full_buffers()
     time_calls(Driver, "_train")
-    time_calls(Driver, "_save")
+    time_calls(Driver, "save")
     time_calls(OffPolicyLoop, "advance")
     time_calls(HalfCheetahEnv, "step")
     memory = []

@@ -6,16 +6,17 @@
 A step is one update. With --agent, --help shows that agent's flags.
 """
 
-import tfrl
-from tfrl import cli
+from tfrl import cli, process
+from tfrl.runs.modes import OFFLINE
 
 
 def main(argv: list[str]) -> None:
-    # This imports TensorFlow, which must wait until `cli.run` has set the process up.
-    from tfrl.training.offline import OFFLINE
+    request = cli.parse_training_flags(argv, __doc__, OFFLINE)
+    process.set_up_tensorflow()
+    from tfrl.training.trainer import train
 
-    tfrl.train_offline(**cli.parse_training_flags(argv, __doc__, OFFLINE))
+    train(request)
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    cli.run(main, tensorflow=False)

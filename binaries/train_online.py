@@ -5,16 +5,17 @@
 With --agent and --env_name, --help shows that agent's flags and its preset for that environment.
 """
 
-import tfrl
-from tfrl import cli
+from tfrl import cli, process
+from tfrl.runs.modes import ONLINE
 
 
 def main(argv: list[str]) -> None:
-    # This imports TensorFlow, which must wait until `cli.run` has set the process up.
-    from tfrl.training.online import ONLINE
+    request = cli.parse_training_flags(argv, __doc__, ONLINE)
+    process.set_up_tensorflow()
+    from tfrl.training.trainer import train
 
-    tfrl.train_online(**cli.parse_training_flags(argv, __doc__, ONLINE))
+    train(request)
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    cli.run(main, tensorflow=False)

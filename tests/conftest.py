@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 
@@ -27,15 +28,17 @@ def pytest_collection_finish():
 
 @pytest.fixture
 def train(tmp_path):
-    """`tfrl.train_online` with tiny settings, saving under `tmp_path / "runs"`."""
+    """`tfrl.train_online`, or if `live` a trainer, with tiny settings, in `tmp_path / "runs"`."""
 
-    def train(env="Follow-v0", agent="tests.toys:Probe", **settings):
+    def train(env="Follow-v0", agent="tests.toys:Probe", live=False, **settings):
         tiny = TINY_ON_POLICY if find_agent(agent).on_policy else TINY
         # XLA takes seconds to compile, so only the tests that ask for it use it.
         defaults = tiny | {"save_dir": tmp_path / "runs", "xla": False}
         if agent == "brisk":  # whose own would leave a tiny run two updates
             defaults |= {"num_envs": 4, "num_updates_per_env_step": 0.25}
-        return tfrl.train_online(env, agent=agent, **(defaults | settings))
+        return (tfrl.Trainer.online if live else tfrl.train_online)(
+            env, agent=agent, **(defaults | settings)
+        )
 
     return train
 
@@ -45,11 +48,22 @@ def train_offline(tmp_path):
     """Likewise `tfrl.train_offline`, by default on a file of `follow_log`."""
     np.savez(tmp_path / "follow.npz", **toys.follow_log())
 
-    def train(dataset=tmp_path / "follow.npz", agent="td3_bc", **settings):
+    def train(dataset=tmp_path / "follow.npz", agent="td3_bc", live=False, **settings):
         defaults = TINY | {"save_dir": tmp_path / "runs", "replay_capacity": None}
-        return tfrl.train_offline(dataset, agent=agent, **(defaults | settings))
+        return (tfrl.Trainer.offline if live else tfrl.train_offline)(
+            dataset, agent=agent, **(defaults | settings)
+        )
 
     return train
+
+
+@pytest.fixture
+def trainer(train):
+    """Opens trainers, by default of `sac`, and closes them in the end."""
+    with contextlib.ExitStack() as closing:
+        yield lambda env="Follow-v0", agent="sac", **settings: closing.enter_context(
+            train(env, agent, live=True, **settings)
+        )
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from tfrl.networks.variables import named_variables
 from tfrl.runs.checkpoints import load_checkpoint
 
 ROOT = Path(__file__).parent.parent
@@ -69,6 +70,10 @@ def loop_state(directory):
 
 def weights(directory):
     return {name: value.tobytes() for name, value in loop_state(directory)["variables"].items()}
+
+
+def live_weights(trainer):
+    return {name: v.numpy().tobytes() for name, v in named_variables(trainer.agent).items()}
 
 
 def stored_rows(directory):

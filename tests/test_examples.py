@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.helpers import ROOT, loop_state
+from tests.helpers import ROOT, loop_state, records
 
 pytestmark = pytest.mark.long
 
@@ -37,6 +37,25 @@ def test_the_pendulum_swings_up(run_example, tmp_path, name):
     run_example(name)
     [summary] = tmp_path.glob("runs/*/summary.json")
     assert json.loads(summary.read_text())["best_score"] > -600  # at random, about -1,200
+
+
+def test_the_agent_that_learns_from_sequences_balances_the_pole(run_example, tmp_path):
+    run_example("sequence_agent")
+    [summary] = tmp_path.glob("runs/*/summary.json")
+    assert json.loads(summary.read_text())["best_score"] > 150  # at random, about 22
+
+
+def test_every_wish_of_a_notebook_is_met(run_example):
+    _, got = run_example("live_run")
+    assert min(got["first_return"], got["second_return"], got["shared_return"]) > -700
+    assert got["values"][0] > got["values"][1]
+    assert len({float(action[0]) for action in got["samples"]}) == 3
+    assert got["actions"].shape == (2, 1)
+    assert got["gravity"][0] > 10
+    directory = got["trainer"].directory
+    assert "mine/value of standing" in records(directory)[-1]
+    [change] = json.loads((directory / "summary.json").read_text())["changes"]
+    assert change == {"step": 6_000, "settings": {"actor_lr": 1e-4, "critic_lr": 1e-4}}
 
 
 def test_ppo_in_a_loop_of_ones_own_balances_the_pole(run_example):

@@ -11,16 +11,29 @@ import re
 
 from tests.helpers import ROOT
 from tfrl.agents.registry import AGENTS, find_agent
+from tfrl.envs.training_envs import TrainingEnvs
 from tfrl.wrappers.episodes import Episode
 
 LISTING = ROOT / "tests/public_api.txt"
 PACKAGES = "tfrl", "tfrl.agents", "tfrl.losses", "tfrl.networks", "tfrl.replay"
 # Users are handed these, and never make them.
-MADE_BY_TFRL = "Dataset", "Episode", "Networks", "Policy", "Run", "Spec"
+MADE_BY_TFRL = "Dataset", "Episode", "Networks", "Policy", "Run", "Spec", "Trainer", "TrainingEnvs"
+_OF_OPTIMIZERS = {
+    "descend",
+    "follows_schedule",
+    "give_way_to",
+    "gradients",
+    "rate",
+    "restart",
+    "trains",
+}
 # Members that tfrl's own modules share, and that are promised to no one.
 INTERNAL = {
-    "Adam": {"descend", "gradients"},
-    "Agent": {"data_parallel", "replicas"},
+    "Adam": _OF_OPTIMIZERS,
+    "Agent": {"data_parallel", "logarithms", "replicas"},
+    "Every": {"foreseen"},
+    "Prioritized": {"open"},
+    "Uniform": {"open"},
     "Dataset": {
         "action_space_declared",
         "uncorrected",
@@ -30,8 +43,8 @@ INTERNAL = {
         "rows",
         "task",
     },
-    "Networks": {"make_room", "of_player"},
-    "RMSprop": {"descend", "gradients", "restart"},
+    "Networks": {"make_room", "of_player", "rewind", "unused_factories"},
+    "RMSprop": _OF_OPTIMIZERS,
     "Spec": {"players", "stored_dtype"},
     "Style": {"hidden_layers", "kernel", "output_layer"},
     "TFUniformReplayBuffer": {"blocks", "keep_latest"},
@@ -67,7 +80,10 @@ def flags(command, *chosen):
 
 
 def offered():
-    api = {"tfrl.Collector.episodes[]": members(Episode)}
+    api = {
+        "tfrl.Collector.episodes[]": members(Episode),
+        "tfrl.Trainer.envs": members(TrainingEnvs),
+    }
     for package in map(importlib.import_module, PACKAGES):
         api[package.__name__] = set(package.__all__)
         for name in package.__all__:

@@ -10,15 +10,17 @@ from tfrl.errors import DatasetError, NumericalError, RunFolderError, TfrlError,
 if TYPE_CHECKING:
     from tfrl.datasets.dataset import Dataset
     from tfrl.datasets.loading import load_dataset
-    from tfrl.runs.policy import Policy, load_policy
+    from tfrl.envs.collector import Collector
+    from tfrl.policies.policy import Policy, load_policy
     from tfrl.runs.summary import Run
-    from tfrl.training.collector import Collector
-    from tfrl.training.offline import train_offline
-    from tfrl.training.online import train_online
+    from tfrl.training.callbacks import Callback
+    from tfrl.training.functions import train_offline, train_online
+    from tfrl.training.trainer import Trainer
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Callback",
     "Collector",
     "Dataset",
     "DatasetError",
@@ -27,6 +29,7 @@ __all__ = [
     "Run",
     "RunFolderError",
     "TfrlError",
+    "Trainer",
     "UsageError",
     "load_dataset",
     "load_policy",
@@ -39,14 +42,16 @@ gymnasium.register("tfrl/CMOTP-v0", "tfrl.envs.cmotp:CMOTPTeam", max_episode_ste
 
 # Imported on first use, so that the commands can set TensorFlow up before it loads.
 _HOMES = {
-    "Collector": "tfrl.training.collector",
+    "Callback": "tfrl.training.callbacks",
+    "Collector": "tfrl.envs.collector",
     "Dataset": "tfrl.datasets.dataset",
-    "Policy": "tfrl.runs.policy",
+    "Policy": "tfrl.policies.policy",
     "Run": "tfrl.runs.summary",
+    "Trainer": "tfrl.training.trainer",
     "load_dataset": "tfrl.datasets.loading",
-    "load_policy": "tfrl.runs.policy",
-    "train_offline": "tfrl.training.offline",
-    "train_online": "tfrl.training.online",
+    "load_policy": "tfrl.policies.policy",
+    "train_offline": "tfrl.training.functions",
+    "train_online": "tfrl.training.functions",
 }
 _SUBPACKAGES = ("agents", "losses", "networks", "replay")
 

@@ -9,16 +9,16 @@ import sys
 import textwrap
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from absl import flags
 
 from tfrl.config import Option, option, options_of, to_text
 from tfrl.errors import TfrlError, UsageError, did_you_mean
 from tfrl.process import set_up_signals_and_warnings, set_up_tensorflow
-
-if TYPE_CHECKING:
-    from tfrl.runs.settings import Mode
+from tfrl.runs.settings import Mode, resolve, settings_in
+from tfrl.settings.training import RunConfig
+from tfrl.training.request import Request, own_folder
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,18 +73,20 @@ def parse_sections(
     return parse_flags(argv, _options_of_all(sections), known_only)
 
 
-def parse_training_flags(argv: list[str], about: str, mode: "Mode") -> dict[str, Any]:
+def parse_training_flags(argv: list[str], about: str, mode: Mode) -> Request:
     """Likewise for a training command, where the agent decides which flags there are."""
-    from tfrl.runs.settings import RunConfig, resolve
-
     choice = deciding_flags(argv)
     file = choice.pop("config", None)
+    if ":" in str((settings_in(file) | choice).get("agent")):
+        set_up_tensorflow()  # before the user's module imports it
     settings = resolve(mode, choice, file)
-    common = [CommandFlags, RunConfig, *mode.sections(settings.agent_class)]
+    common = [CommandFlags, RunConfig, *mode.sections(settings.traits)]
     groups = [(str(section.__doc__), section) for section in common]
-    groups.append((f"Agent {settings.values['agent']}", settings.agent_class.Config))
+    groups.append((f"Agent {settings.values['agent']}", settings.traits.Config))
     _show_help_if_asked(argv, about, groups, settings.values)
-    return parse_flags(argv, options_of(CommandFlags) | settings.options)
+    given = parse_flags(argv, options_of(CommandFlags) | settings.options)
+    resume, _ = given.pop("resume", True), given.pop("config", None)
+    return Request(settings.with_given(given), resume, own_folder(file, given))
 
 
 def deciding_flags(argv: list[str]) -> dict[str, Any]:

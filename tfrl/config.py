@@ -28,6 +28,8 @@ def option(
     at_most: float | None = None,
     affects_learning: bool = True,
     from_file: bool = False,
+    changeable: bool = False,
+    inherited: bool = False,
 ) -> Any:
     """Declares a setting as a field of a frozen dataclass.
 
@@ -44,6 +46,9 @@ def option(
         affects_learning: Whether another value makes another run. If not, it may change on resume.
         from_file: A text of one line names a file, whose content becomes the value. So an edited
             file makes another run, and a run's settings do not depend on it.
+        changeable: `Trainer.change` may give it another value. The agent's constructor then runs
+            again, and all its variables keep their values.
+        inherited: The meaning of the weights depends on it, so `init_from` takes it over.
     """
     metadata = {
         "help": help,
@@ -52,6 +57,8 @@ def option(
         "at_most": at_most,
         "affects_learning": affects_learning,
         "from_file": from_file,
+        "changeable": changeable,
+        "inherited": inherited,
     }
     return dataclasses.field(default_factory=lambda: default, metadata=metadata)
 
@@ -69,6 +76,8 @@ class Option:
     at_most: float | None = None
     affects_learning: bool = True
     from_file: bool = False
+    changeable: bool = False
+    inherited: bool = False
 
     def parse(self, given: Any) -> Any:
         """The checked value of a flag's text, a TOML value or a keyword argument."""
@@ -83,6 +92,8 @@ class Option:
             raise UsageError(f"{self.name} is nested more than {_DEEPEST} levels deep.") from None
         except (TypeError, ValueError, OverflowError):
             hint = did_you_mean(str(given), typing.get_args(kind)) if _is_choice(kind) else ""
+            if any(base.__module__.startswith("keras.") for base in type(given).__mro__):
+                hint = " Give a Keras optimiser or schedule as optimizers=."
             raise UsageError(
                 f"{self.name} must be {_describe(kind)}, not {given!r}.{hint}"
             ) from None
@@ -135,11 +146,16 @@ def stack(options: Mapping[str, Option], layers: Iterable[Mapping[str, Any]]) ->
     """The defaults, overridden by each layer in turn."""
     values = {name: declared.default for name, declared in options.items()}
     for layer in layers:
-        for name, given in layer.items():
-            if name not in options:
-                raise UsageError(f"Unknown setting {name}.{did_you_mean(name, options)}")
-            values[name] = options[name].parse(given)
+        values |= parse_all(options, layer)
     return values
+
+
+def parse_all(options: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The checked value of each setting that is given."""
+    for name in given:
+        if name not in options:
+            raise UsageError(f"Unknown setting {name}.{did_you_mean(name, options)}")
+    return {name: options[name].parse(value) for name, value in given.items()}
 
 
 def section(config_class: type[Config], values: Mapping[str, Any]) -> Config:

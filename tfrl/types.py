@@ -8,14 +8,22 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from tfrl.errors import UsageError
+
 # A NumPy array on the environment's side of a compiled step, a tensor on the agent's.
 Array: TypeAlias = Any
 
 # Bounds beyond this, such as the largest float32, are a way of saying "no bound".
 LARGEST_BOUND = 1e15
+# The conditions that a tree of rules can have.
+MOST_NODES = 256
 
 ActionKind: TypeAlias = Literal["bounded", "unbounded", "discrete", "multi_discrete", "hybrid"]
 ModeName: TypeAlias = Literal["online", "offline"]
+
+# A line of metrics.jsonl: "step", "wall_time", and metrics under their TensorBoard tags.
+Record: TypeAlias = dict[str, float]
+SCORE = "eval/average returns"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +47,9 @@ class Spec:
             which may be infinite. See `unit_span`.
         players: Where each choice is made by one player of a team, what each of them sees.
         num_envs: The rows that `act` gets in training, always from the same environments in turn.
+        fields: The parts of an observation by name: each key of a Dict, with a slash between
+            nested ones, or else "observation"; then any "time" and "action_mask".
+            `networks.split_fields` reads them.
     """
 
     observation_size: int
@@ -50,6 +61,7 @@ class Spec:
     parameter_bounds: tuple[tuple[tuple[float, float], ...], ...] = ()
     players: tuple["Player", ...] = dataclasses.field(default=(), compare=False)
     num_envs: int = dataclasses.field(default=1, compare=False)
+    fields: Mapping[str, "Field"] = dataclasses.field(default_factory=dict, compare=False)
 
     @property
     def numbers(self) -> slice:
@@ -87,6 +99,13 @@ def unit_span(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray
     low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
     high = np.where(np.isfinite(high), high, low + 2)
     return (high + low) / 2, (high - low) / 2
+
+
+class Field(NamedTuple):
+    """A part of an observation: its shape, and the columns that fill it, oldest frame first."""
+
+    shape: tuple[int, ...]
+    spans: tuple[slice, ...]
 
 
 class Player(NamedTuple):
@@ -178,6 +197,14 @@ class Transition:
     @classmethod
     def __tf_unflatten__(cls, metadata: None, fields: tuple[Any, ...]) -> Self:
         return cls(*fields)
+
+
+def check_needs(needs: Sequence[str], offered: Sequence[str]) -> None:
+    """Refuses extras that an agent needs, and that its loop cannot give."""
+    if unknown := set(needs) - set(offered):
+        raise UsageError(
+            f"The agent needs {', '.join(sorted(unknown))}; this loop offers {', '.join(offered)}."
+        )
 
 
 def combine_leaves(function: Callable[[Sequence[Any]], Any], nests: Sequence[Any]) -> Any:

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tfrl.agents import Spec, Transition
-from tfrl.agents.registry import build_agent, find_agent
+from tfrl.agents.registry import build_agent, find_agent, networks_for
 from tfrl.networks import Adam
 
 SEED = tf.constant([1, 2], tf.int64)
@@ -37,7 +37,10 @@ DISCRETE_BATCH = BATCH.replace(
 def make(name, spec=None, factories=None, **settings):
     agent_class = find_agent(name)
     config = agent_class.Config(**({"hidden_sizes": (5,), "discount": 0.9} | settings))
-    return build_agent(agent_class, spec or Spec(3, 2), config, 0, factories)
+    spec = spec or Spec(3, 2)
+    return build_agent(
+        agent_class, spec, config, 0, networks_for(agent_class, spec, config, factories)
+    )
 
 
 class Losses:

@@ -1,5 +1,6 @@
 """What holds for every agent."""
 
+import contextlib
 import functools
 import shutil
 
@@ -12,9 +13,9 @@ from tests.helpers import curves, weights
 from tests.toys import Corridor, corridor_log, follow_log
 from tfrl.agents import Spec, Transition
 from tfrl.agents.registry import AGENTS, build_agent, find_agent
+from tfrl.networks.variables import assign_all, named_variables
 from tfrl.runs.choices import ScoringConfig
 from tfrl.runs.scoring import score_policy
-from tfrl.runs.variables import assign_all, named_variables
 
 SEED = tf.constant([1, 2], tf.int64)
 VARIANTS = [
@@ -23,7 +24,7 @@ VARIANTS = [
     ("algae", {"bc_weight": 1.0}),
     ("iql", {"deterministic_actor": True, "schedule_timesteps": 90}),
     ("ddpg", {"noise_type": "ou", "layer_norm": True}),
-    ("ddpg", {"kind": "discrete"}),
+    ("ddpg", {"kind": "discrete", "n_step": 2}),
     ("brisk", {"kind": "discrete"}),
     ("ppo", {"kind": "multi_discrete", "recurrent": True, "sequence_length": 4}),
     ("ppo", {"kind": "discrete", "shared_network": True, "value_clip_range": 0.2}),
@@ -176,9 +177,10 @@ def test_only_exploration_depends_on_the_seed(name, settings):
     agent, spec = make(name, settings)
     observation = tf.reshape(batch(agent, spec, 64, 3.0).observation, [64, -1])
     inputs = observation, tf.zeros([64, agent.state_size])
+    always_the_same = name in ("bc", "td3_bc", "rebrac") or "deterministic_actor" in settings
     for explore in (True, False):
         first, second = (agent.act(*inputs, SEED + i, explore).action.numpy() for i in range(2))
-        assert (first != second).any() == (explore and name in ONLINE)
+        assert (first != second).any() == (explore and not always_the_same)
         if spec.action_choices:
             assert set((first[:, 0] if spec.parameter_sizes else first).flat) <= {1, 2}  # legal
         elif not agent.on_policy:
@@ -197,7 +199,7 @@ def test_the_seed_decides_the_initial_weights(name):
 
 @pytest.mark.long
 @every_variant
-def test_resume_is_exact_and_the_saved_policy_scores_the_same(
+def test_a_resumed_or_split_run_has_the_same_bits_and_its_saved_policy_the_same_answers(
     train, train_offline, tmp_path, name, settings
 ):
     kind, settings = kind_and_settings(name, settings)
@@ -220,6 +222,42 @@ def test_resume_is_exact_and_the_saved_policy_scores_the_same(
     assert curves(broken.directory) == curves(whole.directory)
     scores = score_policy(ScoringConfig(run_dir=str(whole.directory)))
     assert scores["mean_return"] == pytest.approx(whole.summary["last_score"], rel=1e-6)
+
+    with train(agent=name, run_name="split", live=True, **settings) as trainer:
+        for steps in (1, 10, 0, 23, 2, 5, 16, 33):
+            trainer.learn(steps)
+            trainer.evaluate(1)
+            live = answers(trainer.policy)
+    assert weights(trainer.directory) == weights(whole.directory)
+    loaded = answers(tfrl.load_policy(whole.directory))
+    assert live.keys() == loaded.keys() == offered_by(name, kind)
+    for question, answer in live.items():
+        np.testing.assert_allclose(answer, loaded[question], rtol=1e-4, atol=1e-5, err_msg=question)
+
+
+def answers(policy):
+    """Flat, by question, for those that the policy can answer."""
+    policy.observation_space.seed(0)
+    seen, found = policy.observation_space.sample(), {}
+    if isinstance(seen, dict):
+        seen["action_mask"][:] = 1
+    for question, ask in {
+        "sample": lambda: policy.sample(seen, seed=1),
+        "probabilities": lambda: policy.probabilities(seen),
+        "values": lambda: policy.values(seen),
+        "action's value": lambda: policy.values(seen, policy(seen)),
+    }.items():
+        policy.reset()
+        with contextlib.suppress(tfrl.UsageError):
+            found[question] = np.hstack([np.ravel(part) for part in tf.nest.flatten(ask())])
+    return found
+
+
+def offered_by(name, kind):
+    questions = {"sample", "probabilities", "values", "action's value"}
+    questions -= {"probabilities"} if kind == "bounded" else set()
+    questions -= {"action's value"} if name in ("ppo", "a2c", "reinforce", "bc") else set()
+    return questions - ({"values"} if name == "bc" else set())
 
 
 def quick_settings(name):

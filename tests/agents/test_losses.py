@@ -152,7 +152,7 @@ def test_algaes_best_critic_reveals_the_occupancy_ratio(monkeypatch, discount, a
     update = tf.function(lambda: agent.update(batch, SEED))
     for _ in range(800):
         update()
-    residuals = agent._shifted(agent._objective_terms(batch, SEED)[0])[0, :2]
+    residuals = agent._shifted(agent._objective_terms(batch, SEED, algae.q_values)[0])[0, :2]
     np.testing.assert_allclose(np.sqrt(residuals), [0.5 * 2, 0.5 * 2 / 3], atol=0.02)
 
 
@@ -170,8 +170,8 @@ def test_actor_and_targets_move_only_on_every_second_update(name):
 def test_td3_draws_a_target_noise_for_each_row(monkeypatch):
     from tfrl.agents import td3
 
-    actions, q_values = [], td3.q_values
-    monkeypatch.setattr(td3, "q_values", lambda *args: actions.append(args[2]) or q_values(*args))
+    actions, lowest_q = [], td3.lowest_q
+    monkeypatch.setattr(td3, "lowest_q", lambda *args: actions.append(args[2]) or lowest_q(*args))
     batch = tf.nest.map_structure(lambda field: tf.repeat(field[:1], 256, axis=0), BATCH)
     make("td3").update(batch, SEED)
     assert len(np.unique(actions[0], axis=0)) == 256

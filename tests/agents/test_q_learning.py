@@ -71,7 +71,7 @@ def test_discrete_ddpg_bootstraps_from_the_target_actors_best_legal_action(monke
     agent = make("ddpg", DISCRETE)
     run = Losses(agent, monkeypatch, DISCRETE_BATCH)
     best = np.eye(4)[best_legal(run.net(agent.target_actor, S2))]
-    target = R + 0.9 * M * run.net(agent.target_critics[0], S2, best)
+    target = R + DISCOUNTS * M * run.net(agent.target_critics[0], S2, best)
 
     def loss():
         return np.mean((run.net(agent.critics[0], S, np.eye(4)[CHOSEN]) - target) ** 2)

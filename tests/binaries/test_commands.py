@@ -4,8 +4,9 @@ import re
 import pytest
 
 from binaries import evaluate, export, train_online
-from tests.helpers import TINY, as_flags, run_python, start_python
-from tfrl import TfrlError
+from tests.helpers import ROOT, TINY, as_flags, run_python, start_python
+from tfrl import TfrlError, cli
+from tfrl.runs.modes import ONLINE
 
 
 def test_training_shows_its_progress_and_no_noise(tmp_path, capsys):
@@ -51,7 +52,7 @@ def test_importing_tfrl_loads_and_sets_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", ["collect", "evaluate", "export", "inspect_dataset", "report", "sweep"]
+    "command", [path.stem for path in sorted((ROOT / "binaries").glob("*.py"))]
 )
 def test_help_does_not_wait_for_tensorflow(command, tmp_path):
     out, imports = run_python(
@@ -59,6 +60,14 @@ def test_help_does_not_wait_for_tensorflow(command, tmp_path):
     )
     assert f"python -m binaries.{command}" in out
     assert "tfrl.cli" in imports
+    assert "tensorflow" not in imports
+
+
+@pytest.mark.parametrize("flag", ["--taus=0.1", "--tau=2", "--agent=td8"])
+def test_nor_does_a_mistyped_flag(flag, tmp_path):
+    command = "-m", "binaries.train_online", "--env_name=Pendulum-v1", "--agent=td7", flag
+    _, imports = run_python("-X", "importtime", *command, cwd=tmp_path, status=1)
+    assert "Error: " in imports
     assert "tensorflow" not in imports
 
 
@@ -73,18 +82,19 @@ def test_help_shows_one_agents_flags_with_its_preset(capsys):
     assert "logtostderr" not in out
 
 
-def test_flags_in_absls_forms_reach_the_library(monkeypatch, tmp_path):
+def test_flags_in_absls_forms_reach_the_library(tmp_path):
     (tmp_path / "flags").write_text("--tau=0.5\n")
-    given = {}
-    monkeypatch.setattr("tfrl.train_online", given.update, raising=False)
     flags = ["--nouse_dqn", "--use_init_states=False", "--seed", "3", "--noresume"]
-    train_online.main(["train_online", *flags, f"--flagfile={tmp_path / 'flags'}"])
-    assert given == {
+    flags += ["--env_name=Pendulum-v1", f"--flagfile={tmp_path / 'flags'}"]
+    request = cli.parse_training_flags(["train_online", *flags], "", ONLINE)
+    assert not request.resume
+    assert request.settings.given == {
+        "agent": "algae",
+        "env_name": "Pendulum-v1",
         "use_dqn": False,
         "use_init_states": False,
-        "seed": "3",
-        "resume": False,
-        "tau": "0.5",
+        "seed": 3,
+        "tau": 0.5,
     }
 
 

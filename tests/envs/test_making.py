@@ -6,8 +6,8 @@ from tests.toys import Counter
 from tfrl import UsageError
 from tfrl.envs.atari import _Game
 from tfrl.envs.making import EnvConfig, make_bare, make_env, time_limit
+from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.envs.vector import derive_seeds
-from tfrl.training.resumable_collector import ResumableCollector
 
 # Gymnasium runs Pusher-v4 only on MuJoCo 2.
 MUJOCO = [

@@ -105,14 +105,6 @@ def test_a_users_network_that_cannot_serve_is_refused():
             Networks([4], {"critic": factory}).build_with_targets("critic", 3, 1)
 
 
-def test_layers_that_need_a_training_mode_are_pointed_out(caplog):
-    def with_dropout(inputs, outputs):
-        return keras.Sequential([keras.layers.Dropout(0.5), keras.layers.Dense(outputs)])
-
-    Networks([4], {"actor": with_dropout}).build("actor", 3, 2)
-    assert "dropout and regularisers do nothing" in caplog.text
-
-
 CARTPOLE = Spec(6, 2, "discrete", (2,))
 
 

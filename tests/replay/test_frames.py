@@ -10,9 +10,8 @@ import tfrl
 from tests.toys import Spot
 from tfrl.agents import Transition
 from tfrl.envs.making import EnvConfig, make_env
-from tfrl.replay import TFUniformReplayBuffer
+from tfrl.replay import NStep, TFUniformReplayBuffer
 from tfrl.replay.frames import FrameStore
-from tfrl.replay.n_step import fold_steps
 
 
 @pytest.mark.parametrize(("state", "stack"), [(False, 3), (True, 1)])
@@ -46,7 +45,7 @@ def test_n_steps_stop_at_the_first_end():
     terminated = np.array([[0, 0, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0]], bool)
     ended = np.array([[0, 0, 0], [0, 1, 0], [1, 0, 1], [0, 0, 0]], bool)  # the last is a lost life
     window = Transition(steps, steps, 10**steps, steps + 1, terminated, ended).map(tf.constant)
-    folded = fold_steps(window, 0.5).map(lambda field: field.numpy().tolist())
+    folded = NStep(0.5)(window).map(lambda field: field.numpy().tolist())
     assert folded.reward == [31, 6, 1, 1]
     assert folded.extras["discount"] == [0.125, 0.25, 0.5, 0.5]
     assert (folded.observation, folded.next_observation) == ([0] * 4, [3, 2, 1, 1])

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfrl import RunFolderError
-from tfrl.runs import files
+from tfrl import RunFolderError, files
 from tfrl.runs.checkpoints import load_checkpoint, save_checkpoint
 
 DOCUMENTS = [{"big": 2**100, "nested": [{"array": np.float32([[0.1], [np.inf]])}]}, {"n": None}]

@@ -12,9 +12,9 @@ from tests.helpers import TINY, weights
 from tests.studies.test_sweep import plan
 from tfrl.runs.finding import find_run
 from tfrl.runs.folder import claim_folder, save_settings
+from tfrl.runs.modes import ONLINE
 from tfrl.runs.settings import resolve
 from tfrl.runs.summary import write_summary
-from tfrl.training.online import ONLINE
 
 
 @pytest.fixture

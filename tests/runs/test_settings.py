@@ -2,9 +2,8 @@ import pytest
 
 from tfrl import UsageError
 from tfrl.agents.registry import AGENTS, find_agent
+from tfrl.runs.modes import OFFLINE, ONLINE
 from tfrl.runs.settings import _PRESETS, read_toml, resolve
-from tfrl.training.offline import OFFLINE
-from tfrl.training.online import ONLINE
 
 
 def settings(file=None, **given):

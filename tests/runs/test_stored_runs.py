@@ -14,9 +14,9 @@ import pytest
 
 import tfrl
 from tests.helpers import ROOT, loop_state, records
+from tfrl.files import FORMAT_VERSION
 from tfrl.runs.checkpoints import load_checkpoint
 from tfrl.runs.choices import ScoringConfig
-from tfrl.runs.files import FORMAT_VERSION
 from tfrl.runs.scoring import score_policy
 from tfrl.studies.results import read_results
 

@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 import tfrl
 from tests.toys import Counter, Match
+from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.replay import TFUniformReplayBuffer
-from tfrl.training.resumable_collector import ResumableCollector
 
 
 def counters(*lengths):

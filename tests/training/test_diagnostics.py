@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from tests.toys import follow_log
+from tfrl.envs.collector import Collector
 from tfrl.envs.making import EnvConfig, make_env
+from tfrl.runs.modes import ONLINE
 from tfrl.runs.settings import resolve
-from tfrl.training.collector import Collector
 from tfrl.training.diagnostics import Diagnostics
-from tfrl.training.online import ONLINE
 from tfrl.types import Spec, Transition
 
 SCORE = "eval/average returns"

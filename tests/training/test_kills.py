@@ -14,9 +14,9 @@ from binaries.train_online import main
 from tfrl import cli
 
 def main_with_mishap(argv):
-    from tfrl.training.off_policy import OffPolicyLoop
+    from tfrl.training.loops.off_policy import OffPolicyLoop
     mishap, step = argv.pop(1).split("@")
-    advance, documents = OffPolicyLoop.advance, OffPolicyLoop.documents
+    advance, documents = OffPolicyLoop.advance, OffPolicyLoop.state
 
     def advance_with_mishap(loop, until):
         if loop.step == int(step) and mishap.startswith("SIG"):
@@ -32,7 +32,7 @@ def main_with_mishap(argv):
             if loop.step == int(step) and mishap == "checkpoint":
                 os.kill(os.getpid(), signal.SIGKILL)
 
-    OffPolicyLoop.advance, OffPolicyLoop.documents = advance_with_mishap, documents_with_mishap
+    OffPolicyLoop.advance, OffPolicyLoop.state = advance_with_mishap, documents_with_mishap
     main(argv)
 
 cli.run(main_with_mishap)

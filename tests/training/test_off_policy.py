@@ -182,7 +182,7 @@ def test_mistakes_leave_no_folder(train, tmp_path):
     shared = Counter()
     for env, settings, message in [
         (None, {}, "Name an environment"),
-        (shared, {}, "not an instance"),
+        (shared, {"num_envs": 2}, "more environments than this one instance"),
         (lambda: shared, {}, "same environment twice"),
         ("Follow-v0", {"replay_capacity": 10**14}, "GB of memory"),
         ("Follow-v0", {"replay_capacity": 1, "num_envs": 2}, "at least num_envs"),

@@ -8,10 +8,10 @@ import tfrl
 from tests.helpers import curves, loop_state, records, weights
 from tests.toys import Counter, follow_log
 from tfrl.agents import Agent, Decision
+from tfrl.policies.saving import kept_steps
 from tfrl.runs.checkpoints import load_checkpoint
 from tfrl.runs.choices import ScoringConfig
 from tfrl.runs.estimating import estimate_policies
-from tfrl.runs.policy import kept_steps
 from tfrl.runs.scoring import score_policy
 
 
@@ -180,12 +180,15 @@ def test_a_policy_with_inferred_bounds_plays_in_an_environment(train_offline):
     )
 
 
-def test_other_pairs_are_refused(train, train_offline, tmp_path):
-    for first, second, message in [("td3_bc", "sac", "--agent=td3"), ("bc", "td3", "No online")]:
+def test_networks_that_do_not_fit_are_refused(train, train_offline, tmp_path):
+    for first, second, message in [
+        ("td3_bc", "sac", "--agent=td3"),
+        ("iql", "algae", "--agent=iql"),
+    ]:
         offline = train_offline(agent=first, max_timesteps=1)
         with pytest.raises(tfrl.UsageError, match=message):
             train(agent=second, init_from=offline.directory)
-    with pytest.raises(tfrl.UsageError, match="folder of an offline run"):
+    with pytest.raises(tfrl.UsageError, match="folder of a run"):
         train(init_from=tmp_path)
 
 

@@ -30,7 +30,7 @@ from binaries.train_online import main
 from tfrl import cli
 
 def keeping(argv):
-    from tfrl.training.on_policy import OnPolicyLoop
+    from tfrl.training.loops.on_policy import OnPolicyLoop
     complete, rank = OnPolicyLoop._complete, json.loads(os.environ["TF_CONFIG"])["task"]["index"]
     def keep(loop, rollout):
         rollout = complete(loop, rollout)
@@ -71,7 +71,7 @@ def wait_for_stall(process):
 
 
 def two_workers_equal_one_on_the_joined_batch():
-    from tfrl.training.on_policy import OnPolicyLoop
+    from tfrl.training.loops.on_policy import OnPolicyLoop
 
     arguments = "-c", KEEPING, *COMMAND[2:], "--run_name=whole"
     workers = [start_by_hand(rank, 7100, *arguments) for rank in range(2)]

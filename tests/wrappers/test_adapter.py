@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfrl import UsageError
-from tfrl.runs.files import read_archive, write_archive
+from tfrl.files import read_archive, write_archive
 from tfrl.wrappers.adapter import Adapter, ObservationEncoder
 
 UNIT = spaces.Box(-1, 1, (1,))

@@ -7,13 +7,11 @@ Actor and critics play a max-min game on one objective,
 whose gradient for the actor, at the best critic, is the on-policy gradient.
 """
 
-import dataclasses
-import functools
+from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfrl.agents.base import Agent, EntropyConfig
-from tfrl.config import option
+from tfrl.agents.base import Agent
 from tfrl.losses import squared_error, td_target
 from tfrl.losses.algae import convex_penalty, occupancy_weight, orthogonality_penalty
 from tfrl.losses.offline import mean_magnitude
@@ -28,6 +26,12 @@ from tfrl.networks import (
     sample_tanh_gaussian,
     split_seed,
 )
+from tfrl.networks.critics import judging_q_values, lowest_q
+from tfrl.networks.distributions import (
+    tanh_gaussian_action,
+)
+from tfrl.networks.own import trained_parts
+from tfrl.settings.actor_critic import AlgaeDICEConfig, AlgaeDICETraits
 from tfrl.types import Decision, Spec, Transition
 
 ONLINE_SHARE = 0.05  # of the next value; the rest comes from the target critics
@@ -35,32 +39,8 @@ ORTHOGONALITY_WEIGHT = 1e-4
 STYLE = Style(initializer="orthogonal")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class AlgaeDICEConfig(EntropyConfig):
-    """Names and defaults follow the authors' training script."""
-
-    actor_lr: float = 1e-3
-    critic_lr: float = 1e-3
-    temperature_lr: float = 1e-3
-    actor_update_freq: int = option(2, "Critic updates to one of actor and targets.", at_least=1)
-    algae_alpha: float = option(0.01, "Weight of the pull toward the data.", at_least=0)
-    f_exponent: float = option(1.5, "The p of the penalty |residual|^p / p.", above=1)
-    use_dqn: bool = option(True, "Two critics and the minimum of their targets, instead of one.")
-    use_init_states: bool = option(True, "Take s0 from episodes' starts, not from the batch.")
-    bc_weight: float = option(
-        0.0,
-        "Weight of cloning, relative to the actor's objective; the paper has none.",
-        at_least=0,
-    )
-
-
-class AlgaeDICE(Agent):
+class AlgaeDICE(AlgaeDICETraits, Agent):
     """Policy gradient from arbitrary experience, with no importance weights."""
-
-    Config = AlgaeDICEConfig
-    # Without cloning, the actor leaves the data and scores below a random policy.
-    offline_defaults = {"bc_weight": 2.0}
-    online_successor = "algae"
 
     def __init__(self, spec: Spec, config: AlgaeDICEConfig, networks: Networks) -> None:
         self.config = config
@@ -93,9 +73,12 @@ class AlgaeDICE(Agent):
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
-        mean, log_std = self._policy(observation)
-        action = sample_tanh_gaussian(mean, log_std, seed)[0] if explore else tf.tanh(mean)
-        return Decision(action, state)
+        return Decision(tanh_gaussian_action(*self._policy(observation), seed, explore), state)
+
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        return {"action_value": lowest_q(self.critics, observation, action)}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         critic_seed, actor_seed = split_seed(seed, 2)
@@ -113,15 +96,15 @@ class AlgaeDICE(Agent):
         return mean, -5 + 3.5 * (tf.tanh(spread) + 1)  # the log deviation, squashed into [-5, 2]
 
     def _objective_terms(
-        self, batch: Transition, seed: tf.Tensor
+        self, batch: Transition, seed: tf.Tensor, q_values: Callable[..., list[tf.Tensor]]
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Residuals [critics, B], linear terms [critics] and the entropy, all differentiable."""
         config = self.config
         next_seed, initial_seed = split_seed(seed, 2)
         next_observation = batch.next_observation
         next_action, log_prob = sample_tanh_gaussian(*self._policy(next_observation), next_seed)
-        target_qs = q_values(self.target_critics, next_observation, next_action)
-        shared_value = (1 - ONLINE_SHARE) * functools.reduce(tf.minimum, target_qs)
+        target_q = lowest_q(self.target_critics, next_observation, next_action)
+        shared_value = (1 - ONLINE_SHARE) * target_q
         shared_value -= self.temperature() * log_prob
         targets = [
             td_target(
@@ -148,16 +131,16 @@ class AlgaeDICE(Agent):
 
     def _update_critics(self, batch: Transition, seed: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
-            residuals, linear, _ = self._objective_terms(batch, seed)
+            residuals, linear, _ = self._objective_terms(batch, seed, q_values)
             penalty = convex_penalty(self._shifted(residuals), self.config.f_exponent)
             loss = tf.reduce_sum(tf.reduce_mean(penalty, axis=1) + linear)
         self.critic_optimizer.minimize(loss, tape)
         return loss
 
     def _update_actor_and_targets(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        kernels = [w.value for w in self.actor.trainable_weights if len(w.shape) == 2]
+        kernels = [w.value for w in trained_parts([self.actor])[0] if len(w.shape) == 2]
         with tf.GradientTape() as tape:
-            residuals, linear, entropy = self._objective_terms(batch, seed)
+            residuals, linear, entropy = self._objective_terms(batch, seed, judging_q_values)
             weights = occupancy_weight(self._shifted(residuals), self.config.f_exponent)
             objective = tf.reduce_mean(weights * residuals)
             if not self.undiscounted:
@@ -165,7 +148,7 @@ class AlgaeDICE(Agent):
             loss = ORTHOGONALITY_WEIGHT * orthogonality_penalty(kernels) - objective
             if self.config.bc_weight:
                 # The objective is about mean(weights) * Q, so one weight serves any rewards.
-                [q] = q_values(self.critics[:1], batch.observation, batch.action)
+                q = lowest_q(self.critics[:1], batch.observation, batch.action)
                 scale = tf.reduce_mean(weights) * mean_magnitude(q)
                 action, _ = sample_tanh_gaussian(*self._policy(batch.observation), seed)
                 loss += self.config.bc_weight * scale * squared_error(action, batch.action)

@@ -1,29 +1,21 @@
 """Behaviour cloning: supervised learning of the logged actions."""
 
-import dataclasses
-
 import tensorflow as tf
 
-from tfrl.agents.base import AdamConfig, Agent
-from tfrl.config import option
+from tfrl.agents.base import Agent
 from tfrl.losses import squared_error
 from tfrl.networks import Adam, Networks, mask_illegal
+from tfrl.networks.distributions import (
+    greedy,
+    gumbel_noise,
+)
+from tfrl.settings.offline import BCConfig, BCTraits
 from tfrl.types import Decision, Spec, Transition
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class BCConfig(AdamConfig):
-    """The discount matters only to a later fitted Q evaluation."""
-
-    actor_lr: float = option(3e-4, "The actor's learning rate.", above=0)
-
-
-class BC(Agent):
+class BC(BCTraits, Agent):
     """Least squares for continuous actions, cross-entropy for discrete ones."""
 
-    Config = BCConfig
-    modes = ("offline",)
-    defaults = {"max_timesteps": 100_000, "normalize_observations": True}
     action_kinds = ("bounded", "unbounded", "discrete")
     needs_rewards = False
 
@@ -37,8 +29,16 @@ class BC(Agent):
     ) -> Decision:
         output = self._output(observation)
         if self.kind == "discrete":
-            return Decision(tf.argmax(mask_illegal(output, observation), -1, tf.int32), state)
+            output += gumbel_noise(tf.shape(output), seed) if explore else 0.0
+            return Decision(greedy(output, observation), state)
         return Decision(output, state)
+
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        if self.kind != "discrete":
+            return {}
+        return {"probabilities": tf.nn.softmax(mask_illegal(self.actor(observation), observation))}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:

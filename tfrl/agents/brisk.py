@@ -1,14 +1,11 @@
 """Brisk: tfrl's own agent for a task that nobody has tuned it on. Its page credits each part."""
 
-import dataclasses
 import math
 
 import keras
 import tensorflow as tf
 
-from tfrl.agents.base import ActorCriticConfig, AdamConfig, Agent
-from tfrl.agents.q_learning import greedy
-from tfrl.config import option
+from tfrl.agents.base import Agent
 from tfrl.errors import UsageError
 from tfrl.losses.temporal_difference import HISTOGRAM_DEVIATION, gaussian_histogram
 from tfrl.networks import (
@@ -21,8 +18,13 @@ from tfrl.networks import (
     split_seed,
 )
 from tfrl.networks.bursts import Bursts
+from tfrl.networks.distributions import (
+    epsilon_greedy_probabilities,
+    greedy,
+)
+from tfrl.networks.own import training_mode
 from tfrl.networks.units import ObservationUnits, ValueUnits
-from tfrl.networks.updates import constrain
+from tfrl.settings.actor_critic import BriskConfig, BriskTraits
 from tfrl.types import Decision, Spec, Transition
 
 _CRITIC = Style(initializer="lecun_uniform", output_initializer="fan_in_uniform", spherical=True)
@@ -37,51 +39,11 @@ _STEPS_AT_FULL_RATE = 8_000
 _MOST_OPTIONS = 1_000  # the targets of a batch then take about a gigabyte
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class BriskConfig(AdamConfig, ActorCriticConfig):
-    """The defaults are meant for every task."""
-
-    hidden_sizes: tuple[int, ...] = (128, 128)
-    actor_lr: float = 2e-3
-    critic_lr: float = 2e-3
-    tau: float = 0.28
-    minibatch_size: int = option(128, "Transitions in one gradient step.", at_least=1)
-    n_step: int | None = option(
-        None,
-        "Rewards summed before bootstrapping; none means 3 if discrete, and otherwise 1.",
-        at_least=1,
-        at_most=1_000,
-    )
-    prediction_weight: float = option(
-        1.0, "Of the critics' loss in predicting the next observation.", at_least=0
-    )
-    burst_timesteps: int = option(
-        4_000, "Steps that are all bursts of random actions. Later ones grow rare.", at_least=0
-    )
-    final_epsilon: float = option(
-        0.03, "Share of random choices between bursts, if discrete.", at_least=0, at_most=1
-    )
-
-
-class Brisk(Agent):
+class Brisk(BriskTraits, Agent):
     """Twin critics classify returns, in units of their own. An actor or their argmax acts."""
 
-    Config = BriskConfig
-    defaults = {
-        "max_timesteps": 200_000,
-        "eval_interval": 20_000,
-        "log_interval": 2_000,
-        "checkpoint_interval": 50_000,
-        "num_envs": 8,
-        # Eight gradient steps an update, as starting an update costs as much as one of them.
-        "num_updates_per_env_step": 1 / 32,
-        "sample_batch_size": 1_024,
-        "xla": True,
-        "num_random_actions": 0,
-        "start_training_timesteps": 1_000,
-    }
-    modes = ("online",)
     unit_free = True
+    fresh_in_new_run = ("bursts", "values/sums")
     action_kinds = ("bounded", "discrete")
 
     def __init__(self, spec: Spec, config: BriskConfig, networks: Networks) -> None:
@@ -131,6 +93,21 @@ class Brisk(Agent):
         if explore:
             wish, state = self.bursts(wish, state, seed, self.config.final_epsilon * self.discrete)
         return Decision(greedy(wish, observation) if self.discrete else wish, state)
+
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        observation = self.observations(observation)
+        if not self.discrete:
+            q = tf.minimum(*self._q_values(self.critics, observation, action))
+            return {"action_value": self.values.in_rewards(q / math.sinh(_SPAN))}
+        q = tf.add_n(self._q_values(self.target_critics, observation)) / 2
+        wish = tf.add_n(self._q_values(self.critics, observation))
+        epsilon = self.bursts.share_at_random(self.config.final_epsilon)
+        return {
+            "probabilities": epsilon_greedy_probabilities(wish, observation, epsilon),
+            "choice_values": self.values.in_rewards(q / math.sinh(_SPAN)),
+        }
 
     def observe(self, step: Transition) -> None:
         self.bursts.observe(step)
@@ -188,16 +165,15 @@ class Brisk(Agent):
                     error += tf.reduce_mean(tf.square(prediction - change))
             loss = cross_entropy + self.config.prediction_weight * error
         self.critic_optimizer.minimize(loss, tape)
-        constrain(self.critics)
         return cross_entropy
 
     def _update_actor(self, observation: tf.Tensor, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             action, log_prob = sample_tanh_gaussian(*self._policy(self.actor, observation), seed)
-            q = tf.minimum(*self._q_values(self.critics, observation, action))
+            with training_mode(False):
+                q = tf.minimum(*self._q_values(self.critics, observation, action))
             loss = tf.reduce_mean(tf.exp(self.log_temperature) * log_prob - q)
         self.actor_optimizer.minimize(loss, tape)
-        constrain([self.actor])
         entropy = -tf.reduce_mean(log_prob)
         self._steer_temperature(entropy)
         return {"actor_loss": loss, "actor entropy": entropy}

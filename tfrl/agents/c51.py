@@ -1,41 +1,19 @@
 """Categorical DQN (Bellemare et al. 2017, arXiv:1707.06887)."""
 
-import dataclasses
-
 import tensorflow as tf
 
-from tfrl.agents.q_learning import QNetworkAgent, QNetworkConfig, greedy
-from tfrl.config import option
-from tfrl.errors import UsageError
+from tfrl.agents.q_learning import QNetworkAgent
 from tfrl.losses.temporal_difference import project_distribution, weighted_mean
 from tfrl.networks import Networks
+from tfrl.networks.distributions import (
+    greedy,
+)
+from tfrl.settings.q_learning import C51Config, C51Traits
 from tfrl.types import Spec, Transition
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class C51Config(QNetworkConfig):
-    """The atoms and the optimiser follow the paper."""
-
-    learning_rate: float = 2.5e-4
-    adam_epsilon: float = 0.01 / 32
-    max_gradient_norm: float | None = None
-    min_priority: float = 0.1  # the error is a KL divergence, which is seldom above 1
-    num_atoms: int = option(
-        51, "Evenly spaced returns in a distribution.", at_least=2, at_most=10_000
-    )
-    min_return: float = option(-10.0, "The lowest. The range must cover the discounted returns.")
-    max_return: float = option(10.0, "The highest.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.min_return >= self.max_return:
-            raise UsageError("min_return must be below max_return.")
-
-
-class C51(QNetworkAgent):
+class C51(C51Traits, QNetworkAgent):
     """Learns the distribution of each action's return, and acts on its mean."""
-
-    Config = C51Config
 
     def __init__(self, spec: Spec, config: C51Config, networks: Networks) -> None:
         super().__init__(spec, config, networks, output_shape=(config.num_atoms,))

@@ -1,12 +1,10 @@
 """Conservative Q-Learning (Kumar et al. 2020, arXiv:2006.04779), in its CQL(H) form."""
 
-import dataclasses
 import math
 
 import tensorflow as tf
 
-from tfrl.agents.base import Agent, EntropyConfig
-from tfrl.config import option
+from tfrl.agents.base import Agent
 from tfrl.losses import squared_error, td_target
 from tfrl.losses.offline import conservative_gap
 from tfrl.networks import (
@@ -19,31 +17,19 @@ from tfrl.networks import (
     sample_tanh_gaussian,
     split_seed,
 )
+from tfrl.networks.critics import lowest_q
+from tfrl.networks.distributions import (
+    clipped_gaussian,
+    tanh_gaussian_action,
+)
+from tfrl.settings.offline import CQLConfig, CQLTraits
 from tfrl.types import Decision, Spec, Transition
 
 _STYLE = Style(output_gains=(0.01,))  # orthogonal, as in CORL
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class CQLConfig(EntropyConfig):
-    """Defaults follow CORL's settings for locomotion."""
-
-    hidden_sizes: tuple[int, ...] = (256, 256, 256)
-    actor_lr: float = 3e-5
-    temperature_lr: float = 3e-5
-    conservative_weight: float = option(10.0, "Weight of the push down on Q.", at_least=0)
-    num_action_samples: int = option(
-        10, "Actions from each of the three proposals.", at_least=1, at_most=1_000
-    )
-
-
-class CQL(Agent):
+class CQL(CQLTraits, Agent):
     """SAC whose critics are pushed down on all actions and up on the logged ones."""
-
-    Config = CQLConfig
-    modes = ("offline",)
-    defaults = {"max_timesteps": 1_000_000, "normalize_observations": True}
-    online_successor = "sac"
 
     def __init__(self, spec: Spec, config: CQLConfig, networks: Networks) -> None:
         self.config = config
@@ -62,20 +48,27 @@ class CQL(Agent):
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
-        return Decision(tf.tanh(self._policy(observation)[0]), state)
+        return Decision(
+            tanh_gaussian_action(*clipped_gaussian(self.actor(observation)), seed, explore), state
+        )
+
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        return {"action_value": lowest_q(self.critics, observation, action)}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         config, alpha = self.config, self.temperature()
         actor_seed, next_seed, proposal_seed = split_seed(seed, 3)
-        next_policy = self._policy(batch.next_observation)
+        next_policy = clipped_gaussian(self.actor(batch.next_observation))
         next_action, _ = sample_tanh_gaussian(*next_policy, next_seed)
-        next_q = tf.minimum(*q_values(self.target_critics, batch.next_observation, next_action))
+        next_q = lowest_q(self.target_critics, batch.next_observation, next_action)
         target = td_target(batch.reward, batch.terminated, next_q, config.discount)  # no entropy
 
         with tf.GradientTape() as actor_tape:
-            policy = self._policy(batch.observation)
+            policy = clipped_gaussian(self.actor(batch.observation))
             action, log_prob = sample_tanh_gaussian(*policy, actor_seed)
-            q = tf.minimum(*q_values(self.critics, batch.observation, action))
+            q = lowest_q(self.critics, batch.observation, action)
             actor_loss = tf.reduce_mean(alpha * log_prob - q)
 
         proposals, log_densities = self._propose([policy, next_policy], proposal_seed)
@@ -99,10 +92,6 @@ class CQL(Agent):
             "alpha": alpha,
             "alpha_loss": self.temperature.update(entropy),
         }
-
-    def _policy(self, observation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        mean, log_std = tf.split(self.actor(observation), 2, axis=-1)
-        return mean, tf.clip_by_value(log_std, -20.0, 2.0)
 
     def _propose(
         self, policies: list[tuple[tf.Tensor, tf.Tensor]], seed: tf.Tensor

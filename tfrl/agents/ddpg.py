@@ -1,52 +1,31 @@
 """Deep Deterministic Policy Gradient (Lillicrap et al. 2015, arXiv:1509.02971)."""
 
-import dataclasses
-from typing import Literal
-
 import tensorflow as tf
 
-from tfrl.agents.base import ActorCriticConfig, AdamConfig, Agent
-from tfrl.config import option
-from tfrl.losses import squared_error, td_target
-from tfrl.networks import Adam, Networks, Style, mask_illegal, move_targets, q_values
-from tfrl.networks.distributions import gumbel_noise
+from tfrl.agents.base import Agent
+from tfrl.losses import td_target
+from tfrl.networks import Adam, Networks, Style, mask_illegal, move_targets
+from tfrl.networks.critics import fit_critics, lowest_q
+from tfrl.networks.distributions import (
+    greedy,
+    gumbel_noise,
+)
+from tfrl.settings.actor_critic import DDPGConfig, DDPGTraits
 from tfrl.types import Decision, Spec, Transition
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class DDPGConfig(AdamConfig, ActorCriticConfig):
-    """Defaults are those of TD3. Noise is in units of half an action's range."""
-
-    noise_type: Literal["gaussian", "ou"] = option(
-        "gaussian", "Independent noise, or an Ornstein-Uhlenbeck process."
-    )
-    exploration_noise: float = option(0.1, "Deviation of the noise on actions.", at_least=0)
-    ou_theta: float = option(
-        0.15, "Share of the Ornstein-Uhlenbeck noise that fades each step.", above=0, at_most=1
-    )
-    layer_norm: bool = option(False, "Normalise each hidden layer before its activation.")
-    max_gradient_norm: float | None = option(None, "A longer gradient is scaled to this.", above=0)
-    output_penalty: float | None = option(
-        None,
-        "Weight of the actor's mean squared output; none means 0, or 1e-3 for discrete actions.",
-        at_least=0,
-    )
-    gumbel_temperature: float = option(1.0, "Of the softmax over discrete actions.", above=0)
-
-
-class DDPG(Agent):
+class DDPG(DDPGTraits, Agent):
     """A deterministic actor that climbs one critic.
 
     For discrete actions it gives logits, and the gradient reaches them through a straight-through
     Gumbel-softmax draw (Jang et al. 2016, arXiv:1611.01144).
     """
 
-    Config = DDPGConfig
-    defaults = {"num_random_actions": 25_000, "start_training_timesteps": 25_000}
     action_kinds = ("bounded", "discrete")
 
     def __init__(self, spec: Spec, config: DDPGConfig, networks: Networks) -> None:
         self.config = config
+        self.n_step = config.n_step if config.n_step > 1 else None
         self.size, self.discrete = spec.action_size, spec.action_kind == "discrete"
         self.state_size = self.size if config.noise_type == "ou" and not self.discrete else 0
         self.penalty = (
@@ -73,7 +52,7 @@ class DDPG(Agent):
         output = self.actor(observation)
         if self.discrete:
             output += gumbel_noise(tf.shape(output), seed) if explore else 0.0
-            return Decision(tf.argmax(mask_illegal(output, observation), -1, tf.int32), state)
+            return Decision(greedy(output, observation), state)
         action = tf.tanh(output)
         if not explore:
             return Decision(action, state)
@@ -82,20 +61,29 @@ class DDPG(Agent):
             state = noise = (1 - self.config.ou_theta) * state + noise
         return Decision(tf.clip_by_value(action + noise, -1.0, 1.0), state)
 
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        if not self.discrete:
+            return {"action_value": lowest_q(self.critics, observation, action)}
+        each = lowest_q(self.critics, tf.tile(observation, [self.size, 1]), tf.eye(self.size))
+        logits = mask_illegal(self.actor(observation), observation)
+        return {"probabilities": tf.nn.softmax(logits), "choice_values": each[None]}
+
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         action = tf.one_hot(batch.action, self.size) if self.discrete else batch.action
         next_action = self._best(self.target_actor(batch.next_observation), batch.next_observation)
-        [next_q] = q_values(self.target_critics, batch.next_observation, next_action)
-        target = td_target(batch.reward, batch.terminated, next_q, self.config.discount)
-        with tf.GradientTape() as tape:
-            [q] = q_values(self.critics, batch.observation, action)
-            critic_loss = squared_error(q, target)
-        self.critic_optimizer.minimize(critic_loss, tape)
+        next_q = lowest_q(self.target_critics, batch.next_observation, next_action)
+        discount = batch.extras.get("discount", self.config.discount)
+        target = td_target(batch.reward, batch.terminated, next_q, discount)
+        critic_loss = fit_critics(
+            self.critics, self.critic_optimizer, batch.replace(action=action), target
+        )
 
         with tf.GradientTape() as tape:
             output = self.actor(batch.observation)
             action = self._differentiable(output, batch.observation, seed)
-            [q] = q_values(self.critics, batch.observation, action)
+            q = lowest_q(self.critics, batch.observation, action)
             actor_loss = self.penalty * tf.reduce_mean(tf.square(output)) - tf.reduce_mean(q)
         self.actor_optimizer.minimize(actor_loss, tape)
 
@@ -107,7 +95,7 @@ class DDPG(Agent):
         """The action that an actor's output stands for, as the critic takes it."""
         if not self.discrete:
             return tf.tanh(output)
-        return tf.one_hot(tf.argmax(mask_illegal(output, observation), -1), self.size)
+        return tf.one_hot(greedy(output, observation), self.size)
 
     def _differentiable(
         self, output: tf.Tensor, observation: tf.Tensor, seed: tf.Tensor

@@ -1,27 +1,20 @@
 """Deep Q-Network (Mnih et al. 2015, Nature 518), by default Double (arXiv:1509.06461)."""
 
-import dataclasses
-
 import tensorflow as tf
 
-from tfrl.agents.q_learning import QNetworkAgent, QNetworkConfig, greedy
-from tfrl.config import option
+from tfrl.agents.q_learning import QNetworkAgent
 from tfrl.losses import huber_loss, td_target
+from tfrl.losses.prioritized import prioritized_huber_loss
 from tfrl.networks import Networks, pick
+from tfrl.networks.distributions import (
+    greedy,
+)
+from tfrl.settings.q_learning import DQNConfig, DQNTraits
 from tfrl.types import Spec, Transition
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class DQNConfig(QNetworkConfig):
-    """Defaults suit small tasks. The Atari preset has the usual settings for those."""
-
-    double: bool = option(True, "The network picks the next action, and its target values it.")
-
-
-class DQN(QNetworkAgent):
+class DQN(DQNTraits, QNetworkAgent):
     """Regresses each action's value onto the reward plus the best next value."""
-
-    Config = DQNConfig
 
     def __init__(self, spec: Spec, config: DQNConfig, networks: Networks) -> None:
         super().__init__(spec, config, networks, output_shape=())
@@ -39,7 +32,7 @@ class DQN(QNetworkAgent):
         with tf.GradientTape() as tape:
             q = pick(self.outputs(self.critic, batch.observation), batch.action)
             if self.prioritized:
-                loss = self.config.huber_loss(q, target, batch)
+                loss = prioritized_huber_loss(q, target, batch, self.config)
             else:
                 loss = huber_loss(q, target)
         return self.step(tape, loss, q, target - q)

@@ -1,36 +1,19 @@
 """Implicit Q-Learning (Kostrikov et al. 2021, arXiv:2110.06169)."""
 
-import dataclasses
-
 import keras
 import tensorflow as tf
 
-from tfrl.agents.base import ActorCriticConfig, AdamConfig, Agent
-from tfrl.config import option
+from tfrl.agents.base import Agent
 from tfrl.losses import expectile_loss, squared_error, td_target
 from tfrl.losses.offline import advantage_weight
 from tfrl.networks import Adam, Gaussian, Networks, move_targets, q_values
+from tfrl.networks.critics import lowest_q
+from tfrl.settings.offline import IQLConfig, IQLTraits
 from tfrl.types import Decision, Spec, Transition
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class IQLConfig(AdamConfig, ActorCriticConfig):
-    """Defaults follow the paper's locomotion experiments."""
-
-    expectile: float = option(0.7, "0.5 fits Q's mean; near 1, its maximum.", above=0, at_most=1)
-    advantage_scale: float = option(3.0, "The paper's beta; 0 is plain cloning.", at_least=0)
-    deterministic_actor: bool = option(False, "Fit actions by least squares, not by likelihood.")
-    schedule_timesteps: int | None = option(
-        None, "Length of the actor's cosine decay; none means max_timesteps.", at_least=1
-    )
-
-
-class IQL(Agent):
+class IQL(IQLTraits, Agent):
     """Values only logged actions, and clones those with a high advantage."""
-
-    Config = IQLConfig
-    modes = ("offline",)
-    defaults = {"max_timesteps": 1_000_000, "normalize_observations": True}
 
     def __init__(self, spec: Spec, config: IQLConfig, networks: Networks) -> None:
         self.config = config
@@ -54,11 +37,20 @@ class IQL(Agent):
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
-        return Decision(tf.tanh(self.actor(observation)), state)
+        action = tf.tanh(self.actor(observation))
+        if explore and not self.config.deterministic_actor:
+            action = tf.clip_by_value(self._around(action).sample(seed), -1.0, 1.0)
+        return Decision(action, state)
+
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        q = lowest_q(self.critics, observation, action)
+        return {"action_value": q, "state_value": self.value(observation)[:, 0]}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         config = self.config
-        logged_q = tf.minimum(*q_values(self.target_critics, batch.observation, batch.action))
+        logged_q = lowest_q(self.target_critics, batch.observation, batch.action)
         next_value = self.value(batch.next_observation)[:, 0]
         q_target = td_target(batch.reward, batch.terminated, next_value, config.discount)
 
@@ -83,5 +75,8 @@ class IQL(Agent):
         mean = tf.tanh(self.actor(batch.observation))
         if self.config.deterministic_actor:
             return tf.reduce_sum(tf.square(mean - batch.action), axis=-1)
+        return -self._around(mean).log_prob(batch.action)
+
+    def _around(self, mean: tf.Tensor) -> Gaussian:
         # The floor keeps the likelihood finite where the log's actions are a function of the state.
-        return -Gaussian(mean, tf.clip_by_value(self.log_std, -5.0, 2.0)).log_prob(batch.action)
+        return Gaussian(mean, tf.clip_by_value(self.log_std, -5.0, 2.0))

@@ -1,60 +1,22 @@
 """Lenient DQN (Palmer et al. 2018, arXiv:1707.04402): independent learners that forgive."""
 
-import dataclasses
-from typing import Literal
-
 import keras
 import tensorflow as tf
 
-from tfrl.agents.base import AdamConfig, Agent
-from tfrl.agents.q_learning import greedy
-from tfrl.config import option
+from tfrl.agents.base import Agent
 from tfrl.devices import HOST
 from tfrl.errors import UsageError
 from tfrl.losses import huber_loss, td_target
 from tfrl.networks import Adam, Every, Networks, Style, move_targets, pick, split_seed
+from tfrl.networks.distributions import (
+    epsilon_greedy_probabilities,
+    greedy,
+)
+from tfrl.settings.q_learning import LenientDQNConfig, LenientDQNTraits
 from tfrl.types import Decision, Player, Spec, Transition
 
 _SCHEDULE_LENGTH = 10_000  # an episode's last steps, which are those that cool
 _LARGEST_TABLE = 250_000_000
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LenientDQNConfig(AdamConfig):
-    """Defaults follow the n-step variant. The letters are the paper's."""
-
-    discount: float = 0.95
-    learning_rate: float = option(1e-4, "Adam's learning rate.", above=0)
-    max_gradient_norm: float | None = option(10.0, "A longer gradient is scaled to this.", above=0)
-    target_update_freq: int = option(1, "Updates between moves of the target.", at_least=1)
-    tau: float = option(1e-3, "Share of a network mixed into its target.", above=0, at_most=1)
-    n_step: int = option(5, "Rewards summed before bootstrapping.", at_least=1, at_most=1_000)
-    negative_errors: Literal["lenient", "hysteretic", "plain"] = option(
-        "lenient", "They are ignored by chance, scaled down, or learned from like any other."
-    )
-    hysteresis: float = option(0.5, "The scale of the second.", at_least=0, at_most=1)
-    leniency_scale: float = option(2.0, "K: leniency is 1 - exp(-K x temperature).", at_least=0)
-    state_leniency: bool = option(True, "Take the state's mean temperature, not the action's.")
-    exploration_exponent: float = option(
-        1.0, "xi: the share of random actions is the mean temperature to this power.", above=0
-    )
-    cooling_rate: float = option(
-        0.01, "-rho: an episode's last step cools by exp(rho).", at_least=0
-    )
-    cooling_decay: float = option(
-        0.95, "c: each step before it cools by so much less.", at_least=0, at_most=1
-    )
-    ceiling_decay: float = option(
-        0.995, "mu: each episode lowers the temperatures' ceiling by this.", at_least=0, at_most=1
-    )
-    table_size: int = option(2**15, "States with a temperature of their own.", at_least=1)
-    key_resolution: float = option(0.1, "Observations are rounded to this for a key.", above=0)
-    simhash_bits: int | None = option(
-        None,
-        "Instead, the key is the signs of so many random projections.",
-        at_least=1,
-        at_most=4096,
-    )
 
 
 class Temperatures:
@@ -145,15 +107,19 @@ class _Learner:
         q = self.critic(observation)
         if not explore:
             return [greedy(q, observation)]
-        row, legal = self.temperatures.rows(observation), observation[:, -q.shape[1] :]
-        temperature = self.temperatures.table.sparse_read(row)
-        # Illegal actions never cool, and must not keep their state hot.
-        mean = tf.math.divide_no_nan(*(tf.reduce_sum(x, -1) for x in (legal * temperature, legal)))
+        row, temperature, mean = self._heat(observation)
         draws = tf.random.stateless_uniform(tf.shape(q) + [0, 1], seed)  # noqa: RUF005
         at_random = draws[:, :1] < mean[:, None] ** config.exploration_exponent
         action = greedy(tf.where(at_random, draws[:, 1:], q), observation)
         heat = mean if config.state_leniency else pick(temperature, action)
         return [action, row, 1 - tf.exp(-config.leniency_scale * heat)]
+
+    def probabilities_and_q(self, observation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Of each of its actions, at the first environment's temperatures."""
+        observation = self._own(observation)
+        epsilon = self._heat(observation)[2][:, None] ** self._config.exploration_exponent
+        q = self.critic(observation)
+        return epsilon_greedy_probabilities(q, observation, epsilon), q
 
     def update(self, batch: Transition, index: int, seed: tf.Tensor) -> tf.Tensor:
         """One step on the transitions, as player `index`. Gives the loss."""
@@ -173,30 +139,25 @@ class _Learner:
         self.optimizer.minimize(loss, tape)
         return loss
 
+    def _heat(self, observation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The state's row, the temperature of each action there, and their mean."""
+        row = self.temperatures.rows(observation)
+        temperature = self.temperatures.table.sparse_read(row)
+        # Illegal actions never cool, and must not keep their state hot.
+        legal = observation[:, -temperature.shape[1] :]
+        mean = tf.math.divide_no_nan(*(tf.reduce_sum(x, -1) for x in (legal * temperature, legal)))
+        return row, temperature, mean
+
     def _own(self, observation: tf.Tensor) -> tf.Tensor:
         return tf.gather(observation, self._columns, axis=1)
 
 
-class LenientDQN(Agent):
+class LenientDQN(LenientDQNTraits, Agent):
     """While a state is hot, each player explores there and blames bad outcomes on the others."""
 
-    Config = LenientDQNConfig
-    defaults = {
-        "num_envs": 10,
-        "replay_capacity": 500,
-        "sample_batch_size": 50,
-        "update_interval": 50,
-        "num_updates_per_env_step": 0.12,
-        "num_random_actions": 0,
-        "start_training_timesteps": 0,
-        "log_interval": 10_000,
-        "eval_interval": 50_000,
-        "checkpoint_interval": 100_000,
-        "xla": True,
-    }
-    modes = ("online",)
     action_kinds = ("multi_discrete",)
     reward_per_choice = True
+    fresh_in_new_run = ("delayed", "learners/*/temperatures")
 
     def __init__(self, spec: Spec, config: LenientDQNConfig, networks: Networks) -> None:
         self.config, self.n_step = config, config.n_step
@@ -211,6 +172,13 @@ class LenientDQN(Agent):
         each = [learner.act(observation, own, explore) for learner, own in seeds]
         action, *extras = (tf.stack(parts, axis=-1) for parts in zip(*each, strict=True))
         return Decision(action, state, dict(zip(("row", "leniency"), extras, strict=False)))
+
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        each = [learner.probabilities_and_q(observation) for learner in self.learners]
+        probabilities, q = (tf.concat(parts, axis=-1) for parts in zip(*each, strict=True))
+        return {"probabilities": probabilities, "choice_values": q}
 
     def observe(self, step: Transition) -> None:
         for index, learner in enumerate(self.learners):

@@ -1,20 +1,23 @@
 """P-DQN (Xiong et al. 2018), by default multi-pass (Bester et al. 2019, arXiv:1905.04388)."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Literal
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.base import AdamConfig, Agent
-from tfrl.agents.q_learning import greedy
-from tfrl.config import option
+from tfrl.agents.base import Agent
 from tfrl.errors import UsageError
 from tfrl.losses import huber_loss, squared_error, td_target
 from tfrl.networks import Adam, Networks, Style, move_targets, pick, q_values, split_seed
-from tfrl.networks.distributions import uniform_actions
+from tfrl.networks.distributions import (
+    epsilon_greedy_probabilities,
+    greedy,
+    uniform_actions,
+)
+from tfrl.networks.optimizers import share_left
+from tfrl.networks.own import training_mode
+from tfrl.settings.q_learning import PDQNConfig, PDQNTraits
 from tfrl.types import Decision, Spec, Transition, unit_span
 
 _CRITIC_STYLE = Style(initializer="he_normal", output_initializer="fan_in_uniform")
@@ -25,57 +28,11 @@ _CRITIC_LOSSES: dict[str, Callable[..., tf.Tensor]] = {
 _NOISE_MEMORY = 0.85
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PDQNConfig(AdamConfig):
-    """Defaults follow the code of Bester et al. The actor gives parameters, and the critic Q."""
-
-    hidden_sizes: tuple[int, ...] = (128,)
-    q_network: Literal["multipass", "plain", "split"] = option(
-        "multipass", "Plain lets each option's value see the parameters of the others."
-    )
-    actor_lr: float = option(1e-5, "The actor's learning rate.", above=0)
-    critic_lr: float = option(1e-4, "The critic's learning rate.", above=0)
-    tau: float = option(0.01, "Share of the critic mixed into its target.", above=0, at_most=1)
-    actor_tau: float = option(
-        0.001, "Share of the actor mixed into its target.", above=0, at_most=1
-    )
-    max_gradient_norm: float | None = option(10.0, "A longer gradient is scaled to this.", above=0)
-    actor_loss: Literal["sum", "indexed", "weighted", "average", "random_weighted"] = option(
-        "sum", "How the options' values are combined."
-    )
-    indexed: bool = option(False, "Keep only the taken option's term of actor_loss.")
-    critic_loss: Literal["squared", "huber"] = option(
-        "squared", "The critic's loss. Huber's is linear beyond an error of 1."
-    )
-    inverting_gradients: bool = option(True, "Slow each parameter down as it nears a bound.")
-    zero_index_gradients: bool = option(False, "Move only the parameters of the option taken.")
-    initial_epsilon: float = option(1.0, "Share of random options at first.", at_least=0, at_most=1)
-    final_epsilon: float = option(0.05, "Their share in the end.", at_least=0, at_most=1)
-    epsilon_episodes: int = option(10_000, "Episodes from the first to the second.", at_least=1)
-    noise_type: Literal["uniform", "ou"] = option(
-        "uniform", "A random option has uniform parameters, or every option has correlated noise."
-    )
-    exploration_noise: float = option(1e-4, "Step of the latter, in half ranges.", at_least=0)
-    actor_output_deviation: float = option(0.0, "Of the actor's last kernel at first.", at_least=0)
-    initial_parameters: tuple[float, ...] = option(
-        (), "The starting policy: all options' parameters, in the environment's units."
-    )
-    initial_slopes: tuple[float, ...] = option(
-        (), "For each of those in turn, its change with each number that the agent observes."
-    )
-
-
-class PDQN(Agent):
+class PDQN(PDQNTraits, Agent):
     """An actor proposes parameters for every option, and the option of highest value is taken."""
 
-    Config = PDQNConfig
-    defaults = {
-        "sample_batch_size": 64,
-        "num_random_actions": 0,
-        "start_training_timesteps": 64,
-    }
-    modes = ("online",)
     action_kinds = ("hybrid",)
+    fresh_in_new_run = ("episodes", "noise")
 
     def __init__(self, spec: Spec, config: PDQNConfig, networks: Networks) -> None:
         self.spec, self.config = spec, config
@@ -118,6 +75,17 @@ class PDQN(Agent):
         choice = greedy(self.q(self.critics, observation, parameters), observation)
         action = tf.concat([tf.cast(choice, tf.float32)[:, None], parameters], axis=-1)
         return Decision(self._explore(action, observation, seed) if explore else action, state)
+
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        q = self.q(self.critics, observation, self.parameters(self.actor, observation))
+        given = self.q(self.critics, observation, action[:, 1:])
+        return {
+            "probabilities": epsilon_greedy_probabilities(q, observation, self._epsilon()),
+            "choice_values": q,
+            "action_value": pick(given, tf.cast(action[:, 0], tf.int32)),
+        }
 
     def observe(self, step: Transition) -> None:
         self.episodes.assign_add(tf.math.count_nonzero(step.ended))
@@ -178,7 +146,7 @@ class PDQN(Agent):
         if self.config.indexed:
             weights *= taken
         legal = observation[:, -count:]
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
+        with tf.GradientTape(watch_accessed_variables=False) as tape, training_mode(False):
             tape.watch(parameters)
             weighted = legal * weights * self.q(self.critics, observation, parameters)
             value = tf.reduce_mean(tf.reduce_sum(weighted, axis=-1))
@@ -194,7 +162,7 @@ class PDQN(Agent):
 
     def _epsilon(self) -> tf.Tensor:
         config = self.config
-        left = tf.maximum(1 - tf.cast(self.episodes, tf.float32) / config.epsilon_episodes, 0.0)
+        left = share_left(self.episodes, config.epsilon_episodes)
         return config.final_epsilon + left * (config.initial_epsilon - config.final_epsilon)
 
     def _explore(self, action: tf.Tensor, observation: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

@@ -1,63 +1,31 @@
 """What REINFORCE, A2C and PPO share: their networks, how they act, and a gradient step."""
 
 import abc
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any
 
 import tensorflow as tf
 
-from tfrl.agents.base import AdamConfig, Agent, ScheduleConfig
-from tfrl.config import option
+from tfrl.agents.base import Agent
 from tfrl.losses import generalized_advantages, squared_error
 from tfrl.networks import Adam, Categorical, Gaussian, Networks, RMSprop
 from tfrl.networks.actor_critic import ActorCritic, Cell
+from tfrl.networks.optimizers import scheduled
+from tfrl.settings.policy_gradient import (
+    PolicyGradientTraits,
+)
 from tfrl.types import Decision, Spec, Transition
 
 _ILLEGAL_LOG_PROB = -1e20  # only a masked option lies below it
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PolicyGradientConfig(AdamConfig, ScheduleConfig):
-    """The settings of a stochastic policy and a value function under one optimiser."""
-
-    hidden_sizes: tuple[int, ...] = (64, 64)
-    activation: Literal["tanh", "relu"] = option("tanh", "Of the hidden layers.")
-    shared_network: bool = option(False, "One network gives both the policy and the value.")
-    initial_log_std: float = option(0.0, "Of continuous actions, in half ranges.")
-    optimizer: Literal["adam", "rmsprop"] = option("adam", "Both have an epsilon of 1e-5.")
-    learning_rate: float = option(3e-4, "Of all networks; under a schedule, the first.", above=0)
-    max_gradient_norm: float | None = option(0.5, "A longer gradient is scaled to this.", above=0)
-    normalize_advantages: bool = option(True, "Standardise them in each gradient step's batch.")
-    value_weight: float = option(0.5, "Weight of the value's squared error.", at_least=0)
-    entropy_weight: float = option(0.0, "Weight of the bonus for entropy.", at_least=0)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class AdvantageConfig(PolicyGradientConfig):
-    """The settings of an agent with generalised advantage estimation."""
-
-    gae_lambda: float = option(
-        0.95, "0 trusts the next value; 1, only the rewards.", at_least=0, at_most=1
-    )
-
-
-class PolicyGradientAgent(Agent):
+class PolicyGradientAgent(PolicyGradientTraits, Agent):
     """An agent that stores the value and the log-probability of each action that it draws."""
 
-    defaults: ClassVar[Mapping[str, Any]] = {
-        "max_timesteps": 1_000_000,
-        "log_interval": 5_000,
-        "eval_interval": 20_000,
-        "checkpoint_interval": 50_000,
-    }
-    modes = ("online",)
-    on_policy = True
-    data_parallel = True
     action_kinds = ("bounded", "unbounded", "discrete", "multi_discrete")
     needs = ("next_value",)
-    imitates = True
+    fresh_in_new_run = ("learned_steps",)
 
     def __init__(
         self, spec: Spec, config: Any, networks: Networks, memory: tuple[Cell, int] | None = None
@@ -76,7 +44,7 @@ class PolicyGradientAgent(Agent):
         adam = partial(Adam, betas=config.adam_betas)
         self.optimizer = (adam if config.optimizer == "adam" else RMSprop)(
             self.model.parts,
-            lambda _: self.learning_rate(),
+            lambda _: scheduled(config, config.learning_rate, self.learned_steps),
             epsilon=1e-5,
             max_gradient_norm=config.max_gradient_norm,
         )
@@ -91,18 +59,22 @@ class PolicyGradientAgent(Agent):
         extras = {"log_prob": policy.log_prob(action), "value": value, "state": state}
         return Decision(action, next_state, extras)
 
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        policy, value, _ = self.model(observation, state)
+        if isinstance(policy, Categorical):
+            return {"probabilities": policy.probabilities(), "state_value": value}
+        return {"state_value": value}
+
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        metrics = self.learn(batch, seed) | {"learning rate": self.learning_rate()}
+        metrics = self.learn(batch, seed) | {"learning rate": self.optimizer.rate()}
         self.learned_steps.assign_add(self.replicas.count * tf.size(batch.reward, tf.int64))
         return metrics
 
     @abc.abstractmethod
     def learn(self, rollout: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         """The algorithm's own gradient steps on a rollout."""
-
-    def learning_rate(self) -> tf.Tensor:
-        """The rate for the rollout at hand."""
-        return self.config.scheduled(self.config.learning_rate, self.learned_steps)
 
     def advantages(self, rollout: Transition, gae_lambda: float) -> tf.Tensor:
         """Estimated from the values at the time of acting. Plus those, they are the returns."""

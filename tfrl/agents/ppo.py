@@ -1,40 +1,19 @@
 """Proximal Policy Optimization (Schulman et al. 2017, arXiv:1707.06347)."""
 
-import dataclasses
-
 import tensorflow as tf
 
-from tfrl.agents.policy_gradient import AdvantageConfig, PolicyGradientAgent, merge_axes, run_epochs
-from tfrl.config import option
+from tfrl.agents.policy_gradient import PolicyGradientAgent, merge_axes, run_epochs
 from tfrl.errors import UsageError
 from tfrl.losses import clipped_value_loss, ppo_loss, squared_error
 from tfrl.networks import Networks
-from tfrl.networks.actor_critic import Cell
+from tfrl.settings.policy_gradient import PPOConfig, PPOTraits
 from tfrl.types import Spec, Transition
 
 _METRICS = ("actor_loss", "critic_loss", "actor entropy", "approximate KL", "clipped share")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOConfig(AdvantageConfig):
-    """Defaults follow the paper's MuJoCo experiments."""
-
-    num_epochs: int = option(10, "Passes over each rollout.", at_least=1, at_most=10_000)
-    minibatch_size: int = option(64, "Transitions in a gradient step.", at_least=1)
-    clip_range: float = option(0.2, "The paper's epsilon, on the probability's ratio.", above=0)
-    value_clip_range: float | None = option(
-        None, "The value gains nothing from moving further than this in one update.", above=0
-    )
-    recurrent: bool = option(False, "Give the networks a memory of the episode.")
-    recurrent_cell: Cell = option("lstm", "The memory's kind.")
-    recurrent_size: int = option(64, "The memory's units.", at_least=1, at_most=32_768)
-    sequence_length: int = option(16, "Steps that gradients flow back through it.", at_least=1)
-
-
-class PPO(PolicyGradientAgent):
+class PPO(PPOTraits, PolicyGradientAgent):
     """Several epochs on each rollout, with a loss that keeps the policy near the one that acted."""
-
-    Config = PPOConfig
 
     def __init__(self, spec: Spec, config: PPOConfig, networks: Networks) -> None:
         memory = (config.recurrent_cell, config.recurrent_size) if config.recurrent else None

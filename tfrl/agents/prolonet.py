@@ -1,65 +1,31 @@
 """ProLoNets (Silva and Gombolay 2021, arXiv:1902.06007): a person's rules, improved by PPO."""
 
 import dataclasses
-from typing import Literal
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.base import Agent, ScheduleConfig
+from tfrl.agents.base import Agent
 from tfrl.agents.policy_gradient import merge_axes, run_epochs
-from tfrl.config import option
 from tfrl.errors import UsageError
 from tfrl.losses import generalized_advantages, ppo_loss, squared_error, standardize
 from tfrl.networks import Categorical, Networks, RMSprop, pick, split_seed
-from tfrl.networks.rules import MOST_NODES, read_rules
+from tfrl.networks.optimizers import scheduled
+from tfrl.networks.rules import read_rules
 from tfrl.networks.soft_tree import ShadowTree, SoftTree, random_branch
 from tfrl.networks.tree_picture import draw_tree
-from tfrl.types import Decision, Spec, Transition
+from tfrl.settings.policy_gradient import ProLoNetConfig, ProLoNetTraits
+from tfrl.types import MOST_NODES, Decision, Spec, Transition
 
 _METRICS = ("actor_loss", "critic_loss", "actor entropy")
 _SPLIT_MARGIN = 0.1
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ProLoNetConfig(ScheduleConfig):
-    """Defaults follow the authors' code. There is no network, so its sizes have no effect."""
-
-    rules: str | None = option(None, "A file of rules to start from.", from_file=True)
-    leaf_values: Literal["one_hot", "soft_hot", "uniform"] = option(
-        "one_hot", "The first scores of a leaf that names an action."
-    )
-    random_depth: int = option(3, "Of the random tree, without rules.", at_least=1, at_most=8)
-    max_splits: int = option(9, "Leaves that may become nodes.", at_least=0, at_most=MOST_NODES)
-    learning_rate: float | None = option(
-        None, "RMSprop's; none means 1e-2, from 8 features 1e-3, and past 100, 1e-4.", above=0
-    )
-    split_lr: float = option(1e-3, "The actors' rate after the first split.", above=0)
-    max_gradient_norm: float | None = option(
-        None, "A longer gradient, of the actors or of the critics, is scaled to this.", above=0
-    )
-    num_epochs: int = option(1, "Passes over each rollout.", at_least=1, at_most=10_000)
-    minibatch_size: int = option(32, "Transitions in a gradient step.", at_least=1)
-    gae_lambda: float = option(0.95, "1 gives Monte Carlo returns.", at_least=0, at_most=1)
-    clip_range: float = option(0.2, "PPO's epsilon, on the probability's ratio.", above=0)
-    entropy_weight: float = option(0.01, "Weight of the bonus for entropy.", at_least=0)
-
-
-class ProLoNet(Agent):
+class ProLoNet(ProLoNetTraits, Agent):
     """Actor and critic are soft trees. Deeper copies learn beside them, and propose the splits."""
 
-    Config = ProLoNetConfig
-    defaults = {
-        "max_timesteps": 200_000,
-        "num_envs": 4,
-        "rollout_length": 256,
-        "normalize_rewards": True,  # as leaves start between 0 and 1
-        "xla": False,  # it takes longer to compile four trees than it saves
-    }
-    modes = ("online",)
-    on_policy = True
     action_kinds = ("discrete",)
-    needs = ("teacher_action",)
+    fresh_in_new_run = ("learned_steps",)
 
     def __init__(self, spec: Spec, config: ProLoNetConfig, networks: Networks) -> None:
         if spec.images:
@@ -85,14 +51,14 @@ class ProLoNet(Agent):
         rate = config.learning_rate or (1e-2 if features < 8 else 1e-3 if features <= 100 else 1e-4)
         self.actor_optimizer = RMSprop(
             self.actor.parts + self.shadow.parts,
-            lambda _: config.scheduled(
-                tf.where(self.splits > 0, config.split_lr, rate), self.learned_steps
+            lambda _: scheduled(
+                config, tf.where(self.splits > 0, config.split_lr, rate), self.learned_steps
             ),
             max_gradient_norm=config.max_gradient_norm,
         )
         self.critic_optimizer = RMSprop(
             [part for critic in self.critics for part in critic.parts],
-            lambda _: config.scheduled(rate, self.learned_steps),
+            lambda _: scheduled(config, rate, self.learned_steps),
             max_gradient_norm=config.max_gradient_norm,
         )
 
@@ -101,6 +67,14 @@ class ProLoNet(Agent):
     ) -> Decision:
         policy = self._policies(observation)[0]
         return Decision(policy.sample(seed) if explore else policy.mode(), state)
+
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        return {
+            "probabilities": self._policies(observation)[0].probabilities(),
+            "choice_values": self.critics[0](observation[:, self.spec.numbers]),
+        }
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         config, (epoch_seed, growth_seed) = self.config, split_seed(seed, 2)

@@ -4,34 +4,21 @@ import dataclasses
 
 import tensorflow as tf
 
-from tfrl.agents.base import Agent, SmoothingConfig
-from tfrl.config import option
-from tfrl.losses import squared_error, td_target
+from tfrl.agents.base import Agent
+from tfrl.losses import td_target
 from tfrl.losses.offline import mean_magnitude, squared_distance
-from tfrl.networks import Adam, Every, Networks, Style, move_targets, perturb, q_values
+from tfrl.networks import Adam, Every, Networks, Style, move_targets
+from tfrl.networks.critics import fit_critics, lowest_q, smoothed_action
+from tfrl.settings.offline import ReBRACConfig, ReBRACTraits
 from tfrl.types import Decision, Spec, Transition
 
 ACTOR_STYLE = Style(initializer="fan_in_uniform", bias=0.1, output_range=1e-3)
 CRITIC_STYLE = dataclasses.replace(ACTOR_STYLE, output_range=3e-3, layer_norm="after")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ReBRACConfig(SmoothingConfig):
-    """Defaults follow the paper, which tunes both weights for each data set."""
-
-    hidden_sizes: tuple[int, ...] = (256, 256, 256)
-    actor_lr: float = 1e-3
-    critic_lr: float = 1e-3
-    bc_weight: float = option(0.01, "Weight of cloning in the actor's loss.", at_least=0)
-    critic_bc_weight: float = option(0.01, "Weight of cloning in the critics' target.", at_least=0)
-
-
-class ReBRAC(Agent):
+class ReBRAC(ReBRACTraits, Agent):
     """TD3 with deeper networks, and a cloning penalty in both the actor and the target."""
 
-    Config = ReBRACConfig
-    modes = ("offline",)
-    defaults = {"max_timesteps": 1_000_000, "sample_batch_size": 1024}
     needs = ("next_action",)
 
     def __init__(self, spec: Spec, config: ReBRACConfig, networks: Networks) -> None:
@@ -56,30 +43,29 @@ class ReBRAC(Agent):
     ) -> Decision:
         return Decision(tf.tanh(self.actor(observation)), state)
 
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        return {"action_value": lowest_q(self.critics, observation, action)}
+
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         critic_loss = self._update_critics(batch, seed)
         actor_metrics = self.delayed(lambda: self._update_actor_and_targets(batch))
         return {"critic_loss": critic_loss, **actor_metrics}
 
     def _update_critics(self, batch: Transition, seed: tf.Tensor) -> tf.Tensor:
-        config = self.config
-        next_action = tf.tanh(self.target_actor(batch.next_observation))
-        next_action = perturb(next_action, config.target_noise, seed, config.target_noise_clip)
-        next_q = tf.minimum(*q_values(self.target_critics, batch.next_observation, next_action))
+        next_action = smoothed_action(self.target_actor, batch.next_observation, self.config, seed)
+        next_q = lowest_q(self.target_critics, batch.next_observation, next_action)
         # No next action was logged at an episode's end.
         distance = squared_distance(next_action, batch.extras["next_action"])
-        next_q -= config.critic_bc_weight * tf.where(batch.ended, 0.0, distance)
-        target = td_target(batch.reward, batch.terminated, next_q, config.discount)
-        with tf.GradientTape() as tape:
-            qs = q_values(self.critics, batch.observation, batch.action)
-            loss = tf.add_n([squared_error(q, target) for q in qs])
-        self.critic_optimizer.minimize(loss, tape)
-        return loss
+        next_q -= self.config.critic_bc_weight * tf.where(batch.ended, 0.0, distance)
+        target = td_target(batch.reward, batch.terminated, next_q, self.config.discount)
+        return fit_critics(self.critics, self.critic_optimizer, batch, target)
 
     def _update_actor_and_targets(self, batch: Transition) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             action = tf.tanh(self.actor(batch.observation))
-            q = tf.minimum(*q_values(self.critics, batch.observation, action))
+            q = lowest_q(self.critics, batch.observation, action)
             bc_loss = tf.reduce_mean(squared_distance(action, batch.action))
             loss = self.config.bc_weight * bc_loss - tf.reduce_mean(q) / mean_magnitude(q)
         self.actor_optimizer.minimize(loss, tape)

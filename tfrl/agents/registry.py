@@ -7,47 +7,21 @@ from collections.abc import Mapping
 
 import keras
 
-from tfrl.agents.base import Agent, AgentConfig
-from tfrl.errors import UsageError, did_you_mean
-from tfrl.networks.mlp import NetworkFactory, Networks, seeded_initializers
+from tfrl.agents.base import Agent
+from tfrl.errors import UsageError
+from tfrl.networks.builder import Networks, seeded_initializers
+from tfrl.networks.own import NetworkFactory
+from tfrl.settings.agent import AgentConfig, EncoderConfig
+from tfrl.settings.catalogue import AGENTS, import_path
 from tfrl.types import ModeName, Spec
-
-AGENTS = {
-    "algae": "tfrl.agents.algae:AlgaeDICE",
-    "brisk": "tfrl.agents.brisk:Brisk",
-    "sac": "tfrl.agents.sac:SAC",
-    "sac_v": "tfrl.agents.sac_v:SACV",
-    "td3": "tfrl.agents.td3:TD3",
-    "td7": "tfrl.agents.td7:TD7",
-    "ddpg": "tfrl.agents.ddpg:DDPG",
-    "ppo": "tfrl.agents.ppo:PPO",
-    "a2c": "tfrl.agents.a2c:A2C",
-    "reinforce": "tfrl.agents.reinforce:REINFORCE",
-    "dqn": "tfrl.agents.dqn:DQN",
-    "c51": "tfrl.agents.c51:C51",
-    "tabular_q": "tfrl.agents.tabular_q:TabularQ",
-    "pdqn": "tfrl.agents.pdqn:PDQN",
-    "lenient_dqn": "tfrl.agents.lenient_dqn:LenientDQN",
-    "prolonet": "tfrl.agents.prolonet:ProLoNet",
-    "bc": "tfrl.agents.bc:BC",
-    "td3_bc": "tfrl.agents.td3_bc:TD3BC",
-    "iql": "tfrl.agents.iql:IQL",
-    "cql": "tfrl.agents.cql:CQL",
-    "rebrac": "tfrl.agents.rebrac:ReBRAC",
-}
 
 
 def find_agent(agent: str | type[Agent]) -> type[Agent]:
     """The class for a built-in agent's name, for `my_module:MyAgent`, or the class itself."""
     found: object = agent
     if isinstance(agent, str):
-        if agent not in AGENTS and ":" not in agent:
-            raise UsageError(
-                f"Unknown agent {agent}.{did_you_mean(agent, AGENTS)} "
-                f"Choose from {', '.join(AGENTS)}, or name your own as my_module:MyAgent."
-            )
         try:
-            found = pkgutil.resolve_name(AGENTS.get(agent, agent))
+            found = pkgutil.resolve_name(import_path(agent))
         except (ImportError, AttributeError, ValueError) as error:
             raise UsageError(f"Cannot import the agent {agent}: {error}.") from error
     if not (isinstance(found, type) and issubclass(found, Agent)):
@@ -86,22 +60,36 @@ def check_agent_fits(
     )
 
 
+def networks_for(
+    agent_class: type[Agent],
+    spec: Spec,
+    config: AgentConfig,
+    factories: Mapping[str, NetworkFactory] | None = None,
+) -> Networks:
+    """The builder that an agent with these settings gets."""
+    if keras.backend.backend() != "tensorflow":
+        raise UsageError("tfrl needs Keras on TensorFlow: set KERAS_BACKEND=tensorflow.")
+    trained_by: tuple[str, ...] = ()
+    if isinstance(config, EncoderConfig) and config.share_encoder:
+        # From replay, the actor's loss would bend the features that the critics judge it by.
+        trained_by = ("actor", "critic") if agent_class.on_policy else ("critic",)
+    return Networks(
+        config.hidden_sizes, factories, spec, config.image_features, config.bfloat16, trained_by
+    )
+
+
 def build_agent(
     agent_class: type[Agent],
     spec: Spec,
     config: AgentConfig,
     seed: int,
-    factories: Mapping[str, NetworkFactory] | None = None,
+    networks: Networks | None = None,
 ) -> Agent:
     """An agent whose initial weights, in users' own networks too, depend only on `seed`."""
-    if keras.backend.backend() != "tensorflow":
-        raise UsageError("tfrl needs Keras on TensorFlow: set KERAS_BACKEND=tensorflow.")
-    networks = Networks(
-        config.hidden_sizes, factories, spec, config.image_features, config.bfloat16
-    )
+    networks = networks or networks_for(agent_class, spec, config)
     with seeded_initializers(seed):
         agent = agent_class(spec, config, networks)
-    if unknown := set(factories or ()) - networks.roles:
+    if unknown := networks.unused_factories():
         raise UsageError(
             f"{agent_class.__name__} has no network called {', '.join(sorted(unknown))}. "
             f"Its networks are {', '.join(sorted(networks.roles))}."

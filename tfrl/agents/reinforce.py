@@ -1,31 +1,23 @@
 """REINFORCE (Williams 1992, Machine Learning 8), with a learned baseline."""
 
-import dataclasses
-
 import tensorflow as tf
 
-from tfrl.agents.policy_gradient import PolicyGradientAgent, PolicyGradientConfig, merge_axes
-from tfrl.config import option
+from tfrl.agents.policy_gradient import PolicyGradientAgent, merge_axes
 from tfrl.losses import discounted_returns, policy_gradient_loss, squared_error
+from tfrl.settings.policy_gradient import REINFORCETraits
 from tfrl.types import Transition
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class REINFORCEConfig(PolicyGradientConfig):
-    """One step for each long rollout needs a high rate."""
-
-    learning_rate: float = 3e-3
-    max_gradient_norm: float | None = None
-    baseline: bool = option(
-        True, "Subtract a learned value, which also completes the returns of cut episodes."
-    )
-
-
-class REINFORCE(PolicyGradientAgent):
+class REINFORCE(REINFORCETraits, PolicyGradientAgent):
     """Makes each action likelier in proportion to the return that followed it."""
 
-    Config = REINFORCEConfig
-    defaults = {**PolicyGradientAgent.defaults, "rollout_length": 1_000}
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        answers = super().answer_queries(observation, state, action)
+        if not self.config.baseline:  # nothing has trained the value
+            del answers["state_value"]
+        return answers
 
     def learn(self, rollout: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         config = self.config

@@ -1,40 +1,32 @@
 """Soft Actor-Critic (Haarnoja et al. 2018, arXiv:1812.05905)."""
 
-import dataclasses
-
 import tensorflow as tf
 
-from tfrl.agents.base import Agent, EntropyConfig
-from tfrl.config import option
-from tfrl.losses import squared_error, td_target
+from tfrl.agents.base import Agent
+from tfrl.losses import td_target
 from tfrl.networks import (
     Adam,
     Networks,
     Temperature,
     move_targets,
-    q_values,
     sample_tanh_gaussian,
     split_seed,
 )
+from tfrl.networks.critics import fit_critics, lowest_q
+from tfrl.networks.distributions import (
+    clipped_gaussian,
+    tanh_gaussian_action,
+)
+from tfrl.settings.actor_critic import SACConfig, SACTraits
 from tfrl.types import Decision, Spec, Transition
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SACConfig(EntropyConfig):
-    """Defaults follow the paper."""
-
-    temperature: float = option(1.0, "The entropy's weight; where learned, its start.", above=0)
-    learn_temperature: bool = option(True, "Steer the temperature toward target_entropy.")
-
-
-class SAC(Agent):
+class SAC(SACTraits, Agent):
     """Maximises return plus entropy, with two critics and a tanh-Gaussian actor."""
-
-    Config = SACConfig
-    defaults = {"num_random_actions": 5_000, "start_training_timesteps": 5_000}
 
     def __init__(self, spec: Spec, config: SACConfig, networks: Networks) -> None:
         self.config = config
+        self.n_step = config.n_step if config.n_step > 1 else None
         self.actor = networks.build(
             "actor", spec.observation_size, 2 * spec.action_size, observes=True
         )
@@ -53,9 +45,14 @@ class SAC(Agent):
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
-        mean, log_std = self._policy(observation)
-        action = sample_tanh_gaussian(mean, log_std, seed)[0] if explore else tf.tanh(mean)
-        return Decision(action, state)
+        return Decision(
+            tanh_gaussian_action(*clipped_gaussian(self.actor(observation)), seed, explore), state
+        )
+
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        return {"action_value": lowest_q(self.critics, observation, action)}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         critic_seed, actor_seed = split_seed(seed, 2)
@@ -73,27 +70,22 @@ class SAC(Agent):
             metrics["alpha_loss"] = self.temperature.update(entropy)
         return metrics
 
-    def _policy(self, observation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        mean, log_std = tf.split(self.actor(observation), 2, axis=-1)
-        return mean, tf.clip_by_value(log_std, -20.0, 2.0)
-
     def _update_critics(self, batch: Transition, alpha: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        next_action, log_prob = sample_tanh_gaussian(*self._policy(batch.next_observation), seed)
-        next_q = tf.minimum(*q_values(self.target_critics, batch.next_observation, next_action))
-        next_value = next_q - alpha * log_prob
-        target = td_target(batch.reward, batch.terminated, next_value, self.config.discount)
-        with tf.GradientTape() as tape:
-            qs = q_values(self.critics, batch.observation, batch.action)
-            loss = 0.5 * tf.add_n([squared_error(q, target) for q in qs])
-        self.critic_optimizer.minimize(loss, tape)
-        return loss
+        next_policy = clipped_gaussian(self.actor(batch.next_observation))
+        next_action, log_prob = sample_tanh_gaussian(*next_policy, seed)
+        next_q = lowest_q(self.target_critics, batch.next_observation, next_action)
+        discount = batch.extras.get("discount", self.config.discount)
+        target = td_target(batch.reward, batch.terminated, next_q - alpha * log_prob, discount)
+        return fit_critics(self.critics, self.critic_optimizer, batch, target, weight=0.5)
 
     def _update_actor(
         self, observation: tf.Tensor, alpha: tf.Tensor, seed: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         with tf.GradientTape() as tape:
-            action, log_prob = sample_tanh_gaussian(*self._policy(observation), seed)
-            q = tf.minimum(*q_values(self.critics, observation, action))
+            action, log_prob = sample_tanh_gaussian(
+                *clipped_gaussian(self.actor(observation)), seed
+            )
+            q = lowest_q(self.critics, observation, action)
             loss = tf.reduce_mean(alpha * log_prob - q)
         self.actor_optimizer.minimize(loss, tape)
         return loss, -tf.reduce_mean(log_prob)

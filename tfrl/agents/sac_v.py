@@ -1,30 +1,21 @@
 """The first Soft Actor-Critic, with a value network (Haarnoja et al. 2018, arXiv:1801.01290)."""
 
-import dataclasses
-
 import tensorflow as tf
 
-from tfrl.agents.base import ActorCriticConfig, AdamConfig, Agent
-from tfrl.config import option
+from tfrl.agents.base import Agent
 from tfrl.losses import squared_error, td_target
 from tfrl.networks import Adam, Networks, move_targets, q_values, sample_tanh_gaussian
+from tfrl.networks.critics import lowest_q
+from tfrl.networks.distributions import (
+    clipped_gaussian,
+    tanh_gaussian_action,
+)
+from tfrl.settings.actor_critic import SACVConfig, SACVTraits
 from tfrl.types import Decision, Spec, Transition
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SACVConfig(AdamConfig, ActorCriticConfig):
-    """Defaults follow the paper."""
-
-    temperature: float = option(
-        0.2, "The entropy's weight: one over the paper's reward scale.", above=0
-    )
-
-
-class SACV(Agent):
+class SACV(SACVTraits, Agent):
     """The critics bootstrap from the target of a state-value network; the temperature is fixed."""
-
-    Config = SACVConfig
-    defaults = {"start_training_timesteps": 10_000}
 
     def __init__(self, spec: Spec, config: SACVConfig, networks: Networks) -> None:
         self.config = config
@@ -45,9 +36,15 @@ class SACV(Agent):
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
-        mean, log_std = self._policy(observation)
-        action = sample_tanh_gaussian(mean, log_std, seed)[0] if explore else tf.tanh(mean)
-        return Decision(action, state)
+        return Decision(
+            tanh_gaussian_action(*clipped_gaussian(self.actor(observation)), seed, explore), state
+        )
+
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        q = lowest_q(self.critics, observation, action)
+        return {"action_value": q, "state_value": self.value(observation)[:, 0]}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         next_value = self.target_value(batch.next_observation)[:, 0]
@@ -58,8 +55,10 @@ class SACV(Agent):
             qs = q_values(self.critics, batch.observation, batch.action)
             critic_loss = 0.5 * tf.add_n([squared_error(q, q_target) for q in qs])
 
-            action, log_prob = sample_tanh_gaussian(*self._policy(batch.observation), seed)
-            q = tf.minimum(*q_values(self.critics, batch.observation, action))
+            action, log_prob = sample_tanh_gaussian(
+                *clipped_gaussian(self.actor(batch.observation)), seed
+            )
+            q = lowest_q(self.critics, batch.observation, action)
             soft_q = q - self.config.temperature * log_prob
             value = self.value(batch.observation)[:, 0]
             value_loss = 0.5 * squared_error(value, soft_q)
@@ -75,7 +74,3 @@ class SACV(Agent):
             "actor_loss": actor_loss,
             "actor entropy": -tf.reduce_mean(log_prob),
         }
-
-    def _policy(self, observation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        mean, log_std = tf.split(self.actor(observation), 2, axis=-1)
-        return mean, tf.clip_by_value(log_std, -20.0, 2.0)

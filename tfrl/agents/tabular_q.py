@@ -1,39 +1,29 @@
 """Q-learning with a table (Watkins and Dayan 1992, Machine Learning 8)."""
 
-import dataclasses
 import math
 
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
-from tfrl.agents.q_learning import EpsilonConfig, EpsilonGreedy, greedy
-from tfrl.config import option
+from tfrl.agents.q_learning import EpsilonGreedy
 from tfrl.errors import UsageError
 from tfrl.losses import td_target
 from tfrl.networks import Networks, pick
+from tfrl.networks.distributions import (
+    greedy,
+)
+from tfrl.settings.q_learning import TabularQConfig, TabularQTraits
 from tfrl.types import Decision, Spec, Transition
 
 _LARGEST_TABLE = 100_000_000
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TabularQConfig(EpsilonConfig):
-    """There is no network, so its sizes have no effect."""
-
-    initial_epsilon: float = 0.1
-    learning_rate: float = option(0.5, "Share of each error that is mended.", above=0, at_most=1)
-
-
-class TabularQ(Agent):
+class TabularQ(TabularQTraits, Agent):
     """One value for each state and action, moved toward each step's reward and best next value."""
 
-    Config = TabularQConfig
-    # A table's update is too small for XLA to speed up, and it would copy the table.
-    defaults = {"rollout_length": 1, "max_timesteps": 100_000, "xla": False}
-    modes = ("online",)
     unit_free = True
-    on_policy = True  # the rule is off-policy, but takes each step once, as it comes
     action_kinds = ("discrete",)
+    fresh_in_new_run = ("choose",)
 
     def __init__(self, spec: Spec, config: TabularQConfig, networks: Networks) -> None:
         states = math.prod(spec.observation_choices)
@@ -51,6 +41,11 @@ class TabularQ(Agent):
     ) -> Decision:
         q = self.table.sparse_read(self._row(observation))
         return Decision(self.choose(q, observation, seed, explore), state)
+
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        return self.choose.answers(self.table.sparse_read(self._row(observation)), observation)
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         steps = batch.map(lambda field: tf.reshape(field, [-1, 1, *field.shape[2:]]))

@@ -1,31 +1,21 @@
 """Twin Delayed DDPG (Fujimoto et al. 2018, arXiv:1802.09477)."""
 
-import dataclasses
-
 import tensorflow as tf
 
-from tfrl.agents.base import Agent, SmoothingConfig
-from tfrl.config import option
-from tfrl.losses import squared_error, td_target
-from tfrl.networks import Adam, Every, Networks, move_targets, perturb, q_values
+from tfrl.agents.base import Agent
+from tfrl.losses import td_target
+from tfrl.networks import Adam, Every, Networks, move_targets, perturb
+from tfrl.networks.critics import fit_critics, lowest_q, smoothed_action
+from tfrl.settings.actor_critic import TD3Config, TD3Traits
 from tfrl.types import Decision, Spec, Transition
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TD3Config(SmoothingConfig):
-    """Defaults follow the authors' code. Noise is in units of half an action's range."""
-
-    exploration_noise: float = option(0.1, "Deviation of the noise on actions.", at_least=0)
-
-
-class TD3(Agent):
+class TD3(TD3Traits, Agent):
     """A deterministic actor, with twin critics, smoothed targets and delayed actor updates."""
-
-    Config = TD3Config
-    defaults = {"num_random_actions": 25_000, "start_training_timesteps": 25_000}
 
     def __init__(self, spec: Spec, config: TD3Config, networks: Networks) -> None:
         self.config = config
+        self.n_step = config.n_step if config.n_step > 1 else None
         [self.actor], [self.target_actor] = networks.build_with_targets(
             "actor", spec.observation_size, spec.action_size, observes=True
         )
@@ -44,26 +34,26 @@ class TD3(Agent):
             action = perturb(action, self.config.exploration_noise, seed)
         return Decision(action, state)
 
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        return {"action_value": lowest_q(self.critics, observation, action)}
+
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         critic_loss = self._update_critics(batch, seed)
         actor_metrics = self.delayed(lambda: self._update_actor_and_targets(batch.observation))
         return {"critic_loss": critic_loss, **actor_metrics}
 
     def _update_critics(self, batch: Transition, seed: tf.Tensor) -> tf.Tensor:
-        config = self.config
-        next_action = tf.tanh(self.target_actor(batch.next_observation))
-        next_action = perturb(next_action, config.target_noise, seed, config.target_noise_clip)
-        next_q = tf.minimum(*q_values(self.target_critics, batch.next_observation, next_action))
-        target = td_target(batch.reward, batch.terminated, next_q, config.discount)
-        with tf.GradientTape() as tape:
-            qs = q_values(self.critics, batch.observation, batch.action)
-            loss = tf.add_n([squared_error(q, target) for q in qs])
-        self.critic_optimizer.minimize(loss, tape)
-        return loss
+        next_action = smoothed_action(self.target_actor, batch.next_observation, self.config, seed)
+        next_q = lowest_q(self.target_critics, batch.next_observation, next_action)
+        discount = batch.extras.get("discount", self.config.discount)
+        target = td_target(batch.reward, batch.terminated, next_q, discount)
+        return fit_critics(self.critics, self.critic_optimizer, batch, target)
 
     def _update_actor_and_targets(self, observation: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
-            [q] = q_values(self.critics[:1], observation, tf.tanh(self.actor(observation)))
+            q = lowest_q(self.critics[:1], observation, tf.tanh(self.actor(observation)))
             loss = -tf.reduce_mean(q)
         self.actor_optimizer.minimize(loss, tape)
         move_targets([self.target_actor], [self.actor], self.config.tau)

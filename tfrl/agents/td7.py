@@ -5,33 +5,20 @@ import dataclasses
 import keras
 import tensorflow as tf
 
-from tfrl.agents.base import Agent, PriorityConfig, SmoothingConfig
-from tfrl.config import option
+from tfrl.agents.base import Agent
 from tfrl.errors import UsageError
 from tfrl.losses import squared_error, td_target
 from tfrl.losses.offline import mean_magnitude
+from tfrl.losses.prioritized import prioritized_huber_loss, priority
 from tfrl.networks import Adam, Every, Networks, Style, move_targets, perturb
+from tfrl.networks.own import training_mode
+from tfrl.settings.actor_critic import TD7Config, TD7Traits
 from tfrl.types import Decision, Spec, Transition
 
 _RELU = Style(initializer="fan_in_uniform")
 _ELU = dataclasses.replace(_RELU, activation="elu")
 _RECORD_DISCOUNT = 0.9
 _NO_RECORD = -1e30
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TD7Config(PriorityConfig, SmoothingConfig):
-    """Defaults follow the authors' code. Noise is in units of half an action's range."""
-
-    tau: float = 1.0
-    target_update_freq: int = option(250, "Updates between moves of the targets.", at_least=1)
-    embedding_size: int = option(256, "Of states and of pairs.", at_least=1, at_most=32_768)
-    encoder_lr: float = option(3e-4, "The encoders' learning rate.", above=0)
-    exploration_noise: float = option(0.1, "Deviation of the noise on actions.", at_least=0)
-    bc_weight: float = option(0.0, "Weight of cloning, in units of the mean |Q|.", at_least=0)
-    policy_checkpoints: bool = option(True, "Evaluate the policy whose worst trial was best.")
-    trial_episodes: int = option(20, "The most trials of one policy, at length.", at_least=1)
-    single_trial_updates: int = option(750_000, "Updates until then, with one trial.", at_least=0)
 
 
 def average_l1_norm(values: tf.Tensor) -> tf.Tensor:
@@ -137,17 +124,15 @@ class _Trials:
         self.at_length.assign(self.at_length | switching)
 
 
-class TD7(Agent):
+class TD7(TD7Traits, Agent):
     """Encoders learn to predict the next state's embedding, and actor and critics read them."""
 
-    Config = TD7Config
-    defaults = {
-        "max_timesteps": 1_000_000,  # past single_trial_updates
-        "num_random_actions": 25_000,
-        "start_training_timesteps": 25_000,
-    }
-    offline_defaults = {"max_timesteps": 500_000, "bc_weight": 0.1, "policy_checkpoints": False}
     prioritized = True
+    fresh_in_new_run = (
+        "delayed",
+        "renewal",
+        *(f"trials/{name}" for name in ("returns", "fair", "count", "worst", "record")),
+    )
 
     def __init__(self, spec: Spec, config: TD7Config, networks: Networks) -> None:
         if spec.images:
@@ -186,6 +171,12 @@ class TD7(Agent):
         if explore:
             action = perturb(action, self.config.exploration_noise, seed)
         return Decision(action, state)
+
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        qs = self.current.q(observation, action, self.current.policy.embed(observation))
+        return {"action_value": tf.minimum(*qs)}
 
     def observe(self, step: Transition) -> None:
         if self.trials:
@@ -227,15 +218,16 @@ class TD7(Agent):
     ) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             qs = self.current.q(batch.observation, batch.action, zs)
-            loss = tf.add_n([self.config.huber_loss(q, target, batch) for q in qs])
+            loss = tf.add_n([prioritized_huber_loss(q, target, batch, self.config) for q in qs])
         self.critic_optimizer.minimize(loss, tape)
         error = tf.maximum(*(abs(q - target) for q in qs))
-        return {"critic_loss": loss, "priority": self.config.priority(error)}
+        return {"critic_loss": loss, "priority": priority(error, self.config)}
 
     def _update_actor(self, batch: Transition, zs: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             action = self.current.policy(batch.observation, zs)
-            q = tf.stack(self.current.q(batch.observation, action, zs))
+            with training_mode(False):
+                q = tf.stack(self.current.q(batch.observation, action, zs))
             loss = -tf.reduce_mean(q)
             if weight := self.config.bc_weight:
                 loss += weight * mean_magnitude(q) * squared_error(action, batch.action)

@@ -57,11 +57,16 @@ class EnvConfig:
         None, "A time limit in place of the registered one.", at_least=1
     )
     num_stack_frames: int = option(
-        1, "Observations that the agent sees at once.", at_least=1, at_most=1_000
+        1, "Observations that the agent sees at once.", at_least=1, at_most=1_000, inherited=True
     )
-    time_feature: bool = option(False, "Append the share of the time limit used to observations.")
+    time_feature: bool = option(
+        False, "Append the share of the time limit used to observations.", inherited=True
+    )
     action_bins: int | None = option(
-        None, "Make Box actions discrete, with so many values for each number.", at_least=2
+        None,
+        "Make Box actions discrete, with so many values for each number.",
+        at_least=2,
+        inherited=True,
     )
 
 

@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Sequence
-from typing import Protocol
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -106,16 +107,37 @@ def summarize(
 
     With `reference_scores`, also the return on the scale where those two are 0 and 100.
     """
-    figures = {
+    metrics = {
         "average returns": float(np.mean([episode.total_reward for episode in episodes])),
         "average episode length": float(np.mean([episode.length for episode in episodes])),
     }
     if reference_scores:
         low, high = reference_scores
-        figures["normalized score"] = 100 * (figures["average returns"] - low) / (high - low)
+        metrics["normalized score"] = 100 * (metrics["average returns"] - low) / (high - low)
     for key in sorted({key for episode in episodes for key in episode.info}):
-        figures[f"info/{key}"] = float(np.mean([e.info[key] for e in episodes if key in e.info]))
-    return figures
+        metrics[f"info/{key}"] = float(np.mean([e.info[key] for e in episodes if key in e.info]))
+    return metrics
+
+
+def scores(
+    episodes: Sequence[Episode],
+    reference_scores: Sequence[float] | None,
+    baselines: Mapping[str, Sequence[float]],
+) -> dict[str, Any]:
+    """The same as JSON values for a user, beside each baseline's returns."""
+
+    def of(returns: Sequence[float]) -> dict[str, Any]:
+        mean, deviation = statistics.fmean(returns), statistics.pstdev(returns)
+        return {"mean_return": mean, "std_return": deviation, "returns": list(returns)}
+
+    metrics = summarize(episodes, reference_scores)
+    return of([episode.total_reward for episode in episodes]) | {
+        "mean_return": metrics.pop("average returns"),
+        **({"normalized_score": metrics.pop("normalized score")} if reference_scores else {}),
+        "mean_length": metrics.pop("average episode length"),
+        "info": {name.removeprefix("info/"): mean for name, mean in metrics.items()},
+        "baselines": {name: of(returns) for name, returns in baselines.items()},
+    }
 
 
 def _play(

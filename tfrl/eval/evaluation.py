@@ -1,14 +1,15 @@
 """A run's evaluations: its policy and its baselines, always on the same episodes."""
 
 import contextlib
+import dataclasses
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfrl.eval.baselines import baseline_names, play_baseline
-from tfrl.eval.episodes import BatchPolicy, EvalConfig, run_episodes, summarize
+from tfrl.eval.episodes import BatchPolicy, EvalConfig, run_episodes, scores, summarize
 from tfrl.types import Array
 from tfrl.wrappers.episodes import RecordedEpisodes
 
@@ -30,28 +31,44 @@ class Evaluation:
         config: EvalConfig,
         seed: int,
         reference_scores: Sequence[float] | None = None,
-        borrowing: Callable[[], Any] = contextlib.nullcontext,
+        borrowing: Callable[[], Any] | None = None,
     ) -> None:
-        """`borrowing` gives a context in which the environments may be played."""
+        """`borrowing` gives a context in which the environments may be played, if they train."""
         self._policy, self._envs, self._config, self._seed = policy, envs, config, seed
-        self._reference_scores, self._borrowing = reference_scores, borrowing
+        self._reference_scores, self._borrowing = reference_scores, borrowing or self._as_made
+        self._first_states = [env.carried_state for env in envs]
         self._returns: dict[str, list[float]] = {}
         self.baselines = {
             name: statistics.fmean(self.returns_of(name)) for name in baseline_names(config)
         }
 
     def __call__(self) -> dict[str, float]:
-        """The policy's figures, by name."""
+        """The policy's metrics, by name."""
         watched = _Watched(self._policy)
         with self._borrowing():
             episodes = run_episodes(watched, self._envs, self._config, self._seed)
-        figures = summarize(episodes, self._reference_scores)
-        figures[SPREAD] = statistics.pstdev(episode.total_reward for episode in episodes)
+        metrics = summarize(episodes, self._reference_scores)
+        metrics[SPREAD] = statistics.pstdev(episode.total_reward for episode in episodes)
         ends = np.array([watched.lowest, watched.highest])
         if self._envs[0].get_wrapper_attr("adapter").spec.action_kind == "bounded":
-            ends, figures[AT_BOUNDS] = ends.clip(-1, 1), watched.at_bounds / watched.calls
-        figures[ACTION_RANGE] = float(np.max(ends[1] - ends[0]))
-        return figures
+            ends, metrics[AT_BOUNDS] = ends.clip(-1, 1), watched.at_bounds / watched.calls
+        metrics[ACTION_RANGE] = float(np.max(ends[1] - ends[0]))
+        return metrics
+
+    def scores(self, count: int | None) -> dict[str, Any]:
+        """Those of the policy and the baselines, over so many episodes or the usual number."""
+        config = dataclasses.replace(
+            self._config, eval_episodes=count or self._config.eval_episodes
+        )
+        with self._borrowing():
+            episodes = run_episodes(self._policy, self._envs, config, self._seed)
+            baselines = {
+                name: self._returns[name]
+                if config == self._config
+                else play_baseline(name, self._envs, config, self._seed)
+                for name in self.baselines
+            }
+        return scores(episodes, self._reference_scores, baselines)
 
     def returns_of(self, baseline: str) -> list[float]:
         """Those of each episode."""
@@ -60,6 +77,13 @@ class Evaluation:
                 played = play_baseline(baseline, self._envs, self._config, self._seed)
             self._returns[baseline] = played
         return self._returns[baseline]
+
+    @contextlib.contextmanager
+    def _as_made(self) -> Iterator[None]:
+        """What an environment carries between episodes must not reach the next evaluation."""
+        for env, state in zip(self._envs, self._first_states, strict=True):
+            env.carried_state = state
+        yield
 
 
 class _Watched:

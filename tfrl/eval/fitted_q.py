@@ -10,7 +10,7 @@ from tfrl.errors import DatasetError, NumericalError, UsageError
 from tfrl.eval.episodes import BatchPolicy
 from tfrl.losses import squared_error, td_target
 from tfrl.networks import Adam, Networks, Style, move_targets
-from tfrl.networks.mlp import seeded_initializers
+from tfrl.networks.builder import seeded_initializers
 from tfrl.replay import TFUniformReplayBuffer
 from tfrl.types import Array
 from tfrl.wrappers.adapter import Adapter

@@ -1,5 +1,7 @@
 """The parts that agents are made of: Keras networks, distributions and their updates."""
 
+from tfrl.networks.builder import Networks
+from tfrl.networks.critics import q_values
 from tfrl.networks.distributions import (
     Categorical,
     Gaussian,
@@ -9,9 +11,11 @@ from tfrl.networks.distributions import (
     sample_tanh_gaussian,
     split_seed,
 )
-from tfrl.networks.mlp import Networks, Style, q_values
+from tfrl.networks.fields import split_fields
+from tfrl.networks.optimizers import Adam, RMSprop
+from tfrl.networks.style import Style
+from tfrl.networks.targets import Every, move_targets
 from tfrl.networks.temperature import Temperature
-from tfrl.networks.updates import Adam, Every, RMSprop, move_targets
 
 __all__ = [
     "Adam",
@@ -28,5 +32,6 @@ __all__ = [
     "pick",
     "q_values",
     "sample_tanh_gaussian",
+    "split_fields",
     "split_seed",
 ]

@@ -5,8 +5,9 @@ from typing import Literal, TypeAlias
 import keras
 import tensorflow as tf
 
+from tfrl.networks.builder import Networks
 from tfrl.networks.distributions import Categorical, Gaussian
-from tfrl.networks.mlp import Networks, Style
+from tfrl.networks.style import Style
 from tfrl.types import Spec
 
 Cell: TypeAlias = Literal["lstm", "gru"]

@@ -42,14 +42,21 @@ class Bursts:
 
         `epsilon` is the share of single random steps between bursts.
         """
-        steps = tf.maximum(tf.cast(self.steps, tf.float32), 1.0)
-        share = tf.square(tf.minimum(self._timesteps / steps, 1.0))
         draws = tf.random.stateless_uniform([tf.shape(wish)[0], 2 + self._size], seed)
         chance, power, random = tf.split(draws, [1, 1, self._size], axis=-1)
         if self._clips:
             random = tf.clip_by_value(self._stretch * (2 * random - 1), -1.0, 1.0)
         wish = tf.where(1 - chance < epsilon, random, wish)
-        begins = (state[:, :1] < 1) & (chance < share / (share + (1 - share) * self._mean))
+        begins = (state[:, :1] < 1) & (chance < self._chance_to_begin())
         state = tf.where(begins, tf.concat([self._longest**power, random], axis=-1), state)
         left, held = tf.split(state, [1, self._size], axis=-1)
         return tf.where(left >= 1, held, wish), tf.concat([tf.maximum(left - 1, 0), held], axis=-1)
+
+    def share_at_random(self, epsilon: float) -> tf.Tensor:
+        """The chance of a random action outside a burst. One draw decides both kinds."""
+        return tf.minimum(self._chance_to_begin() + epsilon, 1.0)
+
+    def _chance_to_begin(self) -> tf.Tensor:
+        steps = tf.maximum(tf.cast(self.steps, tf.float32), 1.0)
+        share = tf.square(tf.minimum(self._timesteps / steps, 1.0))
+        return share / (share + (1 - share) * self._mean)

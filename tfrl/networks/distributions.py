@@ -43,9 +43,35 @@ def sample_tanh_gaussian(
     return tf.tanh(unsquashed), tf.reduce_sum(gaussian - log_slope, axis=-1)
 
 
+def clipped_gaussian(outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """SAC's mean and log deviation, each [B, A], from an actor's outputs [B, 2 * A]."""
+    mean, log_std = tf.split(outputs, 2, axis=-1)
+    return mean, tf.clip_by_value(log_std, -20.0, 2.0)
+
+
+def tanh_gaussian_action(
+    mean: tf.Tensor, log_std: tf.Tensor, seed: tf.Tensor, explore: bool
+) -> tf.Tensor:
+    """A draw if exploring, and otherwise the squashed mean."""
+    return sample_tanh_gaussian(mean, log_std, seed)[0] if explore else tf.tanh(mean)
+
+
 def mask_illegal(scores: tf.Tensor, observation: tf.Tensor) -> tf.Tensor:
     """Scores [..., options], at their lowest for options that the observation rules out."""
     return tf.where(observation[..., -scores.shape[-1] :] > 0, scores, _ILLEGAL)
+
+
+def greedy(q: tf.Tensor, observation: tf.Tensor) -> tf.Tensor:
+    """The best legal action, shape [B], from values of shape [B, actions]."""
+    return tf.argmax(mask_illegal(q, observation), axis=-1, output_type=tf.int32)
+
+
+def epsilon_greedy_probabilities(
+    q: tf.Tensor, observation: tf.Tensor, epsilon: float | tf.Tensor
+) -> tf.Tensor:
+    """Of each action [B, actions], where a share `epsilon` is uniform over the legal ones."""
+    uniform = tf.nn.softmax(mask_illegal(tf.zeros_like(q), observation))
+    return epsilon * uniform + (1 - epsilon) * tf.one_hot(greedy(q, observation), q.shape[-1])
 
 
 def gumbel_noise(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

@@ -24,14 +24,25 @@ def convolutions(shape: tuple[int, int, int], size: int, kernel: Callable[[], An
     return keras.Sequential([keras.Input(shape), *layers, keras.layers.Flatten(), features])
 
 
-def encode_observation(inputs: Any, spec: Spec, encoders: Sequence[keras.Model]) -> Any:
-    """Each image's features, the other numbers, and what follows the observation in `inputs`."""
+def encode_observation(
+    inputs: Any, spec: Spec, encoders: Sequence[keras.Model], borrowed: bool
+) -> Any:
+    """Each image's features, the other numbers, and what follows the observation in `inputs`.
+
+    Without images, an encoder takes the numbers. `borrowed` encoders learn nothing from here.
+    """
+
+    def encode(encoder: keras.Model, part: Any) -> Any:
+        return keras.ops.stop_gradient(encoder(part, training=False)) if borrowed else encoder(part)
+
     parts, start = [], 0
-    for shape, encoder in zip(spec.images, encoders, strict=True):
+    for shape, encoder in zip(spec.images, encoders, strict=False):
         pixels = inputs[:, start : start + math.prod(shape)]
-        parts.append(encoder(keras.ops.reshape(pixels, (-1, *shape))))
+        parts.append(encode(encoder, keras.ops.reshape(pixels, (-1, *shape))))
         start += math.prod(shape)
     for span in (spec.numbers, slice(spec.observation_size, inputs.shape[-1])):
         if span.stop > span.start:
             parts.append(inputs[:, span])
+    if encoders and not spec.images:
+        parts[0] = encode(encoders[0], parts[0])
     return keras.ops.concatenate(parts, axis=-1)

@@ -48,9 +48,13 @@ class RunningMoments:
         self.variance.assign(np.square((high - low) / 2))
         self.fixed = True
 
+    def scale(self) -> tf.Tensor:
+        """One over the deviation."""
+        # In float32, so that an exported policy, where TFLite has no float64, gives the same.
+        return tf.cast(tf.math.rsqrt(tf.maximum(self.variance, 0) + 1e-8), tf.float32)
+
     def normalize(self, values: tf.Tensor, centre: bool = True) -> tf.Tensor:
         """Values in units of the deviation, clipped to +-10 unless that stands for bounds."""
-        # In float32, so that an exported policy, where TFLite has no float64, gives the same.
-        scale = tf.cast(tf.math.rsqrt(tf.maximum(self.variance, 0) + 1e-8), tf.float32)
+        scale = self.scale()
         centred = values - tf.cast(self.mean, tf.float32) if centre else values
         return centred * scale if self.fixed else tf.clip_by_value(centred * scale, -_CLIP, _CLIP)

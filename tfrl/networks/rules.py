@@ -14,8 +14,8 @@ from typing import TypeAlias
 import numpy as np
 
 from tfrl.errors import UsageError, did_you_mean
+from tfrl.types import MOST_NODES
 
-MOST_NODES = 256
 _BOTH_THRESHOLD = 1.2  # between one true feature and two
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfrl.networks.updates import ADAM_BETAS, Adam
+from tfrl.networks.optimizers import Adam
+from tfrl.settings.agent import ADAM_BETAS
 
 
 class Temperature:

@@ -82,3 +82,7 @@ class ValueUnits:
         largest = tf.maximum(self.largest_reward, tf.reduce_max(abs(reward)))
         self.largest_reward.assign(largest)
         return tf.math.divide_no_nan(reward, tf.maximum(_DEVIATIONS * deviation, largest))
+
+    def in_rewards(self, value: tf.Tensor) -> tf.Tensor:
+        """A value of rescaled rewards, in the task's own units."""
+        return self.centre + value * tf.maximum(_DEVIATIONS * self.deviation, self.largest_reward)

@@ -29,7 +29,7 @@ class FrameStore:
             return tf.Variable(value, trainable=False)
 
         self.frames = variable(tf.zeros([self._capacity, self._frame_size], tf.uint8))
-        self.books = {
+        self.metadata = {
             "frames": variable(tf.zeros([], tf.int64)),
             "steps": variable(tf.zeros([], tf.int64)),
             "step of each frame": variable(
@@ -50,17 +50,17 @@ class FrameStore:
 
     def pack(self, rows: Transition) -> Transition:
         """Keeps the new frames of one step [width, ...] of each stream."""
-        books, pixels = self.books, self._spec.numbers.start
-        starting = books["starting"].value()
+        metadata, pixels = self.metadata, self._spec.numbers.start
+        starting = metadata["starting"].value()
         first = self._append(tf.boolean_mask(self._newest(rows.observation), starting))
         first += tf.cumsum(tf.cast(starting, tf.int64), exclusive=True)
-        stacks = tf.where(starting[:, None], first[:, None], books["stacks"])
+        stacks = tf.where(starting[:, None], first[:, None], metadata["stacks"])
         newest = self._append(self._newest(rows.next_observation))
         newest += tf.range(self._width, dtype=tf.int64)
         next_stacks = tf.concat([stacks[:, 1:], newest[:, None]], axis=1)
-        books["stacks"].assign(next_stacks)
-        books["starting"].assign(rows.ended)
-        books["steps"].assign_add(1)
+        metadata["stacks"].assign(next_stacks)
+        metadata["starting"].assign(rows.ended)
+        metadata["steps"].assign_add(1)
         return rows.replace(
             observation=(stacks, rows.observation[:, pixels:]),
             next_observation=(next_stacks, rows.next_observation[:, pixels:]),
@@ -70,9 +70,9 @@ class FrameStore:
         """The inverse of `pack`, on a batch."""
 
         def restore(stacks: tf.Tensor, rest: tf.Tensor) -> tf.Tensor:
-            frames = tf.transpose(self.frames.sparse_read(stacks % self._capacity), [0, 2, 1])
-            pixels = tf.reshape(frames, [-1, self._spec.numbers.start])
-            return tf.concat([tf.cast(pixels, rest.dtype), rest], axis=1)
+            frames = tf.linalg.matrix_transpose(self.frames.sparse_read(stacks % self._capacity))
+            pixels = tf.reshape(frames, [-1, *stacks.shape[1:-1], self._spec.numbers.start])
+            return tf.concat([tf.cast(pixels, rest.dtype), rest], axis=-1)
 
         return batch.replace(
             observation=restore(*batch.observation),
@@ -81,12 +81,14 @@ class FrameStore:
 
     def whole_steps(self) -> tf.Tensor:
         """How many of the latest steps still have all their frames."""
-        oldest = self.books["step of each frame"].sparse_read(self.books["frames"] % self._capacity)
-        return self.books["steps"] - (oldest + self._stack + 1)
+        oldest = self.metadata["step of each frame"].sparse_read(
+            self.metadata["frames"] % self._capacity
+        )
+        return self.metadata["steps"] - (oldest + self._stack + 1)
 
     def blocks(self) -> Iterator[dict[str, Any]]:
         """The frames, in pieces that `write` takes as keyword arguments."""
-        used = min(int(self.books["frames"]), self._capacity)
+        used = min(int(self.metadata["frames"]), self._capacity)
         length = max(BLOCK_BYTES // self._frame_size, 1)
         for start in range(0, used, length):
             slots = tf.range(start, min(start + length, used), dtype=tf.int64)
@@ -102,13 +104,13 @@ class FrameStore:
 
     def _append(self, frames: tf.Tensor) -> tf.Tensor:
         """Gives the number of the first."""
-        first, count = self.books["frames"].value(), tf.shape(frames, tf.int64)[0]
+        first, count = self.metadata["frames"].value(), tf.shape(frames, tf.int64)[0]
         slots = (first + tf.range(count)) % self._capacity
         self.write(slots, frames)
         tf.raw_ops.ResourceScatterUpdate(
-            resource=self.books["step of each frame"].handle,
+            resource=self.metadata["step of each frame"].handle,
             indices=slots,
-            updates=self.books["steps"].value(),
+            updates=self.metadata["steps"].value(),
         )
-        self.books["frames"].assign(first + count)
+        self.metadata["frames"].assign(first + count)
         return first

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.errors import RunFolderError
-from tfrl.runs.files import DamagedFileError, read_archive, read_documents, write_archive
+from tfrl.files import DamagedFileError, read_archive, read_documents, write_archive
 
 
 def save_checkpoint(run_dir: Path, step: int, documents: Iterable[Any]) -> None:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.errors import RunFolderError, UsageError
+from tfrl.policies.saving import load_graph, read_snapshot
 from tfrl.runs.checkpoints import has_checkpoint
 from tfrl.runs.metrics import read_lines
-from tfrl.runs.policy import load_graph, read_snapshot
 from tfrl.runs.settings import read_toml, stored_settings
 
 

@@ -12,8 +12,8 @@ from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import warn_of_inferences
 from tfrl.datasets.loading import ReadingConfig, read_dataset
 from tfrl.eval.fitted_q import estimate_return
+from tfrl.policies.saving import kept_steps, load_graph
 from tfrl.runs.choices import FittedQConfig, ScoringConfig
-from tfrl.runs.policy import kept_steps, load_graph
 from tfrl.runs.scoring import run_task
 from tfrl.runs.settings import stored_settings
 from tfrl.runs.summary import check_column_order

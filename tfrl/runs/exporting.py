@@ -15,9 +15,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import UsageError, needs_extra
+from tfrl.policies.saving import load_graph
+from tfrl.policies.standalone import StandalonePolicy
 from tfrl.runs.choices import ExportConfig
-from tfrl.runs.exported import StandalonePolicy
-from tfrl.runs.policy import load_graph
 
 _TRIALS = 64
 
@@ -65,7 +65,8 @@ def _module(policy: StandalonePolicy, graph: Any) -> tuple[tf.Module, Any]:
         return outputs["action"] if list(outputs) == ["action"] else outputs
 
     module = tf.Module()
-    module.graph, module.__call__ = graph, tf.function(call, autograph=False)
+    module.act, module.weights = graph.act, dict(graph.weights)
+    module.__call__ = tf.function(call, autograph=False)
     for mask in {None, specs.get("action_mask")}:
         for state in {None, specs.get("state")}:
             module.__call__.get_concrete_function(specs["observations"], mask, state)

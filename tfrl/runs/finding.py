@@ -99,7 +99,8 @@ def _announced(stored: Settings, todays: Settings) -> Settings:
     lines = [
         f"  {name}: {to_text(value)} there, {to_text(todays.values[name])} today"
         for name, value in stored.values.items()
-        if value != todays.values[name]
+        # That one is named only for the networks that it affects, once those are built.
+        if value != todays.values[name] and name != "keras_training"
     ]
     if lines and not _clashes(stored):
         logging.getLogger(__name__).warning(

@@ -10,7 +10,7 @@ import filelock
 
 from tfrl.config import to_text
 from tfrl.errors import RunFolderError
-from tfrl.runs.files import replacing
+from tfrl.files import replacing
 from tfrl.runs.settings import Settings, holds_run, stored_settings
 from tfrl.runs.summary import read_summary
 

@@ -8,23 +8,26 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tfrl.runs.files import replacing
+from tfrl.files import replacing
+from tfrl.types import SCORE, Record
 
-# "step", "wall_time", and figures under their TensorBoard tags.
-Record: TypeAlias = dict[str, float]
-
-SCORE = "eval/average returns"
+SPEED = "train/FPS"
+# Each line that training itself writes has one of these, or no metric at all.
+RESERVED_TAGS = {SCORE, SPEED, "final/average returns"}
 _EVENTS = "tb/events.out.tfevents.*.tfrl"
 
 
 class MetricsLog:
-    """Appends records to all three files of figures."""
+    """Appends records to all three files of metrics.
+
+    Attributes:
+        earlier: The records that were there already.
+    """
 
     def __init__(self, run_dir: Path, step: int, position: int, wall_time: float) -> None:
         """Drops what was logged after `step`, which a resumed run is about to log again.
@@ -34,9 +37,9 @@ class MetricsLog:
         self._run_dir = run_dir
         self._lines = run_dir / "metrics.jsonl"
         self._began = time.time() - wall_time
-        self.evaluations: list[Record] = []
+        self._returns: list[float] = []
 
-        records = _records_up_to(run_dir, step, position)
+        self.earlier = records = _records_up_to(run_dir, step, position)
         with replacing(self._lines) as file:
             file.writelines(map(_line, records))
         stale_events = list(run_dir.glob(_EVENTS))
@@ -70,7 +73,7 @@ class MetricsLog:
                 event.summary.value.add(tag=tag, simple_value=value)
         self._write_event(event)
         if SCORE in record:
-            self.evaluations.append(record)
+            self._returns.append(record[SCORE])
 
     def _write_event(self, event: Event) -> None:
         with self._events.open("ab") as file:
@@ -79,7 +82,7 @@ class MetricsLog:
     def _save_returns(self) -> None:
         # NumPy writes to a real file behind Python's back, and can miss that the disk is full.
         content = io.BytesIO()
-        np.save(content, np.array([record[SCORE] for record in self.evaluations]))
+        np.save(content, np.array(self._returns))
         with replacing(self._run_dir / "eval_returns.npy") as file:
             file.write(content.getvalue())
 
@@ -104,12 +107,17 @@ def _parse(line: bytes) -> Record | None:
 
 
 def _records_up_to(run_dir: Path, step: int, position: int) -> list[Record]:
-    by_step: dict[float, Record] = {}
+    path = run_dir / "metrics.jsonl"
+    kept = [*map(_parse, path.read_bytes()[:position].splitlines())] if path.exists() else []
+    intact = [each for each in kept if each and (each["step"] <= step or _users_tags(each))]
+    if sum(len(_line(record)) for record in intact) == position:
+        return intact
+    by_step: dict[tuple, Record] = {}
 
     def add(records: Iterator[Record]) -> int:
         for record in records:
             if record["step"] <= step:  # a step's second record closed a run that now goes on
-                by_step.setdefault(record["step"], record)
+                by_step.setdefault((record["step"], _users_tags(record)), record)
         return len(by_step)
 
     whole = add(filter(None, read_lines(run_dir)))
@@ -123,11 +131,17 @@ def _records_up_to(run_dir: Path, step: int, position: int) -> list[Record]:
     return [by_step[key] for key in sorted(by_step)]
 
 
+def _users_tags(record: Record) -> tuple[str, ...]:
+    """Those of a line from `Trainer.log`."""
+    tags = record.keys() - {"step", "wall_time"}
+    return () if tags & RESERVED_TAGS else tuple(sorted(tags))
+
+
 def _records_in_events(run_dir: Path) -> Iterator[Record]:
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
     for path in sorted(run_dir.glob(_EVENTS), reverse=True):
         events = list(LegacyEventFileLoader(os.fspath(path)).Load())  # up to any damage
         for event in events[1:]:
-            figures = {value.tag: value.simple_value for value in event.summary.value}
-            yield {"step": event.step, "wall_time": event.wall_time - events[0].wall_time} | figures
+            metrics = {value.tag: value.simple_value for value in event.summary.value}
+            yield {"step": event.step, "wall_time": event.wall_time - events[0].wall_time} | metrics

@@ -14,10 +14,10 @@ from tqdm import tqdm
 from tfrl.datasets.arrays import FORMAT_VERSION
 from tfrl.envs.making import make_env
 from tfrl.errors import NumericalError, UsageError
+from tfrl.files import replacing
 from tfrl.memory import check_memory
+from tfrl.policies.saving import load_graph
 from tfrl.runs.choices import RecordingConfig
-from tfrl.runs.files import replacing
-from tfrl.runs.policy import load_graph
 from tfrl.runs.scoring import run_environment
 from tfrl.types import Spec
 from tfrl.wrappers.adapter import Adapter

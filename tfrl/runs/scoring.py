@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import statistics
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,10 @@ from tfrl.datasets.dataset import Task
 from tfrl.envs.making import EnvConfig
 from tfrl.errors import UsageError
 from tfrl.eval.baselines import baseline_names, play_baseline
-from tfrl.eval.episodes import EvalConfig, open_eval_envs, run_episodes, summarize
+from tfrl.eval.episodes import EvalConfig, open_eval_envs, run_episodes, scores
 from tfrl.eval.video import Camera
+from tfrl.policies.saving import load_graph
 from tfrl.runs.choices import PolicyChoice, ScoringConfig
-from tfrl.runs.policy import load_graph
 from tfrl.runs.settings import stored_settings
 from tfrl.runs.summary import read_summary
 
@@ -44,7 +43,7 @@ def run_environment(choice: PolicyChoice) -> tuple[EnvConfig, tuple[float, float
 
 
 def score_policy(config: ScoringConfig) -> dict[str, Any]:
-    """Plays a saved policy, and returns its figures as JSON values."""
+    """Plays a saved policy, and returns its scores as JSON values."""
     if config.video and Path(config.video).expanduser().exists():
         raise UsageError(f"{config.video} exists. Choose another name for the video.")
     graph, adapter, step = load_graph(config.directory, config.best, config.step)
@@ -72,23 +71,4 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
             camera.record(graph, seed, Path(config.video).expanduser())
         episodes = run_episodes(graph, envs, evaluation, seed)
 
-    figures = summarize(episodes, references)
-    returns = [episode.total_reward for episode in episodes]
-    return {
-        "env_name": env.env_name,
-        "step": step,
-        "mean_return": figures.pop("average returns"),
-        "std_return": statistics.pstdev(returns),
-        **({"normalized_score": figures.pop("normalized score")} if references else {}),
-        "mean_length": figures.pop("average episode length"),
-        "info": {name.removeprefix("info/"): mean for name, mean in figures.items()},
-        "returns": returns,
-        "baselines": {
-            name: {
-                "mean_return": statistics.fmean(own),
-                "std_return": statistics.pstdev(own),
-                "returns": own,
-            }
-            for name, own in baselines.items()
-        },
-    }
+    return {"env_name": env.env_name, "step": step, **scores(episodes, references, baselines)}

@@ -16,11 +16,11 @@ from typing import Any, Self, TypeVar
 import tomli_w
 
 from tfrl import config
-from tfrl.agents import Agent
-from tfrl.agents.registry import AGENTS, find_agent
-from tfrl.config import option
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.checkpoints import checkpointed_settings, has_checkpoint
+from tfrl.settings.agent import Traits
+from tfrl.settings.catalogue import AGENTS, import_path
+from tfrl.settings.training import RunConfig
 from tfrl.types import ModeName
 
 Config = TypeVar("Config")
@@ -32,70 +32,6 @@ _PACKAGE = Path(__file__).parent.parent
 _PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class RunConfig:
-    """Run"""
-
-    agent: str = option("algae", f"One of {', '.join(AGENTS)}, or my_module:MyAgent.")
-    seed: int = option(42, "Decides everything random.", at_least=0, at_most=2**32 - 2)
-    max_timesteps: int = option(
-        500_000,
-        "Environment steps, or offline, updates. A larger one extends a run.",
-        at_least=1,
-        affects_learning=False,
-    )
-    save_dir: str = option("runs", "The folder of runs' folders.", affects_learning=False)
-    run_name: str = option(
-        "", "The run's folder; by default made from the settings.", affects_learning=False
-    )
-    eval_interval: int = option(
-        5_000, "Steps between evaluations; 0: only at the end.", at_least=0, affects_learning=False
-    )
-    log_interval: int = option(
-        1_000,
-        "Steps between training figures; 0: only at the end.",
-        at_least=0,
-        affects_learning=False,
-    )
-    checkpoint_interval: int = option(
-        10_000,
-        "Steps between checkpoints; 0: only on stopping.",
-        at_least=0,
-        affects_learning=False,
-    )
-    stop_at_return: float | None = option(
-        None, "Finish once an evaluation's mean return reaches this.", affects_learning=False
-    )
-    keep_policies: bool = option(False, "Keep each evaluation's policy.", affects_learning=False)
-    device: str = option(
-        "auto",
-        "Where the networks live: cpu, gpu, or one such as gpu:1. auto prefers a GPU.",
-        affects_learning=False,
-    )
-    eager: bool = option(
-        False, "Compile no training step, for print and debuggers.", affects_learning=False
-    )
-    quiet: bool = option(False, "Show only warnings and errors.", affects_learning=False)
-
-    def is_finished(self, summary: Mapping[str, Any] | None) -> bool:
-        """Whether a run with this `summary.json` has nothing left to do."""
-        if not (summary and summary["finished"]):
-            return False
-        return summary["steps"] >= self.max_timesteps or self.is_enough(summary["last_score"])
-
-    def is_enough(self, score: float | None) -> bool:
-        """Whether an evaluation's score ends the run."""
-        goal = self.stop_at_return
-        return score is not None and goal is not None and score >= goal
-
-    def __post_init__(self) -> None:
-        if Path(self.run_name).name != self.run_name or self.run_name == "..":
-            raise UsageError(
-                f"run_name must be one folder's name, not {self.run_name!r}. Put the path in "
-                "save_dir."
-            )
-
-
 @dataclasses.dataclass(frozen=True)
 class Mode:
     """A way of training, as far as its settings go.
@@ -103,21 +39,23 @@ class Mode:
     Attributes:
         sections: Gives the dataclasses of its settings for an agent, beside `RunConfig` and the
             agent's own.
-        inherit: Gives defaults that depend on what was chosen and on the agent's name.
+        inherit: Gives defaults that depend on what was chosen, the agent and its settings.
     """
 
     name: ModeName
     default_agent: str
-    sections: Callable[[type[Agent]], Sequence[type]]
-    inherit: Callable[[Mapping[str, Any], str], dict[str, Any]] = lambda chosen, agent: {}
+    sections: Callable[[type[Traits]], Sequence[type]]
+    inherit: Callable[
+        [Mapping[str, Any], type[Traits], Mapping[str, config.Option]], dict[str, Any]
+    ]
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """Every setting of a run, by its flat name.
+    """Every setting of a run, each checked once: by its flat name, or typed by its `section`.
 
     Attributes:
-        agent_class: The class that the setting `agent` names.
+        traits: Those of the agent. For a user's own, this is its class.
         options: The declarations.
         defaults: The values that the agent has for this environment when nothing else is given.
         given: What a file, flags or keyword arguments set.
@@ -127,7 +65,7 @@ class Settings:
     """
 
     mode: ModeName
-    agent_class: type[Agent]
+    traits: type[Traits]
     options: dict[str, config.Option]
     defaults: dict[str, Any]
     given: dict[str, Any]
@@ -155,7 +93,22 @@ class Settings:
 
     def section(self, config_class: type[Config]) -> Config:
         """The settings that one dataclass declares."""
-        return config.section(config_class, self.values)
+        fields: Any = dataclasses.fields(config_class)  # type: ignore[arg-type]
+        return config_class(**{field.name: self.values[field.name] for field in fields})
+
+    @functools.cached_property
+    def run(self) -> RunConfig:
+        """The section that every run has."""
+        return self.section(RunConfig)
+
+    @property
+    def agent(self) -> Any:
+        """A built-in agent's name, or the user's class."""
+        return self.values["agent"] if self.values["agent"] in AGENTS else self.traits
+
+    def with_given(self, given: Mapping[str, Any]) -> Self:
+        """A copy with more settings, from flags' text or Python's values."""
+        return self.restacked(given=config.parse_all(self.options, given))
 
     def differences(self, other: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that affect learning and have another value in `other`, with that value."""
@@ -187,7 +140,7 @@ class Settings:
 
     def directory(self) -> Path:
         """The run's folder, unless it is taken and the run does not resume."""
-        run = self.section(RunConfig)
+        run = self.run
         name = run.run_name or self.default_run_name()
         return self.folder or Path(run.save_dir).expanduser() / name
 
@@ -213,19 +166,17 @@ class Settings:
 
 def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] | None) -> Settings:
     """Stacks the settings of `RunConfig`, of the mode and of the chosen agent."""
-    from_file = {}
-    if file is not None:
-        folder = run_folder_of(file)
-        from_file = stored_settings(folder) if folder else read_toml(Path(file))
+    from_file = settings_in(file)
     chosen = from_file | dict(given)
     agent = chosen.get("agent", mode.default_agent)
-    agent_class = find_agent(agent)
+    traits = _traits(agent)
     name = agent if isinstance(agent, str) else f"{agent.__module__}:{agent.__qualname__}"
-    if mode.name not in agent_class.modes:
-        raise UsageError(f"{name} does not train {mode.name}. Use train_{agent_class.modes[0]}.")
+    chosen["agent"] = name
+    if mode.name not in traits.modes:
+        raise UsageError(f"{name} does not train {mode.name}. Use train_{traits.modes[0]}.")
 
     options: dict[str, config.Option] = {}
-    for config_class in [RunConfig, *mode.sections(agent_class), agent_class.Config]:
+    for config_class in [RunConfig, *mode.sections(traits), traits.Config]:
         declared = config.options_of(config_class)
         if taken := declared.keys() & options.keys():
             raise UsageError(
@@ -234,27 +185,43 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
             )
         options |= declared
 
-    for key in ("dataset", "init_from"):
-        if key in chosen and agent_class.on_policy:
-            raise UsageError(f"{name} learns only from its own rollouts, so it takes no {key}.")
+    if "dataset" in chosen and traits.on_policy:
+        raise UsageError(f"{name} learns only from its own rollouts, so it takes no dataset.")
 
-    defaults = dict(agent_class.defaults)
-    if mode.name == "offline" and "online" in agent_class.modes:
+    defaults = dict(traits.defaults)
+    if mode.name == "offline" and "online" in traits.modes:
         # A capacity that suits collecting would cut a data set short.
         defaults = {k: v for k, v in defaults.items() if k in options and k != "replay_capacity"}
     base = [
+        {"keras_training": True},
         defaults,
-        agent_class.offline_defaults if mode.name == "offline" else {},
+        traits.offline_defaults if mode.name == "offline" else {},
         *presets_for(name, chosen),
-        mode.inherit(chosen, name),
+        mode.inherit(chosen, traits, options),
     ]
     try:
-        config.stack(options, [from_file])
+        parsed = config.parse_all(options, from_file)
     except UsageError as error:
         raise UsageError(f"In {file}, for the agent {name}: {error}") from None
-    chosen["agent"] = name
-    parsed = {key: value for key, value in config.stack(options, [chosen]).items() if key in chosen}
-    return Settings(mode.name, agent_class, options, config.stack(options, base), parsed)
+    settings = Settings(mode.name, traits, options, config.stack(options, base), parsed)
+    return settings.with_given({**given, "agent": name})
+
+
+def _traits(agent: Any) -> type[Traits]:
+    """A user's own agent has to be imported, and TensorFlow with it."""
+    if isinstance(agent, str) and import_path(agent) != agent:
+        return AGENTS[agent]
+    from tfrl.agents.registry import find_agent
+
+    return find_agent(agent)
+
+
+def settings_in(file: str | os.PathLike[str] | None) -> dict[str, Any]:
+    """What the file that `config` names gives."""
+    if file is None:
+        return {}
+    folder = run_folder_of(file)
+    return stored_settings(folder) if folder else read_toml(Path(file))
 
 
 def _with_schedule(values: dict[str, Any]) -> dict[str, Any]:

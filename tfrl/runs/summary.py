@@ -14,8 +14,8 @@ from typing import Any
 from tfrl import __version__
 from tfrl.datasets.dataset import Dataset
 from tfrl.errors import DatasetError
-from tfrl.runs.files import FORMAT_VERSION, check_version, replacing
-from tfrl.runs.metrics import SCORE, Record
+from tfrl.files import FORMAT_VERSION, check_version, replacing
+from tfrl.types import SCORE, Record
 
 _AVERAGED_EVALUATIONS = 10
 _LIBRARIES = ("tensorflow", "keras", "gymnasium", "mujoco", "numpy")

@@ -6,14 +6,16 @@ import itertools
 import json
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfrl import cli
 from tfrl.config import option, options_of, stack
+from tfrl.datasets.d4rl import CATALOGUE
 from tfrl.errors import UsageError
-
-if TYPE_CHECKING:
-    from tfrl.runs.settings import Mode, Settings
+from tfrl.runs.finding import find_run
+from tfrl.runs.modes import OFFLINE, ONLINE
+from tfrl.runs.settings import Mode, Settings, read_toml, resolve
+from tfrl.runs.summary import read_summary
 
 MOST_RUNS = 10_000
 _SINGULARS = {"agents": "agent", "env_names": "env_name", "datasets": "dataset", "seeds": "seed"}
@@ -51,12 +53,6 @@ class PlannedRun:
 
 def plan_runs(sweep: SweepConfig, argv: list[str]) -> list[PlannedRun]:
     """Checks every run's settings. `argv` has the flags to pass on, among the sweep's own."""
-    # These import TensorFlow, for which --help need not wait.
-    from tfrl.datasets.d4rl import CATALOGUE
-    from tfrl.runs.settings import read_toml, resolve
-    from tfrl.training.offline import OFFLINE
-    from tfrl.training.online import ONLINE
-
     axes = _axes(sweep)
     chosen = cli.deciding_flags(argv)
     file = chosen.get("config")
@@ -106,7 +102,7 @@ def _axes(sweep: SweepConfig) -> dict[str, list[Any]]:
     return axes
 
 
-def _on_own_device(settings: "Settings", sweep: SweepConfig) -> "Settings":
+def _on_own_device(settings: Settings, sweep: SweepConfig) -> Settings:
     """Ray shows every GPU to a task that has reserved none, and all would take the first."""
     device = settings.values["device"].lower()
     if device.startswith("gpu") and not (sweep.gpus_per_run and device in ("gpu", "gpu:0")):
@@ -116,12 +112,8 @@ def _on_own_device(settings: "Settings", sweep: SweepConfig) -> "Settings":
     return settings
 
 
-def _plan(mode: "Mode", settings: "Settings", swept: set[str]) -> PlannedRun:
-    from tfrl.runs.finding import find_run
-    from tfrl.runs.settings import RunConfig
-    from tfrl.runs.summary import read_summary
-
-    for config_class in [*mode.sections(settings.agent_class), settings.agent_class.Config]:
+def _plan(mode: Mode, settings: Settings, swept: set[str]) -> PlannedRun:
+    for config_class in [*mode.sections(settings.traits), settings.traits.Config]:
         settings.section(config_class)  # for the checks between its settings
     # The usual name leaves out what does not affect learning, and those runs would share a folder.
     options, suffix = settings.options, ""
@@ -136,5 +128,5 @@ def _plan(mode: "Mode", settings: "Settings", swept: set[str]) -> PlannedRun:
         directory,
         values["max_timesteps"],
         values.get("num_workers", 1),
-        settings.section(RunConfig).is_finished(read_summary(directory)),
+        settings.run.is_finished(read_summary(directory)),
     )

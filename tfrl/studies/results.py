@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.errors import RunFolderError, UsageError
-from tfrl.runs.files import check_version
+from tfrl.files import check_version
 
 ENOUGH_SEEDS = 3
 _RETURN, _NORMALIZED = "eval/average returns", "eval/normalized score"
@@ -128,7 +128,12 @@ def _read(directory: Path, name: str) -> Result:
     records = [json.loads(line) for line in lines if _RETURN.encode() in line]
     rows = [[r["step"], r["wall_time"], r[_RETURN], r.get(_NORMALIZED, np.nan)] for r in records]
     changed = {*summary["changed_settings"], *summary["objects"]}
+    for change in summary.get("changes", []):  # in mid-run, which makes it another method
+        for key, value in change["settings"].items():
+            settings[key] = f"{settings[key]}->{value}"
+            changed.add(key)
     ignored = _IDENTITY | (set(summary["incidental_settings"]) - _OF_SCORING)
+    ignored |= {"keras_training"} - changed  # off only because the run is older than it
     settings |= summary["objects"]
     if "dataset" in summary["objects"]:
         settings["dataset"] = f"data {summary['dataset']['digest'][:8]}"
@@ -160,6 +165,10 @@ def _labels(results: Sequence[Result]) -> dict[Result, str]:
     for agent in set(labels.values()):
         runs = [run for run in results if run.settings["agent"] == agent]
         for key in dict.fromkeys(key for run in runs for key in run.settings):
+            if not any(key in run.changed for run in runs) and any(
+                key not in run.settings for run in runs
+            ):
+                continue  # a setting that is newer than some runs, and that nobody has touched
             for run in _told_apart([run for run in runs if key not in run.ignored], key):
                 labels[run] += f" {key}={_text(run.settings[key])}" if key in run.settings else ""
     return labels

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tfrl.agents.registry import find_agent
 from tfrl.eval.baselines import RANDOM
 from tfrl.eval.evaluation import ACTION_RANGE, AT_BOUNDS, SPREAD, Evaluation
-from tfrl.runs.metrics import SCORE, Record
 from tfrl.runs.settings import Settings
 from tfrl.training.display import return_text
-from tfrl.types import Spec, Transition
+from tfrl.types import SCORE, Record, Spec, Transition
 
 _SAMPLE_ROWS = 1_000  # by which scales are judged
 _SAMPLE_NUMBERS = 10_000_000
@@ -22,7 +22,7 @@ _FIRST_RECORDS = 3  # against which an explosion is measured
 
 
 class Diagnostics:
-    """Watches a run's experience and figures. It changes nothing in training.
+    """Watches a run's experience and metrics. It changes nothing in training.
 
     Attributes:
         said: The kinds of fault that have been reported, which checkpoints hold.
@@ -32,7 +32,7 @@ class Diagnostics:
         self.said: list[str] = []
         self._values, self._agent, self._numbers = (
             settings.values,
-            settings.agent_class,
+            find_agent(settings.agent),
             spec.numbers,
         )
         self._sample: list[tuple[np.ndarray, np.ndarray]] | None = None

@@ -1,6 +1,7 @@
 """What a run shows in the terminal."""
 
 import contextlib
+import importlib.util
 import shlex
 import sys
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 from tfrl.eval.evaluation import SPREAD
-from tfrl.runs.metrics import SCORE, Record
+from tfrl.types import SCORE, Record
 
 
 def return_text(value: float) -> str:
@@ -18,6 +19,13 @@ def return_text(value: float) -> str:
     if 0 < abs(value) < 0.01:
         return f"{value:.3g}"
     return f"{value:.{3 if abs(value) < 10 else 1}f}"
+
+
+def _bar_class() -> Any:
+    """In a notebook that has widgets, one that printed lines do not tear."""
+    if "ipykernel" in sys.modules and importlib.util.find_spec("ipywidgets"):
+        return importlib.import_module("tqdm.auto").tqdm
+    return tqdm
 
 
 class Display:
@@ -37,8 +45,11 @@ class Display:
                 tqdm.write(line)
                 sys.stdout.flush()
 
-    def opening(self, directory: Path, step: int, device: str) -> None:
+    def opening(self, directory: Path | None, step: int, device: str) -> None:
         """Says where the run is, and first of all whether it resumes."""
+        if directory is None:
+            self.say(f"Training without a folder, so nothing is saved.\nDevice: {device}")
+            return
         self.say(f"Resuming {directory} at step {step:,}." if step else f"Training in {directory}.")
         self.say(f"Device: {device}")
         self.say(f"Curves: tensorboard --logdir {shlex.quote(str(directory.parent))}")
@@ -47,7 +58,7 @@ class Display:
     def bar(self, step: int, total: int) -> Iterator[Callable[[int], None]]:
         """Yields a function that moves a progress bar. A log file sees the bar once a minute."""
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-        self._bar = bar = tqdm(
+        self._bar = bar = _bar_class()(
             initial=step,
             total=total,
             unit="step",
@@ -74,11 +85,11 @@ class Display:
         if self._bar is not None and latest is not None:
             self._bar.set_postfix_str(f"return {return_text(latest)}", refresh=False)
 
-    def evaluation(self, record: Record) -> None:
+    def evaluation(self, record: Record, kept: bool) -> None:
         """One line for an evaluation or, where there is no environment, for the losses."""
         parts = [f"step {record['step']:>9,}"]
         if SCORE not in record:
-            parts.append("policy kept")
+            parts += ["policy kept"] if kept else []
             parts += [f"{tag[6:]} {value:>9.4g}" for tag, value in record.items() if "loss" in tag]
         else:
             mean, spread = (return_text(record[tag]) for tag in (SCORE, f"eval/{SPREAD}"))
@@ -93,7 +104,7 @@ class Display:
         self.closing(f"{directory} has finished already", summary)
         self.say(
             "A larger max_timesteps extends it, or starts anew if a learning-rate schedule "
-            "follows that. --noresume starts a new folder."
+            "follows that; tfrl.Trainer can lengthen the schedule. --noresume starts a new folder."
         )
 
     def closing(self, news: str, summary: dict[str, Any]) -> None:

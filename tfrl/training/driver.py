@@ -1,351 +1,340 @@
-"""Runs any loop to its end: logging, evaluating, saving, and resuming where it stopped."""
+"""Runs any loop: logging, evaluating, calling back and saving when those are due."""
 
 import contextlib
 import itertools
 import logging
-import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+import zlib
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from tfrl.errors import DatasetError, NumericalError, RunFolderError
-from tfrl.eval.evaluation import Evaluation
-from tfrl.runs.checkpoints import load_checkpoint, save_checkpoint
-from tfrl.runs.damage import find_damage
-from tfrl.runs.folder import save_settings
-from tfrl.runs.metrics import SCORE, MetricsLog, Record
-from tfrl.runs.policy import PolicyWriter
-from tfrl.runs.settings import RunConfig, Settings, stored_settings
-from tfrl.runs.summary import Run, provenance, read_summary, recent_average, write_summary
-from tfrl.training.diagnostics import Diagnostics
+from tfrl.errors import NumericalError
+from tfrl.runs.metrics import SPEED
+from tfrl.runs.settings import Settings
+from tfrl.runs.summary import recent_average
+from tfrl.training.assembly import Assembly
+from tfrl.training.callbacks import Callbacks
+from tfrl.training.changes import Changes
 from tfrl.training.display import Display
+from tfrl.training.journal import Journal
 from tfrl.training.signals import deferred_signals
-
-# Gets each line of metrics.jsonl as it is written. A true result stops the run.
-Callback: TypeAlias = Callable[[Record], object]
-
-
-class Loop(Protocol):
-    """The training itself, which knows nothing of files or intervals."""
-
-    variables: dict[str, tf.Variable]
-
-    @property
-    def waits_for_envs(self) -> bool:
-        """Whether an `advance` that raised did so in an environment, and left a state to save."""
-
-    @property
-    def step(self) -> int:
-        """The progress toward `max_timesteps`."""
-
-    def advance(self, until: int) -> None:
-        """Does a short piece of work, after which the state can be saved.
-
-        Something is due at step `until`, so the piece ends there if it can.
-        """
-
-    def drain_metrics(self) -> dict[str, float]:
-        """The mean of each training figure since the last call."""
-
-    def documents(self) -> Iterator[Any]:
-        """The whole state, as nests of JSON values and arrays."""
-
-    def restore(self, documents: Iterator[Any]) -> None:
-        """The inverse of `documents`."""
+from tfrl.types import SCORE, Record
 
 
 class Driver:
-    """One sitting of a run.
+    """A run's progress, in one process.
 
-    A step's checkpoint is saved before that step's figures are logged. So a signal is answered
-    without waiting for an evaluation, and the closing figures of a finished run give way when it
-    is extended.
+    A step's checkpoint is saved before that step's metrics are logged. So a signal is answered
+    without waiting for an evaluation, and the closing metrics of a finished run give way when it is
+    opened again and extended.
+
+    Attributes:
+        records: The lines of `metrics.jsonl`.
+        summary: The content of `summary.json`.
+        failed: Whether an exception has left it in a state that `recover` must put right.
     """
 
     def __init__(
-        self,
-        directory: Path,
-        settings: Settings,
-        loop: Loop,
-        evaluate: Evaluation | None,
-        film: Callable[[], None],
-        diagnostics: Diagnostics,
-        policies: PolicyWriter,
-        callbacks: Sequence[Callback],
-        resume: bool,
-        dataset: dict[str, Any] | None,
-        device: str,
+        self, settings: Settings, parts: Assembly, journal: Journal | None, callbacks: Callbacks
     ) -> None:
-        """Without `evaluate`, each evaluation keeps its policy instead, to be ranked later."""
-        self._directory = directory
-        self._settings = settings
-        self._config = settings.section(RunConfig)
-        self._loop = loop
-        self._evaluate = evaluate
-        self._baselines = evaluate.baselines if evaluate else {}
-        self._film = film
-        self._diagnostics = diagnostics
-        self._policies = policies
-        self._callbacks = callbacks
-        self._display = Display(self._config.quiet)
-        self._again = "the same command"
-        if not resume:
-            self._again += f" with --run_name={shlex.quote(directory.name)} and --resume"
-        self._dataset = dataset
-        self._provenance: dict[str, Any] = {
-            "mode": settings.mode,
-            "dataset": dataset,
-            "device": device,
-        }
-        self._provenance |= {"baselines": self._baselines} | provenance() | settings.roles()
-        self._reported = 0  # the last step whose due figures are in the log
-        self._saved = 0
+        """Without a `journal`, nothing is written."""
+        self._parts, self._loop, self._journal = parts, parts.loop, journal
+        self._callbacks, self.changes = callbacks, Changes(settings, parts)
+        self.display = Display(settings.run.quiet)
+        self.records: list[Record] = []
+        self.summary: dict[str, Any] = {}
+        self.failed = self._inexact = False
+        self._reported = 0  # the last step whose due metrics are in the log
+        self._overshoot = 0  # of the last `learn`, as environments step together
         self._last_logged = (0, 0.0)  # step and wall time
-        self._best: dict[str, Any] | None = None
+        self._wall_time, self._running_since = 0.0, 0.0
+        self._is_open = self._writing = self._finished = self._unsaved = self._save_soon = False
+        self._checksum = 0  # of the variables as they were saved
 
-    def run(self) -> Run:
-        """Trains until `max_timesteps` or `stop_at_return`, or until a callback says stop."""
-        summary, end = read_summary(self._directory), None
-        if summary and self._config.is_finished(summary):
-            self._check_same_data(summary["dataset"])
-            if not (damage := find_damage(self._directory, summary)):
-                self._warn_of_other_scoring()
-                scores = summary | {"baselines": self._baselines}
-                self._display.finished_already(self._directory, scores)
-                return Run(self._directory, summary)
-            logging.getLogger(__name__).warning(f"{damage} Mending it from the last checkpoint.")
-            end = summary["steps"]
-        try:
-            self._open(had_saved=bool(summary and summary["steps"]), mending=end is not None)
-            with deferred_signals() as signals:
-                summary = self._train(end or self._config.max_timesteps, signals)
-        except NumericalError as error:
-            kept = f" The checkpoint of step {self._saved:,} is kept." if self._saved else ""
-            raise NumericalError(f"Stopped at step {self._loop.step:,}. {error}{kept}") from None
-        return Run(self._directory, summary)
+    def open(self, device: str, mending: bool = False) -> None:
+        """Goes on from the folder's checkpoint. A finished run stays as it is until it changes."""
+        journal = self._journal
+        found = journal.read(mending) if journal else None
+        directory, saved = (journal.directory, journal.saved) if journal else (None, 0)
+        self.display.opening(directory, saved, device)
+        if found:
+            head, parts = found
+            self._reported, self._last_logged = head["reported"], head["last_logged"]
+            self._wall_time, self._overshoot = head["wall_time"], head.get("overshoot", 0)
+            self._parts.diagnostics.said += head.get("said", [])
+            self._callbacks.restore(head.get("callbacks", {}))
+            self.changes.restore(head.get("changes", []))
+            self._loop.restore(parts)
+            self._checksum = self._check_variables()
+        if journal and journal.found and journal.found["finished"] and not mending:
+            self.records, self.summary, self._finished = journal.records(), journal.found, True
+        else:
+            self._begin_writing()
+        self._is_open = True
 
-    def _open(self, had_saved: bool, mending: bool) -> None:
-        position, wall_time = 0, 0.0
-        if documents := load_checkpoint(self._directory):
-            state = next(documents)
-            self._check_same_data(state["dataset"])
-            if not mending:
-                self._check_not_past_the_end(state["step"])
-            self._warn_of_other_scoring()
-            self._saved, self._reported = state["step"], state["reported"]
-            self._best, self._last_logged = state["best"], state["last_logged"]
-            self._diagnostics.said += state.get("said", [])
-            position, wall_time = state["metrics_position"], state["wall_time"]
-        elif had_saved:
-            raise RunFolderError(
-                f"{self._directory} has lost its checkpoints/state-*.zip, so it cannot go on, and "
-                "beginning again would erase its results. Start a new folder with --noresume."
-            )
-        self._display.opening(self._directory, self._saved, self._provenance["device"])
-        if documents:
-            self._loop.restore(documents)
-        self._began = time.monotonic() - wall_time
-        with self._writing():
-            save_settings(self._directory, self._settings)
-            # First of all, so that a folder whose log is being rewound never counts as finished.
-            write_summary(self._directory, [], self._best or {}, **self._facts(finished=False))
-            self._log = MetricsLog(self._directory, self._reported, position, wall_time)
-            self._summarize(finished=False)
-            self._policies.save_graph()
-            self._policies.rewind(self._loop.step, self._best)
+    def learn(self, steps: int | None, end: int | None = None) -> None:
+        """So many more steps. With none, up to `end` or `max_timesteps`, and then it finishes."""
+        loop = self._loop
+        if steps is None:
+            end = max(end or self.changes.settings.run.max_timesteps, loop.step)
+        else:
+            end = loop.step - self._overshoot + steps
+        self.changes.warn_if_schedule_ends(end)
+        self.touch()
+        if self._finished:
+            self._finished = False
+            self._summarize()
+        with self._clock(), deferred_signals() as signals:
+            self._overshoot = 0
+            stopped = self._train(end, signals, explicit=steps is not None)
+            if signals:
+                self.save()
+                self.display.say(self._how_to_go_on())
+            elif steps is None:
+                self.finish()
+            elif not stopped:
+                self._overshoot = loop.step - end
+                self._do_what_is_due()
 
-    def _check_same_data(self, stored: dict[str, Any] | None) -> None:
-        then, now = (facts and facts["digest"] for facts in (stored, self._dataset))
-        if then and then == (self._dataset or {}).get("former_digest"):
-            logging.getLogger(__name__).warning(
-                f"{self._directory} began when tfrl misread this data's terminal flags or the "
-                "order of its keys. Any further training uses the corrected transitions."
-            )
-        elif then != now:
-            raise DatasetError(
-                f"The data has changed since {self._directory} began. Put the old data back, or "
-                "start a new folder with --noresume."
-            )
+    def finish(self) -> None:
+        """Saves, evaluates a last time, and marks the run as finished."""
+        self.save()
+        evaluations, step = self._evaluations(), self._loop.step
+        evaluated = bool(evaluations) and evaluations[-1]["step"] == step
+        with self._guarded(can_save=False):
+            record = self._measure(log=self._last_logged[0] < step, evaluate=not evaluated)
+            for name in ("average returns", "average episode length"):
+                if self._parts.evaluation:
+                    last = evaluations if evaluated else [*evaluations, record]
+                    record[f"final/{name}"] = recent_average(last, f"eval/{name}")
+            self._reported = step
+            self._publish(record, not evaluated)
+            self._parts.diagnostics.conclude(self._evaluations())
+            self._callbacks.logged(record)
+        # What callbacks make of these metrics gives way with them.
+        self._finished, self._unsaved, self._checksum = True, False, self._check_variables()
+        self._summarize()
+        if self._save_soon:
+            self.save()
+        if self._journal:
+            self.display.closing(f"Finished {self._journal.directory}", self.summary)
 
-    def _check_not_past_the_end(self, step: int) -> None:
-        """Several environments overshoot a limit, so only a lowered one is refused."""
-        limit = self._config.max_timesteps
-        if limit < min(step, stored_settings(self._directory)["max_timesteps"]):
-            raise RunFolderError(
-                f"{self._directory} is at step {step:,} already, so it cannot end at {limit:,}. "
-                "Raise max_timesteps, or start a new folder with --noresume."
-            )
+    def close(self, finish: bool) -> None:
+        """Saves what is new. With `finish`, a run that has reached `max_timesteps` is finished."""
+        if self.failed or not (self._journal and self._is_open):
+            return
+        at_end = self._loop.step >= self.changes.settings.run.max_timesteps
+        if finish and at_end and not self._finished:
+            with self._clock():
+                self.finish()
+        # The weights may also have been set by hand.
+        if self._unsaved or self._checksum != self._check_variables():
+            self.save()
 
-    def _warn_of_other_scoring(self) -> None:
-        stored, settings = stored_settings(self._directory), self._settings
-        for name in stored.keys() & {"eval_env_kwargs", "eval_max_steps"}:
-            if settings.options[name].parse(stored[name]) != settings.values[name]:
+    def save(self) -> None:
+        """Adds a checkpoint. In a callback it waits for the others, which a resume would skip."""
+        self._save_soon = self._callbacks.running
+        if self._save_soon:
+            return
+        checksum = self._check_variables()
+        if self._journal:
+            self.touch()
+            head = {
+                "step": self._loop.step,
+                "reported": self._reported,
+                "last_logged": self._last_logged,
+                "wall_time": self._now(),
+                "overshoot": self._overshoot,
+                "said": self._parts.diagnostics.said,
+                "callbacks": self._callbacks.state(),
+                "changes": self.changes.made,
+            }
+            self._journal.save(head, self._loop.state())
+            self._unsaved, self._checksum = False, checksum
+            self._summarize()
+
+    def log(self, metrics: dict[str, float]) -> None:
+        """Adds a user's line to the log."""
+        self.touch()
+        self._write({"step": self._loop.step, "wall_time": self._now(), **metrics})
+
+    def evaluate(self, episodes: int | None) -> dict[str, Any]:
+        """The scores of the policy as it is, which are not logged."""
+        assert self._parts.evaluation
+        with self._guarded(can_save=False):
+            return {"step": self._loop.step} | self._parts.evaluation.scores(episodes)
+
+    def touch(self) -> None:
+        """Call before anything that a checkpoint holds is changed."""
+        self._begin_writing()
+        self._unsaved = True
+
+    def recover(self) -> None:
+        """After an exception, brings the loop back to where it can go on."""
+        if self.failed:
+            self._loop.recover()
+            if self._inexact:
                 logging.getLogger(__name__).warning(
-                    f"The scores that {self._directory} has so far are with {name}={stored[name]}. "
-                    "To score its policy under other conditions, use `evaluate`."
+                    "Training stopped inside a step, so this run may differ from an unbroken one."
                 )
+            self.failed = self._inexact = False
 
-    def _train(self, end: int, signals: list[int]) -> dict[str, Any]:
-        loop, config = self._loop, self._config
-        total = max(end, loop.step)
-        with self._display.bar(loop.step, total) as move_bar:
-            while loop.step < total and not signals:
-                if self._due(config.checkpoint_interval, since=self._saved):
-                    self._save()
-                if self._report() or self._has_reached_return():
-                    break
-                with self._saving_on_failure(lambda: loop.waits_for_envs):
-                    loop.advance(self._next_stop(total))
+    def _begin_writing(self) -> None:
+        if not self._writing:
+            self._finished = False
+            if self._journal:
+                self.records = self._journal.rewind(self._reported, self._progress())
+            self._writing = True
+
+    def _train(self, end: int, signals: list[int], explicit: bool) -> bool:
+        """Tells whether a callback or `stop_at_return` has stopped it."""
+        loop, callbacks, first = self._loop, self._callbacks, self._loop.step
+        with self.display.bar(first, max(end, first)) as move_bar:
+            while loop.step < end and not signals:
+                # Who asks for more steps after a stop means to go past it.
+                may_stop = loop.step > first or not explicit
+                if self._do_what_is_due() or (may_stop and self._has_reached_return()):
+                    return True
+                self._unsaved = True
+                try:  # without a context manager, as this runs for every step
+                    loop.advance(loop.step + 1 if callbacks.want_episodes else self._next_stop(end))
+                except BaseException as error:
+                    self._inexact = isinstance(error, NumericalError) or not loop.failed_in_envs()
+                    self._fail(error, can_save=not self._inexact)
+                    raise
                 move_bar(loop.step)
-        self._save()
-        if signals:
-            self._display.say(self._how_to_go_on())
-            return self._summarize(finished=False)
-        return self._finish()
+                if callbacks.want_episodes and loop.episodes:
+                    with self._guarded():
+                        if callbacks.episodes_ended(loop.episodes):
+                            return True
+        return False
 
-    def _report(self) -> bool:
-        """Logs and evaluates as far as that is due. Tells whether a callback says stop."""
-        log = self._due(self._config.log_interval, since=self._reported)
-        evaluate = self._due(self._config.eval_interval, since=self._reported)
+    def _do_what_is_due(self) -> bool:
+        """Tells whether a callback says stop."""
+        config, journal = self.changes.settings.run, self._journal
+        if journal and self._due(config.checkpoint_interval, since=journal.saved):
+            self.save()
+        log = self._due(config.log_interval, since=self._reported)
+        evaluate = self._due(config.eval_interval, since=self._reported)
         if not (log or evaluate):
             self._reported = self._loop.step
             return False
-        with self._saving_on_failure():
+        with self._guarded():
             record = self._measure(log, evaluate)
-        self._reported = self._loop.step
-        self._publish(record, evaluate)
-        with self._saving_on_failure():
-            self._diagnostics.review(record, self._log.evaluations, self._evaluate)
-            return self._call_back(record)
+        self._reported, self._unsaved = self._loop.step, True
+        with self._guarded(can_save=False):
+            self._publish(record, evaluate)
+        with self._guarded():
+            return self._callbacks.logged(record)
 
     def _has_reached_return(self) -> bool:
-        last = self._log.evaluations[-1:]
-        return any(r["step"] == self._loop.step and self._config.is_enough(r[SCORE]) for r in last)
+        config, step = self.changes.settings.run, self._loop.step
+        if config.stop_at_return is None:
+            return False
+        latest = itertools.takewhile(lambda each: each["step"] == step, reversed(self.records))
+        return any(config.is_enough(record.get(SCORE)) for record in latest)
 
     @contextlib.contextmanager
-    def _saving_on_failure(self, can_save: Callable[[], bool] = lambda: True) -> Iterator[None]:
-        """A fault in a simulator or a callback costs no training. A NaN may be in the weights."""
+    def _guarded(self, can_save: bool = True) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
-            if self._loop.step and can_save() and not isinstance(error, NumericalError):
-                self._save()
-                error.add_note(self._how_to_go_on())
-                if self._loop.waits_for_envs:
-                    error.add_note(
-                        "If the simulator fails at this step again, add --noreplay_open_episode, "
-                        "which begins a new episode."
-                    )
+        except BaseException as error:
+            self._fail(error, can_save)
             raise
+        if self._save_soon and can_save and not self._callbacks.running:
+            self.save()
 
-    def _finish(self) -> dict[str, Any]:
-        evaluations = self._log.evaluations
-        evaluated = bool(evaluations) and evaluations[-1]["step"] == self._loop.step
-        record = self._measure(log=self._reported < self._loop.step, evaluate=not evaluated)
-        for figure in ("average returns", "average episode length") if self._evaluate else ():
-            record[f"final/{figure}"] = recent_average(
-                evaluations if evaluated else [*evaluations, record], f"eval/{figure}"
-            )
-        self._publish(record, evaluating=not evaluated)
-        self._diagnostics.review(record, self._log.evaluations, self._evaluate)
-        self._diagnostics.conclude(self._log.evaluations)
-        self._call_back(record)
-        summary = self._summarize(finished=True)
-        self._display.closing(f"Finished {self._directory}", summary)
-        return summary
+    def _fail(self, error: BaseException, can_save: bool) -> None:
+        """A fault in a simulator or a callback costs no training. A NaN may be in the weights."""
+        usual = isinstance(error, Exception) and not isinstance(error, NumericalError)
+        if usual and can_save and self._journal and self._loop.step and not self._callbacks.running:
+            self.save()
+            error.add_note(self._how_to_go_on())
+            if self._loop.failed_in_envs():
+                error.add_note(
+                    "If the simulator fails at this step again, add --noreplay_open_episode, "
+                    "which begins a new episode."
+                )
+        self.failed = True
+
+    @contextlib.contextmanager
+    def _clock(self) -> Iterator[None]:
+        """Only training counts as wall time, and not the hours that a notebook stands open."""
+        self._running_since = time.monotonic()
+        try:
+            yield
+        except NumericalError as error:
+            saved = self._journal and self._journal.saved
+            kept = f" The checkpoint of step {saved:,} is kept." if saved else ""
+            self.failed = True
+            raise NumericalError(f"Stopped at step {self._loop.step:,}. {error}{kept}") from None
+        finally:
+            self._wall_time, self._running_since = self._now(), 0.0
+
+    def _now(self) -> float:
+        return self._wall_time + (self._running_since and time.monotonic() - self._running_since)
 
     def _how_to_go_on(self) -> str:
-        return f"Saved at step {self._saved:,}. To go on, run {self._again}."
-
-    def _wall_time(self) -> float:
-        return time.monotonic() - self._began
+        if not self._journal:
+            return f"Stopped at step {self._loop.step:,}."
+        return f"Saved at step {self._journal.saved:,}. To go on, run {self._journal.again}."
 
     def _due(self, interval: int, since: int) -> bool:
         return interval > 0 and self._loop.step // interval > since // interval
 
-    def _next_stop(self, total: int) -> int:
-        config, step = self._config, self._loop.step
+    def _next_stop(self, end: int) -> int:
+        config, step = self.changes.settings.run, self._loop.step
         intervals = config.checkpoint_interval, config.log_interval, config.eval_interval
-        return min([total, *((step // each + 1) * each for each in intervals if each)])
+        return min([end, *((step // each + 1) * each for each in intervals if each)])
+
+    def _evaluations(self) -> list[Record]:
+        return [record for record in self.records if SCORE in record]
 
     def _measure(self, log: bool, evaluate: bool) -> Record:
-        step, now, figures = self._loop.step, self._wall_time(), {}
-        # First, so that the training figures are still there to be saved if it raises.
+        step, now, parts, metrics = self._loop.step, self._now(), self._parts, {}
+        # First, so that the training metrics are still there to be saved if it raises.
         scores = {}
-        if evaluate and self._evaluate:
-            self._film()
-            scores = {f"eval/{name}": value for name, value in self._evaluate().items()}
-            scores |= {f"baseline/{name}": value for name, value in self._baselines.items()}
+        if evaluate and parts.evaluation:
+            if parts.camera and self._journal:
+                path = self._journal.directory / "videos" / f"step-{step:09d}.mp4"
+                parts.camera.record(parts.graph, self.changes.settings.run.seed + 1, path)
+            scores = {f"eval/{name}": value for name, value in parts.evaluation().items()}
+            scores |= {f"baseline/{name}": x for name, x in parts.evaluation.baselines.items()}
         if log:
-            figures = {f"train/{name}": mean for name, mean in self._loop.drain_metrics().items()}
+            metrics = {f"train/{name}": mean for name, mean in self._loop.drain_metrics().items()}
             last_step, last_time = self._last_logged
-            figures["train/FPS"] = (step - last_step) / (now - last_time)
+            metrics[SPEED] = (step - last_step) / (now - last_time)
             self._last_logged = (step, now)
-        return {"step": step, "wall_time": self._wall_time(), **figures, **scores}
+        return {"step": step, "wall_time": self._now(), **metrics, **scores}
 
-    def _publish(self, record: Record, evaluating: bool) -> None:
-        """Logs a record and saves the policy that it scores."""
-        with self._writing():
-            self._log.write(record)
-            self._display.note(record)
-            if evaluating:
-                self._save_policy(record.get(SCORE))
-                self._display.evaluation(record)
+    def _publish(self, record: Record, evaluated: bool) -> None:
+        self._write(record, evaluated)
+        self.display.note(record)
+        if evaluated:
+            self.display.evaluation(record, kept=bool(self._journal))
+        evaluations = self._evaluations() if SCORE in record else []
+        self._parts.diagnostics.review(record, evaluations, self._parts.evaluation)
 
-    def _call_back(self, record: Record) -> bool:
-        wishes = [callback(dict(record)) for callback in self._callbacks]
-        return any(wishes)
+    def _write(self, record: Record, evaluated: bool = False) -> None:
+        self.records.append(record)
+        if self._journal:
+            self._journal.write(record, evaluated)
 
-    def _save_policy(self, score: float | None) -> None:
-        snapshot = self._policies.snapshot(self._loop.step) | {"score": score}
-        self._policies.save_latest(snapshot)
-        if self._config.keep_policies or score is None:
-            self._policies.save(self._loop.step, snapshot)
-        if score is not None and (self._best is None or score > self._best["score"]):
-            self._best = snapshot
-            self._policies.save("best", snapshot)
-
-    def _save(self) -> None:
-        step = self._loop.step
-        for name, variable in self._loop.variables.items():
-            if not np.isfinite(variable.numpy()).all():
+    def _check_variables(self) -> int:
+        """Refuses a NaN, and gives their checksum."""
+        checksum = 0
+        for name, variable in self._parts.learner.variables.items():
+            if not np.isfinite(value := np.asarray(variable.numpy())).all():
                 raise NumericalError(f"The weights {name} are NaN or infinite.")
-        with self._writing():
-            state = {
-                "step": step,
-                "reported": self._reported,
-                "last_logged": self._last_logged,
-                "best": self._best,
-                "said": self._diagnostics.said,
-                "dataset": self._dataset,
-                "settings": self._settings.to_toml(),
-                "metrics_position": self._log.position(),
-                "wall_time": self._wall_time(),
-            }
-            save_checkpoint(self._directory, step, itertools.chain([state], self._loop.documents()))
-            self._saved = step
-            self._policies.save_latest(self._policies.snapshot(step))
-        self._summarize(finished=False)
+            checksum = zlib.crc32(value.tobytes(), checksum)
+        return checksum
 
-    def _summarize(self, finished: bool) -> dict[str, Any]:
-        with self._writing():
-            evaluations, facts = self._log.evaluations, self._facts(finished)
-            return write_summary(self._directory, evaluations, self._best or {}, **facts)
+    def _summarize(self) -> None:
+        if self._journal:
+            self.summary = self._journal.summarize(self.records, self._progress())
 
-    def _facts(self, finished: bool) -> dict[str, Any]:
-        progress = {"finished": finished, "steps": self._loop.step, "wall_time": self._wall_time()}
-        return progress | self._provenance
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RunFolderError(
-                f"Cannot write to {self._directory}: {error.strerror or error}. Once that is "
-                f"mended, {self._again} goes on from step {self._saved:,}."
-            ) from error
+    def _progress(self) -> dict[str, Any]:
+        progress = {"finished": self._finished, "steps": self._loop.step, "wall_time": self._now()}
+        return progress | {"changes": self.changes.made}

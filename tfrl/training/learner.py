@@ -1,105 +1,93 @@
 """An agent with its seeds and normalisers: raw experience in, decisions and updates out."""
 
 import contextlib
-import dataclasses
-import enum
+import functools
+import logging
 import math
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents import Agent
-from tfrl.config import option
+from tfrl.agents.registry import build_agent, find_agent, networks_for
 from tfrl.devices import HOST
 from tfrl.errors import NumericalError, UsageError
 from tfrl.networks.distributions import uniform_actions
 from tfrl.networks.moments import RunningMoments
-from tfrl.networks.updates import Every, foreseen
-from tfrl.training.normalizers import RewardScaler
+from tfrl.networks.own import training_mode
+from tfrl.networks.own_optimizers import use_own_optimizers
+from tfrl.networks.reward_scaler import RewardScaler
+from tfrl.networks.variables import assign_all, named_variables
+from tfrl.replay import Prioritized, Replay
+from tfrl.replay.experience import Order
+from tfrl.seeds import Stream, stream_key
+from tfrl.settings.training import NetworksConfig, NormalizationConfig
+from tfrl.training.request import Request
 from tfrl.types import Decision, Spec, Transition
-
-# Enough to hide the cost of a call, and few enough that Ctrl-C is answered soon.
-MOST_UPDATES_A_CALL = 32
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class NormalizationConfig:
-    """Normalisation"""
-
-    normalize_observations: bool = option(False, "Standardise by running statistics.")
-    normalize_rewards: bool = option(False, "Divide by the running deviation of the return.")
-    reward_scale: float = option(1.0, "Multiplies the rewards that the agent learns from.", above=0)
-
-
-class Stream(enum.IntEnum):
-    """The independent sources of randomness in a run. The numbers are part of exact resume."""
-
-    ACTING = 0
-    UPDATING = 1
-    RANDOM_ACTIONS = 2
-    REPLAY = 3
-    INITIAL_OBSERVATIONS = 4
-    DATASET = 5
-    DATASET_STARTS = 6
-
-
-def stream_key(seed: int, stream: Stream) -> int:
-    """The first half of a stream's stateless seeds. The second half is a counter."""
-    return int(np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)[0] >> 1)
-
-
-class Source(Protocol):
-    """Where batches come from."""
-
-    batch_size: int
-
-    def draw(self, after: Sequence[tf.Tensor]) -> Transition:
-        """The next batch."""
-
-    def set_priorities(self, priorities: tf.Tensor) -> None:
-        """Of the last batch."""
 
 
 class Learner:
     """Experience stays raw in the buffer and is normalised on use, with current statistics.
 
     Attributes:
-        alternates: Whether the agent's delayed step is due on each second update, and a loop may
-            trace the two kinds apart.
+        variables: All that it has, the agent's among them, by their names in a checkpoint.
+        replaced: The roles whose optimiser or learning rate is the user's own.
     """
 
     def __init__(
-        self,
-        agent: Agent,
-        spec: Spec,
-        seed: int,
-        discount: float,
-        normalize_observations: bool,
-        reward_scale: float,
-        reward_scaler: RewardScaler | None = None,
-        xla: bool = False,
+        self, request: Request, spec: Spec, seed: int, scaling: NormalizationConfig, xla: bool
     ) -> None:
-        """With `xla`, the agent's `update` is compiled by it."""
-        self.agent = agent
-        self.spec = spec
-        self.seed = seed
-        self.discount = discount
-        # Seeds are read on the host. But XLA compiles all of an on-policy step for one device.
-        with contextlib.nullcontext() if agent.on_policy else tf.device(HOST):
-            self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
-        size = spec.numbers.stop - spec.numbers.start if normalize_observations else 0
-        self.observation_moments = RunningMoments([size]) if size else None
-        self.reward_scaler = reward_scaler
-        self._reward_scale = reward_scale
-        self._metric_names: list[str] = []
-        delayed = getattr(agent, "delayed", None)
-        self.alternates = isinstance(delayed, Every) and delayed.period == 2 and not xla
-        self._learn = (
-            tf.function(self._update_agent, jit_compile=True) if xla else self._update_agent
-        )
+        """`seed` is this worker's own. The run's decides the first weights, so all start equal.
 
+        With `xla`, the agent's `update` is compiled by it.
+        """
+        settings, self._optimizers = request.settings, request.optimizers
+        agent_class = find_agent(settings.agent)
+        config = settings.section(agent_class.Config)
+        self.spec, self.seed, self.xla = spec, seed, xla
+        self._keras_training = settings.section(NetworksConfig).keras_training
+        self.networks = networks_for(agent_class, spec, config, request.networks)
+        self.agent = build_agent(agent_class, spec, config, settings.run.seed, self.networks)
+        # Seeds are read on the host. But XLA compiles all of an on-policy step for one device.
+        with contextlib.nullcontext() if self.agent.on_policy else tf.device(HOST):
+            self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
+        size = spec.numbers.stop - spec.numbers.start if scaling.normalize_observations else 0
+        self.observation_moments = RunningMoments([size]) if size else None
+        self.reward_scaler = None
+        if scaling.normalize_rewards:
+            self.reward_scaler = RewardScaler(spec.num_envs, config.discount)
+        self._reward_scale = scaling.reward_scale
+        self._metric_names: list[str] = []
+        self._take_up(config)
+        if self.agent.on_policy and self.replay != Replay():
+            logging.getLogger(__name__).warning(
+                "An on-policy agent gets whole rollouts, so its way of replay has no effect."
+            )
+
+    def rebuild(self, config: Any, values: Mapping[str, np.ndarray]) -> None:
+        """Runs the agent's constructor again, on the same networks, and gives variables `values`.
+
+        Settings are constants in a traced graph, and an agent may derive others from them.
+        """
+        self.networks.rewind()
+        type(self.agent).__init__(self.agent, self.spec, config, self.networks)
+        self._take_up(config)
+        fresh = {name: v.numpy() for name, v in self.variables.items() if name not in values}
+        assign_all(self.variables, {**fresh, **values})
+
+    def _take_up(self, config: Any) -> None:
+        self.replaced = use_own_optimizers(self._optimizers, self.agent, self.networks)
+        self.replay = self.agent.compose_replay(config)
+        if not isinstance(self.replay, Replay):
+            raise UsageError("compose_replay must return a tfrl.replay.Replay.")
+        names = "agent", "updates", "observation_moments", "reward_scaler"
+        self.variables = named_variables({name: getattr(self, name) for name in names})
+        self._learn = self._update_agent
+        if self.xla:
+            self._learn = tf.function(self._update_agent, jit_compile=True)
+
+    @functools.cached_property
     def transition_spec(self) -> Transition:
         """The shape and type of one stored transition. Checks what the agent's `act` returns."""
         spec = self.spec
@@ -121,14 +109,10 @@ class Learner:
         flag = tf.TensorSpec([], tf.bool)
         return Transition(observation, action, reward, observation, flag, flag, dict(given.extras))
 
-    def check_needs(self, offered: Sequence[str]) -> Sequence[str]:
-        """The agent's `needs`, which must be among those that a loop offers."""
-        if unknown := set(self.agent.needs) - set(offered):
-            raise UsageError(
-                f"The agent needs {', '.join(sorted(unknown))}; this loop offers "
-                f"{', '.join(offered)}."
-            )
-        return self.agent.needs
+    def order(self) -> Order:
+        """What the agent wants of replay."""
+        needs = self.agent.needs, self.agent.needs_rewards
+        return Order(self.replay, *needs, self.spec, self.transition_spec, self.seed)
 
     def observe_observations(self, rows: Transition) -> None:
         """Adds new transitions, of shape [T, num_envs, ...], to the observations' statistics."""
@@ -138,7 +122,7 @@ class Learner:
             self.observation_moments.update(numbers, self.agent.replicas)
 
     def observe_rewards(self, rows: Transition) -> None:
-        """Likewise for the rewards."""
+        """Adds them to the statistics of the rewards."""
         if self.reward_scaler:
             reward = tf.reduce_mean(tf.reshape(rows.reward, [*rows.ended.shape, -1]), axis=-1)
             self.reward_scaler.update(reward, rows.ended, self.agent.replicas)
@@ -160,31 +144,21 @@ class Learner:
         with tf.device(HOST):
             return uniform_actions(observation, self.spec, seed)
 
-    def update(self, batch: Transition) -> tf.Tensor:
-        """One update of the agent on a raw batch. Gives its metrics, for `name_metrics`."""
-        return self._update(batch)[0]
+    def query(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor, seed: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        """The agent's answers, with values in the rewards' own units, and a "sample"."""
+        observation = self._normalize(observation)
+        answers = dict(self.agent.answer_queries(observation, state, action))
+        scaler = self.reward_scaler
+        scale = self._reward_scale * (scaler.moments.scale() if scaler else 1)
+        for name in answers.keys() - {"probabilities"}:
+            answers[name] /= scale
+        sample, state, _ = self.agent.act(observation, state, seed, explore=True)
+        return answers | {"sample": sample, "state": state}
 
-    def update_from(
-        self, sources: Sequence[Source], after: Sequence[tf.Tensor] = (), due: bool | None = None
-    ) -> tf.Tensor:
-        """Likewise, on one batch from all sources, which are drawn from once `after` is done.
-
-        Where the learner `alternates`, `due` may say whether the agent's delayed step is. With no
-        condition in the graph, that step's first half runs beside the rest of the update.
-        """
-        first, *others = (source.draw(after) for source in sources)
-        batch = (
-            tf.nest.map_structure(lambda *f: tf.concat(f, 0), first, *others) if others else first
-        )
-        with contextlib.nullcontext() if due is None else foreseen(self.agent.delayed, due):
-            metrics, priority = self._update(batch)
-        if priority is not None:
-            parts = tf.split(priority, [source.batch_size for source in sources])
-            for source, part in zip(sources, parts, strict=True):
-                source.set_priorities(part)
-        return metrics
-
-    def _update(self, batch: Transition) -> tuple[tf.Tensor, tf.Tensor | None]:
+    def update(self, batch: Transition) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """One update on a raw batch. Gives its metrics, for `name_metrics`, and any priorities."""
         with tf.device(HOST):
             count = self.updates.assign_add(1).value()
         return self._learn(batch, self._seed(Stream.UPDATING, count))
@@ -202,42 +176,31 @@ class Learner:
             reward=self._reward_scale * reward,
             extras=extras,
         )
-        metrics = self.agent.update(batch, seed)
+        with training_mode(self._keras_training):
+            metrics = self.agent.update(batch, seed)
         rule = f"{type(self.agent).__name__}.update must return a dict of scalars"
         if not isinstance(metrics, dict):
             raise UsageError(f"{rule}, not {type(metrics).__name__}.")
-        priority = metrics.pop("priority") if self.agent.prioritized else None
+        prioritized = isinstance(self.replay.sampler, Prioritized)
+        if prioritized and "priority" not in metrics:
+            raise UsageError(f'{rule} and, for prioritised replay, a "priority" of shape [B].')
+        priority = metrics.pop("priority") if prioritized else None
         for name, value in metrics.items():
             if shape := tuple(tf.convert_to_tensor(value).shape):
                 raise UsageError(f"{rule}, but {name} has the shape {shape}.")
         self._metric_names = list(metrics)
         return tf.stack([tf.cast(value, tf.float32) for value in metrics.values()]), priority
 
-    def update_repeatedly(self, sources: Sequence[Source], count: tf.Tensor) -> tf.Tensor:
-        """`count` updates on fresh batches. Gives a row of metrics for each, then rows of zeros."""
-        rows = tf.TensorArray(tf.float32, MOST_UPDATES_A_CALL)
-        for index in tf.range(count):
-            rows = rows.write(index, self.update_from(sources))
-        return rows.stack()
-
-    def update_in_pairs(self, sources: Sequence[Source], count: tf.Tensor) -> tf.Tensor:
-        """Likewise, for an even count. One update's targets overlap with the other's step."""
-        rows = tf.TensorArray(tf.float32, MOST_UPDATES_A_CALL)
-        for index in tf.range(0, count, 2):
-            rows = rows.write(index, self.update_from(sources, due=False))
-            rows = rows.write(index + 1, self.update_from(sources, due=True))
-        return rows.stack()
-
     def name_metrics(self, values: np.ndarray) -> dict[str, float]:
         """An update's metrics by name, which must all be finite."""
-        figures = dict(zip(self._metric_names, values.tolist(), strict=True))
-        for name, value in figures.items():
+        metrics = dict(zip(self._metric_names, values.tolist(), strict=True))
+        for name, value in metrics.items():
             if not math.isfinite(value):
                 raise NumericalError(
                     f"The agent's {name} became {value}. A lower learning rate, "
                     "or normalised observations and rewards, may help."
                 )
-        return figures
+        return metrics
 
     def _normalize(self, observation: tf.Tensor) -> tf.Tensor:
         observation, span = tf.cast(observation, tf.float32), self.spec.numbers

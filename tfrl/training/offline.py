@@ -1,112 +1,39 @@
-"""Offline training: puts data set, agent, loop and driver together."""
+"""Putting a run together that learns from a data set alone."""
 
 import contextlib
 import dataclasses
 import logging
-import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
-from tfrl.agents.registry import build_agent, check_agent_fits
-from tfrl.config import option
+from tfrl.agents.registry import check_agent_fits, find_agent
 from tfrl.datasets.d4rl import CATALOGUE
 from tfrl.datasets.dataset import Dataset, DatasetConfig, Task
 from tfrl.datasets.encoding import encoded_blocks, fit_dataset, observation_moments
 from tfrl.datasets.inspection import warn_of_inferences
-from tfrl.datasets.loading import DataSource, read_dataset
-from tfrl.devices import Device, choose_device
+from tfrl.datasets.loading import read_dataset
 from tfrl.envs.making import EnvConfig, EnvSource, adapter_for, time_limit
 from tfrl.errors import DatasetError, UsageError, did_you_mean
 from tfrl.eval.episodes import EvalConfig, open_eval_envs
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
-from tfrl.networks.mlp import NetworkFactory
-from tfrl.runs.settings import Mode, RunConfig, Settings
-from tfrl.runs.summary import Run, dataset_facts
+from tfrl.replay.experience import LoggedExperience
+from tfrl.runs.settings import Settings
+from tfrl.runs.summary import check_column_order, dataset_facts
+from tfrl.settings.training import RETURN_RANGE, NormalizationConfig, OfflineConfig
+from tfrl.training.assembly import Assembly, start_policy
 from tfrl.training.diagnostics import Diagnostics
-from tfrl.training.driver import Callback
-from tfrl.training.experience import LoggedExperience
-from tfrl.training.launching import Request, policy_graph
-from tfrl.training.learner import Learner, NormalizationConfig
-from tfrl.training.offline_loop import OfflineConfig, OfflineLoop
+from tfrl.training.learner import Learner
+from tfrl.training.loops.offline import OfflineLoop
+from tfrl.training.request import Request
 from tfrl.wrappers.episodes import RecordedEpisodes
 
-_RETURN_RANGE = 1000  # of scaled rewards, as in IQL
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class OfflineEnvConfig(EnvConfig):
-    """Environment (only for evaluation)"""
-
-    env_name: str = option("", "A D4RL name such as hopper-medium-v2, or a Gymnasium id.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class OfflineNormalizationConfig(NormalizationConfig):
-    """Normalisation"""
-
-    normalize_observations: bool = option(False, "Standardise by the data's statistics.")
-    normalize_rewards: bool = option(False, f"Scale the range of returns to {_RETURN_RANGE}.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class IdleConfig:
-    """Taken so that online presets and AlgaeDICE's command lines run; no effect offline"""
-
-    num_envs: int = option(1, "Unused.", affects_learning=False)
-    num_random_actions: int = option(0, "Unused.", affects_learning=False)
-    start_training_timesteps: int = option(0, "Unused.", affects_learning=False)
-    num_updates_per_env_step: float = option(1.0, "Unused.", affects_learning=False)
-
-
-OFFLINE = Mode(
-    "offline",
-    "td3_bc",
-    lambda agent: (
-        DatasetConfig,
-        OfflineEnvConfig,
-        EvalConfig,
-        OfflineNormalizationConfig,
-        OfflineConfig,
-        IdleConfig,
-    ),
-)
-
-
-def train_offline(
-    dataset: DataSource | None = None,
-    *,
-    env_name: EnvSource | None = None,
-    config: str | os.PathLike[str] | None = None,
-    resume: bool = True,
-    networks: Mapping[str, NetworkFactory] | None = None,
-    callbacks: Sequence[Callback] = (),
-    **settings: Any,
-) -> Run:
-    """Trains an agent on logged experience, or resumes doing so.
-
-    Args:
-        dataset: Anything that `load_dataset` takes, or a `Dataset`.
-        env_name: Where to evaluate: a Gymnasium id, a function that makes an environment, or a
-            D4RL name, which is also the default `dataset`. By default the data set's own.
-        config: As in `train_online`, like `resume`, `networks` and `callbacks`.
-        **settings: Any flag of `binaries.train_offline`.
-
-    Raises:
-        TfrlError: For a mistake in the arguments or the data, a problem with the folder, or a NaN.
-    """
-    sources = {"dataset": dataset, "env_name": env_name}
-    request = Request.resolve(OFFLINE, sources, settings, config, resume, networks, callbacks)
-    device = choose_device(request.settings.values["device"])
-    with device.scope(), contextlib.ExitStack() as closing:
-        return _train(request.as_stored(), device, closing)
-
-
-def _train(request: Request, device: Device, closing: contextlib.ExitStack) -> Run:
-    settings = request.settings
-    run, evaluation = settings.section(RunConfig), settings.section(EvalConfig)
+def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembly:
+    """All that has to be closed goes onto `closing`."""
+    settings, run = request.settings, request.settings.run
+    scoring, agent = settings.section(EvalConfig), find_agent(settings.agent)
     dataset, task, envs = _open_data_and_envs(request, closing)
     if envs:
         adapter = envs[0].get_wrapper_attr("adapter")
@@ -114,57 +41,48 @@ def _train(request: Request, device: Device, closing: contextlib.ExitStack) -> R
         env = settings.section(EnvConfig)
         limit = env.max_episode_steps or task.max_episode_steps
         adapter = adapter_for(dataset.observation_space, dataset.action_space, env, limit)
-    check_agent_fits(settings.agent_class, run.agent, adapter.spec, adapter.action_space, "offline")
+    check_agent_fits(agent, run.agent, adapter.spec, adapter.action_space, "offline")
+    if init_from := settings.values["init_from"]:
+        check_column_order(dataset, Path(init_from).expanduser())
     dataset = fit_dataset(dataset, adapter) if envs else dataset
     warn_of_inferences(dataset)
 
-    agent_config = settings.section(settings.agent_class.Config)
-    agent = build_agent(
-        settings.agent_class, adapter.spec, agent_config, run.seed, request.networks
-    )
     scaling = settings.section(NormalizationConfig)
-    reward_scale = scaling.reward_scale * (
-        _reward_scale(dataset) if scaling.normalize_rewards else 1
-    )
-    learner = Learner(
-        agent,
-        adapter.spec,
-        run.seed,
-        agent_config.discount,
-        scaling.normalize_observations,
-        reward_scale,
-    )
+    scale = scaling.reward_scale * (_reward_scale(dataset) if scaling.normalize_rewards else 1)
+    scaling = dataclasses.replace(scaling, normalize_rewards=False, reward_scale=scale)
+    learner = Learner(request, adapter.spec, run.seed, scaling, xla=False)
     if learner.observation_moments:
         mean, deviation = (m[adapter.spec.numbers] for m in observation_moments(dataset, adapter))
         learner.observation_moments.set(len(dataset), mean, deviation)
+    graph = start_policy(settings, learner, adapter)
     replay = settings.section(OfflineConfig)
     experience = LoggedExperience(
-        learner, dataset, adapter, replay.replay, replay.sample_batch_size, replay.replay_capacity
+        learner.order(),
+        dataset,
+        adapter,
+        replay.replay,
+        replay.sample_batch_size,
+        replay.replay_capacity,
     )
-    facts = dataset_facts(dataset) | {
-        "task": dataclasses.asdict(task),
-        "reward_scale": reward_scale,
-    }
+    facts = dataset_facts(dataset) | {"task": dataclasses.asdict(task), "reward_scale": scale}
     diagnostics = Diagnostics(settings, adapter.spec)
     numbers = next(encoded_blocks(dataset, adapter)).observation[:, adapter.spec.numbers]
     diagnostics.check_scales(numbers, dataset.rewards)
     del dataset  # the buffer has its own copy
     loop = OfflineLoop(learner, experience, run.eager)
-    policy = policy_graph(learner, loop)
-    evaluate = None
+
+    evaluation = camera = None
     if envs:
-        evaluate = Evaluation(policy, envs, evaluation, run.seed + 1, task.reference_scores)
-    elif evaluation.baselines:
+        evaluation = Evaluation(graph, envs, scoring, run.seed + 1, task.reference_scores)
+    elif scoring.baselines:
         raise UsageError("baselines are played in an environment: give env_name.")
-    camera = None
-    if evaluation.record_video:
+    if scoring.record_video:
         if not envs:
             raise UsageError("record_video needs an environment: give env_name.")
         env = task.applied_to(settings.section(EnvConfig))
-        camera = Camera(request.objects.get("env_name", env.env_name), env, evaluation, adapter)
-    return request.launch(
-        agent, loop, policy, adapter, evaluate, diagnostics, camera, facts, device
-    )
+        camera = Camera(request.objects.get("env_name", env.env_name), env, scoring, adapter)
+    first = envs[0] if envs else None
+    return Assembly(learner, loop, adapter, graph, diagnostics, evaluation, camera, first, facts)
 
 
 def _open_data_and_envs(
@@ -182,7 +100,6 @@ def _open_data_and_envs(
 
     if env_source and not d4rl:  # made first, as its time limit may be needed to read the data
         envs = open_eval_envs(env_source, env, settings.section(EvalConfig), closing)
-        request.identify_env(envs[0])
         limit = time_limit(envs[0])
         dataset = read_dataset(data_source, reading, limit)
         return dataset, Task(env.env_name, {}, limit, dataset.task.reference_scores), envs
@@ -226,4 +143,4 @@ def _reward_scale(dataset: Dataset) -> float:
     returns = dataset.episode_returns
     if returns is None or not np.ptp(returns):
         raise DatasetError("normalize_rewards needs episodes with different returns.")
-    return _RETURN_RANGE / float(np.ptp(returns))
+    return RETURN_RANGE / float(np.ptp(returns))

@@ -1,193 +1,103 @@
-"""Online training: puts environments, agent, loop and driver together."""
+"""Putting a run together that steps environments."""
 
 import contextlib
 import dataclasses
 import functools
 import logging
-import os
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gymnasium import spaces
+
 from tfrl.agents import Agent
-from tfrl.agents.registry import build_agent, check_agent_fits
-from tfrl.config import option
+from tfrl.agents.registry import check_agent_fits, find_agent
 from tfrl.datasets.dataset import Dataset, DatasetConfig
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import warn_of_inferences
-from tfrl.datasets.loading import DataSource, read_dataset
-from tfrl.devices import Device, choose_device
-from tfrl.envs import atari
-from tfrl.envs.making import EnvConfig, EnvSource, make_env, time_limit
+from tfrl.datasets.loading import read_dataset
+from tfrl.envs.collector import check_distinct
+from tfrl.envs.making import EnvConfig, make_env, time_limit
+from tfrl.envs.resumable_collector import ResumableCollector
+from tfrl.envs.rewards import learned_rewards
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig, open_eval_envs
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
-from tfrl.networks.mlp import NetworkFactory
-from tfrl.runs.settings import Mode, RunConfig
-from tfrl.runs.summary import Run, check_column_order, dataset_facts
-from tfrl.training.collector import check_distinct
+from tfrl.replay.experience import LoggedExperience
+from tfrl.runs.summary import check_column_order, dataset_facts
+from tfrl.settings.training import (
+    CollectionConfig,
+    OffPolicyConfig,
+    OnlineNormalizationConfig,
+    OnPolicyConfig,
+    RunConfig,
+    TeacherConfig,
+)
+from tfrl.training.assembly import Assembly, start_policy
 from tfrl.training.diagnostics import Diagnostics
-from tfrl.training.driver import Callback
-from tfrl.training.experience import LoggedExperience
-from tfrl.training.launching import Request, policy_graph
-from tfrl.training.learner import Learner, NormalizationConfig
-from tfrl.training.local_workers import run_local_workers
-from tfrl.training.normalizers import RewardScaler
-from tfrl.training.off_policy import OffPolicyConfig, OffPolicyLoop
-from tfrl.training.on_policy import OnPolicyConfig, OnPolicyLoop, WorkersConfig
-from tfrl.training.online_loop import CollectionConfig, OnlineLoop
-from tfrl.training.resumable_collector import ResumableCollector
-from tfrl.training.teacher import TEACHER_ACTION, Teacher, TeacherConfig
-from tfrl.training.warm_start import copy_weights, inherited_settings
-from tfrl.training.workers import Cluster, ParallelLoop, join_cluster
+from tfrl.training.distributed.workers import Cluster, ParallelLoop
+from tfrl.training.learner import Learner
+from tfrl.training.loops.collecting import CollectingLoop
+from tfrl.training.loops.off_policy import OffPolicyLoop
+from tfrl.training.loops.on_policy import OnPolicyLoop
+from tfrl.training.request import Request
+from tfrl.training.teacher import TEACHER_ACTION, Teacher
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class HeadStartConfig(DatasetConfig):
-    """Going on from offline training, and logged data to mix into each batch"""
-
-    init_from: str = option("", "The folder of an offline run, whose networks to start from.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class OnlineNormalizationConfig(NormalizationConfig):
-    """Normalisation"""
-
-    scale_observations: bool = option(False, "Map their declared bounds onto -1 and 1.")
-
-    def __post_init__(self) -> None:
-        if self.scale_observations and self.normalize_observations:
-            raise UsageError("Choose scale_observations or normalize_observations, not both.")
-
-
-def _sections(agent: type[Agent]) -> list[type]:
-    own: list[type] = [OnPolicyConfig] if agent.on_policy else [OffPolicyConfig, HeadStartConfig]
-    own += [TeacherConfig] if agent.imitates or TEACHER_ACTION in agent.needs else []
-    own += [WorkersConfig] if agent.data_parallel else []
-    return [EnvConfig, CollectionConfig, EvalConfig, OnlineNormalizationConfig, *own]
-
-
-def _inherit(chosen: Mapping[str, Any], agent: str) -> dict[str, Any]:
-    preprocessing = atari.DEFAULTS if atari.is_atari(str(chosen.get("env_name"))) else {}
-    return preprocessing | inherited_settings(chosen, agent)
-
-
-ONLINE = Mode("online", "algae", _sections, _inherit)
-
-
-def train_online(
-    env_name: EnvSource | None = None,
-    *,
-    dataset: DataSource | None = None,
-    config: str | os.PathLike[str] | None = None,
-    resume: bool = True,
-    networks: Mapping[str, NetworkFactory] | None = None,
-    callbacks: Sequence[Callback] = (),
-    **settings: Any,
-) -> Run:
-    """Trains an agent by stepping an environment, or resumes doing so.
-
-    Args:
-        env_name: A Gymnasium id, or a function that takes `env_kwargs` and makes an environment.
-        dataset: Logged experience to mix into each batch: anything that `load_dataset` takes.
-        config: A TOML file of settings, such as a run's `config.toml`.
-        resume: If false, start a new folder even where this run has one.
-        networks: Your own Keras networks by role, as in `{"actor": make_actor}`. Each function
-            takes an input size and an output size, and returns a new model.
-        callbacks: Each is called with every line of `metrics.jsonl`, as a dict. A true result
-            stops the run.
-        **settings: Any flag of `binaries.train_online`. `agent` may also be a class, and
-            `teacher` a function.
-
-    Raises:
-        TfrlError: For a mistake in the arguments, a problem with the folder, or a NaN.
-    """
-    sources = {"env_name": env_name, "dataset": dataset, "teacher": settings.pop("teacher", None)}
-    request = Request.resolve(ONLINE, sources, settings, config, resume, networks, callbacks)
-    if not request.source("env_name"):
-        raise UsageError("Name an environment, as in --env_name=HalfCheetah-v4.")
-    if not os.environ.get("TF_CONFIG") and request.settings.values.get("num_workers", 1) > 1:
-        if request.objects or networks or callbacks:
-            raise UsageError(
-                "Workers are new processes, which get no functions: name the environment and the "
-                "agent as my_module:name, and leave out networks and callbacks."
-            )
-        return run_local_workers(request.as_stored().settings, resume)
-    device = choose_device(request.settings.values["device"])
-    cluster = join_cluster(request.settings)
-    request = cluster.agree_on(request) if cluster else request.as_stored()
-    with device.scope(), contextlib.ExitStack() as closing:
-        return _train(request, cluster, device, closing)
-
-
-def _train(
-    request: Request, cluster: Cluster | None, device: Device, closing: contextlib.ExitStack
-) -> Run:
-    settings = request.settings
-    run, collection = settings.section(RunConfig), settings.section(CollectionConfig)
-    evaluation = settings.section(EvalConfig)
+def assemble_online(
+    request: Request, cluster: Cluster | None, closing: contextlib.ExitStack
+) -> Assembly:
+    """All that has to be closed goes onto `closing`. A worker but the chief gets no evaluation."""
+    settings, run = request.settings, request.settings.run
+    collection, scoring = settings.section(CollectionConfig), settings.section(EvalConfig)
     seed = cluster.own_seed(run.seed) if cluster else run.seed
     collector, eval_envs, adapter = _open_envs(request, seed, closing)
     # XLA's convolutions on a CPU are far slower than oneDNN's.
     xla = settings.values["xla"] and not (run.eager or adapter.spec.images)
-    # The on-policy loop compiles its whole step with it, and not the update alone.
-    learner = _build_learner(request, adapter, seed, xla and not settings.agent_class.on_policy)
-    loop: OnlineLoop
-    parallel, facts, teacher = None, None, None
-    if settings.agent_class.on_policy:
-        rollouts = dataclasses.replace(settings.section(OnPolicyConfig), xla=xla)
-        taught = "teacher" in request.objects or settings.values.get("teacher")
-        if taught or TEACHER_ACTION in settings.agent_class.needs:
-            steps = settings.section(TeacherConfig).imitation_timesteps
-            steps = -(-steps // settings.values.get("num_workers", 1))  # this worker's share
-            teacher = Teacher(request.source("teacher"), steps, adapter, collector.observation)
+    learner = _build_learner(request, adapter, seed, xla)
+    graph = start_policy(settings, learner, adapter)
+    players = (len(adapter.spec.action_choices),) if learner.agent.reward_per_choice else ()
+    if players or collection.clip_rewards or isinstance(adapter.action_space, spaces.Dict):
+        clip = collection.clip_rewards
+        collector.transform_with(lambda rows: learned_rewards(rows, players, clip))
+
+    loop: CollectingLoop
+    parallel = facts = evaluation = camera = None
+    if settings.traits.on_policy:
         if cluster:
             learner.agent.replicas = cluster.replicas(xla)
+        rollouts = dataclasses.replace(settings.section(OnPolicyConfig), xla=xla)
+        teacher = _teacher(request, adapter, collector)
         loop = OnPolicyLoop(learner, collector, collection, rollouts, teacher, run.eager)
         if cluster:
             parallel = closing.enter_context(ParallelLoop(loop, cluster).together())
-            if cluster.rank:
-                parallel.follow()
-                return Run(settings.directory(), {})
     else:
         logged, facts = _open_dataset(request, learner, adapter, time_limit(eval_envs[0]))
-        if logged and adapter.masks_in_info:
-            logging.getLogger(__name__).warning(
-                "A data set holds no action_mask from `info`, so its rows count every action as "
-                "legal. To keep the masks, put them into a Dict observation."
-            )
-        loop = OffPolicyLoop(
-            learner, collector, collection, settings.section(OffPolicyConfig), logged, run.eager
-        )
-        if settings.values["init_from"]:
-            copy_weights(settings.values, loop.variables, adapter)
-    policy = policy_graph(learner, loop)
-    borrowing: Any = (
-        loop.lending_envs if collection.eval_in_training_env else contextlib.nullcontext
-    )
-    evaluate = Evaluation(policy, eval_envs, evaluation, run.seed + 1, None, borrowing)
+        replay = settings.section(OffPolicyConfig)
+        loop = OffPolicyLoop(learner, collector, collection, replay, logged, run.eager)
+
     diagnostics = Diagnostics(settings, adapter.spec)
-    loop.watch = diagnostics.watch
-    _warn_if_too_short(run, learner.agent, loop.first_update * learner.agent.replicas.count)
-    camera = None
-    if evaluation.record_video:
-        camera = Camera(
-            request.source("env_name"), settings.section(EnvConfig), evaluation, adapter
-        )
-    request.identify_env(eval_envs[0])
-    return request.launch(
-        learner.agent,
+    if not (cluster and cluster.rank):
+        loop.watch = diagnostics.watch
+        lend = loop.lending_envs if collection.eval_in_training_env else None
+        evaluation = Evaluation(graph, eval_envs, scoring, run.seed + 1, None, lend)
+        _warn_if_too_short(run, learner.agent, loop.first_update * learner.agent.replicas.count)
+        if scoring.record_video:
+            env = settings.section(EnvConfig)
+            camera = Camera(request.source("env_name"), env, scoring, adapter)
+    return Assembly(
+        learner,
         parallel or loop,
-        policy,
         adapter,
-        evaluate,
+        graph,
         diagnostics,
+        evaluation,
         camera,
+        eval_envs[0],
         facts,
-        device,
+        collector,
     )
 
 
@@ -219,8 +129,8 @@ def _open_envs(
     )
     envs: Any = closing.enter_context(collector).envs
     adapter = envs.get_attr("adapter")[0]
-    name = settings.values["agent"]
-    check_agent_fits(settings.agent_class, name, adapter.spec, adapter.action_space, "online")
+    agent = find_agent(settings.agent)
+    check_agent_fits(agent, settings.run.agent, adapter.spec, adapter.action_space, "online")
     for space in adapter.near_images:
         logging.getLogger(__name__).warning(
             f"{space} gets no convolutions. If it is an image, make it uint8 from 0 to 255 with at "
@@ -237,30 +147,28 @@ def _open_envs(
 
 
 def _build_learner(request: Request, adapter: Adapter, seed: int, xla: bool) -> Learner:
-    """`seed` is the worker's own. The run's decides the first weights, so all start equal."""
     settings = request.settings
-    config = settings.section(settings.agent_class.Config)
-    spec = dataclasses.replace(adapter.spec, num_envs=settings.values["num_envs"])
-    agent = build_agent(
-        settings.agent_class, spec, config, settings.values["seed"], request.networks
-    )
+    spec = dataclasses.replace(adapter.spec, num_envs=settings.section(CollectionConfig).num_envs)
     scaling = settings.section(OnlineNormalizationConfig)
-    scaler = None
-    if scaling.normalize_rewards:
-        scaler = RewardScaler(spec.num_envs, config.discount)
-    learner = Learner(
-        agent,
-        spec,
-        seed,
-        config.discount,
-        scaling.normalize_observations or scaling.scale_observations,
-        scaling.reward_scale,
-        scaler,
-        xla,
-    )
-    if scaling.scale_observations and learner.observation_moments:
+    if by_bounds := scaling.scale_observations:
+        scaling = dataclasses.replace(
+            scaling, scale_observations=False, normalize_observations=True
+        )
+    # The on-policy loop compiles its whole step with XLA, and not the update alone.
+    learner = Learner(request, spec, seed, scaling, xla and not settings.traits.on_policy)
+    if by_bounds and learner.observation_moments:
         learner.observation_moments.fix_to_bounds(*adapter.observation_bounds())
     return learner
+
+
+def _teacher(request: Request, adapter: Adapter, collector: ResumableCollector) -> Teacher | None:
+    settings = request.settings
+    taught = "teacher" in request.objects or settings.values.get("teacher")
+    if not (taught or TEACHER_ACTION in settings.traits.needs):
+        return None
+    steps = settings.section(TeacherConfig).imitation_timesteps
+    steps = -(-steps // settings.values.get("num_workers", 1))  # this worker's share
+    return Teacher(request.source("teacher"), steps, adapter, collector.observation)
 
 
 def _open_dataset(
@@ -281,6 +189,13 @@ def _open_dataset(
         check_column_order(dataset, Path(init_from).expanduser())
     dataset = fit_dataset(dataset, adapter)
     warn_of_inferences(dataset)
-    clip = settings.values["clip_rewards"]
-    logged = LoggedExperience(learner, dataset, adapter, replay.replay, batch_size, None, clip)
+    if adapter.masks_in_info:
+        logging.getLogger(__name__).warning(
+            "A data set holds no action_mask from `info`, so its rows count every action as "
+            "legal. To keep the masks, put them into a Dict observation."
+        )
+    clip = settings.section(CollectionConfig).clip_rewards
+    logged = LoggedExperience(
+        learner.order(), dataset, adapter, replay.replay, batch_size, None, clip
+    )
     return logged, dataset_facts(dataset)

@@ -1,6 +1,5 @@
 """A user's function that says what to do, for an agent that begins by imitating it."""
 
-import dataclasses
 import pkgutil
 from collections.abc import Callable
 from typing import Any
@@ -8,24 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.config import option
 from tfrl.errors import UsageError
 from tfrl.types import Transition
 from tfrl.wrappers.adapter import Adapter
 
 TEACHER_ACTION, IMITATING = "teacher_action", "imitating"
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TeacherConfig:
-    """Imitation"""
-
-    teacher: str = option(
-        "", "A function from an observation to the action to imitate, as my_module:function."
-    )
-    imitation_timesteps: int = option(
-        20_000, "Steps for which the agent imitates the teacher.", at_least=1
-    )
 
 
 class Teacher:
@@ -50,6 +36,10 @@ class Teacher:
             )
         if source:
             self._ask(first[0])
+
+    def specs(self, row: Transition) -> dict[str, Any]:
+        """Those of the extras that `label` gives, for one row."""
+        return {TEACHER_ACTION: row.action, IMITATING: row.ended}
 
     def label(self, rollout: Transition, step: int) -> dict[str, np.ndarray]:
         """Extras for a rollout that ends at `step`. If it began after imitation, actions are -1."""

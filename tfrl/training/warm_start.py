@@ -1,92 +1,126 @@
-"""Going on online from where an offline run stopped."""
+"""Starting from the networks of another run."""
 
+import fnmatch
 import logging
-import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.registry import find_agent
-from tfrl.datasets.dataset import LAYOUT_SETTINGS
-from tfrl.errors import RunFolderError, UsageError
-from tfrl.runs.checkpoints import load_checkpoint
-from tfrl.runs.policy import read_snapshot
-from tfrl.runs.settings import presets_for, stored_settings
-from tfrl.runs.summary import read_summary
-from tfrl.runs.variables import assign_all
+from tfrl.errors import UsageError
+from tfrl.networks.optimizers import Optimizer
+from tfrl.networks.variables import assign_all, named_variables, reachable
+from tfrl.policies.graph import PolicyGraph
+from tfrl.policies.saving import load_graph, read_snapshot
+from tfrl.runs.inheriting import last_variables
+from tfrl.runs.settings import Settings, stored_settings
+from tfrl.training.learner import Learner
 from tfrl.wrappers.adapter import Adapter
 
-# What the weights and the data mean depends on these, so the online run takes them over.
-_INHERITED = (
-    "hidden_sizes",
-    "image_features",
-    "discount",
-    "normalize_observations",
-    "num_stack_frames",
-    "time_feature",
-    "use_dqn",
-    *LAYOUT_SETTINGS,
-)
-_COUNTERS = ("updates", "reward_scaler/", "agent/delayed/")
-_LOG_TEMPERATURE = "agent/temperature/log_value"
-
-
-def inherited_settings(chosen: Mapping[str, Any], agent: str) -> dict[str, Any]:
-    """The defaults that `init_from` brings: its networks' shape, and no phase of random actions."""
-    if not chosen.get("init_from"):
-        return {}
-    run_dir = Path(chosen["init_from"]).expanduser()
-    summary = read_summary(run_dir) if run_dir.is_dir() else None
-    if not summary or summary["mode"] != "offline":
-        raise UsageError(f"init_from must be the folder of an offline run, and {run_dir} is not.")
-    stored = stored_settings(run_dir)
-    successor = find_agent(stored["agent"]).online_successor
-    if successor != agent:
-        cure = f"Use --agent={successor}." if successor else "No online agent does."
-        raise UsageError(f"{agent} cannot go on from a run of {stored['agent']}. {cure}")
-    inherited = {name: stored[name] for name in _INHERITED if name in stored}
-    # As a default, the learned temperature is in config.toml, and gives way to any other choice.
-    if agent == "sac" and not any("temperature" in table for table in presets_for(agent, chosen)):
-        inherited["temperature"] = math.exp(_last_variables(run_dir)[_LOG_TEMPERATURE])
-    return inherited | {
-        "reward_scale": summary["dataset"]["reward_scale"],
-        "num_random_actions": 0,
-        "start_training_timesteps": 1_000,
-    }
+_MOMENTS = "observation_moments"
+_TRIALS = 64
 
 
 def copy_weights(
-    values: Mapping[str, Any], variables: Mapping[str, tf.Variable], adapter: Adapter
+    settings: Settings, learner: Learner, graph: PolicyGraph, adapter: Adapter
 ) -> None:
-    """Takes networks, optimisers and observation statistics from `init_from`'s last checkpoint.
-
-    A variable that one of the settings in `values` has filled keeps its value.
-    """
-    run_dir = Path(values["init_from"]).expanduser()
-    last = _last_variables(run_dir)
+    """Gives the learner what it can use of the last checkpoint that `init_from` names."""
+    run_dir, agent = Path(settings.values["init_from"]).expanduser(), settings.run.agent
+    stored, theirs = last_variables(run_dir), stored_settings(run_dir)
     Adapter.rebuild(read_snapshot(run_dir, "latest")["adapter"]).check_matches(adapter)
-    kept = [*_COUNTERS]
-    if values["agent"] == "sac":
-        kept.append(_LOG_TEMPERATURE)
-    if values["scale_observations"]:
-        kept.append("observation_moments/")
+    fresh = ["updates", "reward_scaler/sums", *settings.traits.logarithms.values()]
+    if not (learner.reward_scaler and "reward_scaler/sums" in stored):
+        fresh.append("reward_scaler")
+    if settings.values.get("scale_observations") and not theirs.get("scale_observations"):
+        fresh.append(_MOMENTS)
         logging.getLogger(__name__).warning(
             f"With scale_observations, the networks from {run_dir} see observations on another "
             "scale than they learned from. Leave it out to start from that run's policy."
         )
-    wanted, stored = (
-        {name: value for name, value in group.items() if not name.startswith(tuple(kept))}
-        for group in (variables, last)
+    successor = _successor_of(theirs["agent"])
+    if agent in (theirs["agent"], successor):
+        _copy_all(learner, stored, fresh)
+        return
+    refusal = f"{agent} cannot go on from this run of {theirs['agent']}"
+    cure = f"Use --agent={successor or theirs['agent']}."
+    taken = _copy_networks(learner, stored, fresh)
+    if missing := [name for name in graph.weights if name not in taken and not _under(name, fresh)]:
+        raise UsageError(f"{refusal}, whose networks do not fit: it lacks {missing[0]}. {cure}")
+    if _MOMENTS not in fresh and not _act_alike(graph, run_dir, stored, adapter):
+        raise UsageError(f"{refusal}: on the same weights, the two act differently. {cure}")
+
+
+def _copy_all(learner: Learner, stored: Mapping[str, np.ndarray], fresh: list[str]) -> None:
+    """Optimisers too, but for one of another kind, and one whose schedule would have run out."""
+    fresh = [*fresh, *(f"agent/{name}" for name in learner.agent.fresh_in_new_run)]
+    for path, optimizer in reachable({"agent": learner.agent}, Optimizer).items():
+        own, given = (_only(group, [path]) for group in (learner.variables, stored))
+        if optimizer.follows_schedule() or own.keys() != given.keys():
+            fresh.append(path)
+    wanted, given = (
+        {name: value for name, value in group.items() if not _under(name, fresh)}
+        for group in (learner.variables, stored)
     )
-    assign_all(wanted, stored)
+    assign_all(wanted, given)
 
 
-def _last_variables(run_dir: Path) -> dict[str, np.ndarray]:
-    documents = load_checkpoint(run_dir)
-    if documents is None:
-        raise RunFolderError(f"{run_dir} has no checkpoint to go on from.")
-    _, state = documents
-    return state["variables"]
+def _copy_networks(
+    learner: Learner, stored: Mapping[str, np.ndarray], fresh: list[str]
+) -> set[str]:
+    """Those with the same name and shapes in both agents. Gives their variables' names."""
+    paths = {variable.ref(): name for name, variable in learner.variables.items()}
+
+    def names_in(network: keras.Layer) -> list[str]:
+        return [paths.get(variable.ref(), "") for variable in named_variables(network).values()]
+
+    networks = reachable({"agent": learner.agent}, keras.Layer)
+    groups = [
+        _only(learner.variables, [path]) for path in [*networks, _MOMENTS, "reward_scaler/moments"]
+    ]
+    groups += [
+        {k: v} for k, v in learner.variables.items() if v.trainable and not _under(k, networks)
+    ]
+    taken: set[str] = set()
+    for group in groups:
+        fitting = all(name in stored and v.shape == stored[name].shape for name, v in group.items())
+        if fitting and not any(_under(name, fresh) for name in group):
+            assign_all(group, {name: stored[name] for name in group})
+            taken |= group.keys()
+    for network, target in learner.networks.pairs:
+        if not taken.issuperset(names_in(target)):
+            target.set_weights(network.get_weights())
+    return taken
+
+
+def _act_alike(
+    graph: PolicyGraph, run_dir: Path, stored: Mapping[str, np.ndarray], adapter: Adapter
+) -> bool:
+    """Equal shapes do not show another activation, or another meaning of an output."""
+    theirs, spec = load_graph(run_dir, best=False, step=None)[0], adapter.spec
+    assign_all(theirs.weights, {name: stored[name] for name in theirs.weights})
+    generator = np.random.default_rng(0)
+    seen = np.ones((_TRIALS, spec.observation_size), np.float32)
+    seen[:, : spec.numbers.start] = generator.integers(256, size=(_TRIALS, spec.numbers.start))
+    noise = generator.normal(size=(_TRIALS, spec.numbers.stop - spec.numbers.start))
+    mean, variance = stored.get(f"{_MOMENTS}/mean", 0), stored.get(f"{_MOMENTS}/variance", 1)
+    seen[:, spec.numbers] = mean + np.sqrt(np.maximum(variance, 0)) * noise
+    one, other = (g.act(seen, tf.zeros([_TRIALS, g.state_size]))[0] for g in (graph, theirs))
+    return np.isclose(one, other, atol=1e-3).mean() > 0.95
+
+
+def _successor_of(name: str) -> str | None:
+    try:
+        return find_agent(name).online_successor
+    except UsageError:  # its code is not at hand, and its networks may fit all the same
+        return None
+
+
+def _under(name: str, paths: Iterable[str]) -> bool:
+    return any(fnmatch.fnmatchcase(f"{name}/", f"{path}/*") for path in paths)
+
+
+def _only(variables: Mapping, paths: Iterable[str]) -> dict:
+    return {name: value for name, value in variables.items() if _under(name, paths)}

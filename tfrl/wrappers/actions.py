@@ -29,6 +29,10 @@ class ActionCoder(abc.ABC):
         """The inverse of `to_env`, for rows of flat actions."""
         raise UsageError("Data sets hold Box and Discrete actions, and no others.")
 
+    def one_to_agent(self, action: Any) -> np.ndarray:
+        """The inverse of `to_env`, for one of the environment's own actions."""
+        return self.to_agent(np.reshape(action, (1, -1))).ravel()
+
 
 def action_coder(space: spaces.Space, bins: int | None) -> ActionCoder:
     """The translation that fits the space. With `bins`, a Box becomes one choice."""
@@ -140,6 +144,9 @@ class _NamedChoices(ActionCoder):
     def to_env(self, action: np.ndarray) -> dict[Any, int]:
         return {n: part.to_env(a) for (n, part), a in zip(self._parts.items(), action, strict=True)}
 
+    def one_to_agent(self, action: Any) -> np.ndarray:
+        return np.hstack([part.one_to_agent(action[name]) for name, part in self._parts.items()])
+
 
 class _Hybrid(ActionCoder):
     """A choice, and a range of parameters for each of its options."""
@@ -159,3 +166,8 @@ class _Hybrid(ActionCoder):
         spans = zip(self._ranges, self._ends, self._ends[1:], strict=False)
         parameters = tuple(each.to_env(action[start:end]) for each, start, end in spans)
         return self._choice.to_env(action[0]), *([parameters] if self._nested else parameters)
+
+    def one_to_agent(self, action: Any) -> np.ndarray:
+        given = zip(self._ranges, action[1] if self._nested else action[1:], strict=True)
+        parameters = [each.one_to_agent(values) for each, values in given]
+        return np.hstack([self._choice.one_to_agent(action[0]), *parameters], dtype=np.float32)

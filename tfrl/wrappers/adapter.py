@@ -5,6 +5,7 @@ this is a plain object that both use, rather than a stack of Gymnasium's wrapper
 """
 
 import collections
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.errors import UsageError
-from tfrl.types import Array, Player, Spec
+from tfrl.types import Array, Field, Player, Spec
 from tfrl.wrappers.actions import action_coder
 from tfrl.wrappers.frames import MASK, FrameLayout, leaves
 from tfrl.wrappers.interface import read_outcome
@@ -60,6 +61,7 @@ class Adapter:
             () if timed else layout.choices * stack,
             actions.parameter_bounds,
             self._players(),
+            fields=self._fields(),
         )
         self.dtype = self.spec.stored_dtype
         if layout.mask is not None:
@@ -107,6 +109,28 @@ class Adapter:
             for frame, steps in [(flat.low, 0), (flat.high, self.time_feature_limit)]
         )
         return low.astype(np.float64), high.astype(np.float64)
+
+    def _fields(self) -> dict[str, Field]:
+        """Where `assemble` puts each part."""
+        layout, stack = self.layout, self.num_stack_frames
+        fields, start = {}, 0
+        for name, (height, width, channels) in zip(layout.image_names, layout.images, strict=True):
+            shape: tuple[int, ...] = height, width, channels * stack
+            fields[name] = Field(shape, (slice(start, start + math.prod(shape)),))
+            start += math.prod(shape)
+        frame = sum(math.prod(shape) for _, shape in layout.shapes)
+        for name, shape in layout.shapes:
+            firsts = [start + age * frame for age in range(stack)]
+            spans = tuple(slice(first, first + math.prod(shape)) for first in firsts)
+            fields[name] = Field((stack, *shape) if stack > 1 else shape, spans)
+            start += math.prod(shape)
+        start += (stack - 1) * frame
+        timed = self.time_feature_limit is not None
+        for name, size in ("time", int(timed)), (MASK, sum(self.actions.choices)):
+            if size:
+                fields.setdefault(name, Field((size,), (slice(start, start + size),)))
+            start += size
+        return fields
 
     def _players(self) -> tuple[Player, ...]:
         """A task is a team's where observations and actions are Dicts with the same keys."""

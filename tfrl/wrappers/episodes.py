@@ -1,13 +1,18 @@
 """The record of an environment's open episode: for its statistics, and to resume inside it."""
 
+import collections
 import copy
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+
+from tfrl.errors import UsageError
+from tfrl.files import unstorable
+from tfrl.wrappers.adapter import Adapted
 
 # Actions kept of one episode, so that one which never ends does not fill the memory.
 LONGEST_REPLAY = 100_000
@@ -15,6 +20,8 @@ LONGEST_REPLAY = 100_000
 LIFE_LOST = "tfrl_life_lost"
 # Likewise: an array with the reward of each player of a team.
 PLAYER_REWARDS = "tfrl_player_rewards"
+# The methods by which an environment may offer what it carries from one episode to the next.
+_GET, _SET = "get_carried_state", "set_carried_state"
 
 
 class Episode(NamedTuple):
@@ -43,6 +50,11 @@ class RecordedEpisodes(gymnasium.Wrapper):
         self._length = 0
         self._info: Mapping[str, Any] = {}
         self._clock = 0
+        self._own = env.own_env() if isinstance(env, Adapted) else env
+        self.offers_state = env.has_wrapper_attr(_GET)
+        if self.offers_state != env.has_wrapper_attr(_SET):
+            raise UsageError(f"The environment must have both {_GET} and {_SET}, or neither.")
+        self._carried_at_reset: Any = None
         self._before_step = self._place()
 
     def episode(self) -> Episode:
@@ -56,6 +68,37 @@ class RecordedEpisodes(gymnasium.Wrapper):
         }
         return Episode(self._total_reward, self._length, info)
 
+    @property
+    def carried_state(self) -> Any:
+        """A copy of what the environment carries between episodes, if it offers that."""
+        if not self.offers_state:
+            return None
+        if fault := unstorable(state := self.env.get_wrapper_attr(_GET)()):
+            raise UsageError(f"The environment's {_GET} gave {fault}.")
+        return copy.deepcopy(state)
+
+    @carried_state.setter
+    def carried_state(self, state: Any) -> None:
+        if self.offers_state and state is not None:
+            self.env.get_wrapper_attr(_SET)(copy.deepcopy(state))
+
+    def offers(self, name: str) -> bool | None:
+        """True for a method of the user's environment, false for another attribute, or None."""
+        return callable(self.own_attribute(name)) if self._own.has_wrapper_attr(name) else None
+
+    def own_attribute(self, name: str) -> Any:
+        """The user's, also where one of tfrl's wrappers has that name too."""
+        return self._own.get_wrapper_attr(name)
+
+    def obey(self, call: Mapping[str, Any]) -> Any:
+        """Sets the attribute "name" to "value", or calls that method with "args" and "kwargs"."""
+        if "value" in call:
+            return self._own.set_wrapper_attr(call["name"], call["value"])
+        return self.own_attribute(call["name"])(*call["args"], **call["kwargs"])
+
+    # Setting an attribute is a vector environment's only way to tell each one something else.
+    order = property(lambda self: None, obey)
+
     def set_clock(self, steps: int) -> None:
         """Sets the count of steps by which `recording` tells the time."""
         self._clock = steps
@@ -66,7 +109,7 @@ class RecordedEpisodes(gymnasium.Wrapper):
         `clock` is the time wanted: by default now, or one step ago where an environment failed.
         """
         now = clock in (None, self._clock)
-        seed, state, actions, length, total = self._place() if now else self._before_step
+        seed, state, actions, length, total, carried = self._place() if now else self._before_step
         if length > LONGEST_REPLAY:
             return None
         return {
@@ -74,10 +117,12 @@ class RecordedEpisodes(gymnasium.Wrapper):
             "generator_state": state,
             "actions": np.array(actions[:length]),
             "total_reward": total,
+            "carried": carried,
         }
 
-    def _place(self) -> tuple[int | None, Any, list[np.ndarray], int, float]:
-        return self._seed, self._generator_state, self._actions, self._length, self._total_reward
+    def _place(self) -> tuple[int | None, Any, list[np.ndarray], int, float, Any]:
+        progress = self._actions, self._length, self._total_reward
+        return self._seed, self._generator_state, *progress, self._carried_at_reset
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -86,7 +131,7 @@ class RecordedEpisodes(gymnasium.Wrapper):
             observation, replayed = self._replay(**options["replay"])
             return observation, {"replayed": replayed}
         generator = getattr(self.np_random, "bit_generator", None)
-        self._seed = seed
+        self._seed, self._carried_at_reset = seed, self.carried_state
         self._generator_state = generator.state if generator and seed is None else None
         self._actions, self._total_reward, self._length, self._info = [], 0.0, 0, {}
         return self.env.reset(seed=seed)[0], {}
@@ -103,14 +148,34 @@ class RecordedEpisodes(gymnasium.Wrapper):
         return observation, float(reward), terminated, truncated, info
 
     def _replay(
-        self, seed: int | None, generator_state: Any, actions: np.ndarray, total_reward: float
+        self,
+        seed: int | None,
+        generator_state: Any,
+        actions: np.ndarray,
+        total_reward: float,
+        carried: Any = None,
+        calls: Sequence[dict[str, Any]] = (),
     ) -> tuple[np.ndarray, bool]:
-        """The observation after the actions, and false if they plainly played another episode."""
+        """The observation after the actions, and false if they plainly played another episode.
+
+        Each of `calls` is made "after" so many of the actions, or if negative, before the reset.
+        """
+        waiting = collections.deque(calls)
+
+        def make_calls(until: float) -> None:
+            while waiting and waiting[0]["after"] <= until:
+                self.obey(waiting.popleft())
+
+        self.carried_state = carried
+        make_calls(until=-1)
         if generator_state is not None:
             self.np_random.bit_generator.state = generator_state
         observation, _ = self.reset(seed=seed)
+        ended = False
         for action in actions:
+            make_calls(until=self._length)
             observation, _, terminated, truncated, _ = self.step(action)
-            if terminated or truncated:  # the recorded episode was open
-                return observation, False
-        return observation, self._total_reward == total_reward
+            if ended := terminated or truncated:  # the recorded episode was open
+                break
+        make_calls(until=math.inf)
+        return observation, not ended and self._total_reward == total_reward

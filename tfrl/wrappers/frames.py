@@ -23,6 +23,8 @@ class FrameLayout:
         others: The numbers that are neither pixels nor mask.
         near_images: Parts among those that are large enough to be meant as images.
         choices: Where those are all one-hot codes, the length of each.
+        image_names: The keys of each image, as one name.
+        shapes: Such a name, and the shape, of each part among `others`.
         mask: With `masked`, the entry "action_mask" of a Dict that has one, or of each player's.
     """
 
@@ -30,6 +32,8 @@ class FrameLayout:
         self.size = 0
         self.images: list[tuple[int, int, int]] = []
         self.near_images: list[spaces.Space] = []
+        self.image_names: list[str] = []
+        self.shapes: list[tuple[str, tuple[int, ...]]] = []
         pixels: list[np.ndarray] = []
         others: list[np.ndarray] = []
         mask: list[np.ndarray] = []
@@ -37,13 +41,17 @@ class FrameLayout:
         for path, leaf in leaves(space):
             places = self.size + np.arange(spaces.flatdim(leaf))
             self.size += len(places)
+            name = "/".join(map(str, path)) if path else "observation"
             if masked and MASK in path[:2]:
                 mask.append(places)
             elif (image := _as_image(leaf, places)) is not None:
                 self.images.append(image.shape)
+                self.image_names.append(name)
                 pixels.append(image.ravel())
             else:
                 others.append(places)
+                boxed = isinstance(leaf, spaces.Box | spaces.MultiBinary) and leaf.shape
+                self.shapes.append((name, leaf.shape if boxed else places.shape))
                 codes += _code_lengths(leaf)
                 if sum(side >= _IMAGE_LIKE_SIDE for side in leaf.shape or ()) >= 2:
                     self.near_images.append(leaf)

@@ -1,0 +1,146 @@
+"""Finding the same place in an episode again, after a restart."""
+
+import copy
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AsyncVectorEnv
+from gymnasium.vector.utils import iterate
+
+from tfrl.envs.collector import Collector
+from tfrl.files import unstorable
+from tfrl.types import Transition
+from tfrl.wrappers.episodes import LONGEST_REPLAY
+
+_MOST_CALLS = 100_000  # which every checkpoint holds
+
+
+class ResumableCollector(Collector):
+    """A collector whose state is what its environments were told since their last reset.
+
+    Attributes:
+        workers_failed: Whether a step has raised in one of the environments' own processes.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.workers_failed = False
+        self._explained: set[str] = set()
+        self._calls: list[dict[str, Any]] = []  # by the user, each at its "clock"
+        self._offers_state: bool = self.envs.get_attr("offers_state")[0]
+
+    def transform_with(self, transform: Callable[[Transition], Transition]) -> None:
+        """Has each step's rows pass through a function."""
+        self._transform = transform
+
+    def undo_open_step(self) -> bool:
+        """If a step has raised, makes `state` that from before it. Tells whether one has."""
+        if self._before_step is None:
+            return False
+        (self.steps, self.observation, self.starting), self._before_step = self._before_step, None
+        self.workers_failed = isinstance(self.envs, AsyncVectorEnv)
+        return True
+
+    def make_call(self, call: dict[str, Any]) -> tuple[Any, ...]:
+        """Calls the method "name" with "args" and "kwargs", or gives the attribute its "values"."""
+        if "values" not in call:
+            return self.envs.call("obey", call)
+        self.envs.set_attr("order", [call | {"value": value} for value in call["values"]])
+        return ()
+
+    def note(self, call: dict[str, Any]) -> None:
+        """Remembers such a call, for a resumed run to make again."""
+        if fault := unstorable(call):
+            self._warn_once(f"A resumed run cannot repeat {call['name']}, which was given {fault}.")
+            return
+        if len(self._calls) >= _MOST_CALLS and self._offers_state:
+            self.state()
+        if len(self._calls) >= _MOST_CALLS:
+            self._warn_once(
+                f"A resumed run repeats only the first {_MOST_CALLS:,} calls of trainer.envs. Give "
+                "the environment the methods get_carried_state and set_carried_state."
+            )
+            return
+        self._calls.append(copy.deepcopy(call) | {"clock": self.steps // self.num_envs})
+
+    def state(self) -> dict[str, Any]:
+        """What `restore` needs, as nests of JSON values and arrays."""
+        clock, carried = self.steps // self.num_envs, None
+        if self.workers_failed:
+            recordings: Any = ["its record was lost with a failed process"] * self.num_envs
+        else:
+            recordings = self.envs.call("recording", clock)
+            if self._offers_state:  # which covers all that came before the open episodes
+                carried = self.envs.get_attr("carried_state")
+                longest = max(len(each["actions"]) if each else 0 for each in recordings)
+                self._calls = [call for call in self._calls if call["clock"] >= clock - longest]
+        return {
+            "steps": self.steps,
+            "observation": self.observation,
+            "starting": self.starting,
+            "recordings": recordings,
+            "carried": carried,
+            "calls": list(self._calls),
+        }
+
+    def restore(self, state: dict[str, Any], replay: bool = True) -> np.ndarray:
+        """Returns to a state by replaying the open episodes. Tells which began anew instead."""
+        self.steps, self.observation = state["steps"], state["observation"]
+        self.starting, recordings = state["starting"], state["recordings"]
+        # Without a state to go back to, environments that have had the calls must not again.
+        calls = state.get("calls", []) if self._offers_state or not self._calls else []
+        self._calls = list(state.get("calls", []))
+        if not (self._offers_state or (replay and all(isinstance(r, dict) for r in recordings))):
+            for call in calls:
+                self.make_call(call)
+            calls = []
+        lost = np.zeros(self.num_envs, bool)
+        for index, recording in enumerate(recordings):
+            reason = "replay_open_episode is off"
+            if reason := self._replay(index, recording, calls) if replay else reason:
+                lost[index] = True
+                self._warn_once(
+                    f"Cannot go on inside the open episode, as {reason}. A new episode begins, so "
+                    "this run will differ from an unbroken one."
+                )
+        if lost.any():
+            if state.get("carried"):
+                self.envs.set_attr("carried_state", state["carried"])
+            # New seeds, or each restart would repeat the run's first episodes.
+            seeds = np.random.SeedSequence([self._seed, self.steps]).generate_state(self.num_envs)
+            self.starting = self.starting | lost
+            self._begin(lost, (seeds >> 1).tolist())
+        self.envs.call("set_clock", self.steps // self.num_envs)
+        return lost
+
+    def _replay(
+        self, index: int, recording: dict[str, Any] | str | None, calls: Sequence[dict[str, Any]]
+    ) -> str:
+        """Replays one environment's open episode, or gives the reason why that fails."""
+        if not isinstance(recording, dict):
+            return recording or f"it is longer than {LONGEST_REPLAY:,} steps"
+        began = self.steps // self.num_envs - len(recording["actions"])
+        own = [
+            call
+            | {"after": call["clock"] - began}
+            | ({"value": call["values"][index]} if "values" in call else {})
+            for call in calls
+            if call["clock"] >= began or not self._offers_state
+        ]
+        only = np.arange(self.num_envs) == index
+        options = {"reset_mask": only, "replay": recording | {"calls": own}}
+        observation, info = self.envs.reset(options=options)
+        now, then = (
+            list(iterate(self.envs.observation_space, rows))[index]
+            for rows in (observation, self.observation)
+        )
+        same = info["replayed"][index] and data_equivalence(now, then, exact=True)
+        return "" if same else "the environment did not replay it the same"
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._explained:
+            self._explained.add(text)
+            logging.getLogger(__name__).warning(text)

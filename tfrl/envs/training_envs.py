@@ -1,0 +1,56 @@
+"""A user's handle on the environments of a live run."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tfrl.envs.resumable_collector import ResumableCollector
+from tfrl.errors import UsageError
+
+
+class TrainingEnvs:
+    """The methods of Gymnasium's vector environment that reach each of those that train.
+
+    What is done through `call` and `set_attr` is done again when the run resumes.
+    """
+
+    num_envs: int
+
+    def __init__(self, collector: ResumableCollector, prepare: Callable[[bool], None]) -> None:
+        """`prepare` comes before each use, and is told whether that may change anything."""
+        self._collector, self._prepare = collector, prepare
+        self.num_envs = collector.num_envs
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Calls a method of each environment, and gives the results."""
+        if name in ("reset", "step", "close"):
+            raise UsageError(f"Only training may call {name}, or its episodes would be mixed up.")
+        if not self._is_method(name):
+            return self.get_attr(name)
+        call = {"name": name, "args": args, "kwargs": kwargs}
+        self._prepare(name != "render")
+        results = self._collector.make_call(call)
+        if name != "render":
+            self._collector.note(call)
+        return results
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        """An attribute of each environment."""
+        self._is_method(name)
+        return self._collector.envs.call("own_attribute", name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Sets an attribute to one value in all, or from a list with one for each environment."""
+        self._is_method(name)
+        values = list(values) if isinstance(values, list | tuple) else [values] * self.num_envs
+        if len(values) != self.num_envs:
+            raise UsageError(f"Give one value, or a list of {self.num_envs}, not of {len(values)}.")
+        self._prepare(True)
+        self._collector.make_call(call := {"name": name, "values": values})
+        self._collector.note(call)
+
+    def _is_method(self, name: str) -> bool:
+        """Refuses an unknown name here, as an error in an environment's own process ends it."""
+        self._prepare(False)
+        if (found := self._collector.envs.call("offers", name)[0]) is None:
+            raise UsageError(f"The environment has no method or attribute {name}.")
+        return found

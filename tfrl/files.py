@@ -1,0 +1,115 @@
+"""Writing files so that a kill leaves the old one or the new, and an archive without pickle."""
+
+import contextlib
+import json
+import os
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tfrl.errors import RunFolderError
+
+FORMAT_VERSION = 2
+
+
+class DamagedFileError(RunFolderError):
+    """An archive is cut short or fails its checksums."""
+
+
+@contextlib.contextmanager
+def replacing(path: Path, partial_name: str = ".partial") -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole and on the disk.
+
+    A run's files share one `partial_name`, so that the next write reclaims what a kill left behind.
+    """
+    partial = path.with_name(partial_name)
+    try:
+        with partial.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def check_version(version: int, path: Path) -> None:
+    """Refuses what a later release wrote."""
+    if version > FORMAT_VERSION:
+        raise RunFolderError(
+            f"{path} has format version {version}, and this tfrl reads up to {FORMAT_VERSION}. "
+            "Upgrade tfrl."
+        )
+
+
+def unstorable(value: Any) -> str | None:
+    """Names the first part of a user's value that an archive would refuse, or give back changed."""
+    if isinstance(value, dict):
+        if odd := [key for key in value if not isinstance(key, str)]:
+            return f"the key {odd[0]!r}, and only text can be saved as a key"
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return next(filter(None, map(unstorable, value)), None)
+    numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+    if numeric or isinstance(value, str | int | float | None):
+        return None
+    return f"a {type(value).__name__}, and only JSON values and NumPy arrays can be saved"
+
+
+def write_archive(path: Path, documents: Iterable[Any]) -> None:
+    """Writes nests of JSON values and arrays to a zip file, holding one nest at a time.
+
+    Document i is the member `i.json`, where `{"__array__": name}` stands for the .npy member of
+    that name. `format.json` holds the version and the number of documents.
+    """
+    with replacing(path) as file:
+        write_documents(file, documents)
+
+
+def write_documents(file: BinaryIO, documents: Iterable[Any]) -> None:
+    """Likewise, to an open file."""
+    with zipfile.ZipFile(file, "w") as archive:
+
+        def store(array: Any) -> dict[str, str]:
+            name = f"arrays/{len(archive.filelist)}.npy"
+            with archive.open(name, "w", force_zip64=True) as member:
+                np.save(member, np.asarray(array), allow_pickle=False)
+            return {"__array__": name}
+
+        count = 0
+        for document in documents:
+            archive.writestr(f"{count}.json", json.dumps(document, default=store))
+            count += 1
+        archive.writestr("format.json", json.dumps({"version": FORMAT_VERSION, "documents": count}))
+
+
+def read_archive(path: Path) -> Iterator[Any]:
+    """Checks all of an archive, and returns its documents to be read one at a time."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            header = json.loads(archive.read("format.json"))
+            if member := archive.testzip():
+                raise zipfile.BadZipFile(f"{member} fails its checksum")
+    except (PermissionError, MemoryError):
+        raise
+    except Exception as error:  # zipfile fails in a different way for each byte that is wrong
+        raise DamagedFileError(f"{path} is damaged ({error}).") from error
+    check_version(header["version"], path)
+    return read_documents(path)
+
+
+def read_documents(file: Path | BinaryIO) -> Iterator[Any]:
+    """Likewise, without the check."""
+    with zipfile.ZipFile(file) as archive:
+
+        def fetch(entry: dict[str, Any]) -> Any:
+            if "__array__" not in entry:
+                return entry
+            with archive.open(entry["__array__"]) as member:
+                return np.load(member, allow_pickle=False)
+
+        for index in range(json.loads(archive.read("format.json"))["documents"]):
+            yield json.loads(archive.read(f"{index}.json"), object_hook=fetch)

@@ -1,0 +1,262 @@
+"""Where agents get their networks: a multilayer perceptron, or the user's own Keras model."""
+
+import collections
+import contextlib
+import copy
+import itertools
+import logging
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import keras
+
+from tfrl.errors import UsageError
+from tfrl.memory import check_memory
+from tfrl.networks.encoder import convolutions, encode_observation
+from tfrl.networks.fields import feed_by_keys, takes_keys
+from tfrl.networks.own import NetworkFactory, build_own, mark_as_target, share
+from tfrl.networks.style import Style
+from tfrl.types import Spec
+
+_PLAIN = Style()
+_WIDE = 128
+_MOST_WEIGHTS = 250_000_000
+_BYTES_A_WEIGHT = 16  # itself, its gradient, and Adam's two averages
+
+
+@contextlib.contextmanager
+def seeded_initializers(seed: int) -> Iterator[None]:
+    """Unseeded Keras initialisers draw their seeds from Python's generator, which is put back."""
+    callers_state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(callers_state)
+
+
+class Networks:
+    """Builds an agent's networks by role ("actor", "critic", ...), so that users can swap any.
+
+    Attributes:
+        built: The role and the model of each network so far.
+        pairs: Each network that has a target, and the target.
+    """
+
+    _not_saved = ("built", "pairs", "_shared", "_to_reuse")
+
+    def __init__(
+        self,
+        hidden_sizes: Sequence[int],
+        factories: Mapping[str, NetworkFactory] | None = None,
+        spec: Spec | None = None,
+        image_features: int = 256,
+        bfloat16: bool = False,
+        encoder_trained_by: Sequence[str] = (),
+    ) -> None:
+        """`spec` says where an observation has images and legal options.
+
+        With roles in `encoder_trained_by`, all networks share an encoder, which only those train.
+        """
+        self._encoder_trained_by = encoder_trained_by
+        self._shared: list[keras.Model] = []
+        self._to_reuse: collections.deque[keras.Model] = collections.deque()
+        self.built: list[tuple[str, keras.Model]] = []
+        self.pairs: list[tuple[keras.Model, keras.Model]] = []
+        self._spec = spec
+        self._wide_dtype = "mixed_bfloat16" if bfloat16 else None
+        self._image_features = image_features
+        self._hidden_sizes = hidden_sizes
+        self._factories = factories or {}
+        self._weights: list[keras.Variable] = []
+        self._guessed: set[tuple[str, int]] = set()
+        self._weight_counts: list[int] = []
+        self.roles: set[str] = set()
+
+    def build(
+        self,
+        role: str,
+        input_size: int,
+        output_size: int,
+        style: Style = _PLAIN,
+        *,
+        observes: bool | None = None,
+    ) -> keras.Model:
+        """A new network with a linear output.
+
+        Args:
+            role: The name under which a user can swap it.
+            input_size: The length of an input.
+            output_size: The length of an output.
+            style: Does not apply to a user's own network.
+            observes: True if an input begins with a whole observation. Its images then pass
+                through an encoder of the network's own, its legal options stay unseen, and what
+                follows it is read as it is. False reads every column as it is. None means true
+                for the size of an observation, or of that and an action or its parameters, and
+                warns where that guess makes a difference.
+        """
+        return self._build(role, input_size, output_size, style, observes, is_target=False)
+
+    def build_with_targets(
+        self,
+        role: str,
+        input_size: int,
+        output_size: int,
+        style: Style = _PLAIN,
+        *,
+        count: int = 1,
+        observes: bool | None = None,
+    ) -> tuple[list[keras.Model], list[keras.Model]]:
+        """`count` independent networks, and an exact copy of each."""
+        built = [
+            self._build(role, input_size, output_size, style, observes, is_target=index >= count)
+            for index in range(2 * count)
+        ]
+        networks, targets = built[:count], built[count:]
+        for network, target in zip(networks, targets, strict=True):
+            target.set_weights(network.get_weights())
+            mark_as_target(target)
+            self.pairs.append((network, target))
+        return networks, targets
+
+    def of_player(self, spec: Spec) -> Self:
+        """The same builder, for the observations of one player of a team."""
+        builder = copy.copy(self)
+        builder._spec = spec
+        return builder
+
+    def rewind(self) -> None:
+        """Has it hand out the same networks again, in order, to an agent that is built anew."""
+        self._to_reuse.clear()
+        self._to_reuse.extend(network for _, network in self.built)
+        self._weight_counts.clear()
+        self.pairs.clear()
+
+    def unused_factories(self) -> set[str]:
+        """The user's roles that no network has had."""
+        return self._factories.keys() - self.roles
+
+    def make_room(self, weights: int, setting: str) -> None:
+        """Refuses so many more weights before they are drawn, which could take minutes."""
+        if weights > _MOST_WEIGHTS:
+            raise UsageError(
+                f"A network would have {weights:,} weights, and the most are {_MOST_WEIGHTS:,}. "
+                f"Lower {setting}."
+            )
+        self._weight_counts.append(weights)
+        needed = _BYTES_A_WEIGHT * sum(self._weight_counts)
+        check_memory(needed, "Training these networks", f"Lower {setting}.")
+
+    def _build(
+        self,
+        role: str,
+        input_size: int,
+        output_size: int,
+        style: Style,
+        observes: bool | None,
+        is_target: bool,
+    ) -> keras.Model:
+        if self._to_reuse:
+            return self._to_reuse.popleft()
+        spec = self._spec if observes is not False else None
+        if spec and input_size < spec.observation_size:
+            if observes:
+                raise UsageError(
+                    f"The {input_size} inputs of the network {role!r} cannot begin with an "
+                    f"observation of {spec.observation_size} numbers. Build it with observes=False."
+                )
+            spec = None
+        has_parts = spec and (spec.images or spec.action_choices or self._encoder_trained_by)
+        if spec and has_parts and (observes or self._guess(spec, role, input_size)):
+            network = self._encoding(spec, role, input_size, output_size, style, is_target)
+        else:
+            network = self._body(role, input_size, output_size, style)
+            if takes_keys(network):
+                network = feed_by_keys(role, network, spec, input_size)
+        self.built.append((role, network))
+        return network
+
+    def _encoding(
+        self, spec: Spec, role: str, input_size: int, output_size: int, style: Style, target: bool
+    ) -> keras.Model:
+        """A network that sees features in place of pixels, and no legal options."""
+        inputs = keras.Input((input_size,))
+        borrows = bool(self._encoder_trained_by) and (
+            target or role not in self._encoder_trained_by
+        )
+        features = encode_observation(inputs, spec, self._encoders(spec, style), borrows)
+        body = self._body(role, features.shape[-1], output_size, style)
+        if takes_keys(body):
+            if "encoder" in self._factories or self._shared:
+                raise UsageError(
+                    f"networks[{role!r}] takes the observation by its keys, and so reads no "
+                    'encoder. Leave out share_encoder and networks["encoder"].'
+                )
+            return feed_by_keys(role, body, spec, input_size)
+        network = keras.Model(inputs, body(features))
+        if self._shared:
+            share(network, self._shared, borrows)
+        return network
+
+    def _guess(self, spec: Spec, role: str, input_size: int) -> bool:
+        """Whether an input begins with an observation. Stored runs' shapes rest on this rule."""
+        beside = 0, spec.action_size, sum(spec.parameter_sizes), *spec.parameter_sizes
+        if input_size - spec.observation_size not in beside:
+            return False
+        if (role, input_size) not in self._guessed:
+            self._guessed.add((role, input_size))
+            effects = [f"reads the first {spec.numbers.start} as pixels"] if spec.images else []
+            if spec.action_choices:
+                columns = f"{spec.numbers.stop}:{spec.observation_size}"
+                effects.append(f"ignores the columns {columns}, where the legal options would be")
+            logging.getLogger(__name__).warning(
+                f"By their number, the {input_size} inputs of the network {role!r} are taken to "
+                f"begin with an observation, so it {' and '.join(effects)}. If they do, build it "
+                "with observes=True. If not, build it with observes=False and start a new run."
+            )
+        return True
+
+    def _body(self, role: str, input_size: int, output_size: int, style: Style) -> keras.Model:
+        self.roles.add(role)
+        if role in self._factories:
+            return self._own(role, input_size, output_size)
+        sizes = itertools.pairwise([input_size, *self._hidden_sizes, output_size])
+        self.make_room(sum(before * after for before, after in sizes), "hidden_sizes")
+        layers = [keras.Input((input_size,))]
+        for before, size in itertools.pairwise([input_size, *self._hidden_sizes]):
+            # A narrow input is cheap, and would lose most by rounding. So would the output.
+            layers += style.hidden_layers(size, self._wide_dtype if before >= _WIDE else None)
+        return keras.Sequential([*layers, style.output_layer(output_size)])
+
+    def _encoders(self, spec: Spec, style: Style) -> list[keras.Model]:
+        """One for each image. A shared one of the user's also serves a task without images."""
+        if not self._encoder_trained_by:
+            return [self._encoder(shape, style) for shape in spec.images]
+        if not (spec.images or "encoder" in self._factories):
+            raise UsageError(
+                'share_encoder needs images in the observation, or networks["encoder"].'
+            )
+        if not self._shared:
+            shapes = spec.images or [spec.numbers.stop]
+            self._shared += [self._encoder(shape, style) for shape in shapes]
+        return self._shared
+
+    def _encoder(self, shape: Any, style: Style) -> keras.Model:
+        self.roles.add("encoder")
+        if "encoder" in self._factories:
+            return self._own("encoder", shape, self._image_features)
+        # The convolutions give about one number for each pixel, and the last layer weighs them all.
+        self.make_room(shape[0] * shape[1] * self._image_features, "image_features")
+        return convolutions(shape, self._image_features, style.kernel)
+
+    def _own(self, role: str, input_size: Any, output_size: int) -> keras.Model:
+        network = build_own(role, self._factories[role], input_size, output_size)
+        if any(new is old for new in network.weights for old in self._weights):
+            raise UsageError(
+                f"networks[{role!r}] shares weights with an earlier network. It must return a new "
+                'model each time. To share layers, give them as networks["encoder"], with '
+                "share_encoder=True."
+            )
+        self._weights += network.weights
+        return network

@@ -1,0 +1,70 @@
+"""Target networks, and steps that are taken only now and then."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfrl.errors import UsageError
+from tfrl.networks.own import follows_keras, mark_as_target
+
+_ONCE = "Each update must call the agent's `delayed` once. Give any other Every another name."
+
+
+def move_targets(
+    targets: Sequence[keras.Model], networks: Sequence[keras.Model], tau: float
+) -> None:
+    """Polyak averaging, of batch statistics too: target <- tau * network + (1 - tau) * target."""
+    for target, network in zip(targets, networks, strict=True):
+        mark_as_target(target)
+        for old, new in zip(_moving(target), _moving(network), strict=True):
+            if old is new:  # of a shared encoder
+                continue
+            if tau == 1 or not old.value.dtype.is_floating:  # the formula would round
+                old.value.assign(new.value)
+            else:
+                old.value.assign_sub(tau * (old.value - new.value))
+
+
+def _moving(network: keras.Model) -> list[keras.Variable]:
+    return network.weights if follows_keras() else network.trainable_weights
+
+
+class Every:
+    """Runs part of an update on each `period`-th call, as with a delayed actor."""
+
+    def __init__(self, period: int, metric_names: Sequence[str]) -> None:
+        self.period = period
+        self._foreseen: list[bool] | None = None
+        self._names = list(metric_names)
+        self.calls = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.latest = tf.Variable(tf.zeros(len(self._names)), trainable=False)
+
+    def __call__(self, step: Callable[[], Any]) -> dict[str, tf.Tensor]:
+        """Runs `step` if it is due. Returns the metrics of its latest run, zeros before any."""
+
+        def run() -> tf.Tensor:
+            metrics = step()
+            return self.latest.assign(tf.stack([metrics[name] for name in self._names])).value()
+
+        due = self.calls.assign_add(1) % self.period == 0
+        if self._foreseen is None:
+            values = tf.cond(due, run, self.latest.value)
+        elif not self._foreseen:
+            raise UsageError(_ONCE)
+        else:
+            values = run() if self._foreseen.pop() else self.latest.value()
+        return dict(zip(self._names, tf.unstack(values), strict=True))
+
+    @contextlib.contextmanager
+    def foreseen(self, due: bool) -> Iterator[None]:
+        """For a caller that knows, as it traces, whether the call is due: it needs no condition."""
+        self._foreseen = [due]
+        try:
+            yield
+            if self._foreseen:
+                raise UsageError(_ONCE)
+        finally:
+            self._foreseen = None

@@ -1,0 +1,1 @@
+"""The one type of policy, live or loaded, and how it is saved."""

@@ -1,0 +1,89 @@
+"""A policy as compiled functions on an agent's own observations and actions."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import tensorflow as tf
+
+from tfrl.errors import UsageError
+from tfrl.types import Spec
+
+Variables = Mapping[str, tf.Variable]
+
+
+class Query(NamedTuple):
+    """From one observation, state, action and seed to `Learner.query`'s answers."""
+
+    function: Callable[..., dict[str, tf.Tensor]]
+    variables: Variables
+
+
+class PolicyGraph(Protocol):
+    """What a `Policy` runs.
+
+    Attributes:
+        act: From observations and states to the deterministic actions and the next states.
+        weights: The variables that `act` reads.
+        remembers: Whether its actions depend on its state, which may serve only exploration.
+        clipped_rewards: Whether it learned from the rewards' signs.
+    """
+
+    act: Any
+    weights: Variables
+    state_size: int
+    remembers: bool
+    clipped_rewards: bool
+
+    @property
+    def query(self) -> Query:
+        """Raises if there is none."""
+
+
+class LiveGraph:
+    """The `PolicyGraph` of a learner, on the very variables that it trains."""
+
+    def __init__(self, learner: Any, clipped_rewards: bool) -> None:
+        self._learner, self.clipped_rewards = learner, clipped_rewards
+        self.state_size: int = learner.agent.state_size
+        self.trace()
+
+    def trace(self) -> None:
+        """Compiles it as the learner's agent now is."""
+        sizes = self._learner.spec.observation_size, self.state_size
+        signature = [tf.TensorSpec([None, size]) for size in sizes]
+        self.act: Any = tf.function(self._learner.exploit, input_signature=signature)
+        traced = self.act.get_concrete_function()
+        self.remembers = _depends_on(traced.outputs[0], traced.inputs[1])
+        self.weights: Variables = self._variables_of(traced)
+        vars(self).pop("query", None)
+
+    @functools.cached_property
+    def query(self) -> Query:
+        """Traced on first use."""
+        spec: Spec = self._learner.spec
+        signature = [
+            tf.TensorSpec([1, spec.observation_size]),
+            tf.TensorSpec([1, self.state_size]),
+            tf.TensorSpec([1, *spec.action_shape], spec.action_dtype),
+            tf.TensorSpec([2], tf.int64),
+        ]
+        function = tf.function(self._learner.query, input_signature=signature)
+        traced = function.get_concrete_function()
+        variables = self._variables_of(traced)
+        if sum(each.dtype == tf.resource for each in traced.captured_inputs) > len(variables):
+            raise UsageError("The agent explores with a table or a variable that cannot be saved.")
+        return Query(function, variables)
+
+    def _variables_of(self, traced: Any) -> dict[str, tf.Variable]:
+        read = {variable.ref() for variable in traced.variables}
+        return {name: v for name, v in self._learner.variables.items() if v.ref() in read}
+
+
+def _depends_on(result: tf.Tensor, source: tf.Tensor) -> bool:
+    seen, waiting = {result.op}, [result.op]
+    while waiting:
+        new = {tensor.op for tensor in waiting.pop().inputs} - seen
+        seen |= new
+        waiting += new
+    return source.op in seen

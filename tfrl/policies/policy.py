@@ -1,0 +1,232 @@
+"""A policy in the environment's own terms, whether it is being trained or was loaded."""
+
+import copy
+import logging
+import os
+import reprlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import Space, spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from tfrl.devices import HOST
+from tfrl.errors import UsageError
+from tfrl.policies.graph import PolicyGraph
+from tfrl.policies.saving import load_graph
+from tfrl.wrappers.adapter import Adapter, ObservationEncoder
+from tfrl.wrappers.frames import is_nested, leaves
+from tfrl.wrappers.observations import Misfit, flatten, flatten_rows
+
+
+class Policy:
+    """A trained policy: the environment's own observation in, its own action out.
+
+    A call and `sample` each take a step of an episode. `probabilities` and `values` take none: they
+    are about the last step if they get its observation, and otherwise about the next.
+
+    Attributes:
+        observation_space: The space of the observations that it takes.
+        action_space: The space of the actions that it gives.
+    """
+
+    observation_space: Space
+    action_space: Space
+
+    def __init__(self, graph: PolicyGraph, adapter: Adapter, step: Callable[[], int]) -> None:
+        self.observation_space = adapter.observation_space
+        self.action_space = adapter.action_space
+        self._graph, self._adapter, self._step = graph, adapter, step
+        self._warned_of_clipping = False
+        self.reset()
+
+    @property
+    def step(self) -> int:
+        """The training step that it is from."""
+        return self._step()
+
+    def reset(self) -> None:
+        """Call at an episode's start: clears stacked frames, the time feature and any memory."""
+        self._encode = ObservationEncoder(self._adapter, for_policy=True)
+        self._state = self._earlier_state = np.zeros((1, self._graph.state_size), np.float32)
+
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        """The deterministic action for one observation.
+
+        Args:
+            observation: As the environment gives it.
+            action_mask: Nonzero for each legal action. Give it whenever training had one in
+                `info`: the policy has learned nothing about the actions that were ruled out.
+
+        Raises:
+            UsageError: If the observation holds a NaN or an infinity, or is not of its space.
+        """
+        action, state = self._act(self._encode(observation, action_mask)[None], self._state)
+        return self._take(action, state)
+
+    def batch(self, observations: Any, action_masks: Any = None) -> Any:
+        """The deterministic action for each of many observations, as a vector environment takes it.
+
+        Args:
+            observations: A list, an array with a row for each, or a dict or tuple of such arrays.
+            action_masks: One for each observation.
+        """
+        adapter = self._adapter
+        timed = adapter.time_feature_limit is not None
+        if self._graph.remembers or adapter.num_stack_frames > 1 or timed:
+            raise UsageError(
+                "This policy depends on the episode so far, through stacked frames, the time "
+                "feature or a memory, so it takes no batch. Call it with one observation a step."
+            )
+        frames = self._flatten_many(observations)
+        if action_masks is not None:
+            if len(action_masks) != len(frames):
+                raise UsageError(f"Give {len(frames)} action_masks, not {len(action_masks)}.")
+            action_masks = np.array([adapter.read_mask(mask) for mask in action_masks])
+        result: Any = create_empty_array(self.action_space, len(frames))
+        if not len(frames):
+            return result
+        state = np.zeros((len(frames), self._graph.state_size), np.float32)
+        actions, _ = self._act(adapter.assemble([frames], 0, action_masks), state)
+        return concatenate(self.action_space, [*map(adapter.actions.to_env, actions)], result)
+
+    def sample(self, observation: Any, *, seed: int | None = None, action_mask: Any = None) -> Any:
+        """An action with the exploration of training. The same `seed` gives the same draw."""
+        key = np.random.SeedSequence(seed).generate_state(2).astype(np.int64)
+        encoded = self._encode(observation, action_mask)[None]
+        answers = self._ask(encoded, self._state, seed=key)
+        return self._take(answers["sample"], answers["state"])
+
+    def probabilities(self, observation: Any, action_mask: Any = None) -> Any:
+        """The chance that `sample` takes each option; for several choices, an array for each."""
+        if not self._adapter.spec.action_choices:
+            raise UsageError(
+                f"Actions of {self.action_space} are no choices, and have no probabilities. "
+                "`sample` draws them."
+            )
+        answers = self._ask(*self._look(observation, action_mask))
+        if "probabilities" not in answers:
+            raise UsageError("This policy's agent gives no probabilities. `sample` draws actions.")
+        return self._by_choice(answers["probabilities"][0])
+
+    def values(self, observation: Any, action: Any = None, *, action_mask: Any = None) -> Any:
+        """The discounted return that the agent expects, in the rewards' own units.
+
+        With an action, it is that action's. Without, it is that of each option, with minus infinity
+        for illegal ones, if the agent has those, and otherwise the state's.
+        """
+        encoded, state = self._look(observation, action_mask)
+        own = self._act(encoded, state)[0] if action is None else self._read_action(action)
+        answers = self._ask(encoded, state, own)
+        if self._graph.clipped_rewards and not self._warned_of_clipping:
+            self._warned_of_clipping = True
+            logging.getLogger(__name__).warning(
+                "With clip_rewards, these values count each reward as -1, 0 or 1."
+            )
+        if "choice_values" in answers and (action is None or "action_value" not in answers):
+            legal = encoded[0, self._adapter.spec.numbers.stop :] > 0
+            values = self._by_choice(np.where(legal, answers["choice_values"][0], -np.inf))
+            if action is None:
+                return values
+            if isinstance(values, np.ndarray):
+                return float(values[int(own.flat[0])])
+            return np.array([each[index] for each, index in zip(values, own[0], strict=True)])
+        for name in ["state_value"] * (action is None) + ["action_value"]:
+            if name in answers:
+                return float(answers[name][0])
+        if "state_value" in answers:
+            raise UsageError("This policy's agent values only states. Leave out the action.")
+        raise UsageError("This policy's agent learns no values, or does not offer them.")
+
+    def _act(self, encoded: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
+        with tf.device(HOST):
+            action, state = self._graph.act(encoded, state)
+        return action.numpy(), state
+
+    def _take(self, action: np.ndarray, state: Any) -> Any:
+        if self._graph.remembers:  # any other state is exploration's, and would tie draws together
+            self._earlier_state, self._state = self._state, state
+        return self._adapter.actions.to_env(action[0])
+
+    def _look(self, observation: Any, action_mask: Any) -> tuple[np.ndarray, Any]:
+        """The agent's observation and state, with no step taken."""
+        last, trial = self._encode, copy.copy(self._encode)
+        trial.frames = copy.copy(last.frames)
+        encoded = trial(observation, action_mask)
+        if not (last.frames and np.array_equal(last.frames[-1], trial.frames[-1])):
+            return encoded[None], self._state
+        mask = None if action_mask is None else self._adapter.read_mask(action_mask)
+        return self._adapter.assemble(last.frames, last.steps, mask)[None], self._earlier_state
+
+    def _ask(
+        self, encoded: np.ndarray, state: Any, action: Any = None, seed: Any = None
+    ) -> dict[str, np.ndarray]:
+        spec, (function, variables) = self._adapter.spec, self._graph.query
+        action = np.zeros((1, *spec.action_shape), spec.action_dtype) if action is None else action
+        seed = np.zeros(2, np.int64) if seed is None else seed
+        # An agent may count the steps in which it explores, and this is none of training's.
+        before = [(each, each.read_value()) for each in variables.values() if not each.trainable]
+        try:
+            with tf.device(HOST):
+                answers = function(np.float32(encoded), state, action, seed)
+        finally:
+            for variable, value in before:
+                variable.assign(value)
+        return {name: answer.numpy() for name, answer in answers.items()}
+
+    def _by_choice(self, options: np.ndarray) -> Any:
+        spec = self._adapter.spec
+        if spec.action_kind != "multi_discrete":
+            return options
+        return tuple(np.split(options, np.cumsum(spec.action_choices)[:-1]))
+
+    def _read_action(self, action: Any) -> np.ndarray:
+        spec, coder = self._adapter.spec, self._adapter.actions
+        try:
+            own = np.reshape(coder.one_to_agent(action), (1, *spec.action_shape))
+            options = own.ravel()[: len(spec.action_choices)]
+            fits = np.isfinite(own).all() and all((options >= 0) & (options < spec.action_choices))
+            if isinstance(self.action_space, spaces.Discrete | spaces.MultiDiscrete):
+                fits = fits and np.array_equal(np.ravel(coder.to_env(own[0])), np.ravel(action))
+        except (TypeError, ValueError, LookupError):
+            fits = False
+        if not fits:
+            raise UsageError(f"{reprlib.repr(action)} is not an action of {self.action_space}.")
+        return own.astype(spec.action_dtype)
+
+    def _flatten_many(self, observations: Any) -> np.ndarray:
+        space, dtype = self.observation_space, self._adapter.dtype
+        try:
+            if is_nested(space) and not isinstance(observations, Mapping | tuple):
+                rows = [flatten(space, each, dtype) for each in observations]
+                frames = np.reshape(rows, (-1, self._adapter.frame_size))
+            else:
+                first = observations
+                for key in next(leaves(space))[0]:
+                    first = first[key]
+                frames = np.zeros((0, 0))
+                if len(first):
+                    frames = flatten_rows(space, observations, len(first), dtype)
+        except (Misfit, LookupError, TypeError) as error:
+            cause = f": the {error}" if isinstance(error, Misfit) else ""
+            raise UsageError(f"Give a batch of observations of the space {space}{cause}.") from None
+        if not (finite := np.isfinite(frames).all(axis=1)).all():
+            raise UsageError(f"Observation {finite.argmin()} holds a NaN or an infinity.")
+        return frames
+
+
+def load_policy(
+    run_dir: str | os.PathLike[str], *, best: bool = False, step: int | None = None
+) -> Policy:
+    """Loads a run's latest policy. It needs neither the environment nor the agent's code.
+
+    Args:
+        run_dir: The run's folder.
+        best: Load the policy with the highest evaluation instead.
+        step: Load the policy of that step's evaluation instead, from a run with `keep_policies`.
+    """
+    graph, adapter, saved_at = load_graph(Path(run_dir).expanduser(), best, step)
+    return Policy(graph, adapter, lambda: saved_at)

@@ -1,0 +1,174 @@
+"""Saved policies: one graph for the run, and a small file of weights for each policy.
+
+The graph is a SavedModel, so a policy loads without the agent's code or the user's networks. It is
+saved once, as that takes a hundred times longer than saving weights.
+"""
+
+import functools
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl.devices import HOST, grow_gpu_memory
+from tfrl.errors import RunFolderError, UsageError
+from tfrl.files import DamagedFileError, read_archive, replacing, write_archive
+from tfrl.networks.variables import assign_all, read_all
+from tfrl.policies.graph import PolicyGraph, Query, Variables
+from tfrl.wrappers.adapter import Adapter
+
+
+class PolicyWriter:
+    """Saves the policies of a run."""
+
+    def __init__(
+        self,
+        run_dir: Path,
+        graph: PolicyGraph,
+        adapter: Adapter,
+        describe: Callable[[], dict[str, str]],
+    ) -> None:
+        """`describe` gives the agent's texts about its current policy, by file name."""
+        self._describe = describe
+        self._directory = run_dir / "checkpoints"
+        self._graph = graph
+        self._adapter = adapter
+        self._saved_act: Any = None
+        self._query_weights: Variables = {}
+
+    def save_graph(self) -> None:
+        """Saves the graph in place of any that the folder held, unless it has saved this one."""
+        if self._saved_act is self._graph.act:
+            return
+        module = tf.Module()
+        module.act, module.weights = self._graph.act, dict(self._graph.weights)
+        try:
+            module.query, variables = self._graph.query
+        except Exception as error:  # in a user's agent, whose training does not depend on it
+            logging.getLogger(__name__).warning(f"The saved policy will only act: {error}")
+            variables = {}
+        self._query_weights = {k: v for k, v in variables.items() if k not in self._graph.weights}
+        module.query_weights = dict(self._query_weights)
+        partial, final = self._directory / "policy-graph.partial", self._directory / "policy-graph"
+        shutil.rmtree(partial, ignore_errors=True)
+        try:
+            tf.saved_model.save(module, os.fspath(partial))
+        except tf.errors.OpError as error:
+            raise OSError(error.message) from error
+        shutil.rmtree(final, ignore_errors=True)
+        partial.replace(final)
+        self._saved_act = self._graph.act
+
+    def snapshot(self, step: int) -> dict[str, Any]:
+        """The policy as it is now."""
+        self.save_graph()
+        return {
+            "step": step,
+            "adapter": self._adapter.describe(),
+            "state_size": self._graph.state_size,
+            "remembers": self._graph.remembers,
+            "clipped_rewards": self._graph.clipped_rewards,
+            "weights": read_all(self._graph.weights),
+            "query_weights": read_all(self._query_weights),
+        }
+
+    def save(self, which: str | int, snapshot: dict[str, Any]) -> None:
+        """Saves a snapshot as "latest", as "best", or under its step."""
+        write_archive(self._directory / f"policy-{which}.zip", [snapshot])
+
+    def save_latest(self, snapshot: dict[str, Any]) -> None:
+        """Saves the current policy's snapshot, and the agent's texts about it."""
+        self.save("latest", snapshot)
+        for name, text in self._describe().items():
+            with replacing(self._directory.parent / name) as file:
+                file.write(text.encode())
+
+    def rewind(self, step: int, best: dict[str, Any] | None) -> None:
+        """Undoes what was saved after a checkpoint at `step`, whose best snapshot was `best`."""
+        for kept in kept_steps(self._directory.parent):
+            if kept > step:
+                (self._directory / f"policy-{kept}.zip").unlink()
+        if best is None:
+            (self._directory / "policy-best.zip").unlink(missing_ok=True)
+        else:
+            self.save("best", best)
+
+
+class LoadedGraph:
+    """The `PolicyGraph` of a snapshot."""
+
+    def __init__(self, module: Any, snapshot: dict[str, Any]) -> None:
+        assign_all(module.weights, snapshot["weights"])
+        self._module, self._query_values = module, snapshot.get("query_weights")
+        self.act: Any = module.act
+        self.weights: Variables = module.weights
+        self.state_size: int = snapshot["state_size"]
+        self.remembers: bool = snapshot["remembers"]
+        self.clipped_rewards: bool = snapshot.get("clipped_rewards", False)
+
+    @functools.cached_property
+    def query(self) -> Query:
+        """Raises if the policy was saved without."""
+        if self._query_values is None:
+            raise UsageError(
+                "This policy was saved by an earlier release, and can only act. To ask its run's "
+                'last policy, open the run with tfrl.Trainer, as config="RUN/config.toml".'
+            )
+        if not hasattr(self._module, "query"):
+            raise UsageError("This policy can only act, as its training warned.")
+        assign_all(self._module.query_weights, self._query_values)
+        return Query(self._module.query, {**self.weights, **self._module.query_weights})
+
+
+def load_graph(run_dir: Path, best: bool, step: int | None) -> tuple[LoadedGraph, Adapter, int]:
+    """A saved policy's graph with its weights, its adapter and its step."""
+    if best and step is not None:
+        raise UsageError("Give best or step, not both.")
+    try:
+        snapshot = read_snapshot(run_dir, "best" if best else "latest" if step is None else step)
+        module = _read_graph(run_dir / "checkpoints" / "policy-graph")
+    except DamagedFileError as error:
+        error.add_note("The run's training command rebuilds its latest and best policy.")
+        raise
+    return LoadedGraph(module, snapshot), Adapter.rebuild(snapshot["adapter"]), snapshot["step"]
+
+
+def _read_graph(path: Path) -> Any:
+    grow_gpu_memory()
+    try:
+        # TensorFlow takes the path for a shell pattern, so it gets a copy under a plain one.
+        with tempfile.TemporaryDirectory() as scratch, tf.device(HOST):
+            return tf.saved_model.load(shutil.copytree(path, f"{scratch}/graph"))
+    except Exception as error:  # of another type for each file that can be damaged
+        cause = error if isinstance(error, PermissionError) else type(error).__name__
+        raise DamagedFileError(f"{path} is missing or damaged ({cause}).") from error
+
+
+def kept_steps(run_dir: Path) -> list[int]:
+    """The steps whose policies the run has kept."""
+    paths = (run_dir / "checkpoints").glob("policy-[0-9]*.zip")
+    return sorted(int(path.stem.removeprefix("policy-")) for path in paths)
+
+
+def read_snapshot(run_dir: Path, which: str | int) -> dict[str, Any]:
+    """What `PolicyWriter.save` saved as `which`."""
+    directory = run_dir / "checkpoints"
+    path = directory / f"policy-{which}.zip"
+    if not path.is_file():
+        for other in (directory / "policy-latest.zip", directory / "policy-best.zip"):
+            for snapshot in read_archive(other) if other.is_file() else ():
+                if snapshot["step"] == which:
+                    return snapshot
+        saved = [p.stem.removeprefix("policy-") for p in sorted(directory.glob("policy-*.zip"))]
+        if saved:
+            raise RunFolderError(f"{run_dir} has no policy {which}. It has: {', '.join(saved)}.")
+        runs = [str(p.parent) for p in sorted(run_dir.glob("*/config.toml"))]
+        hint = f" Runs inside it: {', '.join(runs[:5])}." if runs else ""
+        raise RunFolderError(f"{run_dir} is not the folder of a run with a saved policy.{hint}")
+    [snapshot] = read_archive(path)
+    return snapshot

@@ -1,0 +1,134 @@
+"""How an agent says what its batches are: a sampler draws rows, and transforms rework them."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.errors import UsageError
+from tfrl.networks.variables import named_variables
+from tfrl.replay.prioritized import PrioritizedReplayBuffer
+from tfrl.replay.tf_agents import TFAgentsBuffer
+from tfrl.replay.uniform import TFUniformReplayBuffer
+from tfrl.types import Transition
+
+
+class Layout(NamedTuple):
+    """A buffer to be made, and how many rows a draw from it has."""
+
+    spec: Any
+    streams: int
+    length: int
+    seed: int
+    library: str
+    batch_size: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Uniform:
+    """Draws every row with the same chance.
+
+    Attributes:
+        steps: If given, each draw is a sequence of so many steps of one environment, and a batch
+            has the axes [B, steps]. A sequence can cross an episode's end, where `ended` is true.
+    """
+
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.steps is not None and self.steps < 1:
+            raise UsageError(f"A sequence has at least 1 step, not {self.steps}.")
+
+    def open(self, layout: Layout) -> "Table":
+        """An empty buffer that is drawn from in this way."""
+        return Table(layout, self.steps)
+
+
+class Prioritized(Uniform):
+    """Draws in proportion to the "priority", of shape [B], that `update` returns with its scalars.
+
+    A batch has the extra "importance". Losses that are weighted by it have the mean that they would
+    have under uniform draws.
+    """
+
+    def open(self, layout: Layout) -> "Table":
+        return _PrioritizedTable(layout, self.steps)
+
+
+@dataclasses.dataclass(frozen=True)
+class Replay:
+    """What `Agent.compose_replay` returns.
+
+    Attributes:
+        sampler: `Uniform` or `Prioritized`.
+        transforms: Functions from a batch to a batch with as many rows, such as `NStep`. They run
+            in turn, in TensorFlow, before observations and rewards are normalised.
+    """
+
+    sampler: Uniform = Uniform()
+    transforms: Sequence[Callable[[Transition], Transition]] = ()
+
+
+class Table:
+    """A buffer with its way of drawing.
+
+    Attributes:
+        repeatable: Whether a checkpoint can hold what decides the next draws.
+    """
+
+    buffer: Any
+
+    def __init__(self, layout: Layout, steps: int | None) -> None:
+        self.repeatable = layout.library == "tfrl"
+        if self.repeatable:
+            self.buffer = TFUniformReplayBuffer(*layout[:3], seed=layout.seed)
+        else:
+            self.buffer = TFAgentsBuffer(*layout[:3])
+        self._iterator = iter(self.buffer.as_dataset(layout.batch_size, steps))
+
+    def draw(self, after: Sequence[tf.Tensor]) -> tuple[Any, dict[str, tf.Tensor]]:
+        """Rows, and extras about the draw."""
+        # TensorFlow does not see that a dataset reads the buffer, and would let it race the write.
+        with tf.control_dependencies(after):
+            return next(self._iterator)[0], {}
+
+    def set_priorities(self, priorities: tf.Tensor) -> None:
+        """Of the last draw."""
+
+    def state(self, name: str) -> dict[str, tf.Variable]:
+        """The variables that decide the next draws."""
+        return {name: self.buffer.draws} if self.repeatable else {}
+
+    def oldest(self) -> int | None:
+        """What `begin_at` needs for saved rows to land where they were, if that matters."""
+        return None
+
+    def begin_at(self, oldest: int | np.ndarray) -> None:
+        """Prepares the empty buffer for saved rows."""
+
+
+class _PrioritizedTable(Table):
+    def __init__(self, layout: Layout, steps: int | None) -> None:
+        if layout.library != "tfrl":
+            raise UsageError("TF-Agents' buffer has no priorities. Use replay=tfrl.")
+        self.repeatable, self._batch_size = True, layout.batch_size
+        self.buffer = PrioritizedReplayBuffer(*layout[:3], steps, seed=layout.seed)
+
+    def draw(self, after: Sequence[tf.Tensor]) -> tuple[Any, dict[str, tf.Tensor]]:
+        rows, self._drawn = self.buffer.sample(self._batch_size)
+        return rows, {"importance": self.buffer.importance(self._drawn)}
+
+    def set_priorities(self, priorities: tf.Tensor) -> None:
+        self.buffer.set_priorities(self._drawn, priorities)
+
+    def state(self, name: str) -> dict[str, tf.Variable]:
+        priorities = {"levels": list(self.buffer.tree.levels), "highest": self.buffer.highest}
+        return super().state(name) | named_variables({"priorities": priorities})
+
+    def oldest(self) -> int | None:
+        return self.buffer.oldest()
+
+    def begin_at(self, oldest: int | np.ndarray) -> None:
+        self.buffer.begin_at(oldest)

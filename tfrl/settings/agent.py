@@ -1,0 +1,173 @@
+"""The settings that agents share, and what a command must know of an agent before it loads it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+from tfrl.config import option
+from tfrl.errors import UsageError
+from tfrl.types import ModeName, Spec
+
+ADAM_BETAS = (0.9, 0.999)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AgentConfig:
+    """The settings of every agent."""
+
+    discount: float = option(
+        0.99, "Weight of the next step's value.", at_least=0, at_most=1, inherited=True
+    )
+    hidden_sizes: tuple[int, ...] = option(
+        (256, 256),
+        "Widths of each network's hidden layers.",
+        at_least=1,
+        at_most=32_768,
+        inherited=True,
+    )
+    image_features: int = option(
+        256,
+        "Numbers that an encoder makes of an image.",
+        at_least=1,
+        at_most=32_768,
+        inherited=True,
+    )
+    bfloat16: bool = option(False, "Compute wide hidden layers in it; weights stay float32.")
+
+
+class Traits:
+    """The part of `Agent` that decides which settings a run has, and their defaults.
+
+    Attributes:
+        Config: The dataclass of the agent's settings. Each field becomes a flag.
+        defaults: The agent's own defaults for settings of the loop, such as `num_random_actions`.
+        offline_defaults: Defaults that hold in place of those in offline training.
+        modes: Whether it trains "online", "offline" or both.
+        on_policy: If true, `update` gets each rollout once, with leading axes [T, num_envs], in
+            place of batches from replay.
+        online_successor: Another agent that `init_from` can give all of this one's variables to.
+        needs: Fields that the loop adds to a batch's `extras`. From replay: "initial_observation"
+            and, offline, "next_action", which means nothing where the transition `ended`. In a
+            rollout: "next_value", the extra "value" that `act` gives for the next observation, and
+            "teacher_action", the choice of the user's `teacher`, or -1 once it has stopped.
+        imitates: If true, an on-policy agent may be given a `teacher`. Only then do its rollouts
+            have the extras "teacher_action" and "imitating", which is false once that has stopped.
+        data_parallel: Whether an on-policy agent combines its gradients through `replicas`.
+        logarithms: By setting, the path of a variable that starts at the setting's logarithm.
+    """
+
+    Config: ClassVar[type[AgentConfig]] = AgentConfig
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    offline_defaults: ClassVar[Mapping[str, Any]] = {}
+    modes: ClassVar[tuple[ModeName, ...]] = ("online", "offline")
+    on_policy: ClassVar[bool] = False
+    online_successor: ClassVar[str | None] = None
+    needs: tuple[str, ...] = ()
+    imitates: ClassVar[bool] = False
+    data_parallel: ClassVar[bool] = False
+    logarithms: ClassVar[Mapping[str, str]] = {}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AdamConfig(AgentConfig):
+    """The settings of an agent that gives these betas to each of its Adam optimisers."""
+
+    adam_betas: tuple[float, ...] = option(
+        ADAM_BETAS, "Adam's two decay rates: of the mean gradient, and of its mean square."
+    )
+
+    def __post_init__(self) -> None:
+        check_betas(self.adam_betas)
+        if getattr(self, "optimizer", "adam") != "adam" and self.adam_betas != ADAM_BETAS:
+            raise UsageError("adam_betas needs optimizer=adam.")
+
+
+def check_betas(betas: Sequence[float]) -> None:
+    """Refuses what would make Adam divide by zero."""
+    if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+        raise UsageError(
+            f"Adam's betas must be two numbers from 0 to below 1, such as 0.9,0.999, not {betas}."
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EncoderConfig(AgentConfig):
+    """The setting of an agent whose actor and critics all begin with the observation."""
+
+    share_encoder: bool = option(
+        False, "Have actor and critics read images through one encoder.", inherited=True
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NStepConfig(AgentConfig):
+    """The setting of an agent that can bootstrap after several steps."""
+
+    n_step: int = option(1, "Rewards summed before bootstrapping.", at_least=1, at_most=1_000)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScheduleConfig(AgentConfig):
+    """The settings of a learning rate that may fall."""
+
+    lr_schedule: Literal["constant", "linear"] = option(
+        "constant", "Linear falls to 0.", changeable=True
+    )
+    schedule_timesteps: int | None = option(
+        None,
+        "Length of the linear schedule; none means max_timesteps.",
+        at_least=1,
+        changeable=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PriorityConfig(AgentConfig):
+    """The settings of prioritised replay, in the form of LAP (arXiv:2007.06049)."""
+
+    priority_exponent: float = option(
+        0.4, "A priority is the error to this power; 0 draws uniformly.", at_least=0, at_most=1
+    )
+    min_priority: float = option(1.0, "In a priority, smaller errors count as this.", above=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActorCriticConfig(AgentConfig):
+    """The settings of an actor, its critics and their targets."""
+
+    actor_lr: float = option(3e-4, "The actor's learning rate.", above=0, changeable=True)
+    critic_lr: float = option(3e-4, "The critics' learning rate.", above=0, changeable=True)
+    tau: float = option(
+        0.005, "Share of a network mixed into its target.", above=0, at_most=1, changeable=True
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SmoothingConfig(AdamConfig, ActorCriticConfig):
+    """The settings of TD3's smoothed targets and delayed actor. Noise is in half action ranges."""
+
+    target_noise: float = option(
+        0.2, "Deviation of the noise on target actions.", at_least=0, changeable=True
+    )
+    target_noise_clip: float = option(
+        0.5, "Largest noise on a target action.", at_least=0, changeable=True
+    )
+    actor_update_freq: int = option(2, "Critic updates to one of actor and targets.", at_least=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EntropyConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
+    """The settings of an actor-critic with a learned temperature."""
+
+    temperature_lr: float = option(
+        3e-4, "The temperature's learning rate.", above=0, changeable=True
+    )
+    target_entropy: float | None = option(
+        None,
+        "Entropy that the temperature steers toward; none means minus the action's size.",
+        changeable=True,
+    )
+
+    def target_entropy_for(self, spec: Spec) -> float:
+        """The target entropy, with its default filled in."""
+        return -spec.action_size if self.target_entropy is None else self.target_entropy

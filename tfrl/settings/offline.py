@@ -1,0 +1,110 @@
+"""The settings of the agents that learn only from a log."""
+
+import dataclasses
+
+from tfrl.config import option
+from tfrl.settings.agent import (
+    ActorCriticConfig,
+    AdamConfig,
+    EncoderConfig,
+    EntropyConfig,
+    SmoothingConfig,
+    Traits,
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BCConfig(AdamConfig):
+    """The discount matters only to a later fitted Q evaluation."""
+
+    actor_lr: float = option(3e-4, "The actor's learning rate.", above=0, changeable=True)
+
+
+class BCTraits(Traits):
+    Config = BCConfig
+    modes = ("offline",)
+    defaults = {"max_timesteps": 100_000, "normalize_observations": True}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TD3BCConfig(EncoderConfig, SmoothingConfig):
+    """Defaults follow the paper, which has one setting for all data sets."""
+
+    q_weight: float = option(
+        2.5, "The paper's alpha: weight of Q / |Q| beside cloning.", at_least=0, changeable=True
+    )
+
+
+class TD3BCTraits(Traits):
+    Config = TD3BCConfig
+    modes = ("offline",)
+    defaults = {"max_timesteps": 1_000_000, "normalize_observations": True}
+    online_successor = "td3"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class IQLConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
+    """Defaults follow the paper's locomotion experiments."""
+
+    expectile: float = option(
+        0.7, "0.5 fits Q's mean; near 1, its maximum.", above=0, at_most=1, changeable=True
+    )
+    advantage_scale: float = option(
+        3.0, "The paper's beta; 0 is plain cloning.", at_least=0, changeable=True
+    )
+    deterministic_actor: bool = option(False, "Fit actions by least squares, not by likelihood.")
+    schedule_timesteps: int | None = option(
+        None,
+        "Length of the actor's cosine decay; none means max_timesteps.",
+        at_least=1,
+        changeable=True,
+    )
+
+
+class IQLTraits(Traits):
+    Config = IQLConfig
+    modes = ("offline",)
+    defaults = {"max_timesteps": 1_000_000, "normalize_observations": True}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CQLConfig(EntropyConfig):
+    """Defaults follow CORL's settings for locomotion."""
+
+    hidden_sizes: tuple[int, ...] = (256, 256, 256)
+    actor_lr: float = 3e-5
+    temperature_lr: float = 3e-5
+    conservative_weight: float = option(
+        10.0, "Weight of the push down on Q.", at_least=0, changeable=True
+    )
+    num_action_samples: int = option(
+        10, "Actions from each of the three proposals.", at_least=1, at_most=1_000
+    )
+
+
+class CQLTraits(Traits):
+    Config = CQLConfig
+    modes = ("offline",)
+    defaults = {"max_timesteps": 1_000_000, "normalize_observations": True}
+    online_successor = "sac"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReBRACConfig(EncoderConfig, SmoothingConfig):
+    """Defaults follow the paper, which tunes both weights for each data set."""
+
+    hidden_sizes: tuple[int, ...] = (256, 256, 256)
+    actor_lr: float = 1e-3
+    critic_lr: float = 1e-3
+    bc_weight: float = option(
+        0.01, "Weight of cloning in the actor's loss.", at_least=0, changeable=True
+    )
+    critic_bc_weight: float = option(
+        0.01, "Weight of cloning in the critics' target.", at_least=0, changeable=True
+    )
+
+
+class ReBRACTraits(Traits):
+    Config = ReBRACConfig
+    modes = ("offline",)
+    defaults = {"max_timesteps": 1_000_000, "sample_batch_size": 1024}

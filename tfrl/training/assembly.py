@@ -1,0 +1,75 @@
+"""What a live run is made of."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import gymnasium
+
+from tfrl.envs.resumable_collector import ResumableCollector
+from tfrl.eval.evaluation import Evaluation
+from tfrl.eval.video import Camera
+from tfrl.networks.own import depends_on_training
+from tfrl.networks.variables import read_all
+from tfrl.policies.graph import LiveGraph
+from tfrl.runs.settings import Settings
+from tfrl.settings.training import NetworksConfig
+from tfrl.training.diagnostics import Diagnostics
+from tfrl.training.learner import Learner
+from tfrl.training.loops import Loop
+from tfrl.training.warm_start import copy_weights
+from tfrl.wrappers.adapter import Adapter
+
+
+@dataclasses.dataclass(frozen=True)
+class Assembly:
+    """The parts, which `online.py` or `offline.py` puts together.
+
+    Attributes:
+        evaluation: None offline, where there is no environment.
+        env: One of the run's environments, if it has any.
+        dataset: What the run's folder keeps of any data.
+    """
+
+    learner: Learner
+    loop: Loop
+    adapter: Adapter
+    graph: LiveGraph
+    diagnostics: Diagnostics
+    evaluation: Evaluation | None
+    camera: Camera | None
+    env: gymnasium.Env | None
+    dataset: dict[str, Any] | None
+    collector: ResumableCollector | None = None
+
+    def apply(self, new: Settings, old: Settings, names: set[str]) -> None:
+        """Puts other values of the agent's settings in force, or on a failure keeps the `old`."""
+        values = read_all(self.learner.variables)
+        restarted = {path for name, path in new.traits.logarithms.items() if name in names}
+        config = new.section(new.traits.Config)
+        try:
+            self._rebuild(config, {k: v for k, v in values.items() if k not in restarted})
+        except BaseException:
+            self._rebuild(old.section(old.traits.Config), values)
+            raise
+
+    def _rebuild(self, config: Any, values: dict[str, Any]) -> None:
+        self.learner.rebuild(config, values)
+        self.loop.compile()
+        self.graph.trace()
+
+
+def start_policy(settings: Settings, learner: Learner, adapter: Adapter) -> LiveGraph:
+    """The learner's policy, with the weights of any run that `init_from` names."""
+    config = settings.section(NetworksConfig)
+    graph = LiveGraph(learner, settings.values.get("clip_rewards", False))
+    if config.init_from:
+        copy_weights(settings, learner, graph, adapter)
+    resting = {role for role, network in learner.networks.built if depends_on_training(network)}
+    if resting and not config.keras_training and "keras_training" not in settings.given:
+        logging.getLogger(__name__).warning(
+            "This run goes on as it began: dropout, batch statistics, regularisers and "
+            f"constraints do nothing in its {' and '.join(sorted(resting))}. A new run applies "
+            "them."
+        )
+    return graph

@@ -1,0 +1,97 @@
+"""The settings that a run has changed since it began."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from tfrl.config import parse_all
+from tfrl.errors import UsageError
+from tfrl.runs.settings import Settings
+from tfrl.training.assembly import Assembly
+
+# They decide nothing that is learned, and a later command may give them anew.
+_UNRECORDED = {
+    "max_timesteps",
+    "stop_at_return",
+    "eval_interval",
+    "log_interval",
+    "checkpoint_interval",
+}
+_OF_A_SCHEDULE = {"learning_rate", "split_lr", "lr_schedule", "schedule_timesteps"}
+
+
+class Changes:
+    """A run is still known by its first settings. Its checkpoints hold what came after.
+
+    Attributes:
+        settings: Those in force.
+        made: The "step" and the new "settings" of each change.
+    """
+
+    def __init__(self, settings: Settings, parts: Assembly) -> None:
+        self.settings, self._parts = settings, parts
+        self.made: list[dict[str, Any]] = []
+        self._warned_of: int | None = None
+
+    def make(self, given: Mapping[str, Any]) -> bool:
+        """Puts settings in force. Tells whether that has to be saved."""
+        values = parse_all(self.settings.options, given)
+        for name in values:
+            self._check_can_change(name)
+        old, traits = self.settings, self.settings.traits
+        recorded = {
+            name: value
+            for name, value in values.items()
+            if name not in _UNRECORDED and (value != old.values[name] or name in traits.logarithms)
+        }
+        # The length is written out, or it would follow a new max_timesteps in this process alone.
+        if "schedule_timesteps" in old.options:
+            length = old.restacked(given=recorded).values["schedule_timesteps"]
+            if length != old.values["schedule_timesteps"]:
+                recorded["schedule_timesteps"] = length
+            values["schedule_timesteps"] = length
+        new = old.restacked(given=values)
+        if recorded:
+            self._parts.apply(new, old, set(recorded))
+            self.made.append({"step": self._parts.loop.step, "settings": recorded})
+        self.settings = new
+        return bool(recorded)
+
+    def restore(self, made: list[dict[str, Any]]) -> None:
+        """Makes a checkpoint's changes again, before its variables get their values."""
+        given = {name: value for change in made for name, value in change["settings"].items()}
+        if given:
+            new = self.settings.with_given(given)
+            self._parts.apply(new, self.settings, set())
+            self.settings, self.made = new, made
+
+    def warn_if_schedule_ends(self, end: int) -> None:
+        """Once for each length, if training is to go past it."""
+        values = self.settings.values
+        length = values.get("schedule_timesteps") or end
+        falls = values.get("lr_schedule") != "constant" and not self._is_replaced("lr_schedule")
+        if falls and length < end and length != self._warned_of:
+            self._warned_of = length
+            logging.getLogger(__name__).warning(
+                f"The learning rate is 0 from step {length:,} on, where schedule_timesteps ends. "
+                f"In Python, trainer.change(schedule_timesteps={end}) makes the schedule longer."
+            )
+
+    def _check_can_change(self, name: str) -> None:
+        options = self.settings.options
+        if not (options[name].changeable or name in _UNRECORDED):
+            possible = [n for n in options if options[n].changeable or n in _UNRECORDED]
+            own = " Your agent can declare more, with option(..., changeable=True)."
+            raise UsageError(
+                f"{name} cannot change in mid-run. These can: {', '.join(sorted(possible))}."
+                + (own if ":" in self.settings.run.agent else "")
+            )
+        if self._is_replaced(name):
+            raise UsageError(f"{name} has no effect, as `optimizers` has given that learning rate.")
+
+    def _is_replaced(self, name: str) -> bool:
+        replaced = self._parts.learner.replaced
+        if name in _OF_A_SCHEDULE:  # of the only optimiser, or of IQL's actor
+            one = "learning_rate" in self.settings.options
+            return bool(replaced) if one else "actor" in replaced
+        return name.endswith("_lr") and any(role.endswith(name[:-3]) for role in replaced)

@@ -1,0 +1,197 @@
+"""Data-parallel training: one loop in each worker, all led by the chief's driver.
+
+The chief announces each call that its driver makes, and the others make it too. So only the chief
+has a folder, and its checkpoints hold every worker's state.
+"""
+
+import contextlib
+import dataclasses
+import enum
+import io
+import math
+import os
+import tomllib
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.errors import TfrlError, UsageError
+from tfrl.files import read_documents, write_documents
+from tfrl.networks.replicas import ALONE, Replicas
+from tfrl.runs.settings import Settings
+from tfrl.training.distributed.local_workers import end_with_launcher
+from tfrl.training.loops.averages import Averages
+from tfrl.training.loops.on_policy import OnPolicyLoop
+from tfrl.training.request import Request
+from tfrl.wrappers.episodes import Episode
+
+
+class _Call(enum.IntEnum):
+    STOP, ADVANCE, DRAIN_METRICS, STATE, RESTORE = range(5)
+
+
+class Cluster:
+    """This process's place among the workers that `TF_CONFIG` lists. Making it waits for all."""
+
+    def __init__(self) -> None:
+        try:
+            strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        except (RuntimeError, ValueError, KeyError, tf.errors.OpError) as error:
+            raise UsageError(
+                f"Cannot join the workers of TF_CONFIG: {error}. A process joins once, before it "
+                "runs anything else in TensorFlow."
+            ) from error
+        self.count = strategy.num_replicas_in_sync
+        resolver = strategy.cluster_resolver
+        after_chief = resolver.task_type == "worker" and "chief" in resolver.cluster_spec().jobs
+        self.rank = (resolver.task_id or 0) + after_chief
+        self.mean = lambda values: strategy.reduce("MEAN", values, axis=None)
+        self._sum = tf.function(
+            lambda numbers: strategy.reduce("SUM", numbers, axis=None),
+            input_signature=[tf.TensorSpec([None], tf.int64)],
+        )
+
+    def replicas(self, xla: bool) -> Replicas:
+        """What the agent and its normalisers need."""
+        fuse: Any = tf.function(jit_compile=True) if xla else ALONE.fuse
+        return Replicas(self.count, self.mean, fuse)
+
+    def own_seed(self, seed: int) -> int:
+        """For environments and actions. The chief has the run's own."""
+        mixed = np.random.SeedSequence([seed, self.rank]).generate_state(1)[0] >> 1
+        return int(mixed) if self.rank else seed
+
+    def announce(self, call: int = 0, argument: int = 0) -> list[int]:
+        """The chief's two numbers, for which the others wait."""
+        return self._sum(np.array([call, argument])).numpy().tolist()
+
+    def share(self, documents: list[Any], sender: int) -> list[Any]:
+        """The sender's documents. What the others give is ignored."""
+        file = io.BytesIO()
+        if self.rank == sender:
+            write_documents(file, documents)
+        content = file.getvalue()
+        size, _ = self.announce(len(content))
+        words = np.frombuffer(content.ljust(size + -size % 8, b"\0"), np.int64)
+        return list(read_documents(io.BytesIO(self._sum(words).numpy().tobytes()[:size])))
+
+    def gather(self, documents: list[Any]) -> list[list[Any]]:
+        """Every worker's documents, by rank."""
+        return [self.share(documents, sender) for sender in range(self.count)]
+
+    def agree_on(self, request: Request) -> Request:
+        """The request with the number of workers, and the settings of the chief's stored run."""
+        settings = request.settings.restacked(given={"num_workers": self.count})
+        for [theirs] in self.gather([settings.to_toml()]):
+            if different := settings.differences(tomllib.loads(theirs)):
+                raise UsageError(
+                    f"The workers differ in {', '.join(different)}. Give all one command."
+                )
+        request = dataclasses.replace(request, settings=settings)
+        request = request if self.rank else request.as_stored()
+        [chiefs] = self.share([request.settings.to_toml()], sender=0)
+        stored = request.settings.differences(tomllib.loads(chiefs))
+        return dataclasses.replace(request, settings=request.settings.restacked(given=stored))
+
+
+def join_cluster(settings: Settings) -> Cluster | None:
+    """The cluster, if this process is one of several workers."""
+    if not os.environ.get("TF_CONFIG"):
+        return None
+    if not settings.traits.data_parallel:
+        raise UsageError(f"{settings.values['agent']} trains in one process: unset TF_CONFIG.")
+    end_with_launcher()
+    cluster = Cluster()
+    if (given := settings.values["num_workers"]) not in (1, cluster.count):
+        raise UsageError(f"num_workers is {given}, but TF_CONFIG lists {cluster.count}.")
+    return cluster if cluster.count > 1 else None
+
+
+class ParallelLoop:
+    """The chief's view of all workers' loops as one, whose steps are the sum of theirs."""
+
+    def __init__(self, loop: OnPolicyLoop, cluster: Cluster) -> None:
+        self._loop, self._cluster = loop, cluster
+
+    @property
+    def step(self) -> int:
+        """Environment steps so far, of all workers."""
+        return self._loop.step * self._cluster.count
+
+    @property
+    def episodes(self) -> Sequence[Episode]:
+        """The chief's own."""
+        return self._loop.episodes
+
+    def failed_in_envs(self) -> bool:
+        """Where one worker fails, the others are no longer at the same place."""
+        return False
+
+    def recover(self) -> None:
+        """For the same reason, there is no going on."""
+        raise TfrlError("After a failure, workers go on only from a checkpoint: start all again.")
+
+    def compile(self) -> None:
+        """The other workers would not follow."""
+        raise UsageError("A run with several workers cannot change its settings.")
+
+    def advance(self, until: int) -> None:
+        """Goes on to `until` or to the next update, so that workers seldom wait for each other."""
+        loop = self._loop
+        update = (loop.step // loop.first_update + 1) * loop.first_update
+        until = self._lead(_Call.ADVANCE, until)
+        while loop.step < (stop := min(math.ceil(until / self._cluster.count), update)):
+            loop.advance(stop)
+
+    def drain_metrics(self) -> dict[str, float]:
+        """The mean of the workers' means."""
+        self._lead(_Call.DRAIN_METRICS)
+        averages = Averages()
+        for [means] in self._cluster.gather([self._loop.drain_metrics()]):
+            averages.add(means)
+        return averages.drain()
+
+    def state(self) -> Iterator[Any]:
+        """One for each worker, with its own loop's."""
+        self._lead(_Call.STATE)
+        return iter([{"worker": own} for own in self._cluster.gather([*self._loop.state()])])
+
+    def restore(self, parts: Iterator[Any]) -> None:
+        """The inverse of `state`."""
+        self._lead(_Call.RESTORE)
+        own = self._cluster.share(list(parts), sender=0)[self._cluster.rank]
+        self._loop.restore(iter(own["worker"]))
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[Self]:
+        """Explains the loss of a worker, and lets the others go when the chief has done."""
+        try:
+            yield self
+            self._lead(_Call.STOP)
+        except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError):
+            raise  # a fault of the agent's, and no lost connection
+        except tf.errors.OpError as error:
+            raise TfrlError(
+                "Another worker has stopped, so this one stops too. The same command resumes the "
+                f"run from its last checkpoint. ({type(error).__name__})"
+            ) from None
+
+    def follow(self) -> None:
+        """What every worker but the chief does."""
+        while (announced := self._cluster.announce())[0] != _Call.STOP:
+            match announced:
+                case _Call.ADVANCE, until:
+                    self.advance(until)
+                case _Call.DRAIN_METRICS, _:
+                    self.drain_metrics()
+                case _Call.STATE, _:
+                    self.state()
+                case _Call.RESTORE, _:
+                    self.restore(iter([]))
+
+    def _lead(self, call: _Call, argument: int = 0) -> int:
+        if self._cluster.rank == 0:
+            self._cluster.announce(call, argument)
+        return argument

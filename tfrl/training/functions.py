@@ -1,0 +1,81 @@
+"""Training from start to end in one call."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+
+from tfrl.datasets.loading import DataSource
+from tfrl.envs.making import EnvSource
+from tfrl.networks.own import NetworkFactory
+from tfrl.runs.modes import OFFLINE, ONLINE
+from tfrl.runs.summary import Run
+from tfrl.training.callbacks import Callback
+from tfrl.training.request import Request
+from tfrl.training.trainer import train
+from tfrl.types import Record
+
+
+def train_online(
+    env_name: EnvSource | gymnasium.Env | None = None,
+    *,
+    dataset: DataSource | None = None,
+    config: str | os.PathLike[str] | None = None,
+    resume: bool = True,
+    networks: Mapping[str, NetworkFactory] | None = None,
+    optimizers: Any = None,
+    callbacks: Sequence[Callback | Callable[[Record], object]] = (),
+    **settings: Any,
+) -> Run:
+    """Trains an agent by stepping an environment, or resumes doing so.
+
+    Args:
+        env_name: A Gymnasium id, a function that takes `env_kwargs` and makes an environment, or
+            one environment, which then both trains and evaluates.
+        dataset: Logged experience to mix into each batch: anything that `load_dataset` takes.
+        config: A TOML file of settings, such as a run's `config.toml`.
+        resume: If false, start a new folder even where this run has one.
+        networks: Your own Keras networks by role, as in `{"actor": make_actor}`. Each function
+            takes an input size and an output size, and returns a new model.
+        optimizers: A Keras optimiser or learning-rate schedule for all networks, or a dict of them
+            by role.
+        callbacks: `Callback` objects, and functions that are called with each line that training
+            writes to `metrics.jsonl`, as a dict. A true result stops the run.
+        **settings: Any flag of `binaries.train_online`. `agent` may also be a class, and
+            `teacher` a function.
+
+    Raises:
+        TfrlError: For a mistake in the arguments, a problem with the folder, or a NaN.
+    """
+    settings |= {"env_name": env_name, "dataset": dataset, "config": config, "resume": resume}
+    settings |= {"networks": networks, "optimizers": optimizers, "callbacks": callbacks}
+    return train(Request.of_arguments(ONLINE, **settings))
+
+
+def train_offline(
+    dataset: DataSource | None = None,
+    *,
+    env_name: EnvSource | gymnasium.Env | None = None,
+    config: str | os.PathLike[str] | None = None,
+    resume: bool = True,
+    networks: Mapping[str, NetworkFactory] | None = None,
+    optimizers: Any = None,
+    callbacks: Sequence[Callback | Callable[[Record], object]] = (),
+    **settings: Any,
+) -> Run:
+    """Trains an agent on logged experience, or resumes doing so.
+
+    Args:
+        dataset: Anything that `load_dataset` takes, or a `Dataset`.
+        env_name: Where to evaluate: a Gymnasium id, an environment or a function that makes one, or
+            a D4RL name, which is also the default `dataset`. By default the data set's own.
+        config: As in `train_online`, like `resume`, `networks`, `optimizers` and `callbacks`.
+        **settings: Any flag of `binaries.train_offline`.
+
+    Raises:
+        TfrlError: For a mistake in the arguments or the data, a problem with the folder, or a NaN.
+    """
+    settings |= {"env_name": env_name, "dataset": dataset, "config": config, "resume": resume}
+    settings |= {"networks": networks, "optimizers": optimizers, "callbacks": callbacks}
+    return train(Request.of_arguments(OFFLINE, **settings))

@@ -1,0 +1,42 @@
+"""When to act, store and update. A loop knows nothing of files or intervals."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+from tfrl.wrappers.episodes import Episode
+
+
+class Loop(Protocol):
+    """What the driver asks of the off-policy, the on-policy and the offline loop."""
+
+    @property
+    def step(self) -> int:
+        """The progress toward `max_timesteps`."""
+
+    @property
+    def episodes(self) -> Sequence[Episode]:
+        """Those that the last step ended."""
+
+    def advance(self, until: int) -> None:
+        """Does a short piece of work, after which the state can be saved.
+
+        Something is due at step `until`, so the piece ends there if it can.
+        """
+
+    def failed_in_envs(self) -> bool:
+        """After `advance` has raised: whether an environment did, which leaves a state to save."""
+
+    def recover(self) -> None:
+        """After anything has raised: makes it possible to advance again."""
+
+    def compile(self) -> None:
+        """Traces its steps, as the learner's agent now is."""
+
+    def drain_metrics(self) -> dict[str, float]:
+        """The mean of each training metric since the last call."""
+
+    def state(self) -> Iterator[Any]:
+        """The whole state, in parts that are nests of JSON values and arrays."""
+
+    def restore(self, parts: Iterator[Any]) -> None:
+        """The inverse of `state`."""

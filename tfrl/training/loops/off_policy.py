@@ -1,0 +1,192 @@
+"""The loop of agents that learn from replay while they step an environment."""
+
+import fractions
+import logging
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.envs.resumable_collector import ResumableCollector
+from tfrl.replay.experience import LiveExperience, LoggedExperience
+from tfrl.settings.training import CollectionConfig, OffPolicyConfig
+from tfrl.training.executor import Engine, compile_step
+from tfrl.training.learner import Learner
+from tfrl.training.loops.collecting import Choice, CollectingLoop
+from tfrl.training.loops.updater import Updater
+from tfrl.types import Transition
+
+
+class OffPolicyLoop(CollectingLoop):
+    """Each step makes one compiled call: store the last transition, act, draw a batch, update."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        collector: ResumableCollector,
+        collection: CollectionConfig,
+        config: OffPolicyConfig,
+        logged: LoggedExperience | None,
+        eager: bool,
+    ) -> None:
+        super().__init__(learner, collector, collection)
+        self._config, self._logged, self._eager = config, logged, eager
+        self._ratio = fractions.Fraction(str(config.num_updates_per_env_step))
+        self._updates = 0  # since `first_update`
+
+        width, steps = collector.num_envs, learner.replay.sampler.steps or 1
+        # A batch can be drawn only once the buffer holds the steps that a draw spans.
+        self._warm_up = max(config.start_training_timesteps, (steps - 1) * width + 1)
+        self.first_update = self._warm_up
+        # The last step's transitions wait here for the next call. Before step 1 there are none.
+        self._pending = self._row_spec.map(
+            lambda spec: np.zeros([width, *spec.shape], spec.dtype.as_numpy_dtype)
+        )
+        self._has_pending = False
+        self._pending_starts = collector.starting
+        self._pending_disturbed = np.zeros(width, bool)
+        self._adapter = adapter = collector.envs.get_attr("adapter")[0]
+        self._open_replay(keeps_masks=adapter.masks_in_info or adapter.layout.mask is not None)
+
+    def advance(self, until: int) -> None:
+        """One step of each environment, and the updates that are due."""
+        starts = self._collector.starting
+        self._decision = self._decision or self._choose()
+        self._pending = self._collector.step(*self._decision)
+        self._pending_starts, self._has_pending = starts, True
+        self._note_step(self._pending)
+        if self.experience.would_lose_masks(self._pending):
+            self._move_replay(keeps_masks=True)
+
+    def compile(self) -> None:
+        inline: Engine = "eager" if self._eager else "inline"
+        threads: Engine = "eager" if self._eager else "threads"
+        sources = [self.experience, *([self._logged] if self._logged else [])]
+        self._updater = updater = Updater(self._learner, sources, threads)
+        signature = [tf.TensorSpec(np.shape(array), array.dtype) for array in self._inputs()]
+        self._act_first = compile_step(self._decide, signature[:3], [], "eager")
+        self._act_randomly = compile_step(
+            lambda step, observation: [self._learner.random_actions(observation, step)],
+            signature[:2],
+            [],
+            inline,
+        )
+        self._act = compile_step(self._store_and_act, signature, updater.saved, inline)
+        self._act_and_update = {
+            due: compile_step(
+                partial(self._store_act_and_update, due), signature, updater.saved, threads
+            )
+            for due in updater.kinds
+        }
+
+    def recover(self) -> None:
+        super().recover()
+        self._updater.read_count()
+
+    def _choose(self) -> Choice:
+        if not self._has_pending:
+            action, self._last_state, *extras = self._act_first(*self._inputs()[:3])
+        elif self._updates_due():
+            step = self._act_and_update[self._updater.due]
+            action, self._last_state, *extras, metrics = step(*self._inputs())
+            self._count_updates([metrics])
+            while due := self._updates_due():
+                self._count_updates(self._updater.repeat(due))
+        else:
+            action, self._last_state, *extras = self._act(*self._inputs())
+        self._has_pending = False
+        at_random = self.step < self._config.num_random_actions
+        self._pending_disturbed.fill(at_random)
+        if at_random:
+            [action] = self._act_randomly(self.step, self._collector.observation)
+        return action, dict(zip(self._extra_names, extras, strict=True))
+
+    def _updates_due(self) -> int:
+        if self.step < self.first_update:
+            return 0
+        steps = self.step + self._collector.num_envs - self.first_update
+        steps -= steps % self._config.update_interval
+        return steps * self._ratio.numerator // self._ratio.denominator - self._updates
+
+    def _count_updates(self, results: Any) -> None:
+        for metrics in results:
+            self._updates += 1
+            self._averages.add(self._updater.count(metrics))
+
+    def _inputs(self) -> list[Any]:
+        current = [np.int64(self.step), self._collector.observation, self._memory()]
+        return [*current, self._pending_starts, self._pending_disturbed, *self._pending.arrays()]
+
+    def _store_and_act(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        self._store(*inputs[3:])
+        return self._decide(*inputs[:3])
+
+    def _store_act_and_update(self, due: bool | None, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        stored = self._store(*inputs[3:])
+        return [*self._decide(*inputs[:3]), self._updater.update(stored, due)]
+
+    def _store(
+        self, starts: tf.Tensor, disturbed: tf.Tensor, *pending: tf.Tensor
+    ) -> list[tf.Tensor]:
+        rows = tf.nest.pack_sequence_as(self._pending, pending)
+        self._learner.agent.observe(rows.replace(extras={**rows.extras, "disturbed": disturbed}))
+        self._learner.observe_observations(rows[None])
+        self._learner.observe_rewards(rows[None])
+        return self.experience.add(rows, starts)
+
+    def _open_replay(self, keeps_masks: bool) -> None:
+        """Makes an empty buffer, and the compiled steps around it."""
+        order, config = self._learner.order(), self._config
+        rows = config.sample_batch_size - (self._logged.batch_size if self._logged else 0)
+        stack = self._adapter.num_stack_frames
+        self.experience = LiveExperience(order, stack, config, rows, keeps_masks)
+        self.compile()
+
+    def _move_replay(self, keeps_masks: bool, cut: Any = False) -> None:
+        parts = self.experience.state(transitions=True, cut=cut)
+        self._open_replay(keeps_masks)
+        self.experience.restore(parts, transitions=True)
+
+    def _experience_state(self) -> Iterator[Any]:
+        yield {
+            "pending": vars(self._pending),
+            "has_pending": self._has_pending,
+            "has_masks": self.experience.keeps_masks,
+            "pending_starts": self._pending_starts,
+            "pending_disturbed": self._pending_disturbed,
+            "step": self.step,
+            "first_update": self.first_update,
+            "updates": self._updates,
+            "dataset_draws": self._logged.draws() if self._logged else None,
+            "has_replay": self._config.checkpoint_replay,
+        }
+        yield from self.experience.state(self._config.checkpoint_replay)
+
+    def _restore_experience(self, parts: Iterator[Any]) -> None:
+        state = next(parts)
+        if state.get("has_masks", True) and not self.experience.keeps_masks:
+            self._open_replay(keeps_masks=True)
+        self._has_pending = state.get("has_pending", state["step"] > 0)
+        self._pending = Transition(**state["pending"])
+        self._pending_starts = state["pending_starts"]
+        self._pending_disturbed[:] = state["pending_disturbed"]
+        if self._logged:
+            self._logged.restore_draws(state["dataset_draws"])
+        self.experience.restore(parts, state["has_replay"])
+        if state["has_replay"]:
+            self.first_update, self._updates = state["first_update"], state["updates"]
+        else:
+            self.first_update = state["step"] + self._warm_up
+            logging.getLogger(__name__).warning(
+                "The checkpoint has no replay buffer, as checkpoint_replay was off. A new one fills"
+                f" until step {self.first_update:,}, so this run will differ from an unbroken one."
+            )
+        self._updater.read_count()
+
+    def _end_episodes(self, which: np.ndarray) -> None:
+        if which.any() and not self._has_pending:  # their last transitions are stored already
+            self._move_replay(self.experience.keeps_masks, cut=which)
+        self._pending = self._pending.replace(ended=self._pending.ended | which)
+        self._pending_disturbed |= which

@@ -1,0 +1,136 @@
+"""The loop of agents that learn from each rollout once."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.envs.resumable_collector import ResumableCollector
+from tfrl.errors import UsageError
+from tfrl.memory import check_memory
+from tfrl.replay.ring import row_bytes
+from tfrl.settings.training import CollectionConfig, OnPolicyConfig
+from tfrl.training.executor import Engine, compile_step
+from tfrl.training.learner import Learner
+from tfrl.training.loops.collecting import Choice, CollectingLoop
+from tfrl.types import Transition, check_needs
+
+_NEXT_VALUE, _NEXT_STATE = "next_value", "next_state"
+_MOST_STEPS_AT_ONCE = 32  # so that Ctrl-C is answered soon, also where a step is slow
+_COPIES = 8  # of a rollout, on its way to the agent and as float32
+
+
+class Labeller(Protocol):
+    """Adds extras to each whole rollout."""
+
+    def specs(self, row: Transition) -> Mapping[str, tf.TensorSpec]:
+        """Those of one row's extras."""
+
+    def label(self, rollout: Transition, step: int) -> Mapping[str, np.ndarray]:
+        """The extras of a rollout that ends at `step`."""
+
+
+class OnPolicyLoop(CollectingLoop):
+    """Acts with one compiled call a step, and learns from a whole rollout with another."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        collector: ResumableCollector,
+        collection: CollectionConfig,
+        config: OnPolicyConfig,
+        labeller: Labeller | None,
+        eager: bool,
+    ) -> None:
+        super().__init__(learner, collector, collection)
+        self._length, width = config.rollout_length, collector.num_envs
+        self.first_update = self._length * width
+        self._labeller, self._xla, self._eager = labeller, config.xla, eager
+        self._pieces: list[Transition] = []  # of the rollout so far
+        self._collected = 0  # their steps
+
+        row = self._row_spec
+        extras = {**row.extras, **(labeller.specs(row) if labeller else {})}
+        check_needs(learner.agent.needs, [_NEXT_VALUE, *(labeller.specs(row) if labeller else ())])
+        if _NEXT_VALUE in learner.agent.needs:
+            if "value" not in extras:
+                raise UsageError(f"An agent that needs {_NEXT_VALUE} must store the extra 'value'.")
+            extras[_NEXT_VALUE] = extras["value"]
+        row = row.replace(extras=extras)
+        needed = _COPIES * self.first_update * row_bytes(row)
+        check_memory(needed, "A rollout", "Lower rollout_length.")
+        self._spec = row.map(lambda s: tf.TensorSpec([self._length, width, *s.shape], s.dtype))
+        self.compile()
+
+    def advance(self, until: int) -> None:
+        """Collects a piece of the rollout, and learns once that is whole."""
+        steps = math.ceil((until - self.step) / self._collector.num_envs)
+        rows: list[Transition] = []
+        try:
+            for _ in range(min(steps, self._length - self._collected, _MOST_STEPS_AT_ONCE)):
+                self._decision = self._decision or self._choose()
+                rows.append(self._collector.step(*self._decision))
+                self._note_step(rows[-1])
+        finally:
+            self._pieces += [Transition.stack(rows)] if rows else []
+            self._collected += len(rows)
+        if self._collected == self._length:
+            rollout = self._complete(Transition.join(self._pieces))
+            self._pieces, self._collected = [], 0
+            [metrics] = self._update(*rollout.arrays())
+            self._averages.add(self._learner.name_metrics(metrics))
+
+    def compile(self) -> None:
+        learner, saved = self._learner, self._learner.variables.values()
+        acting: Engine = "xla" if self._xla else "threads" if learner.spec.images else "inline"
+        # XLA cannot span an exchange between workers.
+        learning: Engine = "xla" if self._xla and learner.agent.replicas.count == 1 else "threads"
+        if self._eager:
+            acting = learning = "eager"
+        inputs = np.int64(0), self._collector.observation, self._last_state
+        signature = [tf.TensorSpec(array.shape, array.dtype) for array in inputs]
+        self._act = compile_step(self._decide, signature, saved, acting)
+        self._update = compile_step(self._learn, tf.nest.flatten(self._spec), saved, learning)
+
+    def _choose(self) -> Choice:
+        observation = self._collector.observation
+        action, self._last_state, *extras = self._act(self.step, observation, self._memory())
+        names = [*self._extra_names, _NEXT_STATE]
+        return action, dict(zip(names, [*extras, self._last_state], strict=True))
+
+    def _complete(self, rollout: Transition) -> Transition:
+        """Adds what the agent needs. Most next values are simply the following step's."""
+        extras = dict(rollout.extras)
+        next_state = extras.pop(_NEXT_STATE)
+        if self._labeller:
+            extras |= self._labeller.label(rollout, self.step)
+        if _NEXT_VALUE in self._spec.extras:
+            cut = rollout.ended & ~rollout.terminated
+            cut[-1] = True
+            next_value = np.roll(extras["value"], -1, axis=0)
+            for time in np.flatnonzero(cut.any(axis=1)):
+                _, _, *given = self._act(0, rollout.next_observation[time], next_state[time])
+                next_value[time, cut[time]] = given[self._extra_names.index("value")][cut[time]]
+            extras[_NEXT_VALUE] = next_value
+        return rollout.replace(extras=extras)
+
+    def _learn(self, *fields: tf.Tensor) -> list[tf.Tensor]:
+        rollout = tf.nest.pack_sequence_as(self._spec, fields)
+        self._learner.observe_rewards(rollout)
+        metrics, _ = self._learner.update(rollout)
+        # Only now, so that the agent learned from the observations as it saw them when it acted.
+        self._learner.observe_observations(rollout)
+        return [metrics]
+
+    def _experience_state(self) -> Iterator[Any]:
+        return iter([vars(Transition.join(self._pieces))] if self._pieces else [])
+
+    def _restore_experience(self, parts: Iterator[Any]) -> None:
+        self._pieces = [Transition(**fields) for fields in parts]
+        self._collected = sum(map(len, self._pieces))
+
+    def _end_episodes(self, which: np.ndarray) -> None:
+        if self._pieces:
+            self._pieces[-1].ended[-1] |= which

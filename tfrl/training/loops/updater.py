@@ -1,0 +1,101 @@
+"""Updates on batches from replay, for the off-policy and the offline loop."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.networks import Every
+from tfrl.replay.experience import Experience
+from tfrl.training.executor import Engine, Step, compile_step
+from tfrl.training.learner import Learner
+
+# Enough to hide the cost of a call, and few enough that Ctrl-C is answered soon.
+_MOST_A_CALL = 32
+
+
+class Updater:
+    """Draws each batch from all `sources`, and has the learner update on it.
+
+    Where the agent's delayed step is due on each second update, the two kinds of update are traced
+    apart. With no condition in the graph, that step's first half runs beside the rest.
+
+    Attributes:
+        kinds: The values that `due` takes.
+        saved: The variables that its steps may use.
+    """
+
+    def __init__(self, learner: Learner, sources: Sequence[Experience], engine: Engine) -> None:
+        self._learner, self._sources, self._engine = learner, sources, engine
+        self.saved = [*learner.variables.values(), *(v for s in sources for v in s.variables)]
+        delayed = getattr(learner.agent, "delayed", None)
+        self._alternates = isinstance(delayed, Every) and delayed.period == 2 and not learner.xla
+        self.kinds: list[bool | None] = [False, True] if self._alternates else [None]
+        self._steps: dict[Callable[..., tf.Tensor], Step] = {}
+        self.read_count()
+
+    def read_count(self) -> None:
+        """Call when the agent's variables have been given other values."""
+        self._made = int(self._learner.agent.delayed.calls) if self._alternates else 0
+
+    @property
+    def due(self) -> bool | None:
+        """Whether the next update makes the delayed step, or None if the graph finds that out."""
+        return self.kinds[self._made % len(self.kinds)]
+
+    def update(self, after: Sequence[tf.Tensor] = (), due: bool | None = None) -> tf.Tensor:
+        """Part of a traced step: one update, once `after` is done. Its result goes to `count`."""
+        first, *others = (source.draw(after) for source in self._sources)
+        batch = (
+            tf.nest.map_structure(lambda *f: tf.concat(f, 0), first, *others) if others else first
+        )
+        agent = self._learner.agent
+        with contextlib.nullcontext() if due is None else agent.delayed.foreseen(due):
+            metrics, priority = self._learner.update(batch)
+        if priority is not None:
+            parts = tf.split(priority, [source.batch_size for source in self._sources])
+            for source, part in zip(self._sources, parts, strict=True):
+                source.set_priorities(part)
+        return metrics
+
+    def count(self, metrics: np.ndarray) -> dict[str, float]:
+        """Notes that an update was made, and names its metrics."""
+        self._made += 1
+        return self._learner.name_metrics(metrics)
+
+    def repeat(self, most: int) -> Sequence[np.ndarray]:
+        """Makes up to so many updates in one call. Gives a result of each for `count`."""
+        updates, count = self._singly, min(most, _MOST_A_CALL)
+        if self.due:
+            count = 1
+        elif self._alternates and self._made and count > 1:  # not at first, for a quick start
+            updates, count = self._in_pairs, count - count % 2
+        return self.trace(updates)(count)[0][:count]
+
+    def trace(self, updates: Callable[..., tf.Tensor] | None = None) -> Any:
+        """The step that `repeat` calls. Tracing it early shows a mistake in the agent early."""
+        updates = updates or self._singly
+        if updates not in self._steps:
+            self._steps[updates] = compile_step(
+                lambda count: [updates(count)],
+                [tf.TensorSpec([], tf.int32)],
+                self.saved,
+                self._engine,
+            )
+        return self._steps[updates]
+
+    def _singly(self, count: tf.Tensor) -> tf.Tensor:
+        rows = tf.TensorArray(tf.float32, _MOST_A_CALL)
+        for index in tf.range(count):
+            rows = rows.write(index, self.update())
+        return rows.stack()
+
+    def _in_pairs(self, count: tf.Tensor) -> tf.Tensor:
+        """One update's targets overlap with the other's step."""
+        rows = tf.TensorArray(tf.float32, _MOST_A_CALL)
+        for index in tf.range(0, count, 2):
+            rows = rows.write(index, self.update(due=False))
+            rows = rows.write(index + 1, self.update(due=True))
+        return rows.stack()

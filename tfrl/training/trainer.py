@@ -1,0 +1,280 @@
+"""A live run. Every way of training, from a command or from Python, goes through it."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import os
+import shutil
+import weakref
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium
+
+from tfrl.agents import Agent
+from tfrl.config import Option
+from tfrl.datasets.loading import DataSource
+from tfrl.devices import choose_device
+from tfrl.envs.making import EnvSource
+from tfrl.envs.training_envs import TrainingEnvs
+from tfrl.errors import UsageError
+from tfrl.policies.policy import Policy
+from tfrl.replay import TFUniformReplayBuffer
+from tfrl.runs.folder import claim_folder
+from tfrl.runs.metrics import RESERVED_TAGS
+from tfrl.runs.modes import OFFLINE, ONLINE
+from tfrl.runs.summary import Run
+from tfrl.training.callbacks import Callbacks
+from tfrl.training.distributed.local_workers import run_local_workers
+from tfrl.training.distributed.workers import ParallelLoop, join_cluster
+from tfrl.training.driver import Driver
+from tfrl.training.journal import Journal
+from tfrl.training.offline import assemble_offline
+from tfrl.training.online import assemble_online
+from tfrl.training.plotting import plot_records
+from tfrl.training.request import Request
+
+_OPEN: "weakref.WeakValueDictionary[Path, Trainer]" = weakref.WeakValueDictionary()
+
+
+class Trainer:
+    """A run that can be trained piece by piece, and looked into and changed in between.
+
+    Make one with `Trainer.online` or `Trainer.offline`. Leaving a `with` block closes it.
+
+    Attributes:
+        directory: The run's folder, or None with `save_dir=None`.
+        agent: The agent itself, with its Keras networks as attributes.
+        policy: Always acts with the agent's current weights.
+    """
+
+    directory: Path | None
+    agent: Agent
+    policy: Policy
+
+    @classmethod
+    def online(cls, env_name: EnvSource | gymnasium.Env | None = None, **arguments: Any) -> Self:
+        """Begins or resumes a run, with the arguments of `train_online`.
+
+        With `save_dir=None`, nothing is written.
+        """
+        return cls._open(Request.of_arguments(ONLINE, env_name=env_name, **arguments))
+
+    @classmethod
+    def offline(cls, dataset: DataSource | None = None, **arguments: Any) -> Self:
+        """Begins or resumes a run, with the arguments of `train_offline`."""
+        return cls._open(Request.of_arguments(OFFLINE, dataset=dataset, **arguments))
+
+    @classmethod
+    def _open(cls, request: Request) -> Self:
+        if request.settings.values.get("num_workers", 1) > 1 or os.environ.get("TF_CONFIG"):
+            raise UsageError("A Trainer lives in one process. For workers, use train_online.")
+        with contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(trainer := cls(request))
+            with trainer._device.scope():
+                trainer._driver.open(trainer._device.name)
+            on_failure.pop_all()
+        return trainer
+
+    def __init__(self, request: Request) -> None:
+        if not isinstance(request, Request):
+            raise UsageError("Make a trainer with Trainer.online(...) or Trainer.offline(...).")
+        online = request.settings.mode == "online"
+        self._device = choose_device(request.settings.run.device)
+        cluster = join_cluster(request.settings) if online else None
+        request = cluster.agree_on(request) if cluster else request.as_stored()
+        self._follows = bool(cluster and cluster.rank)
+        writes = request.writes and not self._follows
+        if writes and request.resume:
+            _close_earlier(request.settings.directory())
+        if not request.writes and request.settings.values["record_video"]:
+            raise UsageError("record_video needs a folder, which save_dir=None rules out.")
+        self._callbacks = Callbacks(request.callbacks, self)
+        self._learning = self._closed = self._is_new = False
+        with self._device.scope(), contextlib.ExitStack() as closing:
+            self._parts = parts = (
+                assemble_online(request, cluster, closing)
+                if online
+                else assemble_offline(request, closing)
+            )
+            settings = dataclasses.replace(
+                request.settings, objects=request.object_names(parts.env)
+            )
+            self.directory = self._journal = None
+            if writes:  # last, so that a mistake leaves no folder
+                directory = closing.enter_context(claim_folder(settings, request.resume))
+                self._is_new = {path.name for path in directory.iterdir()} <= {".lock"}
+                if not request.resume:  # so that its config.toml leads back to a numbered folder
+                    settings = settings.restacked(given={"run_name": directory.name})
+                self.directory, _OPEN[directory.resolve()] = directory, self
+                self._journal = Journal(
+                    directory, settings, parts, self._device.name, request.resume
+                )
+            self._driver = Driver(settings, parts, self._journal, self._callbacks)
+            self._closing = closing.pop_all()
+        self.agent = parts.learner.agent
+        self.policy = Policy(parts.graph, parts.adapter, lambda: parts.loop.step)
+
+    @property
+    def step(self) -> int:
+        """Environment steps so far or, offline, updates."""
+        return self._parts.loop.step
+
+    @property
+    def replay(self) -> TFUniformReplayBuffer | None:
+        """The buffer of transitions, without the very last step. None for an on-policy agent."""
+        experience = getattr(self._parts.loop, "experience", None)
+        return experience.buffer if experience else None
+
+    @property
+    def envs(self) -> TrainingEnvs:
+        """The environments that train, with `call`, `get_attr` and `set_attr`."""
+        if not self._parts.collector:
+            raise UsageError("An offline run trains in no environment.")
+        return TrainingEnvs(self._parts.collector, self._prepare_envs)
+
+    def learn(self, steps: int | None = None) -> None:
+        """Trains for so many more steps. However a run is split, it ends with the same weights.
+
+        Without `steps`, it trains up to `max_timesteps`, and finishes with a last evaluation.
+        """
+        steps = None if steps is None else _whole_number("steps", steps, at_least=0)
+        if self._learning:
+            raise UsageError("This trainer is learning already.")
+        with self._in_use(), self._while_learning():
+            self._driver.learn(steps)
+
+    def evaluate(self, episodes: int | None = None) -> dict[str, Any]:
+        """Plays the evaluation's episodes, and gives what `evaluate --json` does. Logs nothing."""
+        if not self._parts.evaluation:
+            raise UsageError("This run has no environment to evaluate in. Give it env_name.")
+        episodes = None if episodes is None else _whole_number("episodes", episodes, at_least=1)
+        with self._in_use():
+            return self._driver.evaluate(episodes)
+
+    def change(self, **settings: Any) -> None:
+        """Gives learning rates, exploration, loss weights or schedules other values from now on.
+
+        The run's first arguments still open it, with the change. It takes as long as compiling.
+        """
+        with self._in_use():
+            if self._driver.changes.make(settings):
+                self._driver.touch()
+                if not self._callbacks.running:  # a resume calls a callback again
+                    self._driver.save()
+
+    def log(self, metrics: Mapping[str, float]) -> None:
+        """Adds numbers of your own to `metrics.jsonl` and TensorBoard, at the current step."""
+        if not isinstance(metrics, Mapping):
+            raise UsageError('log takes a dict of numbers, as in {"mine/level": 3}.')
+        with self._in_use():
+            self._driver.log({tag: _metric(tag, value) for tag, value in metrics.items()})
+
+    def plot(self, *tags: str) -> Any:
+        """Draws the returns so far, or the metrics with these tags. Gives the Matplotlib axes."""
+        title = self._driver.changes.settings.default_run_name({})
+        return plot_records(self._driver.records, tags, title)
+
+    def save(self) -> None:
+        """Saves a checkpoint, and the policy for `load_policy`."""
+        if not self.directory:
+            logging.getLogger(__name__).warning("With save_dir=None, nothing is saved.")
+        with self._in_use():
+            self._driver.save()
+
+    def close(self) -> None:
+        """Saves, and lets go of the folder and the environments. The policy can still be used."""
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        if self._closed:
+            return
+        if self._learning:
+            raise UsageError("A trainer cannot close while it learns. Return True to stop it.")
+        self._closed, error = True, exception[1]
+        with contextlib.ExitStack() as closing:
+            closing.push(lambda *later: self._closing.__exit__(*(later if later[0] else exception)))
+            if self.directory and self._is_new and isinstance(error, Exception) and not self.step:
+                shutil.rmtree(self.directory, ignore_errors=True)  # a mistake in the first step
+            else:
+                with self._device.scope():
+                    self._driver.close(finish=error is None)
+
+    def _train_to_the_end(self) -> Run:
+        """Unlike `learn`, it loads no checkpoint of a run that has nothing left to do."""
+        driver, journal, parts = self._driver, self._journal, self._parts
+        with self, self._device.scope():
+            if isinstance(parts.loop, ParallelLoop) and self._follows:
+                parts.loop.follow()
+                return Run(driver.changes.settings.directory(), {})
+            assert journal
+            finished, mended_end = journal.finished_already()
+            if finished and journal.found:
+                baselines = {"baselines": parts.evaluation.baselines if parts.evaluation else {}}
+                driver.display.finished_already(journal.directory, journal.found | baselines)
+                return Run(journal.directory, journal.found)
+            driver.open(self._device.name, mending=mended_end is not None)
+            with self._while_learning():
+                driver.learn(None, mended_end)
+        return Run(journal.directory, driver.summary)
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        if self._closed:
+            raise UsageError("This trainer is closed. Open the run again, with the same arguments.")
+        with self._device.scope():
+            self._driver.recover()
+            yield
+
+    @contextlib.contextmanager
+    def _while_learning(self) -> Iterator[None]:
+        self._learning = True
+        try:
+            yield
+        finally:
+            self._learning = False
+
+    def _prepare_envs(self, changes: bool) -> None:
+        with self._in_use():
+            if changes:
+                self._driver.touch()
+
+
+def train(request: Request) -> Run:
+    """What `train_online`, `train_offline` and their commands do."""
+    if not request.writes:
+        raise UsageError("With save_dir=None the policy would be lost. Use tfrl.Trainer for that.")
+    if not os.environ.get("TF_CONFIG") and request.settings.values.get("num_workers", 1) > 1:
+        if request.settings.objects or request.callbacks:
+            raise UsageError(
+                "Workers are new processes, which get no functions: name the environment and the "
+                "agent as my_module:name, and leave out networks, optimizers and callbacks."
+            )
+        return run_local_workers(request.as_stored().settings, request.resume)
+    return Trainer(request)._train_to_the_end()
+
+
+def _close_earlier(directory: Path) -> None:
+    """A notebook's cell that is run again opens its run while the earlier trainer still has it."""
+    earlier = _OPEN.get(directory.resolve())
+    if earlier and not (earlier._closed or earlier._learning):
+        earlier.close()
+        logging.getLogger(__name__).warning(f"An earlier trainer of {directory} is now closed.")
+
+
+def _whole_number(name: str, given: Any, at_least: int) -> int:
+    return Option(name, int, None, at_least=at_least).parse(given)
+
+
+def _metric(tag: Any, value: Any) -> float:
+    if not isinstance(tag, str) or tag in {"step", "wall_time", *RESERVED_TAGS}:
+        raise UsageError(f'{tag!r} cannot be logged. Choose a tag of your own, as in "mine/level".')
+    with contextlib.suppress(TypeError, ValueError):
+        if not isinstance(value, str) and math.isfinite(number := float(value)):
+            return number
+    raise UsageError(f"{tag} must be one finite number, not {value!r}.")
