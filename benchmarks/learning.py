@@ -18,9 +18,8 @@ FRESH_SEED = 1_000_000  # far from the seed + 1 that evaluations during training
 
 def score(training: list[str], seed: int, episodes: int, threshold: float | None) -> dict:
     from tfrl.runs.choices import ScoringConfig
+    from tfrl.runs.modes import OFFLINE, ONLINE
     from tfrl.runs.scoring import score_policy
-    from tfrl.training.offline import OFFLINE
-    from tfrl.training.online import ONLINE
 
     mode = ONLINE if training[0] == "train_online" else OFFLINE
     settings = cli.parse_training_flags(training, "", mode) | {"seed": seed, "quiet": True}

@@ -1,0 +1,165 @@
+"""This checkout against an earlier one: the same weights, the speed, and the wait for --help.
+
+    git worktree add ../earlier COMMIT
+    python -m benchmarks.earlier ../earlier [--checks weights speed help]
+
+For the speed, use an idle machine. Each checkout trains in a process of its own, in turns.
+"""
+
+import argparse
+import contextlib
+import hashlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent.parent
+REPLAY = {"num_random_actions": 20, "start_training_timesteps": 40, "replay_capacity": 500}
+PENDULUM, CARTPOLE = {"env_name": "Pendulum-v1"}, {"env_name": "CartPole-v1"}
+ROLLOUTS = {"rollout_length": 32, "num_envs": 2}
+ONLINE = [
+    *(
+        {"agent": agent, **PENDULUM, **REPLAY}
+        for agent in ("algae", "sac", "sac_v", "td3", "ddpg", "brisk")
+    ),
+    {"agent": "td3", "update_interval": 7, "normalize_rewards": True, **PENDULUM, **REPLAY},
+    {"agent": "td7", "embedding_size": 16, "target_update_freq": 20, **PENDULUM, **REPLAY},
+    *({"agent": agent, **CARTPOLE, **REPLAY} for agent in ("dqn", "c51", "ddpg", "brisk")),
+    {"agent": "dqn", "n_step": 3, "prioritized": True, **CARTPOLE, **REPLAY},
+    *({"agent": agent, **CARTPOLE, **ROLLOUTS} for agent in ("a2c", "reinforce", "prolonet")),
+    {"agent": "ppo", "lr_schedule": "linear", **PENDULUM, **ROLLOUTS},
+    {"agent": "tabular_q", "env_name": "FrozenLake-v1"},
+    {"agent": "pdqn", "env_name": "tfrl/Platform-v0", **REPLAY},
+    {"agent": "lenient_dqn", "env_name": "tfrl/CMOTP-v0", "num_envs": 2, "eval_max_steps": 5},
+]
+OFFLINE = ["bc", "td3_bc", "iql", "cql", "rebrac", "algae", "td7"]
+# The settings on HalfCheetah-v4, and the steps of a round.
+TIMED = {
+    "sac": ({"num_random_actions": 300, "start_training_timesteps": 300}, 500),
+    "ppo": ({"hidden_sizes": "64,64", "num_envs": 1, "rollout_length": 2_048}, 6_144),
+    "brisk": ({}, 4_000),
+}
+
+
+def print_digests() -> None:
+    import tfrl
+    from tfrl.runs.checkpoints import load_checkpoint
+
+    generator = np.random.default_rng(0)
+    log = {name: generator.uniform(-1, 1, (200, 3)) for name in ("observations", "actions")}
+    log |= {"rewards": generator.normal(size=200), "timeouts": np.arange(200) % 10 == 9}
+    data = {"dataset": log, "action_low": -1, "action_high": 1}
+    runs = [(tfrl.train_online, case) for case in ONLINE]
+    runs += [(tfrl.train_offline, {"agent": agent, **data}) for agent in OFFLINE]
+    short = {"max_timesteps": 256, "hidden_sizes": "16,16", "eval_episodes": 1, "quiet": True}
+    for train, case in runs:
+        with tempfile.TemporaryDirectory() as save_dir:
+            run = train(**short | case, save_dir=save_dir)
+            variables = list(load_checkpoint(run.directory))[1]["variables"]
+        content = [(name, value.tobytes()) for name, value in sorted(variables.items())]
+        name = f"{case['agent']} {case.get('env_name', 'offline')}"
+        print(name, hashlib.sha256(repr(content).encode()).hexdigest()[:12], flush=True)
+
+
+def print_speeds(agent: str) -> None:
+    import tfrl
+
+    (settings, steps), began = TIMED[agent], time.perf_counter()
+
+    def end_of_round(_: object) -> bool:
+        nonlocal began
+        print(steps / (time.perf_counter() - began), flush=True)
+        finished = not sys.stdin.readline()
+        began = time.perf_counter()
+        return finished
+
+    quiet = {"eval_interval": 0, "checkpoint_interval": 0, "eval_episodes": 1, "quiet": True}
+    with tempfile.TemporaryDirectory() as save_dir, contextlib.suppress(BrokenPipeError):
+        tfrl.train_online(
+            "HalfCheetah-v4",
+            agent=agent,
+            max_timesteps=10**7,
+            log_interval=steps,
+            save_dir=save_dir,
+            callbacks=[end_of_round],
+            **quiet | settings,
+        )
+
+
+def start(checkout: Path, task: str) -> subprocess.Popen:
+    """This file, on that checkout's tfrl."""
+    return subprocess.Popen(
+        [sys.executable, "-P", __file__, str(checkout), f"--play={task}"],
+        env=os.environ | {"PYTHONPATH": str(checkout)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def compare_weights(earlier: Path, _: int) -> bool:
+    processes = [start(checkout, "weights") for checkout in (HERE, earlier)]
+    now, then = (process.communicate()[0].splitlines() for process in processes)
+    different = [line for line, other in zip(now, then, strict=True) if line != other]
+    print(f"{len(now) - len(different)} of {len(now)} runs have the same bits.", *different)
+    return not different and len(now) == len(ONLINE) + len(OFFLINE)
+
+
+def compare_speeds(earlier: Path, rounds: int) -> bool:
+    for agent in TIMED:
+        with start(HERE, agent) as now, start(earlier, agent) as then:
+            speeds: dict[subprocess.Popen, list[float]] = {now: [], then: []}
+            for process in speeds:
+                process.stdout.readline()  # the first round compiles
+            for index in range(rounds):
+                for process in (now, then) if index % 2 else (then, now):
+                    print(file=process.stdin, flush=True)
+                    speeds[process].append(float(process.stdout.readline()))
+            for process in speeds:
+                process.communicate()
+        ratios = sorted(np.divide(*speeds.values()))
+        print(
+            f"{agent}: {statistics.median(speeds[now]):.0f} steps a second, "
+            f"{statistics.median(ratios):.3f} times the earlier "
+            f"({ratios[0]:.2f} to {ratios[-1]:.2f})",
+            flush=True,
+        )
+    return True
+
+
+def compare_help(_: Path, rounds: int) -> bool:
+    commands = ["-m", "binaries.train_online", "--agent=td7", "--help"], ["-c", "import tensorflow"]
+    seconds = np.zeros((rounds, 2))
+    for index in np.ndindex(seconds.shape):
+        began = time.perf_counter()
+        subprocess.run([sys.executable, *commands[index[1]]], capture_output=True, check=True)
+        seconds[index] = time.perf_counter() - began
+    asking, importing = np.median(seconds, axis=0)
+    print(f"--help takes {asking:.2f} s, and importing TensorFlow {importing:.2f} s.")
+    return True
+
+
+CHECKS = {"weights": compare_weights, "speed": compare_speeds, "help": compare_help}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("earlier", type=Path)
+    parser.add_argument("--checks", nargs="+", choices=list(CHECKS), default=list(CHECKS))
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--play", help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.play:
+        from tfrl import process
+
+        assert Path(process.__file__).is_relative_to(given.earlier), "another tfrl is installed"
+        process.set_up_tensorflow()
+        print_digests() if given.play == "weights" else print_speeds(given.play)
+    else:
+        results = [CHECKS[name](given.earlier.resolve(), given.rounds) for name in given.checks]
+        sys.exit(not all(results))
