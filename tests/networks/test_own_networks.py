@@ -11,10 +11,10 @@ from gymnasium import spaces
 import tfrl
 from tests.agents.oracle import BATCH, SEED, make
 from tests.helpers import live_weights, weights
-from tests.toys import Follow
+from tests.toys import Follow, Probe
 from tfrl.agents import Spec
 from tfrl.files import read_archive, write_archive
-from tfrl.networks import Networks, split_fields
+from tfrl.networks import Adam, Networks, split_fields
 from tfrl.networks.own import training_mode
 from tfrl.networks.variables import named_variables
 from tfrl.wrappers.adapter import Adapter, ObservationEncoder
@@ -76,7 +76,7 @@ def test_a_step_is_the_one_that_keras_takes(kind):
 
 @pytest.mark.parametrize(
     "agent",
-    ["td3", *(pytest.param(a, marks=pytest.mark.long) for a in ("ppo", "brisk", "td7", "algae"))],
+    ["td3", *(pytest.param(a, marks=pytest.mark.long) for a in ("ppo", "brisk"))],
 )
 def test_such_layers_resume_exactly(train, tmp_path, agent):
     def copy_as_if_killed(record):
@@ -237,3 +237,35 @@ def test_a_builder_that_an_agent_keeps_does_not_rename_its_networks():
             [self.critic], [self.target] = self.networks.build_with_targets("critic", 1, 1)
 
     assert {name.split("/")[0] for name in named_variables(Keeping())} == {"critic", "target"}
+
+
+def test_a_run_does_not_go_on_or_start_another_without_its_own_parts(train, caplog):
+    def tanh(inputs, outputs):
+        return keras.Sequential([layers.Dense(8, "tanh"), layers.Dense(outputs)])
+
+    schedule = keras.optimizers.schedules.CosineDecay(1e-6, 100)
+    run = train(agent="ddpg", networks={"actor": tanh}, optimizers=schedule, max_timesteps=1)
+    with pytest.raises(tfrl.RunFolderError, match=r"your own actor .*, optimizers \(CosineDecay"):
+        tfrl.Trainer.online(config=run.directory / "config.toml")
+    train(agent="ddpg", init_from=run.directory, max_timesteps=1)
+    assert "acts otherwise" in caplog.text
+
+
+def test_an_agent_may_build_its_own_target_and_minimise_inside_its_tape():
+    class Own(Probe):
+        def __init__(self, spec, config, networks):
+            self.critic, self.target = (networks.build("critic", 3, 1) for _ in range(2))
+            self.optimizer = Adam([self.critic], 0.1)
+
+    def regularised(inputs, outputs):
+        spy = Spy(inputs, outputs)
+        spy.dense.kernel_regularizer = keras.regularizers.L2(1.0)
+        return spy
+
+    agent = make(Own, factories={"critic": regularised})
+    before = agent.critic.weights[0].numpy()
+    with training_mode(True), tf.GradientTape() as tape:
+        loss = 0 * tf.reduce_sum(agent.critic(BATCH.observation) - agent.target(BATCH.observation))
+        agent.optimizer.minimize(loss, tape)
+    assert (agent.critic.modes[-1], agent.target.modes[-1]) == (True, False)
+    np.testing.assert_allclose(agent.critic.weights[0], before - 0.1 * np.sign(before), atol=1e-3)

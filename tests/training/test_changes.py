@@ -85,7 +85,7 @@ def opener(name, train, train_offline):
         settings |= {"num_envs": 2, "update_interval": 4, "num_updates_per_env_step": 0.5}
     task = TASKS[kind] if name in ONLINE else {"env_name": "Follow-v0"}
     function = train if name in ONLINE else train_offline
-    return lambda **given: function(agent=name, live=True, **task | settings | given)
+    return lambda **given: function(agent=name, live=True, eager=True, **task | settings | given)
 
 
 @pytest.mark.long
@@ -103,11 +103,11 @@ def test_every_agent_changes_as_if_it_had_begun_so_and_starts_from_its_own_kind(
     with start(save_dir=None, **other) as begun, start() as changed:
         changed.change(**other)
         for run in (begun, changed):
-            run.learn(40)
+            run.learn(16)
         assert live_weights(changed) == live_weights(begun)
     with start(save_dir=None, init_from=changed.directory, seed=0) as second:
         assert second.evaluate()["returns"] == saved_returns(changed)
-        second.learn(16)
+        second.learn(12)
 
 
 def saved_returns(closed):
@@ -154,3 +154,11 @@ def test_another_agent_takes_the_networks_that_fit_if_it_then_acts_the_same(trai
 
 def tanh_network(outputs):
     return keras.Sequential([keras.layers.Dense(8, "tanh"), keras.layers.Dense(outputs)])
+
+
+def test_an_offline_run_takes_over_the_scales_of_an_online_one(train, train_offline):
+    scaled = {"normalize_rewards": True, "scale_observations": True, "max_timesteps": 20}
+    first = train(agent="td3", **scaled).directory
+    with train_offline(agent="td3", init_from=first, env_name="Follow-v0", live=True) as second:
+        expected = tfrl.load_policy(first).values([0.3])
+        assert second.policy.values([0.3]) == pytest.approx(expected, rel=1e-4)

@@ -218,3 +218,49 @@ def test_mistakes_are_named_and_leave_it_usable(trainer):
             call()
     run.learn(5)
     assert run.step == 25
+
+
+def test_leaving_saves_after_an_interrupted_evaluation_or_an_error_of_the_users(trainer):
+    class Interrupting(Follow):
+        armed = False
+
+        def step(self, action):
+            if self.armed:
+                raise KeyboardInterrupt
+            return super().step(action)
+
+    with pytest.raises(ZeroDivisionError), trainer(Interrupting, PROBE, run_name="a") as run:
+        run.log({"mine": 1 / 0})
+    assert run.directory.is_dir()
+    with pytest.raises(KeyboardInterrupt), trainer(Interrupting, PROBE, run_name="a") as run:
+        run.learn(7)
+        Interrupting.armed = True
+        run.evaluate()
+    assert summary(run)["steps"] == 7
+
+
+@pytest.mark.parametrize("ending", [{"max_timesteps": 25}, {"stop_at_return": -100}])
+def test_only_more_training_takes_a_finished_runs_results_away(trainer, train, ending):
+    done = train(**ending)
+    lines = records(done.directory)
+    run = trainer(agent=PROBE, **ending)
+    run.save()
+    run.log({"mine": 1})
+    run.learn(0)
+    for _ in range(2):
+        assert summary(run) == done.summary | {"wall_time": summary(run)["wall_time"]}
+        assert records(run.directory)[:-1] == lines
+        assert tfrl.load_policy(run.directory, best=True).step == done.summary["best_step"]
+        run.close()
+
+
+def test_callbacks_can_use_the_trainer_as_it_finishes_on_closing(trainer):
+    class Noting(tfrl.Callback):
+        def on_evaluation(self, trainer, metrics):
+            trainer.log({"mine": trainer.envs.get_attr("centre")[0]})
+            trainer.change(tau=0.5)
+
+    with trainer(max_timesteps=12, callbacks=[Noting()]) as run:
+        run.learn(12)
+    assert records(run.directory)[-1]["mine"] == 0
+    assert (summary(run)["finished"], summary(run)["changes"]) == (True, [])

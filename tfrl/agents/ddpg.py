@@ -25,7 +25,8 @@ class DDPG(DDPGTraits, Agent):
 
     def __init__(self, spec: Spec, config: DDPGConfig, networks: Networks) -> None:
         self.config = config
-        self.n_step = config.n_step if config.n_step > 1 else None
+        if config.n_step > 1:
+            self.n_step = config.n_step
         self.size, self.discrete = spec.action_size, spec.action_kind == "discrete"
         self.state_size = self.size if config.noise_type == "ou" and not self.discrete else 0
         self.penalty = (

@@ -10,7 +10,9 @@ import keras
 from tfrl.agents.base import Agent
 from tfrl.errors import UsageError
 from tfrl.networks.builder import Networks, seeded_initializers
-from tfrl.networks.own import NetworkFactory
+from tfrl.networks.optimizers import Optimizer
+from tfrl.networks.own import NetworkFactory, mark_as_target
+from tfrl.networks.variables import reachable
 from tfrl.settings.agent import AgentConfig, EncoderConfig
 from tfrl.settings.catalogue import AGENTS, import_path
 from tfrl.types import ModeName, Spec
@@ -94,4 +96,15 @@ def build_agent(
             f"{agent_class.__name__} has no network called {', '.join(sorted(unknown))}. "
             f"Its networks are {', '.join(sorted(networks.roles))}."
         )
+    _mark_targets(agent, networks)
     return agent
+
+
+def _mark_targets(agent: Agent, networks: Networks) -> None:
+    """A network that no optimiser trains is a target too, however it was built."""
+    ours, of_keras = (reachable(agent, kind).values() for kind in (Optimizer, keras.Optimizer))
+    trained = {id(weight) for each in of_keras for weight in each._trainable_variables}
+    for _, network in networks.built if ours or of_keras else ():
+        by_keras = any(id(weight) in trained for weight in network.trainable_weights)
+        if not (by_keras or any(each.trains(network) for each in ours)):
+            mark_as_target(network)

@@ -26,7 +26,8 @@ class SAC(SACTraits, Agent):
 
     def __init__(self, spec: Spec, config: SACConfig, networks: Networks) -> None:
         self.config = config
-        self.n_step = config.n_step if config.n_step > 1 else None
+        if config.n_step > 1:
+            self.n_step = config.n_step
         self.actor = networks.build(
             "actor", spec.observation_size, 2 * spec.action_size, observes=True
         )

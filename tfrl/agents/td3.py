@@ -15,7 +15,8 @@ class TD3(TD3Traits, Agent):
 
     def __init__(self, spec: Spec, config: TD3Config, networks: Networks) -> None:
         self.config = config
-        self.n_step = config.n_step if config.n_step > 1 else None
+        if config.n_step > 1:
+            self.n_step = config.n_step
         [self.actor], [self.target_actor] = networks.build_with_targets(
             "actor", spec.observation_size, spec.action_size, observes=True
         )

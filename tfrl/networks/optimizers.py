@@ -1,13 +1,14 @@
 """Gradient steps."""
 
 import abc
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
-from tfrl.networks.own import follows_keras, trained_parts
+from tfrl.networks.own import follows_keras, trained_parts, unshared_weights
 from tfrl.networks.style import UnitLength
 from tfrl.settings.agent import ADAM_BETAS, ScheduleConfig, check_betas
 
@@ -58,7 +59,9 @@ class Optimizer(abc.ABC):
         """The first half of `minimize`. It adds the regularisers of the user's own networks."""
         regularised = [own for own in self._own_networks if follows_keras() and own.losses]
         if regularised:
-            with tape:
+            with contextlib.ExitStack() as recording:
+                with contextlib.suppress(ValueError):  # the agent may not have left the tape yet
+                    recording.enter_context(tape)
                 loss += sum(tf.reduce_sum(each) for own in regularised for each in own.losses)
         gradients = tape.gradient(loss, self._variables, unconnected_gradients="zero")
         return [tf.convert_to_tensor(gradient) for gradient in gradients]
@@ -84,8 +87,9 @@ class Optimizer(abc.ABC):
         return self._rate_after(tf.cast(self.steps, tf.float32))
 
     def trains(self, network: keras.Layer) -> bool:
-        """Whether the network's last weight is among those that it moves."""
-        return any(last is w for last in network.trainable_weights[-1:] for w in self._weights)
+        """Whether it moves any of the network's weights, other than a shared encoder's."""
+        moved = {variable.ref() for variable in self._variables}
+        return any(weight.value.ref() in moved for weight in unshared_weights(network))
 
     def follows_schedule(self) -> bool:
         """Whether its rate is a Keras schedule's, which counts its steps."""

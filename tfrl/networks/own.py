@@ -107,6 +107,12 @@ def trained_parts(parts: Sequence[keras.Layer | tf.Variable]) -> tuple[list[Any]
     return weights, networks
 
 
+def unshared_weights(network: keras.Layer) -> list[keras.Variable]:
+    """The trainable ones that belong to it alone."""
+    shared = {id(weight) for encoder in _shared(network)[0] for weight in encoder.weights}
+    return [weight for weight in network.trainable_weights if id(weight) not in shared]
+
+
 def depends_on_training(network: keras.Layer) -> bool:
     """Whether it has a layer, a regulariser or a constraint that rests without `training_mode`."""
     moded = keras.layers.Dropout, keras.layers.BatchNormalization

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from tfrl.errors import UsageError
-from tfrl.networks.own import follows_keras, mark_as_target
+from tfrl.networks.own import follows_keras
 
 _ONCE = "Each update must call the agent's `delayed` once. Give any other Every another name."
 
@@ -18,7 +18,6 @@ def move_targets(
 ) -> None:
     """Polyak averaging, of batch statistics too: target <- tau * network + (1 - tau) * target."""
     for target, network in zip(targets, networks, strict=True):
-        mark_as_target(target)
         for old, new in zip(_moving(target), _moving(network), strict=True):
             if old is new:  # of a shared encoder
                 continue

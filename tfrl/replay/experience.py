@@ -75,6 +75,12 @@ class Experience:
             for key, variable in table.state(name).items()
         }
 
+    def follow(self, replay: Replay) -> None:
+        """Takes the transforms of an agent whose settings may have changed."""
+        if replay.sampler != self._replay.sampler:
+            raise UsageError("The sampler of an agent's replay cannot change in mid-run.")
+        self._replay = replay
+
     def draw(self, after: Sequence[tf.Tensor] = ()) -> Transition:
         """A batch as the agent composed it, with the fields that it needs among the extras."""
         transforms = list(self._replay.transforms)

@@ -32,8 +32,13 @@ def inherited_settings(
         defaults["reward_scale"] = summary["dataset"]["reward_scale"]
     else:
         defaults["reward_scale"] = stored["reward_scale"]
-        if "subprocess_envs" in options:  # this run is online too
+        if "scale_observations" in options:  # this run is online too
             defaults["normalize_rewards"] = stored["normalize_rewards"]
+        else:
+            defaults["normalize_observations"] |= stored["scale_observations"]
+            if stored["normalize_rewards"]:
+                variance = last_variables(run_dir)["reward_scaler/moments/variance"]
+                defaults["reward_scale"] /= math.sqrt(variance + 1e-8)
     # As a default, a learned value is in config.toml, and gives way to any other choice.
     variables = last_variables(run_dir) if agent.logarithms else {}
     for name, path in agent.logarithms.items():

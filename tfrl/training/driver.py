@@ -50,7 +50,8 @@ class Driver:
         self._overshoot = 0  # of the last `learn`, as environments step together
         self._last_logged = (0, 0.0)  # step and wall time
         self._wall_time, self._running_since = 0.0, 0.0
-        self._is_open = self._writing = self._finished = self._unsaved = self._save_soon = False
+        self._writing = self._finished = self._unsaved = self._save_soon = False
+        self._saved_changes = 0
         self._checksum = 0  # of the variables as they were saved
 
     def open(self, device: str, mending: bool = False) -> None:
@@ -68,11 +69,12 @@ class Driver:
             self.changes.restore(head.get("changes", []))
             self._loop.restore(parts)
             self._checksum = self._check_variables()
-        if journal and journal.found and journal.found["finished"] and not mending:
-            self.records, self.summary, self._finished = journal.records(), journal.found, True
+        self._saved_changes = len(self.changes.made)
+        summary = (journal and journal.found) or {}
+        if journal and summary.get("finished") and summary["steps"] == saved and not mending:
+            self.records, self.summary, self._finished = journal.records(), summary, True
         else:
             self._begin_writing()
-        self._is_open = True
 
     def learn(self, steps: int | None, end: int | None = None) -> None:
         """So many more steps. With none, up to `end` or `max_timesteps`, and then it finishes."""
@@ -81,10 +83,12 @@ class Driver:
             end = max(end or self.changes.settings.run.max_timesteps, loop.step)
         else:
             end = loop.step - self._overshoot + steps
+        if self._finished and end <= loop.step:
+            return
         self.changes.warn_if_schedule_ends(end)
+        was_finished, self._finished = self._finished, False
         self.touch()
-        if self._finished:
-            self._finished = False
+        if was_finished:
             self._summarize()
         with self._clock(), deferred_signals() as signals:
             self._overshoot = 0
@@ -123,10 +127,10 @@ class Driver:
 
     def close(self, finish: bool) -> None:
         """Saves what is new. With `finish`, a run that has reached `max_timesteps` is finished."""
-        if self.failed or not (self._journal and self._is_open):
+        if self._inexact or not self._journal:
             return
         at_end = self._loop.step >= self.changes.settings.run.max_timesteps
-        if finish and at_end and not self._finished:
+        if finish and at_end and not (self._finished or self.failed):
             with self._clock():
                 self.finish()
         # The weights may also have been set by hand.
@@ -153,6 +157,7 @@ class Driver:
             }
             self._journal.save(head, self._loop.state())
             self._unsaved, self._checksum = False, checksum
+            self._saved_changes = len(self.changes.made)
             self._summarize()
 
     def log(self, metrics: dict[str, float]) -> None:
@@ -183,7 +188,9 @@ class Driver:
 
     def _begin_writing(self) -> None:
         if not self._writing:
-            self._finished = False
+            if self._journal and self._finished:  # whose closing metrics stay, as nothing follows
+                self._reported = self._loop.step
+                self._journal.keep_closing()
             if self._journal:
                 self.records = self._journal.rewind(self._reported, self._progress())
             self._writing = True
@@ -268,7 +275,7 @@ class Driver:
         except NumericalError as error:
             saved = self._journal and self._journal.saved
             kept = f" The checkpoint of step {saved:,} is kept." if saved else ""
-            self.failed = True
+            self.failed = self._inexact = True
             raise NumericalError(f"Stopped at step {self._loop.step:,}. {error}{kept}") from None
         finally:
             self._wall_time, self._running_since = self._now(), 0.0
@@ -337,4 +344,4 @@ class Driver:
 
     def _progress(self) -> dict[str, Any]:
         progress = {"finished": self._finished, "steps": self._loop.step, "wall_time": self._now()}
-        return progress | {"changes": self.changes.made}
+        return progress | {"changes": self.changes.made[: self._saved_changes]}

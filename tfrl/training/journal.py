@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.errors import DatasetError, RunFolderError
-from tfrl.policies.saving import PolicyWriter
+from tfrl.policies.saving import PolicyWriter, read_snapshot
 from tfrl.runs.checkpoints import load_checkpoint, save_checkpoint
 from tfrl.runs.damage import find_damage
 from tfrl.runs.folder import save_settings
@@ -67,6 +67,7 @@ class Journal:
                 )
             return None
         head = next(parts)
+        self._check_same_objects()
         self._check_same_data(head["dataset"])
         if not mending:
             self._check_not_past_the_end(head["step"])
@@ -82,12 +83,19 @@ class Journal:
         """The log as it lies there."""
         return [record for record in read_lines(self.directory) if record]
 
+    def keep_closing(self) -> None:
+        """Has `rewind` keep what a finished run wrote after its last checkpoint."""
+        self._position = (self.directory / "metrics.jsonl").stat().st_size
+        if self.found and self.found["best_score"] is not None:
+            self._best = read_snapshot(self.directory, "best")
+
     def rewind(self, reported: int, progress: dict[str, Any]) -> list[Record]:
         """Undoes all that came after the checkpoint, to write from there. Gives the log so far."""
         with self._writing():
             save_settings(self.directory, self._settings)
             # First of all, so that a folder whose log is being rewound never counts as finished.
-            self.summarize([], progress)
+            if not progress["finished"]:
+                self.summarize([], progress)
             self._log = MetricsLog(self.directory, reported, self._position, progress["wall_time"])
             self.summarize(self._log.earlier, progress)
             self._policies.save_graph()
@@ -140,6 +148,17 @@ class Journal:
             raise DatasetError(
                 f"The data has changed since {self.directory} began. Put the old data back, or "
                 "start a new folder with --noresume."
+            )
+
+    def _check_same_objects(self) -> None:
+        """A schedule has no weights, and two networks can have the same shapes."""
+        then = (self.found or {}).get("objects", {})
+        missing = then.keys() - self._settings.objects.keys() - {"env_name", "dataset", "teacher"}
+        if missing:
+            given = ", ".join(f"{key} ({then[key]})" for key in sorted(missing))
+            raise RunFolderError(
+                f"{self.directory} began with your own {given}. Pass the same networks and "
+                "optimizers again, from Python."
             )
 
     def _check_not_past_the_end(self, step: int) -> None:

@@ -76,6 +76,7 @@ class Trainer:
             with trainer._device.scope():
                 trainer._driver.open(trainer._device.name)
             on_failure.pop_all()
+        trainer._handed_out, trainer._is_new = True, False
         return trainer
 
     def __init__(self, request: Request) -> None:
@@ -92,7 +93,7 @@ class Trainer:
         if not request.writes and request.settings.values["record_video"]:
             raise UsageError("record_video needs a folder, which save_dir=None rules out.")
         self._callbacks = Callbacks(request.callbacks, self)
-        self._learning = self._closed = self._is_new = False
+        self._learning = self._closed = self._is_new = self._handed_out = False
         with self._device.scope(), contextlib.ExitStack() as closing:
             self._parts = parts = (
                 assemble_online(request, cluster, closing)
@@ -196,13 +197,15 @@ class Trainer:
             return
         if self._learning:
             raise UsageError("A trainer cannot close while it learns. Return True to stop it.")
-        self._closed, error = True, exception[1]
+        error = exception[1]
         with contextlib.ExitStack() as closing:
             closing.push(lambda *later: self._closing.__exit__(*(later if later[0] else exception)))
+            closing.callback(setattr, self, "_closed", True)  # last, as callbacks may still run
             if self.directory and self._is_new and isinstance(error, Exception) and not self.step:
                 shutil.rmtree(self.directory, ignore_errors=True)  # a mistake in the first step
-            else:
-                with self._device.scope():
+            # A whole run has saved what it could, and a second signal is to stop it at once.
+            elif self._handed_out:
+                with self._device.scope(), self._while_learning():
                     self._driver.close(finish=error is None)
 
     def _train_to_the_end(self) -> Run:

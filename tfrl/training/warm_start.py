@@ -43,6 +43,11 @@ def copy_weights(
     successor = _successor_of(theirs["agent"])
     if agent in (theirs["agent"], successor):
         _copy_all(learner, stored, fresh)
+        if _MOMENTS not in fresh and not _act_alike(graph, run_dir, stored, adapter):
+            logging.getLogger(__name__).warning(
+                f"With the weights of {run_dir}, this run's policy acts otherwise than that one. "
+                "Give it the same networks and the same settings of their layers."
+            )
         return
     refusal = f"{agent} cannot go on from this run of {theirs['agent']}"
     cure = f"Use --agent={successor or theirs['agent']}."

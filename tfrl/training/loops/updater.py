@@ -29,6 +29,8 @@ class Updater:
 
     def __init__(self, learner: Learner, sources: Sequence[Experience], engine: Engine) -> None:
         self._learner, self._sources, self._engine = learner, sources, engine
+        for source in sources:
+            source.follow(learner.replay)
         self.saved = [*learner.variables.values(), *(v for s in sources for v in s.variables)]
         delayed = getattr(learner.agent, "delayed", None)
         self._alternates = isinstance(delayed, Every) and delayed.period == 2 and not learner.xla
