@@ -56,10 +56,13 @@ class PolicyWriter:
         module.query_weights = dict(self._query_weights)
         partial, final = self._directory / "policy-graph.partial", self._directory / "policy-graph"
         shutil.rmtree(partial, ignore_errors=True)
+        tf.get_logger().addFilter(_is_warning)  # or a notebook is told of the temporary folder
         try:
             tf.saved_model.save(module, os.fspath(partial))
         except tf.errors.OpError as error:
             raise OSError(error.message) from error
+        finally:
+            tf.get_logger().removeFilter(_is_warning)
         shutil.rmtree(final, ignore_errors=True)
         partial.replace(final)
         self._saved_act = self._graph.act
@@ -97,6 +100,10 @@ class PolicyWriter:
             (self._directory / "policy-best.zip").unlink(missing_ok=True)
         else:
             self.save("best", best)
+
+
+def _is_warning(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.WARNING
 
 
 class LoadedGraph:

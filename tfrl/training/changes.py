@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfrl.config import parse_all
-from tfrl.errors import UsageError
+from tfrl.errors import UsageError, did_you_mean
 from tfrl.runs.settings import Settings
 from tfrl.training.assembly import Assembly
 
@@ -35,9 +35,9 @@ class Changes:
 
     def make(self, given: Mapping[str, Any]) -> bool:
         """Puts settings in force. Tells whether that has to be saved."""
-        values = parse_all(self.settings.options, given)
-        for name in values:
+        for name in given:
             self._check_can_change(name)
+        values = parse_all(self.settings.options, given)
         old, traits = self.settings, self.settings.traits
         recorded = {
             name: value
@@ -79,11 +79,14 @@ class Changes:
 
     def _check_can_change(self, name: str) -> None:
         options = self.settings.options
-        if not (options[name].changeable or name in _UNRECORDED):
-            possible = [n for n in options if options[n].changeable or n in _UNRECORDED]
+        possible = [n for n in options if options[n].changeable or n in _UNRECORDED]
+        if name not in possible:
+            fault = f"{name} cannot change in mid-run."
+            if name not in options:
+                fault = f"This run has no setting {name}.{did_you_mean(name, possible)}"
             own = " Your agent can declare more, with option(..., changeable=True)."
             raise UsageError(
-                f"{name} cannot change in mid-run. These can: {', '.join(sorted(possible))}."
+                f"{fault} These can change: {', '.join(sorted(possible))}."
                 + (own if ":" in self.settings.run.agent else "")
             )
         if self._is_replaced(name):

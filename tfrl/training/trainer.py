@@ -77,6 +77,8 @@ class Trainer:
                 trainer._driver.open(trainer._device.name)
             on_failure.pop_all()
         trainer._handed_out, trainer._is_new = True, False
+        if trainer._journal:
+            trainer._journal.again = "`learn` again"
         return trainer
 
     def __init__(self, request: Request) -> None:
@@ -175,7 +177,7 @@ class Trainer:
 
     def plot(self, *tags: str) -> Any:
         """Draws the returns so far, or the metrics with these tags. Gives the Matplotlib axes."""
-        title = self._driver.changes.settings.default_run_name({})
+        title = (self.directory or self._driver.changes.settings.directory()).name
         return plot_records(self._driver.records, tags, title)
 
     def save(self) -> None:
@@ -188,6 +190,10 @@ class Trainer:
     def close(self) -> None:
         """Saves, and lets go of the folder and the environments. The policy can still be used."""
         self.__exit__(None, None, None)
+
+    def __repr__(self) -> str:
+        agent, place = self._driver.changes.settings.run.agent, self.directory or "no folder"
+        return f"<{'closed ' * self._closed}Trainer of {agent} at step {self.step:,}, in {place}>"
 
     def __enter__(self) -> Self:
         return self
