@@ -33,7 +33,7 @@ class CommandFlags:
 class OutputFlags:
     """Output"""
 
-    json: bool = option(False, "Print one JSON object, with every figure.")
+    json: bool = option(False, "Print one JSON object, with every number.")
 
 
 def run(main: Callable[[list[str]], None], tensorflow: bool = True) -> NoReturn:

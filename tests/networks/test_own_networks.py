@@ -13,7 +13,6 @@ from tests.agents.oracle import BATCH, SEED, make
 from tests.helpers import live_weights, weights
 from tests.toys import Follow, Probe
 from tfrl.agents import Spec
-from tfrl.files import read_archive, write_archive
 from tfrl.networks import Adam, Networks, split_fields
 from tfrl.networks.own import training_mode
 from tfrl.networks.variables import named_variables
@@ -92,38 +91,13 @@ def test_such_layers_resume_exactly(train, tmp_path, agent):
     assert policy.values([0.1]) == policy.values([0.1])
 
 
-def test_targets_follow_the_batch_statistics_unless_the_run_is_older_than_that(
-    trainer, tmp_path, caplog
-):
-    def statistics(run):
-        critics = run.agent.critics[0], run.agent.target_critics[0]
-        return [float(abs(critic.layers[1].moving_mean.numpy()).sum()) for critic in critics]
-
-    settings = {"networks": {"critic": moody}, "run_name": "old", "tau": 0.5}
-    new = trainer(**settings | {"run_name": "new"})
-    new.learn(30)
-    assert statistics(new)[0] > statistics(new)[1] > 0
-    assert new.agent.critics[0].weights[0].numpy().min() >= 0
-
-    with trainer(keras_training=False, **settings) as old:
-        old.learn(20)
-    # As the release before the setting left it.
-    for name, mark in [
-        ("config.toml", "keras_training = false\n"),
-        ("summary.json", "keras_training"),
-    ]:
-        path = old.directory / name
-        assert mark in path.read_text()
-        path.write_text(path.read_text().replace(mark, ""))
-    for path in (old.directory / "checkpoints").glob("state-*.zip"):
-        head, *rest = read_archive(path)
-        write_archive(path, [{k: v for k, v in head.items() if k != "settings"}, *rest])
-    for _ in range(2):
-        with trainer(**settings) as old:
-            old.learn(5)
-    assert statistics(old) == [0, 0]
-    assert old.agent.critics[0].weights[0].numpy().min() < 0
-    assert caplog.text.count("This run goes on as it began") == 2
+def test_targets_follow_the_batch_statistics(trainer):
+    run = trainer(agent="ddpg", networks={"critic": moody}, tau=0.5, save_dir=None)
+    run.learn(30)
+    critics = run.agent.critics[0], run.agent.target_critics[0]
+    own, target = (abs(critic.layers[1].moving_mean.numpy()).sum() for critic in critics)
+    assert own > target > 0
+    assert critics[0].weights[0].numpy().min() >= 0
 
 
 def test_a_keras_optimiser_or_schedule_takes_the_place_of_the_agents(trainer):

@@ -61,7 +61,7 @@ def test_own_networks_are_seeded_and_resume_only_by_name(train):
     first, second = train(**settings), train(**settings)
     assert second.directory.name == f"{first.directory.name}-2"
     assert weights(first.directory) == weights(second.directory)
-    with pytest.raises(tfrl.RunFolderError, match=r"do not fit.*agent/actor"):
+    with pytest.raises(tfrl.RunFolderError, match=r"began with your own actor"):
         train(agent="ddpg", run_name=first.directory.name)
     with pytest.raises(tfrl.UsageError, match=r"no network called policy.*actor, critic"):
         train(agent="ddpg", networks={"policy": own_network})

@@ -3,6 +3,7 @@
 `expected.json` has what the release that wrote a run gave: an action, and the weights' size after
 resuming to step 96. `v1_default_names` has runs under the names that their commands made, and
 `checkpoint_keys.jsonl` the name and shape of every variable in each agent's checkpoints.
+`v1_own_layers` has a critic with dropout and the like, and `v2_live` all that a `Trainer` adds.
 """
 
 import importlib
@@ -14,6 +15,7 @@ import pytest
 
 import tfrl
 from tests.helpers import ROOT, loop_state, records
+from tests.networks.test_own_networks import moody
 from tfrl.files import FORMAT_VERSION
 from tfrl.runs.checkpoints import load_checkpoint
 from tfrl.runs.choices import ScoringConfig
@@ -49,6 +51,30 @@ def test_it_opens_scores_and_resumes(version, loop, tmp_path, monkeypatch, capsy
     assert run.summary["steps"] == 96
     assert records(folder)[: len(before) - 1] == before[:-1]  # the last closed the shorter run
     assert weights_size(folder) == pytest.approx(expected["weights_size"], rel=1e-4)
+
+
+def test_a_run_whose_layers_had_no_training_mode_goes_on_as_it_began(tmp_path, caplog):
+    folder = shutil.copytree(ROOT / "tests/stored/v1_own_layers", tmp_path / "own_layers")
+    for steps in (30, 40):
+        own = {"networks": {"critic": moody}, "max_timesteps": steps}
+        tfrl.train_online(config=folder / "config.toml", **own)
+    assert weights_size(folder) == pytest.approx(289.40256, rel=1e-5)  # as version 1 goes on
+    assert caplog.text.count("This run goes on as it began") == 1  # later, config.toml says so
+
+
+def test_a_live_run_keeps_its_change_callback_calls_lines_and_values(tmp_path, caplog):
+    class Counting(tfrl.Callback):
+        pass
+
+    folder, counting = tmp_path / "live", Counting()
+    shutil.copytree(ROOT / "tests/stored/v2_live", folder)
+    assert tfrl.load_policy(folder).values([0.6, 0.8, -1.0]) == pytest.approx(-0.008524, abs=1e-5)
+    with tfrl.Trainer.online(config=folder / "config.toml", callbacks=[counting]) as trainer:
+        assert (trainer.envs.get_attr("g"), trainer.agent.config.actor_lr) == ((5.0,), 0.05)
+        trainer.learn(24)
+    assert (counting.state["lengths"].tolist(), records(folder)[0]["mine"]) == ([10], 1)
+    assert weights_size(folder) == pytest.approx(190.62345, rel=1e-4)
+    assert not caplog.records
 
 
 @pytest.mark.long

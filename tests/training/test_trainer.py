@@ -147,7 +147,9 @@ def test_a_cell_that_is_run_again_takes_over_and_loses_nothing(trainer, caplog):
 @pytest.mark.parametrize(
     "mishap", ["signal", "interrupt", "error", "in evaluation", "in a callback"]
 )
-def test_after_an_interruption_it_goes_on_to_the_same_bits(trainer, mishap):
+def test_after_an_interruption_it_goes_on_to_the_same_bits(trainer, request, mishap):
+    ignored = signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, ignored))
     armed = []
 
     def strike(*_):

@@ -96,7 +96,7 @@ class PolicyGradientAgent(PolicyGradientTraits, Agent):
 
     @abc.abstractmethod
     def losses(self, batch: Transition) -> dict[str, tf.Tensor]:
-        """The "actor_loss", "critic_loss" and "actor entropy" of a batch, and other figures."""
+        """The "actor_loss", "critic_loss" and "actor entropy" of a batch, and other metrics."""
 
     def actor_loss(
         self, own: tf.Tensor, policy: Gaussian | Categorical, rows: Transition

@@ -79,7 +79,7 @@ class ProLoNet(ProLoNetTraits, Agent):
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         config, (epoch_seed, growth_seed) = self.config, split_seed(seed, 2)
         rows = batch.map(merge_axes)
-        # No tree has changed since the rollout, so these are the figures of that time. Their last
+        # No tree has changed since the rollout, so these are the values of that time. Their last
         # axis is the live trees and their shadows.
         value, next_value = (
             tf.reshape(self._values(each), [*batch.reward.shape, 2])

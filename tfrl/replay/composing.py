@@ -1,7 +1,8 @@
 """How an agent says what its batches are: a sampler draws rows, and transforms rework them."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,6 +76,7 @@ class Table:
     """A buffer with its way of drawing.
 
     Attributes:
+        draws: Gives rows, and their places in the buffer, without end.
         repeatable: Whether a checkpoint can hold what decides the next draws.
     """
 
@@ -86,13 +88,11 @@ class Table:
             self.buffer = TFUniformReplayBuffer(*layout[:3], seed=layout.seed)
         else:
             self.buffer = TFAgentsBuffer(*layout[:3])
-        self._iterator = iter(self.buffer.as_dataset(layout.batch_size, steps))
+        self.draws: Iterator[Any] = iter(self.buffer.as_dataset(layout.batch_size, steps))
 
-    def draw(self, after: Sequence[tf.Tensor]) -> tuple[Any, dict[str, tf.Tensor]]:
-        """Rows, and extras about the draw."""
-        # TensorFlow does not see that a dataset reads the buffer, and would let it race the write.
-        with tf.control_dependencies(after):
-            return next(self._iterator)[0], {}
+    def extras(self, places: Any) -> dict[str, tf.Tensor]:
+        """What a batch is told about its draw."""
+        return {}
 
     def set_priorities(self, priorities: tf.Tensor) -> None:
         """Of the last draw."""
@@ -113,12 +113,13 @@ class _PrioritizedTable(Table):
     def __init__(self, layout: Layout, steps: int | None) -> None:
         if layout.library != "tfrl":
             raise UsageError("TF-Agents' buffer has no priorities. Use replay=tfrl.")
-        self.repeatable, self._batch_size = True, layout.batch_size
+        self.repeatable = True
         self.buffer = PrioritizedReplayBuffer(*layout[:3], steps, seed=layout.seed)
+        self.draws = map(self.buffer.sample, itertools.repeat(layout.batch_size))
 
-    def draw(self, after: Sequence[tf.Tensor]) -> tuple[Any, dict[str, tf.Tensor]]:
-        rows, self._drawn = self.buffer.sample(self._batch_size)
-        return rows, {"importance": self.buffer.importance(self._drawn)}
+    def extras(self, places: Any) -> dict[str, tf.Tensor]:
+        self._drawn = places
+        return {"importance": self.buffer.importance(places)}
 
     def set_priorities(self, priorities: tf.Tensor) -> None:
         self.buffer.set_priorities(self._drawn, priorities)

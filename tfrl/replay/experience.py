@@ -85,9 +85,12 @@ class Experience:
         """A batch as the agent composed it, with the fields that it needs among the extras."""
         transforms = list(self._replay.transforms)
         with tf.device(HOST):
-            batch, extras = self._tables[_ROWS].draw(after)
-            if _INITIAL in self._tables:
-                extras[_INITIAL] = self._with_masks(self._tables[_INITIAL].draw(after)[0])
+            # TensorFlow does not see that a dataset reads the buffer, and would race the write.
+            with tf.control_dependencies(after):
+                drawn = {name: next(table.draws) for name, table in self._tables.items()}
+            batch, places = drawn.pop(_ROWS)
+            extras = self._tables[_ROWS].extras(places)
+            extras |= {name: self._with_masks(rows) for name, (rows, _) in drawn.items()}
             # It only picks observations, so those of the steps between need not be put together.
             if transforms and isinstance(transforms[0], NStep):
                 batch = transforms.pop(0)(batch)

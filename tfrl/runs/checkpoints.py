@@ -11,26 +11,26 @@ from tfrl.errors import RunFolderError
 from tfrl.files import DamagedFileError, read_archive, read_documents, write_archive
 
 
-def save_checkpoint(run_dir: Path, step: int, documents: Iterable[Any]) -> None:
+def save_checkpoint(run_dir: Path, step: int, parts: Iterable[Any]) -> None:
     """Adds a checkpoint, and only then drops all but the newest two."""
-    write_archive(run_dir / "checkpoints" / f"state-{step:012d}.zip", documents)
+    write_archive(run_dir / "checkpoints" / f"state-{step:012d}.zip", parts)
     for path in _newest_first(run_dir)[2:]:
         path.unlink()
 
 
 def load_checkpoint(run_dir: Path) -> Iterator[Any] | None:
-    """The documents of the newest whole checkpoint, or None if the run has saved none."""
+    """The parts of the newest whole checkpoint, or None if the run has saved none."""
     damaged: dict[Path, DamagedFileError] = {}
     for path in _newest_first(run_dir):
         try:
-            documents = read_archive(path)
+            parts = read_archive(path)
         except DamagedFileError as error:
             damaged[path] = error
             continue
         for bad_path, problem in damaged.items():
             logging.getLogger(__name__).warning(f"{problem} Falling back to {path.name}.")
             bad_path.replace(bad_path.with_suffix(".damaged"))
-        return documents
+        return parts
     if damaged:
         raise RunFolderError(
             f"{' '.join(map(str, damaged.values()))} No whole checkpoint is left. Restore one from "

@@ -35,7 +35,7 @@ class Run:
 
 
 def recent_average(evaluations: Sequence[Record], tag: str) -> float:
-    """A figure's mean over the last ten evaluations: the original AlgaeDICE's final score."""
+    """A metric's mean over the last ten evaluations: the original AlgaeDICE's final score."""
     return statistics.fmean(record[tag] for record in evaluations[-_AVERAGED_EVALUATIONS:])
 
 

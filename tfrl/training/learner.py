@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from tfrl.networks.own_optimizers import use_own_optimizers
 from tfrl.networks.reward_scaler import RewardScaler
 from tfrl.networks.variables import assign_all, named_variables
 from tfrl.replay import Prioritized, Replay
-from tfrl.replay.experience import Order
+from tfrl.replay.experience import Experience, Order
 from tfrl.seeds import Stream, stream_key
 from tfrl.settings.training import NetworksConfig, NormalizationConfig
 from tfrl.training.request import Request
@@ -162,6 +162,28 @@ class Learner:
         with tf.device(HOST):
             count = self.updates.assign_add(1).value()
         return self._learn(batch, self._seed(Stream.UPDATING, count))
+
+    def update_from(
+        self,
+        sources: Sequence[Experience],
+        after: Sequence[tf.Tensor] = (),
+        due: bool | None = None,
+    ) -> tf.Tensor:
+        """One update on a batch from all sources, which are drawn from once `after` is done.
+
+        `due` may say whether the agent's delayed step is. Gives the metrics.
+        """
+        first, *others = (source.draw(after) for source in sources)
+        batch = (
+            tf.nest.map_structure(lambda *f: tf.concat(f, 0), first, *others) if others else first
+        )
+        with contextlib.nullcontext() if due is None else self.agent.delayed.foreseen(due):
+            metrics, priority = self.update(batch)
+        if priority is not None:
+            parts = tf.split(priority, [source.batch_size for source in sources])
+            for source, part in zip(sources, parts, strict=True):
+                source.set_priorities(part)
+        return metrics
 
     def _update_agent(
         self, batch: Transition, seed: tf.Tensor

@@ -67,19 +67,19 @@ class Cluster:
         """The chief's two numbers, for which the others wait."""
         return self._sum(np.array([call, argument])).numpy().tolist()
 
-    def share(self, documents: list[Any], sender: int) -> list[Any]:
-        """The sender's documents. What the others give is ignored."""
+    def share(self, parts: list[Any], sender: int) -> list[Any]:
+        """The sender's parts. What the others give is ignored."""
         file = io.BytesIO()
         if self.rank == sender:
-            write_documents(file, documents)
+            write_documents(file, parts)
         content = file.getvalue()
         size, _ = self.announce(len(content))
         words = np.frombuffer(content.ljust(size + -size % 8, b"\0"), np.int64)
         return list(read_documents(io.BytesIO(self._sum(words).numpy().tobytes()[:size])))
 
-    def gather(self, documents: list[Any]) -> list[list[Any]]:
-        """Every worker's documents, by rank."""
-        return [self.share(documents, sender) for sender in range(self.count)]
+    def gather(self, parts: list[Any]) -> list[list[Any]]:
+        """Every worker's parts, by rank."""
+        return [self.share(parts, sender) for sender in range(self.count)]
 
     def agree_on(self, request: Request) -> Request:
         """The request with the number of workers, and the settings of the chief's stored run."""

@@ -125,7 +125,8 @@ class OffPolicyLoop(CollectingLoop):
 
     def _store_act_and_update(self, due: bool | None, *inputs: tf.Tensor) -> list[tf.Tensor]:
         stored = self._store(*inputs[3:])
-        return [*self._decide(*inputs[:3]), self._updater.update(stored, due)]
+        decision = self._decide(*inputs[:3])
+        return [*decision, self._learner.update_from(self._updater.sources, stored, due)]
 
     def _store(
         self, starts: tf.Tensor, disturbed: tf.Tensor, *pending: tf.Tensor

@@ -1,6 +1,5 @@
 """Updates on batches from replay, for the off-policy and the offline loop."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ _MOST_A_CALL = 32
 
 
 class Updater:
-    """Draws each batch from all `sources`, and has the learner update on it.
+    """Counts a learner's updates on batches from `sources`, and makes several in one call.
 
     Where the agent's delayed step is due on each second update, the two kinds of update are traced
     apart. With no condition in the graph, that step's first half runs beside the rest.
@@ -28,7 +27,7 @@ class Updater:
     """
 
     def __init__(self, learner: Learner, sources: Sequence[Experience], engine: Engine) -> None:
-        self._learner, self._sources, self._engine = learner, sources, engine
+        self._learner, self.sources, self._engine = learner, sources, engine
         for source in sources:
             source.follow(learner.replay)
         self.saved = [*learner.variables.values(), *(v for s in sources for v in s.variables)]
@@ -46,21 +45,6 @@ class Updater:
     def due(self) -> bool | None:
         """Whether the next update makes the delayed step, or None if the graph finds that out."""
         return self.kinds[self._made % len(self.kinds)]
-
-    def update(self, after: Sequence[tf.Tensor] = (), due: bool | None = None) -> tf.Tensor:
-        """Part of a traced step: one update, once `after` is done. Its result goes to `count`."""
-        first, *others = (source.draw(after) for source in self._sources)
-        batch = (
-            tf.nest.map_structure(lambda *f: tf.concat(f, 0), first, *others) if others else first
-        )
-        agent = self._learner.agent
-        with contextlib.nullcontext() if due is None else agent.delayed.foreseen(due):
-            metrics, priority = self._learner.update(batch)
-        if priority is not None:
-            parts = tf.split(priority, [source.batch_size for source in self._sources])
-            for source, part in zip(self._sources, parts, strict=True):
-                source.set_priorities(part)
-        return metrics
 
     def count(self, metrics: np.ndarray) -> dict[str, float]:
         """Notes that an update was made, and names its metrics."""
@@ -91,13 +75,13 @@ class Updater:
     def _singly(self, count: tf.Tensor) -> tf.Tensor:
         rows = tf.TensorArray(tf.float32, _MOST_A_CALL)
         for index in tf.range(count):
-            rows = rows.write(index, self.update())
+            rows = rows.write(index, self._learner.update_from(self.sources))
         return rows.stack()
 
     def _in_pairs(self, count: tf.Tensor) -> tf.Tensor:
         """One update's targets overlap with the other's step."""
         rows = tf.TensorArray(tf.float32, _MOST_A_CALL)
         for index in tf.range(0, count, 2):
-            rows = rows.write(index, self.update(due=False))
-            rows = rows.write(index + 1, self.update(due=True))
+            rows = rows.write(index, self._learner.update_from(self.sources, due=False))
+            rows = rows.write(index + 1, self._learner.update_from(self.sources, due=True))
         return rows.stack()
