@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.agents import oracle
 from tests.agents.test_contract import SEED, batch, make, values
 from tests.helpers import loop_state
 from tests.toys import Follow, follow_log
@@ -124,3 +125,9 @@ def test_logged_rewards_widen_the_range(train):
     log = follow_log()
     run = train(agent="brisk", dataset=log | {"rewards": log["rewards"] + 1_000}, max_timesteps=20)
     assert loop_state(run.directory)["variables"]["agent/values/largest_reward"] > 400
+
+
+@pytest.mark.parametrize(("numbers", "predicted"), [(24, 24), (25, 0)])
+def test_only_a_small_observation_is_predicted(numbers, predicted):
+    agent = oracle.make("brisk", Spec(numbers, 2))
+    assert agent.critics[0].output_shape == (None, len(agent.atoms) + predicted)

@@ -31,7 +31,7 @@ _CRITIC = Style(initializer="lecun_uniform", output_initializer="fan_in_uniform"
 _ACTOR = Style(initializer="lecun_uniform", output_range=3e-3, spherical=True)
 _ATOMS = 51
 _SPAN = 3.0  # the atoms are sinh(x) for evenly spaced x within plus and minus this
-_MOST_PREDICTED = 64
+_MOST_PREDICTED = 24  # with more numbers, as on Ant and Humanoid, prediction slows learning
 _FIRST_TEMPERATURE, _TEMPERATURE_RATE = 0.01, 0.01
 _FIRST_ENTROPY, _ENTROPY_STEPS = 0.3, 8_000
 _AVERAGING = 0.04  # of the actor into the one that is evaluated
@@ -61,7 +61,7 @@ class Brisk(BriskTraits, Agent):
         deviation = HISTOGRAM_DEVIATION * 2 * _SPAN / (_ATOMS - 1)
         self.atoms = tf.sinh(self.places) / math.exp(deviation**2 / 2)
         start, stop = spec.numbers.start, spec.numbers.stop
-        count = 0 if self.discrete else min(stop - start, _MOST_PREDICTED)
+        count = 0 if self.discrete or stop - start > _MOST_PREDICTED else stop - start
         self._predicted = slice(start, start + count)
         if self.discrete:
             shape = seen, (1 + self.size) * _ATOMS

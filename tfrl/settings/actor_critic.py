@@ -63,7 +63,10 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
         at_most=1_000,
     )
     prediction_weight: float = option(
-        1.0, "Of the critics' loss in predicting the next observation.", at_least=0, changeable=True
+        0.15,
+        "Of the critics' loss in predicting the next observation.",
+        at_least=0,
+        changeable=True,
     )
     burst_timesteps: int = option(
         4_000,
