@@ -109,9 +109,9 @@ class Driver:
         evaluated = bool(evaluations) and evaluations[-1]["step"] == step
         with self._guarded(can_save=False):
             record = self._measure(log=self._last_logged[0] < step, evaluate=not evaluated)
-            for name in ("average returns", "average episode length"):
-                if self._parts.evaluation:
-                    last = evaluations if evaluated else [*evaluations, record]
+            if self._parts.evaluation:
+                last = evaluations if evaluated else [*evaluations, record]
+                for name in ("average returns", "average episode length"):
                     record[f"final/{name}"] = recent_average(last, f"eval/{name}")
             self._reported = step
             self._publish(record, not evaluated)

@@ -52,8 +52,9 @@ class OnPolicyLoop(CollectingLoop):
         self._collected = 0  # their steps
 
         row = self._row_spec
-        extras = {**row.extras, **(labeller.specs(row) if labeller else {})}
-        check_needs(learner.agent.needs, [_NEXT_VALUE, *(labeller.specs(row) if labeller else ())])
+        labels = labeller.specs(row) if labeller else {}
+        extras = {**row.extras, **labels}
+        check_needs(learner.agent.needs, [_NEXT_VALUE, *labels])
         if _NEXT_VALUE in learner.agent.needs:
             if "value" not in extras:
                 raise UsageError(f"An agent that needs {_NEXT_VALUE} must store the extra 'value'.")
