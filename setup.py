@@ -30,6 +30,7 @@ setup(
         "pettingzoo>=1.25",
         "pooch>=1.8",
         "psutil",
+        "python-dateutil",
         "tensorboard",
         "tensorflow>=2.20,<3",
         "tomli-w",
@@ -41,6 +42,7 @@ setup(
         "cuda": ["tensorflow[and-cuda]"],
         "litert": ["ai-edge-litert"],
         "minari": ["minari[hdf5,arrow,hf]>=0.5.3,<0.6"],
+        "onnx": ["onnxruntime", "tf2onnx>=1.17"],
         "ray": ["ray>=2.52"],
         "report": ["matplotlib>=3.8", "scipy"],
         "tables": ["pyarrow>=16"],
@@ -51,6 +53,9 @@ setup(
             "tf-agents==0.18.0; python_version < '3.12'",
             "tf-keras; python_version < '3.12'",
         ],
-        "dev": ["duckdb", "hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "dev": [
+            *["duckdb", "pandas", "polars"],
+            *["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"],
+        ],
     },
 )

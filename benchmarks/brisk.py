@@ -5,14 +5,17 @@
 T is a tenth of the time that SBX's SAC needs for a million HalfCheetah steps on one core. It is
 measured first, unless --minutes gives it. Start-up counts. The group `longer` needs the package
 minatar, and it and `classic` the extra `box2d`. The group `parts` leaves out one part at a time.
+`presets` and `advice` show what the other agents warn of.
 """
 
 import argparse
 import concurrent.futures
 import dataclasses
 import json
+import logging
 import os
 import queue
+import re
 import statistics
 import subprocess
 import sys
@@ -41,6 +44,28 @@ CLASSIC = {
     "Acrobot-v1": -100,
 }
 LONGER = {"BipedalWalker-v3": 280, "benchmarks.tasks:minatar_breakout": 15}
+# These targets are to be met within a time, so a run ends sooner once it has made so many steps.
+ENOUGH_STEPS = {
+    "LunarLander-v3": 300_000,
+    "LunarLanderContinuous-v3": 400_000,
+    "MountainCarContinuous-v0": 50_000,
+    "CartPole-v1": 100_000,
+    "Acrobot-v1": 100_000,
+    "BipedalWalker-v3": 500_000,
+    "benchmarks.tasks:minatar_breakout": 300_000,
+}
+# The presets whose runs are short go to their end. The others stop once they have made updates.
+WHOLE_PRESETS = [("sac", "Pendulum-v1"), ("ppo", "CartPole-v1"), ("dqn", "CartPole-v1")]
+BEGUN_PRESETS = {
+    ("ddpg", 2_000): "MountainCarContinuous-v0",
+    ("dqn", 4_000): "MountainCar-v0 LunarLander-v3",
+    ("ppo", 66_000): "LunarLander-v3 BipedalWalker-v3",
+    ("ppo", 9_000): "MountainCar-v0 Swimmer-v4 Walker2d-v4 Ant-v4 Humanoid-v4",
+    ("sac", 11_000): "LunarLanderContinuous-v3 BipedalWalker-v3",
+    ("sac", 2_000): "Swimmer-v4 Humanoid-v4",
+    ("td3", 11_000): "LunarLanderContinuous-v3 BipedalWalker-v3",
+    ("td3", 26_000): "Swimmer-v4",
+}
 UNITS = [
     {"observation_scale": 1e4, "observation_shift": 300},
     {"observation_scale": 1e-4, "observation_shift": 300},
@@ -61,7 +86,11 @@ PARTS = [
 
 
 def timed(targets: dict[str, float], share: float) -> list[dict]:
-    return [{"env_name": name, "share_of_t": share, "against": x} for name, x in targets.items()]
+    return [
+        {"env_name": name, "share_of_t": share, "against": target}
+        | {"max_timesteps": ENOUGH_STEPS.get(name, 10**8)}
+        for name, target in targets.items()
+    ]
 
 
 GROUPS = {
@@ -77,6 +106,17 @@ GROUPS = {
         {"env_name": f"{PLANTS}:pendulum", "env_kwargs": units, "max_timesteps": 20_000}
         | {"against": -200 * units.get("reward_scale", 1)}
         for units in UNITS
+    ],
+    "presets": [{"agent": agent, "env_name": name} for agent, name in WHOLE_PRESETS]
+    + [
+        {"agent": agent, "env_name": name, "stop": steps}
+        for (agent, steps), names in BEGUN_PRESETS.items()
+        for name in names.split()
+    ],
+    "advice": [
+        {"agent": "sac", "env_name": f"{PLANTS}:{name}", "max_timesteps": 12_000, "follow": follow}
+        for name in ("HeatPump", "Positioner", "Reactor")
+        for follow in (False, True)
     ],
     "parts": [
         {"env_name": name, "max_timesteps": steps, "against": against, "without": part}
@@ -119,6 +159,30 @@ def leave_out(part: str) -> dict:
     return {"prediction": {"prediction_weight": 0}, "bursts": {"burst_timesteps": 0}}.get(part, {})
 
 
+def warnings_of(case: dict, stop: float) -> tuple[dict, list[str]]:
+    """The summary of a run that ends at `stop` at the latest, and what it warned of."""
+    import tfrl
+
+    said, listener = [], logging.Handler(logging.WARNING)
+    listener.emit = lambda record: said.append(record.getMessage())
+    logging.getLogger("tfrl").addHandler(listener)
+    with tempfile.TemporaryDirectory() as save_dir:
+        callbacks = [lambda line: line["step"] >= stop]
+        run = tfrl.train_online(**case, save_dir=save_dir, quiet=True, callbacks=callbacks)
+    logging.getLogger("tfrl").removeHandler(listener)
+    return run.summary, said
+
+
+def play_other(case: dict) -> None:
+    """Trains another agent. With "follow", it first adds the flags that its warnings name."""
+    stop, added = case.pop("stop", float("inf")), {}
+    if case.pop("follow", False):
+        advice = " ".join(warnings_of(case, 1_000)[1])
+        added = {k: v or True for k, v in re.findall(r"Add --(\w+)(?:=(\S+?))?\.(?: |$)", advice)}
+    summary, said = warnings_of(case | added, stop)
+    print(json.dumps(summary | {"added": added, "warnings": said}))
+
+
 def play(case: dict) -> None:
     """Trains one run, and prints its figures."""
     import tfrl
@@ -128,13 +192,17 @@ def play(case: dict) -> None:
     from tfrl.runs.choices import ScoringConfig
     from tfrl.runs.scoring import score_policy
 
-    seconds, against = case.pop("seconds"), case.pop("against")
+    seconds = case.pop("seconds")
+    if "agent" in case:
+        play_other(case)
+        return
+    against = case.pop("against")
     case |= leave_out(case.pop("without", "nothing"))
     started = psutil.Process().create_time()
     rule = against if isinstance(against, str) else None
     with tempfile.TemporaryDirectory() as save_dir:
         run = tfrl.train_online(
-            **{"agent": "brisk", "max_timesteps": 10**8, "device": "cpu", "quiet": True} | case,
+            **{"agent": "brisk", "device": "cpu", "quiet": True} | case,
             save_dir=save_dir,
             callbacks=[lambda line: seconds and time.time() - started > seconds],
         )
@@ -188,6 +256,14 @@ def measure(given: argparse.Namespace) -> None:
             result = json.loads(process.communicate()[0].splitlines()[-1])
         finally:
             free.put(core)
+        if "agent" in case:
+            print(
+                f"{case['agent']} on {case['env_name']} {result['added'] or ''} seed "
+                f"{case['seed']}: {result['last_score']:.4g} at step {result['steps']:,}. "
+                f"Warnings: {result['warnings']}",
+                flush=True,
+            )
+            return
         variant = f"without {case['without']}" if "without" in case else case.get("env_kwargs", "")
         print(
             f"{case['env_name']} {variant} seed {case['seed']}: "

@@ -14,6 +14,7 @@ from tfrl import cli
 
 
 def errors(run_dir: str) -> dict[str, float]:
+    import onnxruntime
     import tensorflow as tf
     from ai_edge_litert.interpreter import Interpreter
 
@@ -31,10 +32,12 @@ def errors(run_dir: str) -> dict[str, float]:
         observations.append(env.reset()[0] if any(ends) else following)
     batch = np.float32(observations[:-1])
     with tempfile.TemporaryDirectory() as folder:
-        for form in ("saved_model", "tflite"):
+        for form in ("saved_model", "tflite", "onnx"):
             export_policy(ExportConfig(run_dir=run_dir, format=form, output=f"{folder}/{form}"))
         lite = Interpreter(f"{folder}/tflite").get_signature_runner()
+        onnx = onnxruntime.InferenceSession(f"{folder}/onnx")
         played = {
+            "ONNX": onnx.run(["action"], {"observations": batch})[0],
             "SavedModel": tf.saved_model.load(f"{folder}/saved_model")(batch),
             "TFLite": lite(observations=batch)["action"],
         }

@@ -14,15 +14,16 @@ import numpy as np
 
 from benchmarks.speed import Rounds, compare
 
-STEPS = {"td3_bc": 500, "iql": 500, "cql": 40, "rebrac": 100}  # in a round
+STEPS = {"td3_bc": 500, "iql": 500, "cql": 40, "rebrac": 100, "discrete_cql": 1_500}  # a round
 ROWS = 100_000
 
 
-def random_log() -> dict[str, np.ndarray]:
+def random_log(agent: str) -> dict[str, np.ndarray]:
     generator = np.random.default_rng(0)
+    actions = generator.uniform(-1, 1, (ROWS, 6)).astype(np.float32)
     return {
         "observations": generator.normal(size=(ROWS, 17)).astype(np.float32),
-        "actions": generator.uniform(-1, 1, (ROWS, 6)).astype(np.float32),
+        "actions": actions.argmax(axis=1) if agent == "discrete_cql" else actions,
         "rewards": generator.normal(size=ROWS).astype(np.float32),
         "terminals": np.zeros(ROWS, np.float32),
         "timeouts": np.float32(np.arange(ROWS) % 1000 == 999),
@@ -33,19 +34,23 @@ def train_tfrl(agent: str) -> None:
     import tfrl
     from tfrl import cli
 
+    settings = {"action_low": -1, "action_high": 1}
+    if agent == "discrete_cql":  # d3rlpy's defaults
+        settings = {"hidden_sizes": (256, 256), "sample_batch_size": 32, "conservative_weight": 1}
+        settings |= {"critic_lr": 6.25e-5, "weight_penalty": 0, "max_timesteps": 10**6}
+
     def main(_: list[str]) -> None:
         with tempfile.TemporaryDirectory() as save_dir:
             tfrl.train_offline(
-                random_log(),
+                random_log(agent),
                 agent=agent,
-                action_low=-1,
-                action_high=1,
                 log_interval=STEPS[agent],
                 eval_interval=0,
                 checkpoint_interval=0,
                 save_dir=save_dir,
                 quiet=True,
                 callbacks=[Rounds(STEPS[agent])],
+                **settings,
             )
 
     cli.run(main)
@@ -70,6 +75,7 @@ def train_d3rlpy(agent: str) -> None:
             batch_size=256, n_action_samples=10, alpha_learning_rate=0, **networks(3), **scaled
         ),
         "rebrac": lambda: algos.ReBRACConfig(batch_size=1024, **networks(3, use_layer_norm=True)),
+        "discrete_cql": lambda: algos.DiscreteCQLConfig(**scaled),
     }[agent]()
     rounds = Rounds(STEPS[agent])
 
@@ -78,7 +84,7 @@ def train_d3rlpy(agent: str) -> None:
             sys.exit()
 
     config.create().fit(
-        d3rlpy.dataset.MDPDataset(**random_log()),
+        d3rlpy.dataset.MDPDataset(**random_log(agent)),
         n_steps=10**6,
         n_steps_per_epoch=10**6,
         logger_adapter=d3rlpy.logging.NoopAdapterFactory(),

@@ -3,9 +3,11 @@
     python -m binaries.evaluate --run_dir=runs/algae-HalfCheetah-v4-seed42 [--eval_episodes=100]
     python -m binaries.evaluate --run_dir=runs/td3_bc-plant_log-seed42 --dataset=plant_log.csv
 
-With --dataset, the run's kept policies are ranked unless --step or --best picks one.
+With --dataset, the verdict is on the latest policy, and the run's kept policies are ranked, unless
+--step or --best picks one. --baselines=my_module:rule estimates a rule, with or without a run.
 """
 
+import dataclasses
 import json
 from typing import Any
 
@@ -13,11 +15,11 @@ from tfrl import cli, process
 from tfrl.config import options_of, section
 from tfrl.datasets.loading import ReadingConfig
 from tfrl.errors import UsageError
-from tfrl.runs.choices import FittedQConfig, SavedPolicy, ScoringConfig
+from tfrl.runs.choices import EstimateConfig, SavedPolicy, ScoringConfig
 
 
 def main(argv: list[str]) -> None:
-    sections = ScoringConfig, ReadingConfig, FittedQConfig, cli.OutputFlags
+    sections = ScoringConfig, ReadingConfig, EstimateConfig, cli.OutputFlags
     given = cli.parse_sections(argv, __doc__, sections)
     refuse_idle_flags(given)
     process.set_up_tensorflow_on_host()
@@ -35,8 +37,10 @@ def main(argv: list[str]) -> None:
 
 
 def refuse_idle_flags(given: dict[str, Any]) -> None:
-    of_playing = options_of(ScoringConfig).keys() - options_of(SavedPolicy).keys() - {"seed"}
-    of_estimating = options_of(ReadingConfig) | options_of(FittedQConfig)
+    of_playing = (
+        options_of(ScoringConfig).keys() - options_of(SavedPolicy).keys() - {"seed", "baselines"}
+    )
+    of_estimating = options_of(ReadingConfig) | options_of(EstimateConfig)
     if "dataset" in given:
         if unused := sorted(given.keys() & of_playing):
             raise UsageError(f"An estimate from --dataset plays no episode, so drop --{unused[0]}.")
@@ -62,10 +66,22 @@ def show_scores(result: dict[str, Any]) -> None:
 
 
 def show_estimates(result: dict[str, Any]) -> None:
-    print(f"Estimated return at discount {result['discount']}, by fitted Q evaluation, best first:")
-    for policy in result["policies"]:
-        print(f"  step {policy['step']:>9,}  {policy['estimated_return']:>10.4g}")
-    print("These are estimates, not scores: trust them least for a policy far from the data.")
+    from tfrl.eval.verdict import Estimate
+
+    def rebuilt(found: dict[str, Any]) -> Estimate:
+        return Estimate(**{field.name: found[field.name] for field in dataclasses.fields(Estimate)})
+
+    parts = [f"Baseline {name}\n{rebuilt(each)}" for name, each in result["baselines"].items()]
+    if "policies" in result:
+        found = rebuilt(result)
+        if len(result["policies"]) > 1:
+            lines = [
+                f"  step {p['step']:>9,}{found.number(p['estimated_return']):>12}"
+                for p in result["policies"]
+            ]
+            parts.append("\n".join(["The run's policies by estimated return, best first:", *lines]))
+        parts.append(f"Policy of step {found.details['step']:,}\n{found}")
+    print("\n\n".join(parts))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,14 @@
 """Writes a saved policy in a form that runs without tfrl, with its normalisation and scaling.
 
 python -m binaries.export --run_dir=runs/sac-Hopper-v4-seed42 --output=policy
-python -m binaries.export --run_dir=runs/sac-Hopper-v4-seed42 --format=tflite --output=p.tflite
+python -m binaries.export --run_dir=runs/sac-Hopper-v4-seed42 --format=onnx --output=p.onnx
 """
 
 from tfrl import cli, process
 from tfrl.config import section
 from tfrl.notices import hidden_notices
 from tfrl.runs.choices import ExportConfig
+from tfrl.wrappers.rows import list_labels
 
 
 def main(argv: list[str]) -> None:
@@ -18,10 +19,11 @@ def main(argv: list[str]) -> None:
     with hidden_notices():
         signature = export_policy(config)
     print(f"Wrote {config.output}.")
-    for side, tensors in signature.items():
-        for name, spec in tensors.items():
+    for side in ("inputs", "outputs"):
+        for name, spec in signature[side].items():
             shape = ", ".join(map(str, ["batch", *spec.shape[1:]]))
-            print(f"  {side[:-1]:6}  {name}: {spec.dtype.name} [{shape}]")
+            labels = list_labels(signature["labels"].get(name, ()))
+            print(f"  {side[:-1]:6}  {name}: {spec.dtype.name} [{shape}]  {labels}".rstrip())
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import describe
 from tfrl.datasets.loading import ReadingConfig, read_dataset
 from tfrl.envs.making import EnvConfig, make_env, time_limit
+from tfrl.wrappers.rows import list_labels
 
 _MOST_LINES = 30  # of one field
 
@@ -55,6 +56,8 @@ def show(facts: dict[str, Any]) -> None:
     print(f"Its own environment: {facts['env_name'] or 'none named'}")
     for field, names in facts["columns"].items():
         print(textwrap.fill(f"Read as {field}: {', '.join(names)}", 100, subsequent_indent="  "))
+    for name, labels in facts["categories"].items():
+        print(f"The category {name} has {len(labels):,} labels: {list_labels(labels)}")
 
     print(f"\n{'':32}{'min':>13}{'mean':>13}{'max':>13}")
     for field in ("episode_lengths", "episode_returns", "rewards"):
@@ -62,6 +65,7 @@ def show(facts: dict[str, Any]) -> None:
             show_line(field.replace("_", " "), *facts[field].values())
     for field in ("observations", "actions"):
         spreads, names = list(zip(*facts[field].values(), strict=True)), facts["columns"][field]
+        names = facts["observation_names"] if field == "observations" else names
         for index, spread in enumerate(spreads[:_MOST_LINES]):
             show_line(names[index] if len(names) == len(spreads) else f"{field}[{index}]", *spread)
         if len(spreads) > _MOST_LINES:

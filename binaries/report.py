@@ -22,10 +22,12 @@ class ReportFlags:
 def main(argv: list[str]) -> None:
     flags = section(ReportFlags, cli.parse_sections(argv, __doc__, [ReportFlags]))
     with needs_extra("report", "A report"):
-        from tfrl.studies.report import write_report
+        from tfrl.studies.report import decision_pages, write_report
 
     page = write_report(Path(flags.save_dir).expanduser(), Path(flags.output).expanduser())
     print(f"Wrote {page}, with its figures and tables beside it.")
+    for decision in decision_pages(page.parent):
+        print(f"Wrote {decision}, one page with the verdict on a policy.")
 
 
 if __name__ == "__main__":

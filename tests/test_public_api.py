@@ -12,6 +12,7 @@ import re
 from tests.helpers import ROOT
 from tfrl.agents.registry import AGENTS, find_agent
 from tfrl.envs.training_envs import TrainingEnvs
+from tfrl.eval.verdict import Estimate
 from tfrl.wrappers.episodes import Episode
 
 LISTING = ROOT / "tests/public_api.txt"
@@ -30,12 +31,13 @@ _OF_OPTIMIZERS = {
 # Members that tfrl's own modules share, and that are promised to no one.
 INTERNAL = {
     "Adam": _OF_OPTIMIZERS,
-    "Agent": {"data_parallel", "logarithms", "replicas"},
+    "Agent": {"data_parallel", "logarithms", "on_discrete", "replicas", "survey"},
     "Every": {"foreseen"},
     "Prioritized": {"open"},
     "Uniform": {"open"},
     "Dataset": {
         "action_space_declared",
+        "table",
         "uncorrected",
         "digest",
         "former_digest",
@@ -44,6 +46,7 @@ INTERNAL = {
         "task",
     },
     "Networks": {"make_room", "of_player", "rewind", "unused_factories"},
+    "Estimate": {"basis", "notes", "number"},
     "RMSprop": _OF_OPTIMIZERS,
     "Spec": {"players", "stored_dtype"},
     "Style": {"hidden_layers", "kernel", "output_layer"},
@@ -82,6 +85,7 @@ def flags(command, *chosen):
 def offered():
     api = {
         "tfrl.Collector.episodes[]": members(Episode),
+        "tfrl.estimate()": members(Estimate),
         "tfrl.Trainer.envs": members(TrainingEnvs),
     }
     for package in map(importlib.import_module, PACKAGES):

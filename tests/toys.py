@@ -308,11 +308,19 @@ def follow_log(rows=200, bias=0.0, noise=0.5, seed=0):
     }
 
 
-def corridor_log(rows):
-    """Uniform continuous actions in `Corridor`, with rooms as one-hot codes."""
-    env, steps = Corridor("bounded"), []
+def match_log(rows=200, start=-1):
+    """Uniform actions in `Match`, with states as one-hot codes."""
+    shown, action = np.random.default_rng(0).integers(3, size=(2, rows))
+    log = {"observations": np.eye(3)[shown], "actions": start + action}
+    return log | {"rewards": 1.0 * (shown == action), "timeouts": np.arange(rows) % 10 == 9}
+
+
+def corridor_log(rows, kind="bounded"):
+    """Uniform actions in `Corridor`, with rooms as one-hot codes."""
+    env, steps = Corridor(kind), []
     room, _ = env.reset(seed=0)
-    for action in np.random.default_rng(1).uniform(-1, 1, (rows, 1)):
+    draws = np.random.default_rng(1).uniform(-1, 1, (rows, 1))
+    for action in draws if kind == "bounded" else 1 * (draws[:, 0] > 0):
         following, reward, terminated, truncated, _ = env.step(action)
         steps.append((np.eye(3)[room], action, reward, np.eye(3)[following], terminated, truncated))
         room = env.reset()[0] if terminated or truncated else following

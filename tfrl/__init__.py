@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tfrl.datasets.loading import load_dataset
     from tfrl.envs.collector import Collector
     from tfrl.policies.policy import Policy, load_policy
+    from tfrl.runs.estimating import estimate
     from tfrl.runs.summary import Run
     from tfrl.training.callbacks import Callback
     from tfrl.training.functions import train_offline, train_online
@@ -31,6 +32,7 @@ __all__ = [
     "TfrlError",
     "Trainer",
     "UsageError",
+    "estimate",
     "load_dataset",
     "load_policy",
     "train_offline",
@@ -48,6 +50,7 @@ _HOMES = {
     "Policy": "tfrl.policies.policy",
     "Run": "tfrl.runs.summary",
     "Trainer": "tfrl.training.trainer",
+    "estimate": "tfrl.runs.estimating",
     "load_dataset": "tfrl.datasets.loading",
     "load_policy": "tfrl.policies.policy",
     "train_offline": "tfrl.training.functions",

@@ -77,7 +77,8 @@ def parse_training_flags(argv: list[str], about: str, mode: Mode) -> Request:
     """Likewise for a training command, where the agent decides which flags there are."""
     choice = deciding_flags(argv)
     file = choice.pop("config", None)
-    if ":" in str((settings_in(file) | choice).get("agent")):
+    agent = (settings_in(file) | choice).get("agent")
+    if ":" in str(agent):
         set_up_tensorflow()  # before the user's module imports it
     settings = resolve(mode, choice, file)
     common = [CommandFlags, RunConfig, *mode.sections(settings.traits)]
@@ -86,7 +87,13 @@ def parse_training_flags(argv: list[str], about: str, mode: Mode) -> Request:
     _show_help_if_asked(argv, about, groups, settings.values)
     given = parse_flags(argv, options_of(CommandFlags) | settings.options)
     resume, _ = given.pop("resume", True), given.pop("config", None)
-    return Request(settings.with_given(given), resume, own_folder(file, given))
+    return Request(
+        settings.with_given(given),
+        resume,
+        own_folder(file, given),
+        names_agent=agent is not None,
+        with_agent=lambda other: parse_training_flags([*argv, f"--agent={other}"], about, mode),
+    )
 
 
 def deciding_flags(argv: list[str]) -> dict[str, Any]:
@@ -134,7 +141,7 @@ def _show_help_if_asked(
         for name, declared in options_of(config_class).items():
             text = declared.help
             if typing.get_origin(declared.type) is typing.Literal:
-                text += f" One of {', '.join(typing.get_args(declared.type))}."
+                text += f" One of {', '.join(filter(None, typing.get_args(declared.type)))}."
             flag = f"  --{name}={to_text(defaults.get(name, declared.default))}  "
             print(
                 textwrap.fill(text, width, initial_indent=f"{flag:36}", subsequent_indent=" " * 36)

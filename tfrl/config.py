@@ -220,7 +220,7 @@ def _is_choice(kind: Any) -> bool:
 
 def _describe(kind: Any) -> str:
     if _is_choice(kind):
-        return "one of " + ", ".join(typing.get_args(kind))
+        return "one of " + ", ".join(filter(None, typing.get_args(kind)))
     if kind == tuple[float, ...]:
         return "numbers such as -1,0.5"
     return {

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import tfrl
 from tests.helpers import curves, weights
-from tests.toys import Corridor, corridor_log, follow_log
+from tests.toys import Corridor, corridor_log, follow_log, match_log
 from tfrl.agents import Spec, Transition
 from tfrl.agents.registry import AGENTS, build_agent, find_agent
 from tfrl.networks.variables import assign_all, named_variables
@@ -177,7 +177,8 @@ def test_only_exploration_depends_on_the_seed(name, settings):
     agent, spec = make(name, settings)
     observation = tf.reshape(batch(agent, spec, 64, 3.0).observation, [64, -1])
     inputs = observation, tf.zeros([64, agent.state_size])
-    always_the_same = name in ("bc", "td3_bc", "rebrac") or "deterministic_actor" in settings
+    always_the_same = name in ("bc", "td3_bc", "rebrac", "discrete_cql")
+    always_the_same |= "deterministic_actor" in settings
     for explore in (True, False):
         first, second = (agent.act(*inputs, SEED + i, explore).action.numpy() for i in range(2))
         assert (first != second).any() == (explore and not always_the_same)
@@ -203,7 +204,10 @@ def test_a_resumed_or_split_run_has_the_same_bits_and_its_saved_policy_the_same_
     train, train_offline, tmp_path, name, settings
 ):
     kind, settings = kind_and_settings(name, settings)
-    if name not in ONLINE or "bc_weight" in settings:
+    if name not in ONLINE and kind == "discrete":
+        np.savez(tmp_path / "match.npz", **match_log(start=0))
+        train = functools.partial(train_offline, tmp_path / "match.npz", env_name="Match-v0")
+    elif name not in ONLINE or "bc_weight" in settings:
         train = functools.partial(train_offline, env_name="Follow-v0")
     else:
         train = functools.partial(train, **TASKS[kind])
@@ -318,7 +322,7 @@ def test_finds_a_known_optimum(train, name):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", OFFLINE)
+@pytest.mark.parametrize("name", [name for name in OFFLINE if "discrete" not in name])
 def test_offline_agents_improve_on_a_biased_log_and_cloning_copies_it(train_offline, name):
     rates = {"actor_lr": 3e-3} | ({} if name == "bc" else {"critic_lr": 1e-2})
     own = {
@@ -365,7 +369,10 @@ def corridor_settings(name):
     common |= {"sample_batch_size": 64, "max_timesteps": 400, "tau": 0.2}
     if name in ("dqn", "c51", "lenient_dqn"):
         return common | {"learning_rate": 0.01, "target_update_freq": 1, "n_step": 1}
+    if name == "discrete_cql":
+        return common | {"critic_lr": 1e-2}
     own = {
+        "discrete_iql": {"actor_lr": 1e-2},
         "sac": {"temperature": 0.01},
         "sac_v": {"temperature": 0.01},
         "algae": {"temperature_lr": 0.05},
@@ -406,9 +413,10 @@ def test_learns_the_same_from_a_random_log(train_offline, name):
     if name == "algae":
         # No step leads to the first room, so its gradient is tiny, and any cloning outweighs it.
         settings |= {"bc_weight": 0, "max_timesteps": 1_000}
-    run = train_offline(corridor_log(2_000), name, **settings)
+    kind = find_agent(name).action_kinds[0]
+    run = train_offline(corridor_log(2_000, kind), name, **settings)
     policy = tfrl.load_policy(run.directory)
-    chances = [Corridor("bounded").chance(policy(room)) for room in np.eye(3)]
+    chances = [Corridor(kind).chance(policy(room)) for room in np.eye(3)]
     assert min(chances) > 0.65
 
 

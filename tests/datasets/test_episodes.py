@@ -22,7 +22,7 @@ def test_losing_most_rows_is_an_error_and_sorting_cures_it(ending):
     log = episodes(*[60] * 20, flagged=ending)
     by_time = np.arange(1_200).reshape(20, 60).T.ravel()
     interleaved = {name: column[by_time] for name, column in log.items()}
-    with pytest.raises(DatasetError, match=r"Only \d+ of the 1,200 rows.*Sort the rows"):
+    with pytest.raises(DatasetError, match=r"Only \d+ of the 1,200 rows.*--time_column"):
         load_dataset(interleaved)
     assert len(load_dataset(log)) >= 1_180
     assert len(load_dataset(interleaved | {"next_obs": interleaved["obs"] + 1})) == 1_200

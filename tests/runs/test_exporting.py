@@ -11,9 +11,10 @@ import tfrl
 from binaries import export
 from tests.agents.test_contract import ONLINE, TASKS, kind_and_settings
 from tests.helpers import run_python, weights
+from tests.toys import match_log
 from tfrl.agents.registry import AGENTS
 from tfrl.envs.making import make_bare
-from tfrl.runs import exporting
+from tfrl.runs import converting
 from tfrl.runs.choices import ExportConfig
 from tfrl.runs.exporting import export_policy
 from tfrl.wrappers.frames import leaves
@@ -43,6 +44,23 @@ for folder in sorted(pathlib.Path("exports").iterdir()):
     calls["serve"] = lambda **inputs: serve(**{k: tf.constant(v) for k, v in inputs.items()})
     played = {name: list(play(call, steps, state)) for name, call in calls.items()}
     (folder / "played.json").write_text(json.dumps(played))
+"""
+ONNX_PLAYER = """
+import json, pathlib, sys
+sys.modules["tfrl"] = sys.modules["tensorflow"] = None
+import numpy as np, onnxruntime
+
+for folder in sorted(pathlib.Path("exports").iterdir()):
+    session, actions = onnxruntime.InferenceSession(folder / "onnx"), []
+    memory = [each.shape[1] for each in session.get_inputs() if each.name == "state"]
+    state = {"state": np.zeros([1, *memory], np.float32)} if memory else {}
+    for step in json.loads((folder / "steps.json").read_text()):
+        played = session.run(None, {k: np.float32([v]) for k, v in step.items()} | state)
+        outputs = dict(zip([each.name for each in session.get_outputs()], played))
+        state = {"state": outputs.pop("next_state")} if state else {}
+        actions.append(np.hstack([np.ravel(outputs[name]) for name in sorted(outputs)]).tolist())
+    played = json.loads((folder / "played.json").read_text())
+    (folder / "played.json").write_text(json.dumps(played | {"onnx": actions}))
 """
 FAR = {"env_kwargs": {"centre": 100.0}, "normalize_observations": True}
 SPECIAL = {
@@ -90,9 +108,10 @@ def test_every_agent_acts_as_in_the_trainer(train, train_offline, tmp_path, half
         if name in ONLINE:
             run = train(env_name, name, **settings)
         else:
-            run = train_offline(agent=name, env_name=env_name, **settings)
+            log = [match_log()] if kind == "discrete" else []
+            run = train_offline(*log, agent=name, env_name=env_name, **settings)
         folder = tmp_path / "exports" / name
-        for form in ("saved_model", "tflite"):
+        for form in ("saved_model", "tflite", "onnx"):
             config = ExportConfig(
                 run_dir=str(run.directory), format=form, output=str(folder / form)
             )
@@ -102,6 +121,7 @@ def test_every_agent_acts_as_in_the_trainer(train, train_offline, tmp_path, half
         steps, expected[folder] = zip(*episode(run.directory, env), strict=True)
         (folder / "steps.json").write_text(json.dumps(steps))
     run_python("-c", PLAYER, cwd=tmp_path)
+    run_python("-c", ONNX_PLAYER, cwd=tmp_path)
     for folder, actions in expected.items():
         for form, played in json.loads((folder / "played.json").read_text()).items():
             np.testing.assert_allclose(played, actions, 0, 1e-5, err_msg=f"{folder.name}, {form}")
@@ -138,7 +158,9 @@ def test_a_tflite_file_that_acts_otherwise_is_refused(train, tmp_path, monkeypat
         export_policy(ExportConfig(run_dir=str(run.directory), format="tflite", output=output))
 
     export(0)
-    monkeypatch.setattr(exporting, "_to_tflite", lambda _: (tmp_path / "0.tflite").read_bytes())
+    monkeypatch.setattr(
+        converting, "_convert_to_tflite", lambda _: (tmp_path / "0.tflite").read_bytes()
+    )
     with pytest.raises(tfrl.UsageError, match="it computes another action"):
         export(1)
     assert not (tmp_path / "1.tflite").exists()

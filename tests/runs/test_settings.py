@@ -1,7 +1,7 @@
 import pytest
 
 from tfrl import UsageError
-from tfrl.agents.registry import AGENTS, find_agent
+from tfrl.agents.registry import find_agent
 from tfrl.runs.modes import OFFLINE, ONLINE
 from tfrl.runs.settings import _PRESETS, read_toml, resolve
 
@@ -59,7 +59,7 @@ def test_brisk_has_one_set_of_settings():
     assert not (_PRESETS / "brisk.toml").exists()
 
 
-@pytest.mark.parametrize("agent", [name for name in AGENTS if name != "brisk"])
+@pytest.mark.parametrize("agent", [path.stem for path in sorted(_PRESETS.glob("*.toml"))])
 def test_every_preset_holds_only_valid_changes(agent):
     mode = ONLINE if "online" in find_agent(agent).modes else OFFLINE
     defaults = resolve(mode, {"agent": agent}, None).values

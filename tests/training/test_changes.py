@@ -84,6 +84,7 @@ def opener(name, train, train_offline):
     if name == "lenient_dqn":
         settings |= {"num_envs": 2, "update_interval": 4, "num_updates_per_env_step": 0.5}
     task = TASKS[kind] if name in ONLINE else {"env_name": "Follow-v0"}
+    task = task | ({"action_bins": 3} if name.startswith("discrete") else {})
     function = train if name in ONLINE else train_offline
     return lambda **given: function(agent=name, live=True, eager=True, **task | settings | given)
 

@@ -15,6 +15,10 @@ from tfrl.studies.planning import SweepConfig
 from tfrl.studies.sweep import _needs
 
 OWN = {"lenient_dqn": {"num_envs": 2, "update_interval": 4}}
+OWN |= {
+    name: {"env_name": "Follow-v0", "env_kwargs": {}, "action_bins": 3}
+    for name in ("discrete_cql", "discrete_iql")
+}
 CASES = [
     *((name, OWN.get(name, {})) for name in AGENTS),
     ("dqn", {"env_name": "Spot-v0", "env_kwargs": {}, "image_features": 4, "prioritized": True}),

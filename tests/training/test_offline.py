@@ -122,6 +122,7 @@ def test_mistakes_leave_no_folder(train, train_offline, tmp_path):
         (None, {"env_name": "hopper-medium-v2"}, "Put that file at"),
         (no_rewards, {}, "no rewards.*--agent=bc"),
         (follow_log() | {"actions": np.arange(200) % 2}, {}, "action_low.*fit it: .*bc"),
+        (follow_log(), {"holdout_share": 0.001}, "leaves none on one side"),
         (follow_log(), {"env_name": "Pendulum-v1"}, "have 1 numbers, but the environment.* 3"),
         (follow_log(), {"action_low": 0}, "together"),
         (follow_log(), {"action_low": "0,0", "action_high": 1}, "one number or 1"),

@@ -72,6 +72,10 @@ class Agent(Traits, abc.ABC):
         """
         del step
 
+    def survey(self, rows: Transition) -> None:
+        """Sees all of a data set, block by block, before offline training, if it is `unit_free`."""
+        del rows
+
     def compose_replay(self, config: Any) -> Replay:
         """How the batches of `update` are made. By default, as `n_step` and `prioritized` say."""
         sampler = Prioritized if self.prioritized else Uniform

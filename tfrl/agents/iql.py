@@ -1,6 +1,5 @@
 """Implicit Q-Learning (Kostrikov et al. 2021, arXiv:2110.06169)."""
 
-import keras
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
@@ -8,6 +7,7 @@ from tfrl.losses import expectile_loss, squared_error, td_target
 from tfrl.losses.offline import advantage_weight
 from tfrl.networks import Adam, Gaussian, Networks, move_targets, q_values
 from tfrl.networks.critics import lowest_q
+from tfrl.networks.optimizers import cosine_decay
 from tfrl.settings.offline import IQLConfig, IQLTraits
 from tfrl.types import Decision, Spec, Transition
 
@@ -25,12 +25,8 @@ class IQL(IQLTraits, Agent):
             "critic", spec.observation_size + spec.action_size, 1, count=2, observes=True
         )
         self.value = networks.build("value", spec.observation_size, 1, observes=True)
-        decay = config.schedule_timesteps and keras.optimizers.schedules.CosineDecay(
-            config.actor_lr, config.schedule_timesteps
-        )
-        self.actor_optimizer = Adam(
-            [self.actor, self.log_std], decay or config.actor_lr, betas=config.adam_betas
-        )
+        rate = cosine_decay(config.actor_lr, config.schedule_timesteps)
+        self.actor_optimizer = Adam([self.actor, self.log_std], rate, betas=config.adam_betas)
         self.critic_optimizer = Adam(self.critics, config.critic_lr, betas=config.adam_betas)
         self.value_optimizer = Adam([self.value], config.critic_lr, betas=config.adam_betas)
 

@@ -37,8 +37,13 @@ def infer_action_space(actions: np.ndarray) -> spaces.Space:
     return spaces.Box(rows.min(axis=0).astype(np.float32), rows.max(axis=0).astype(np.float32))
 
 
-def fit_actions(actions: np.ndarray, space: spaces.Space) -> np.ndarray:
-    """The actions in the type and shape that `Dataset` has for the space. None is clipped."""
+def fit_actions(
+    actions: np.ndarray, space: spaces.Space, order: np.ndarray | None = None
+) -> np.ndarray:
+    """The actions in the type and shape that `Dataset` has for the space. None is clipped.
+
+    `order` has the number of each row in the source, for a message.
+    """
     rows = actions.reshape(len(actions), -1)
     if not isinstance(space, spaces.Box | spaces.Discrete):
         raise DatasetError(f"No offline agent takes the action space {space}.")
@@ -51,8 +56,9 @@ def fit_actions(actions: np.ndarray, space: spaces.Space) -> np.ndarray:
         bad := (whole != rows[:, 0]) | (whole < space.start) | (whole >= space.start + space.n)
     ).any():
         row = int(bad.argmax())
+        logged = row if order is None else order[row]
         raise DatasetError(
-            f"The action {rows[row, 0]:g} in row {row:,} (from 0) is not in {space}."
+            f"The action {rows[row, 0]:g} in row {logged:,} (from 0) is not in {space}."
         )
     return whole
 

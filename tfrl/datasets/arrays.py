@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import operator
 import tokenize
 import zipfile
 import zlib
@@ -12,9 +13,12 @@ from typing import Any
 import h5py
 import numpy as np
 
+from tfrl.datasets.cells import CellRules, read_text
 from tfrl.datasets.columns import VECTOR_FIELDS, choose_columns
 from tfrl.datasets.dataset import DatasetConfig
-from tfrl.datasets.log import Log, check_size, gather_fields
+from tfrl.datasets.episode_groups import episode_groups, joined_entries
+from tfrl.datasets.log import KEYS, Log, check_size, gather_fields, name_array_row
+from tfrl.datasets.times import join_keys
 from tfrl.errors import DatasetError
 
 FORMAT_VERSION = 1  # of the files that `collect` writes
@@ -52,12 +56,43 @@ class _Packed:
 def read_arrays(source: Mapping[str, Any], config: DatasetConfig) -> Log:
     """Reads only the entries that are needed."""
     columns = choose_columns([name for name in source if isinstance(name, str)], config)
+    if "clock" in columns and np.shape(source[columns["clock"][0]]) != (_rows(source, columns),):
+        del columns["clock"]
     entries = {name: (source[name], field) for field, names in columns.items() for name in names}
     # Without next observations, the rows that are kept and those that follow them are copies.
     copied = [] if "next_observations" in columns else 2 * columns["observations"]
     _check_declared_size(entries[name][0] for name in [*entries, *copied])
     arrays = {name: _read_entry(entry, name, field) for name, (entry, field) in entries.items()}
-    return gather_fields(arrays, columns)
+    rules = CellRules.of(columns, config)
+    texts = {
+        name: [*map(_as_text, array.tolist())]
+        for name, array in arrays.items()
+        if name in rules.labels and array.ndim == 1 and len(array) == _rows(source, columns) > 0
+        if array.dtype.kind in "OSUT" or name in rules.categories
+    }
+    log = gather_fields(arrays | read_text(texts, name_array_row, rules), columns, rules=rules)
+    for field in columns.keys() & KEYS:
+        if any(arrays[name].size != len(arrays[name]) for name in columns[field]):
+            raise DatasetError(f"{columns[field][0]} must have one time a row.")
+        log.fields[field] = join_keys([arrays[name].ravel() for name in columns[field]])
+    return log
+
+
+def _rows(source: Mapping[str, Any], columns: dict[str, list[str]]) -> int:
+    actions = source[columns["actions"][0]]
+    return (
+        (actions.shape or (0,))[0] if hasattr(actions, "shape") else operator.length_hint(actions)
+    )
+
+
+def _as_text(cell: Any) -> str:
+    return (
+        cell.decode(errors="replace")
+        if isinstance(cell, bytes)
+        else ""
+        if cell is None
+        else str(cell)
+    )
 
 
 def read_hdf5(path: Path, config: DatasetConfig) -> Log:
@@ -68,7 +103,13 @@ def read_hdf5(path: Path, config: DatasetConfig) -> Log:
                 raise DatasetError("A later tfrl wrote it. Upgrade tfrl.")
             if "num_episodes" in file and "actions_0" in file:
                 return read_arrays(_d3rlpy_episodes(file), config)
-            return read_arrays(_hdf5_entries(file), config)
+            entries = _hdf5_entries(file)
+            try:
+                choose_columns(list(entries), config)
+            except DatasetError:
+                if episodes := episode_groups(entries):
+                    return _read_episodes(episodes, config)
+            return read_arrays(entries, config)
     except _DAMAGE as error:
         raise DatasetError(
             f"It is not a whole HDF5 file ({error}). If a download broke off, delete it."
@@ -86,6 +127,13 @@ def read_npz(path: Path, config: DatasetConfig) -> Log:
             return read_arrays(entries, config)
     except _DAMAGE as error:
         raise DatasetError(f"It is not a whole .npz file ({error}). Copy it again.") from error
+
+
+def _read_episodes(episodes: Mapping[str, Mapping[str, Any]], config: DatasetConfig) -> Log:
+    entries, notes = joined_entries(episodes, chosen=bool(config.observation_columns))
+    log = read_arrays(entries, config)
+    log.notes += notes
+    return log
 
 
 def _hdf5_entries(file: h5py.File) -> dict[str, h5py.Dataset]:

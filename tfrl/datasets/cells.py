@@ -1,15 +1,21 @@
-"""From the text in a table's cells to numbers."""
+"""From the text in a table's cells to numbers, or to labels where a column holds no numbers."""
 
+import array
 import collections
 import contextlib
+import math
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from tfrl.datasets.columns import VECTOR_FIELDS, category_names
+from tfrl.datasets.dataset import DatasetConfig
 from tfrl.errors import DatasetError
+from tfrl.wrappers.rows import GAPS_IN_NUMBERS, GAPS_IN_TEXT, TRUTH
 
-_WORDS = dict.fromkeys(("true", "t", "yes", "y"), 1) | dict.fromkeys(("false", "f", "no", "n"), 0)
 _ITEMS = re.compile(r"[^\[\],\s]+")  # of a list, as Python or NumPy prints one
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 _LONGEST_QUOTE = 60
@@ -17,21 +23,59 @@ _LONGEST_QUOTE = 60
 Place = tuple[int, int, str]  # a row, a column, and the text there
 
 
+class CellRules(NamedTuple):
+    """What each column may hold beside numbers.
+
+    Attributes:
+        labels: The columns that may be text.
+        categories: Those of them that are text even where they look like numbers.
+        fillable: The columns whose gaps can be filled.
+        fills: Whether they will be.
+    """
+
+    labels: set[str]
+    categories: set[str]
+    fillable: set[str]
+    fills: bool
+
+    @classmethod
+    def of(cls, columns: dict[str, list[str]], config: DatasetConfig) -> Self:
+        """The rules for the chosen columns."""
+        labels = {n for field in (*VECTOR_FIELDS, "action_masks") for n in columns.get(field, [])}
+        fillable = {*columns["observations"], *columns.get("next_observations", [])}
+        return cls(labels, category_names(columns, config), fillable, bool(config.fill_missing))
+
+    def allows_gap(self, name: str) -> bool:
+        """Whether reading goes on past a gap in that column."""
+        return self.fills and name in self.fillable
+
+    def cure_for_gap(self, name: str) -> str:
+        """The end of a message."""
+        return " To fill such gaps, add --fill_missing=previous." * (name in self.fillable)
+
+
 class TextColumns:
     """Columns of text that arrive in blocks of rows.
 
-    A cell holds a number, true or false, or a list of numbers. How the decimal mark is written is
-    judged over all blocks, so the result does not depend on where a block ends.
+    A cell holds a number, true or false, a list of numbers, or a label. What a column is, and how
+    the decimal mark is written, is judged over all blocks, so it does not matter where one ends.
     """
 
-    def __init__(self, names: Mapping[int, str], name_row: Callable[[int], str]) -> None:
+    def __init__(
+        self, names: Mapping[int, str], name_row: Callable[[int], str], rules: CellRules
+    ) -> None:
         """`names` holds the columns to convert, by their place in a row."""
-        self._names, self._name_row = names, name_row
+        self._names, self._name_row, self._rules = names, name_row, rules
         self._rows = 0
         self._singles: list[int] = []
         self._list_lengths: dict[int, int] = {}
         self._blocks: dict[int | None, list[np.ndarray]] = collections.defaultdict(list)
-        self._first_words: dict[int, Place] = {}
+        self._categories: dict[int, list[str]] = {
+            column: [] for column, name in names.items() if name in rules.categories
+        }
+        # The cells that are no numbers, and their rows. Each stands as a NaN in its block.
+        self._words: dict[int, list[str]] = collections.defaultdict(list)
+        self._word_rows: dict[int, array.array] = collections.defaultdict(lambda: array.array("q"))
         self._first_marks: dict[str, Place] = {}
         self._mark_counts = {",": 0, ".": 0}
         self._commas_are_decimal = False
@@ -39,13 +83,14 @@ class TextColumns:
     @property
     def numbers_per_row(self) -> int:
         """Known once a block has been added."""
-        return len(self._singles) + sum(self._list_lengths.values())
+        return len(self._singles) + len(self._categories) + sum(self._list_lengths.values())
 
     def add(self, rows: Sequence[Sequence[str]]) -> None:
         """Converts the next rows."""
         if not self._rows:
-            for column in self._names:
-                if (cell := rows[0][column]).lstrip().startswith("["):
+            for column in (each for each in self._names if each not in self._categories):
+                cell = next((row[column] for row in rows if row[column].strip()), "")
+                if self._is_list(column, cell):
                     self._list_lengths[column] = len(_ITEMS.findall(cell))
                 else:
                     self._singles.append(column)
@@ -57,10 +102,16 @@ class TextColumns:
                 self._list((self._rows + i, column, row[column])) for i, row in enumerate(rows)
             ]
             self._blocks[column].append(np.array(lists))
+        for column, labels in self._categories.items():
+            labels += [sys.intern(row[column].strip()) for row in rows]
         self._rows += len(rows)
 
     def finish(self) -> dict[str, np.ndarray]:
-        """Each column's numbers, by name."""
+        """Each column by name: numbers with NaN in their gaps, or labels with "" in theirs."""
+        arrays = dict(zip(self._singles, np.concatenate(self._blocks.pop(None)).T, strict=True))
+        arrays |= {column: self._settle(column, arrays[column]) for column in self._words}
+        arrays |= {i: np.concatenate(self._blocks.pop(i)) for i in self._list_lengths}
+        arrays |= {i: self._labels(i, np.array(x, object)) for i, x in self._categories.items()}
         if all(self._mark_counts.values()):
             rare, usual = sorted(self._mark_counts, key=self._mark_counts.__getitem__)
             raise self._error(
@@ -73,29 +124,66 @@ class TextColumns:
                 self._first_marks[","],
                 "which has two readings (write no thousands separators, and decimal points)",
             )
-        arrays = dict(zip(self._singles, np.concatenate(self._blocks.pop(None)).T, strict=True))
-        arrays |= {i: np.concatenate(self._blocks.pop(i)) for i in self._list_lengths}
-        for column, place in self._first_words.items():
-            if not np.isin(arrays[column], (0, 1)).all():  # such as F for a sensor's fault
-                raise self._error(place, "not a number")
         return {self._names[column]: array for column, array in arrays.items()}
 
+    def _is_list(self, column: int, cell: str) -> bool:
+        """A band such as [18, 25) is a label."""
+        may_be_label = self._names[column] in self._rules.labels
+        numeric = all(_is_number(item.replace(";", "")) for item in _ITEMS.findall(cell))
+        return cell.lstrip().startswith("[") and (numeric or "..." in cell or not may_be_label)
+
     def _numbers(self, cells: list[str]) -> np.ndarray:
+        """It blanks the cells that are no numbers, whose points and commas are no decimal marks."""
         with contextlib.suppress(ValueError):  # the usual case, and quicker
             return np.fromiter(map(float, cells), np.float64, len(cells))
         numbers: list[float] = []
-        for cell in cells:
+        for index, cell in enumerate(cells):
             try:
                 numbers.append(float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")))
             except ValueError:
-                place = self._place(cells, len(numbers))
-                if (word := cell.strip().lower()) not in _WORDS:
-                    grouped = re.search(r"\d[.,'\s]\d{3}", cell)
-                    hint = " (write no thousands separators)" if grouped else ""
-                    raise self._error(place, f"not a number{hint}") from None
-                self._first_words.setdefault(place[1], place)
-                numbers.append(_WORDS[word])
+                row, column, _ = self._place(cells, index)
+                self._words[column].append(sys.intern(cell.strip()))
+                self._word_rows[column].append(row)
+                numbers.append(math.nan)
+                cells[index] = ""
         return np.array(numbers, np.float64)
+
+    def _settle(self, column: int, numbers: np.ndarray) -> np.ndarray:
+        """A column in which some cells are no numbers."""
+        name, words, rows = self._names[column], self._words[column], self._word_rows[column]
+        keys = {word: word.casefold() for word in set(words)}
+        texts = set(keys.values()) - set(GAPS_IN_NUMBERS)
+        present = numbers[~np.isnan(numbers)]
+        # Beside other numbers, an F is a sensor's fault.
+        truth = texts <= TRUTH.keys() and np.isin(present, (0, 1)).all()
+        if texts and not truth and name in self._rules.labels:
+            if not present.size:
+                labels = np.full(len(numbers), "", object)
+                labels[rows] = words
+                return self._labels(column, labels)
+            if present.size < sum(keys[word] in texts for word in words):
+                row = int(np.isnan(numbers).argmin())
+                cure = f" If it is a label too, add --category_columns={name!r}."
+                raise self._error((row, column, f"{numbers[row]:g}"), "a number among text", cure)
+        for row, word in zip(rows, words, strict=True):
+            if truth and keys[word] in TRUTH:
+                numbers[row] = TRUTH[keys[word]]
+            elif keys[word] not in GAPS_IN_NUMBERS:
+                grouped = re.search(r"\d[.,'\s]\d{3}", word)
+                hint = " (write no thousands separators)" if grouped else ""
+                raise self._error((row, column, word), f"not a number{hint}")
+            elif not self._rules.allows_gap(name):
+                cure = self._rules.cure_for_gap(name)
+                raise self._error((row, column, word), "not a number", cure)
+        return numbers
+
+    def _labels(self, column: int, labels: np.ndarray) -> np.ndarray:
+        name = self._names[column]
+        for gap in (label for label in set(labels) if label.casefold() in GAPS_IN_TEXT):
+            labels[labels == gap] = ""
+        if (gaps := labels == "").any() and not self._rules.allows_gap(name):
+            raise self._error((int(gaps.argmax()), column, ""), "", self._rules.cure_for_gap(name))
+        return labels
 
     def _count_marks(self, cells: list[str]) -> None:
         text = "".join(cells)
@@ -109,33 +197,54 @@ class TextColumns:
 
     def _list(self, place: Place) -> np.ndarray:
         _, column, cell = place
+        name, length = self._names[column], self._list_lengths[column]
         if re.search(r"\d,\d", cell) and re.search(r"\d;|\d,?\s+[-+\d]", cell):
             raise self._error(place, "whose commas have two readings (lists need decimal points)")
+        if (gap := cell.strip().casefold() in GAPS_IN_NUMBERS) and self._rules.allows_gap(name):
+            return np.full(length, math.nan)
         try:
-            return np.array(_ITEMS.findall(cell), np.float64).reshape(self._list_lengths[column])
+            return np.array(_ITEMS.findall(cell), np.float64).reshape(length)
         except ValueError:
-            raise self._error(place, "not a list of numbers as long as the first") from None
+            cure = self._rules.cure_for_gap(name) * gap
+            raise self._error(place, "not a list of numbers as long as the first", cure) from None
 
     def _place(self, cells: list[str], index: int) -> Place:
         row, single = divmod(index, len(self._singles))
         return self._rows + row, self._singles[single], cells[index]
 
-    def _error(self, place: Place, fault: str) -> DatasetError:
+    def _error(self, place: Place, fault: str, cure: str = "") -> DatasetError:
         row, column, cell = place
         shown = cell if len(cell) <= _LONGEST_QUOTE else f"{cell[:_LONGEST_QUOTE]}..."
         found = f"{shown!r}, {fault}," if cell.strip() else "empty"
-        return DatasetError(f"{self._names[column]} is {found} in {self._name_row(row)}.")
+        return DatasetError(f"{self._names[column]} is {found} in {self._name_row(row)}.{cure}")
 
 
-def are_units(cells: Sequence[str]) -> bool:
-    """Whether cells that should hold numbers hold labels, such as "bar", "[m/s]" or "-"."""
+def read_text(
+    texts: Mapping[str, Sequence[str]], name_row: Callable[[int], str], rules: CellRules
+) -> dict[str, np.ndarray]:
+    """Whole columns at once, by name."""
+    if not texts:
+        return {}
+    columns = TextColumns(dict(enumerate(texts)), name_row, rules)
+    columns.add(list(zip(*texts.values(), strict=True)))
+    return columns.finish()
+
+
+def are_units(cells: Sequence[str], later: Sequence[str]) -> bool:
+    """Whether labels such as "bar", "[m/s]" or "-" stand where a `later` row has numbers."""
+    cells = [cell for cell, below in zip(cells, later, strict=True) if not _is_label(below)]
     # 1 is the unit of a pure number, and N, T and F are units as well as truth values.
     others = [cell for cell in cells if cell.strip(" []") != "1"]
     return (
         2 * len(others) > len(cells)
         and not any(_is_number(item) for cell in others for item in _ITEMS.findall(cell))
-        and any(cell.strip().lower() not in ("", *_WORDS) for cell in others)
+        and any(cell.strip().lower() not in ("", *TRUTH) for cell in others)
     )
+
+
+def _is_label(cell: str) -> bool:
+    numbers = all(map(_is_number, _ITEMS.findall(cell.replace("\N{MINUS SIGN}", "-"))))
+    return not (numbers or cell.strip().lower() in TRUTH)
 
 
 def _is_number(text: str) -> bool:

@@ -32,6 +32,7 @@ _FIELDS = {
         "(episodes?|eps?|trajectory|traj)_?(ids?|index|idx|number|num|no)?",
         "episode_column",
     ),
+    "propensities": ("", "propensity_column"),
     "dones": ("(is_)?dones?(_float)?", ""),
     "masks": ("masks", ""),  # jaxrl's: 0 where the task ended
     "starts": ("episode_starts?|is_first", ""),
@@ -44,10 +45,18 @@ _ABOUT_A_VALUE = re.compile(
     r".*_(pad|padded|padding|mask|(in)?valid|missing|imputed|is_?nan|is_?null)"
 )
 _ABOUT_ACTIONS = re.compile("act[a-z]*_(log_?p|prob|mask|dist)")
+_MASK = re.compile(r"act(ion)?s?_masks?(_.+|\d+)?")
+_CLOCK = re.compile(
+    r"((event|log|record)_)?((date_?)?time(_?stamp)?|date|day|ts|t|(time_?)?step)(_(s|ms|utc))?"
+    r"|(created|recorded|logged)_at"
+)
 
 
 def choose_columns(names: Sequence[str], config: DatasetConfig) -> dict[str, list[str]]:
-    """The names that make up each field. Fields that the source lacks are left out."""
+    """The names that make up each field. Fields that the source lacks are left out.
+
+    "times" is the column to sort by. Without one, "clock" is a column that is only checked.
+    """
     chosen = {
         field: _matching(names, patterns, setting)
         for field, (_, setting) in _FIELDS.items()
@@ -61,7 +70,8 @@ def choose_columns(names: Sequence[str], config: DatasetConfig) -> dict[str, lis
             chosen["observations"] = current
     for field in _FIELDS:
         taken = {name for columns in chosen.values() for name in columns}
-        if field not in chosen and (found := _usual(field, [n for n in names if n not in taken])):
+        free = [name for name in names if name not in taken] if _FIELDS[field][0] else []
+        if field not in chosen and (found := _usual(field, free)):
             chosen[field] = found
     counts = collections.Counter(names)
     for field, (_, setting) in _FIELDS.items():
@@ -77,7 +87,37 @@ def choose_columns(names: Sequence[str], config: DatasetConfig) -> dict[str, lis
             raise DatasetError(f"Two columns are called {twice[0]!r}. Rename one.")
     if following := chosen.get("next_observations"):
         chosen["next_observations"] = _pair(chosen["observations"], following) or following
-    return {field: chosen[field] for field in _FIELDS if field in chosen}
+    chosen = {field: chosen[field] for field in _FIELDS if field in chosen}
+    return chosen | _side_columns(names, chosen, config)
+
+
+def category_names(columns: dict[str, list[str]], config: DatasetConfig) -> set[str]:
+    """The columns that are declared to hold labels, whatever those look like."""
+    if not config.category_columns:
+        return set()
+    seen, following = columns["observations"], columns.get("next_observations", [])
+    named = _matching(seen + columns["actions"], config.category_columns, "category_columns")
+    return {*named, *(later for now, later in zip(seen, following, strict=False) if now in named)}
+
+
+def _side_columns(
+    names: Sequence[str], chosen: dict[str, list[str]], config: DatasetConfig
+) -> dict[str, list[str]]:
+    taken = {name for columns in chosen.values() for name in columns}
+    free = [name for name in names if name not in taken]
+    found = {"action_masks": _by_number([name for name in free if _MASK.fullmatch(_plain(name))])}
+    if config.action_mask_columns:
+        found["action_masks"] = _matching(names, config.action_mask_columns, "action_mask_columns")
+    if config.time_column:
+        found["times"] = _matching(names, config.time_column, "time_column")
+        if len(found["times"]) > 2:
+            raise DatasetError(
+                f"Each of {_listed(found['times'])} could hold the time. Name one with "
+                "--time_column, or a date and a time of day."
+            )
+    else:
+        found["clock"] = [name for name in free if _CLOCK.fullmatch(_plain(name))][:1]
+    return {field: columns for field, columns in found.items() if columns}
 
 
 def marks_every_end(columns: dict[str, list[str]], config: DatasetConfig) -> bool:

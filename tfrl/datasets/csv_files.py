@@ -6,6 +6,7 @@ import csv
 import gzip
 import itertools
 import statistics
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,10 +14,11 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from tfrl.datasets.cells import TextColumns, are_units
+from tfrl.datasets.cells import CellRules, TextColumns, are_units
 from tfrl.datasets.dataset import DatasetConfig
 from tfrl.datasets.log import Log
-from tfrl.datasets.tables import check_table_size, episode_ids, table_columns, table_log
+from tfrl.datasets.tables import check_table_size, key_names, table_columns, table_log, value_names
+from tfrl.datasets.times import CHECKED_ROWS
 from tfrl.errors import DatasetError
 from tfrl.memory import check_memory
 
@@ -144,20 +146,21 @@ def _read_rows(
 ) -> Log:
     columns = table_columns(header.names, config)
     places = {name: place for place, name in enumerate(header.names)}
-    id_names = columns.get("episodes", [])
-    used = {places[n]: n for field, names in columns.items() if field != "episodes" for n in names}
+    rules, clock = CellRules.of(columns, config), columns.get("clock", [])
+    keys: dict[str, list[str]] = {name: [] for name in key_names(columns)}
+    used = {places[name]: name for name in value_names(columns)}
     first, notes = _skip_units(next(blocks, []), list(used))
     if not first:
         raise DatasetError("It has no rows.")
     usual_length = statistics.mode(len(cells) for _, cells in first)
     named = max(place for name, place in places.items() if name) + 1
-    last_is_used = named - 1 in used or header.names[named - 1] in id_names
-    lines, ids = array.array("q"), []
+    last_is_used = named - 1 in used or header.names[named - 1] in keys.keys() - clock
+    lines = array.array("q")
 
     def name_row(index: int) -> str:
         return _name_line(lines[index], header.line)
 
-    numbers = TextColumns(used, name_row)
+    numbers = TextColumns(used, name_row, rules)
     for block in itertools.chain([first], blocks):
         for line, cells in (row for row in block if len(row[1]) != named):
             # Empty cells may follow the last name, unless they could have been pushed there.
@@ -166,12 +169,14 @@ def _read_rows(
                 raise _slipped(len(cells), named, _name_line(line, header.line))
         lines.extend([line for line, _ in block])
         numbers.add([cells for _, cells in block])
-        ids += [episode_ids([cells[places[name]] for _, cells in block]) for name in id_names]
+        for name, texts in keys.items():
+            unread = name in clock and len(texts) > CHECKED_ROWS
+            texts += ["" if unread else sys.intern(row[places[name]].strip()) for _, row in block]
         if block is first:
             rows_per_line = len(block) / (lines[-1] - header.line)
             check_table_size(line_count * rows_per_line * (numbers.numbers_per_row + 2))
-    arrays = {name: np.concatenate(ids) for name in id_names} | numbers.finish()
-    log = table_log(arrays, columns, name_row)
+    key_arrays = {name: np.array(texts, object) for name, texts in keys.items()}
+    log = table_log(numbers.finish(), key_arrays, columns, name_row, rules)
     log.notes += notes
     if block[-1][1][0].strip(" :").lower() in ("total", "totals", "grand total", "sum"):
         log.notes.append(
@@ -181,9 +186,12 @@ def _read_rows(
 
 
 def _skip_units(rows: list[_Row], used: list[int]) -> tuple[list[_Row], list[str]]:
+    def used_cells(row: _Row) -> list[str]:
+        return [row[1][place] if place < len(row[1]) else "" for place in used]
+
     notes = []
-    for _, cells in rows[:_UNIT_ROWS]:
-        if not are_units(labels := [cells[place] if place < len(cells) else "" for place in used]):
+    for labels in map(used_cells, rows[:_UNIT_ROWS]):
+        if not are_units(labels, used_cells(rows[-1])):
             break
         shown = ", ".join(repr(label.strip()[:20]) for label in labels[:5])
         notes.append(f"A row under the header holds no numbers, and was skipped as units: {shown}.")

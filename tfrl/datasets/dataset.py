@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -12,6 +12,7 @@ from gymnasium import spaces
 from tfrl.config import option
 from tfrl.envs.making import EnvConfig
 from tfrl.errors import UsageError
+from tfrl.wrappers.rows import Table
 
 _BLOCK_NUMBERS = 2**18
 
@@ -28,6 +29,13 @@ class DatasetConfig:
     terminal_column: str = option("", "True where the task itself ended.")
     timeout_column: str = option("", "True where an episode was cut short.")
     episode_column: str = option("", "An id that changes with each episode.")
+    time_column: str = option("", "A date or number, by which each episode's rows are sorted.")
+    propensity_column: str = option("", "The probability with which the logged action was chosen.")
+    action_mask_columns: str = option("", "The legal actions: 1 or 0 for each, or their labels.")
+    category_columns: str = option("", "Columns whose numbers are only labels. Text needs no flag.")
+    fill_missing: Literal["", "previous", "mean"] = option(
+        "", "Fills gaps in observations: from earlier in the episode, or with the column's mean."
+    )
     cut_at_time_limit: bool = option(
         False, "Reads a terminal flag on the step that reaches the time limit as a timeout."
     )
@@ -48,7 +56,7 @@ COLUMN_SETTINGS = [
     field.name for field in dataclasses.fields(DatasetConfig) if "_column" in field.name
 ]
 # How a run read its data. Whatever reads more data for that run begins with the same.
-LAYOUT_SETTINGS = [*COLUMN_SETTINGS, "cut_at_time_limit"]
+LAYOUT_SETTINGS = [*COLUMN_SETTINGS, "cut_at_time_limit", "fill_missing"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +102,10 @@ class Dataset:
         action_space_declared: Whether the source or the settings gave the action space.
         columns: The names in the source of each field that was read.
         notes: What the reader had to infer or correct.
+        table: For a log with named columns, how they became observations and actions.
+        propensities: The probability of each logged action, if the log has it.
+        action_masks: The legal options of each observation and of the next, shape [N, 2, options],
+            if the log has them.
         uncorrected: Where terminal flags or the order of keys were corrected, gives the
             transitions without that.
         reported: The findings that have been logged, so that none is logged twice.
@@ -114,6 +126,9 @@ class Dataset:
     task: Task
     columns: dict[str, list[str]]
     notes: list[str]
+    table: Table | None = None
+    propensities: np.ndarray | None = None
+    action_masks: np.ndarray | None = None
     uncorrected: Callable[[], "Dataset"] | None = None
     reported: set[str] = dataclasses.field(default_factory=set)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfrl.datasets.actions import fit_actions
+from tfrl.datasets.categories import with_labels_of
 from tfrl.datasets.dataset import Dataset, row_blocks
 from tfrl.errors import DatasetError
 from tfrl.types import Transition
@@ -20,14 +21,17 @@ _ANT_LOGGED, _ANT_GIVEN, _ANT_ACTIONS = 111, 27, (8,)
 
 def fit_dataset(dataset: Dataset, adapter: Adapter) -> Dataset:
     """The data set in the spaces of an environment or of a saved policy, which win over its own."""
+    dataset = with_labels_of(dataset, adapter.table)
     columns, notes = _columns(dataset, adapter)
+    if dataset.action_masks is not None:
+        adapter.read_mask(dataset.action_masks[0, 0])  # which refuses another length
     if adapter.dtype == np.uint8:
         _check_bytes(dataset)
     return dataclasses.replace(
         dataset,
         observations=dataset.observations[:, columns],
         next_observations=dataset.next_observations[:, columns],
-        actions=fit_actions(dataset.actions, adapter.action_space),
+        actions=fit_actions(dataset.actions, adapter.action_space, dataset.rows),
         observation_space=adapter.observation_space,
         action_space=adapter.action_space,
         action_space_declared=True,
@@ -93,12 +97,14 @@ def encoded_blocks(dataset: Dataset, adapter: Adapter) -> Iterator[Transition]:
             for age in reversed(range(adapter.num_stack_frames))
         ]
         next_frames = [*frames[1:], dataset.next_observations[rows]]
-        ended = dataset.ends[rows]
+        ended, masks = dataset.ends[rows], [None, None]
+        if dataset.action_masks is not None:
+            masks = list(dataset.action_masks[rows].swapaxes(0, 1))
         yield Transition(
-            adapter.assemble(frames, rows - start),
+            adapter.assemble(frames, rows - start, masks[0]),
             adapter.actions.to_agent(dataset.actions[rows]),
             np.zeros(len(rows), np.float32) if dataset.rewards is None else dataset.rewards[rows],
-            adapter.assemble(next_frames, rows - start + 1),
+            adapter.assemble(next_frames, rows - start + 1, masks[1]),
             dataset.terminals[rows],
             ended,
             {

@@ -78,7 +78,8 @@ def continues(observations: np.ndarray, next_observations: np.ndarray) -> np.nda
     for block in row_blocks(before):
         joined[block] = (before[block] == after[block]).all(axis=1)
         rest = block.start + np.flatnonzero(~joined[block])  # few, and the next test is slow
-        joined[rest] = np.isclose(before[rest], after[rest], atol=1e-6).all(axis=1)
+        gaps = np.isnan(before[rest]) | np.isnan(after[rest])  # that are yet to be filled
+        joined[rest] = (gaps | np.isclose(before[rest], after[rest], atol=1e-6)).all(axis=1)
     return joined
 
 
@@ -134,7 +135,7 @@ def _stray_flags(log: Log, flagged: np.ndarray) -> tuple[np.ndarray, list[str]]:
         marks_decide = (flagged & marks)[:-1].any() or inside.sum() <= marks.sum()
     names = " and ".join(log.columns[field][0] for field in sources)
     found = f"Terminal flags stand inside the episodes of {names}"
-    rows = name_rows(np.flatnonzero(inside))
+    rows = name_rows(log.logged_rows(np.flatnonzero(inside)))
     if marks_decide:
         return inside, [f"{found}, and are ignored, in {rows}."]
     if flagged.all():  # one-step decisions, with the id of whoever they were made for
@@ -160,10 +161,10 @@ def _find_ends(log: Log, flagged: np.ndarray, limit: int | None) -> tuple[np.nda
         stretches = ids[np.r_[True, ids[1:] != ids[:-1]]]
         if len(stretches) == 1:  # each file may count its episodes anew
             ends[np.cumsum(log.file_lengths, dtype=int) - 1] = True
-        elif len(stretches) > len(np.unique(stretches)):
+        elif len(stretches) > len(set(stretches)):
             notes.append(
                 "Some episode ids come back after others. Each unbroken stretch is taken as an "
-                "episode; if episodes are interleaved, sort the rows."
+                "episode; if episodes are interleaved, give --time_column or sort the rows."
             )
     marked = fields.keys() & {"timeouts", "starts", "episodes"}
     if not marked and not ("dones" in fields and fields.keys() & {"terminals", "masks"}):

@@ -26,6 +26,8 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "env_name": dataset.task.env_name or None,
         "reference_scores": dataset.task.reference_scores,
         "columns": dataset.columns,
+        "categories": _categories(dataset),
+        "observation_names": number_names(dataset),
         "episode_lengths": _spread(dataset.episode_lengths),
         "episode_returns": None if returns is None else _spread(returns),
         "rewards": None if dataset.rewards is None else _spread(dataset.rewards),
@@ -33,6 +35,26 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "actions": _spread(dataset.actions.reshape(len(dataset), -1)),
         "suspect": suspicions(dataset),
     }
+
+
+def number_names(dataset: Dataset) -> list[str]:
+    """A name for each number of an observation."""
+    size, names = dataset.observations.shape[1], dataset.columns["observations"]
+    if not dataset.table or dataset.table.spans[-1].stop != size:
+        return names if len(names) == size else [f"observations[{i}]" for i in range(size)]
+    return [
+        f"{name}={labels[index]}" if labels else f"{name}[{index}]" if size > 1 else name
+        for name, size, labels, _ in dataset.table.columns
+        for index in range(size)
+    ]
+
+
+def _categories(dataset: Dataset) -> dict[str, list[str]]:
+    if not (table := dataset.table):
+        return {}
+    labels = {column.name: column.labels for column in table.columns}
+    labels[table.action_columns[0]] = table.action_labels
+    return {name: list(each) for name, each in labels.items() if each}
 
 
 def warn_of_data(dataset: Dataset) -> None:
@@ -96,6 +118,9 @@ def _spread(values: np.ndarray) -> dict[str, Any]:
 def _constant_columns(dataset: Dataset, field: str) -> list[str]:
     values, names = getattr(dataset, field).reshape(len(dataset), -1), dataset.columns[field]
     constant = np.arange(values.shape[1])
+    if field == "observations" and dataset.table and dataset.table.has_labels:
+        names = number_names(dataset)
+        constant = np.flatnonzero(["=" not in name for name in names])  # a rare label is no fault
     for block in row_blocks(values):  # the first block rules out most columns
         constant = constant[(values[block, constant] == values[0, constant]).all(axis=0)]
     if not constant.size:

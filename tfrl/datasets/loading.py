@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import importlib
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
@@ -12,7 +13,6 @@ from gymnasium import spaces
 
 from tfrl.config import option, options_of, stack
 from tfrl.datasets import d4rl
-from tfrl.datasets.actions import declared_action_space
 from tfrl.datasets.arrays import read_arrays, read_hdf5, read_npz
 from tfrl.datasets.columns import flag_notes, marks_every_end, natural_order
 from tfrl.datasets.csv_files import read_csv
@@ -20,21 +20,22 @@ from tfrl.datasets.dataset import COLUMN_SETTINGS, Dataset, DatasetConfig, Task
 from tfrl.datasets.inspection import warn_of_data
 from tfrl.datasets.log import Log, check_size, join_logs
 from tfrl.datasets.minari import is_minari_id, minari_folder, read_minari
+from tfrl.datasets.preparing import prepare
 from tfrl.datasets.transitions import to_dataset
 from tfrl.errors import DatasetError, UsageError, did_you_mean
 
 
-def _read_parquet(path: Path, config: DatasetConfig) -> Log:
-    from tfrl.datasets.parquet import read_parquet  # which needs an extra
-
-    return read_parquet(path, config)
+def _through_arrow(reader: str) -> Callable[[Any, DatasetConfig], Log]:
+    """Arrow is an extra, and so is imported only when it is needed."""
+    return lambda *given: getattr(importlib.import_module("tfrl.datasets.arrow"), reader)(*given)
 
 
 _READERS = {
     (".hdf5", ".h5"): read_hdf5,
     (".npz",): read_npz,
     (".csv", ".tsv", ".csv.gz", ".tsv.gz"): read_csv,
-    (".parquet", ".pq"): _read_parquet,
+    (".parquet", ".pq"): _through_arrow("read_parquet"),
+    (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz"): _through_arrow("read_json_lines"),
 }
 _ENDINGS = tuple(ending for endings in _READERS for ending in endings)
 
@@ -47,7 +48,13 @@ class HasDataset(Protocol):
         """Arrays by name."""
 
 
-DataSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | HasDataset | Dataset
+class Frame(Protocol):
+    """A table of pandas, Polars, Arrow or DuckDB."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+DataSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Frame | HasDataset | Dataset
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,8 +70,9 @@ def load_dataset(dataset: DataSource, **settings: Any) -> Dataset:
     """Reads and checks a data set. What is suspect in it is logged as a warning.
 
     Args:
-        dataset: A D4RL name; a Minari id or folder; an HDF5, .npz, CSV or Parquet file, or a folder
-            of them; a dict of arrays; or an object with `get_dataset()`.
+        dataset: A D4RL name; a Minari id or folder; an HDF5, .npz, CSV, Parquet or JSON lines file,
+            or a folder of them; a pandas, Polars or Arrow frame; a dict of arrays; or an object
+            with `get_dataset()`.
         **settings: Any "Data" flag of `binaries.inspect_dataset`, as in `reward_column="profit"`.
 
     Raises:
@@ -86,11 +94,11 @@ def read_dataset(source: DataSource, config: DatasetConfig, time_limit: int | No
         return source
     try:
         log = _read_source(source, config)
-        size = log.fields["actions"][0].size
-        log.action_space = declared_action_space(config, size) or log.action_space
         log.timeouts_mark_every_end = marks_every_end(log.columns, config)
         log.notes += flag_notes(log.columns, config)
-        return to_dataset(log, time_limit or log.task.max_episode_steps, config.cut_at_time_limit)
+        limit = time_limit or log.task.max_episode_steps
+        prepare(log, config, limit)
+        return to_dataset(log, limit, config.cut_at_time_limit)
     except MemoryError:
         raise DatasetError(
             "The data set does not fit in the memory that is left. Keep fewer rows or columns, "
@@ -101,6 +109,8 @@ def read_dataset(source: DataSource, config: DatasetConfig, time_limit: int | No
 def _read_source(source: object, config: DatasetConfig) -> Log:
     if isinstance(source, str | os.PathLike):
         log = _read_named(os.fspath(source), config)
+    elif any(hasattr(source, n) for n in ("__arrow_c_stream__", "reset_index", "collect_schema")):
+        log = _through_arrow("read_frame")(source, config)
     elif isinstance(source, HasDataset):
         log = read_arrays(source.get_dataset(), config)
         _take_declarations(log, source)
@@ -108,8 +118,8 @@ def _read_source(source: object, config: DatasetConfig) -> Log:
         log = read_arrays(source, config)
     else:
         raise UsageError(
-            "A data set is a name, a path, a dict of arrays or an object with get_dataset(), not a "
-            f"{type(source).__name__}."
+            "A data set is a name, a path, a data frame, a dict of arrays or an object with "
+            f"get_dataset(), not a {type(source).__name__}."
         )
     return log
 

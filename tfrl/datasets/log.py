@@ -6,12 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.datasets.cells import CellRules
 from tfrl.datasets.columns import VECTOR_FIELDS
 from tfrl.datasets.dataset import Task
 from tfrl.errors import DatasetError
 from tfrl.memory import check_memory
+from tfrl.wrappers.rows import Table
 
 _FLAGS = ("terminals", "timeouts", "dones", "masks", "starts")
+KEYS = ("times", "clock")  # fields that readers hand on as they are
+_MAY_BE_TEXT = (*VECTOR_FIELDS, "action_masks")
 _SURELY_FITS = 10**7
 
 
@@ -20,6 +24,10 @@ class Log:
     """Checked fields of equal length, and whatever else the source declares.
 
     Attributes:
+        fields: A column of labels has zeros in its field, and its text under `text_key`.
+        widths: The numbers in each of the observation's columns.
+        is_table: Whether the source is rows under names, and not whole arrays.
+        order: Where rows were sorted, the place that each had.
         timeouts_mark_every_end: Whether "timeouts" is true on terminal episodes' last rows too.
         notes: What the reader had to infer.
     """
@@ -32,6 +40,24 @@ class Log:
     file_lengths: Sequence[int] = ()
     timeouts_mark_every_end: bool = False
     notes: list[str] = dataclasses.field(default_factory=list)
+    widths: Sequence[int] = ()
+    is_table: bool = False
+    order: np.ndarray | None = None
+    table: Table | None = None
+
+    def logged_rows(self, rows: np.ndarray) -> np.ndarray:
+        """The numbers that rows had in the source."""
+        return rows if self.order is None else self.order[rows]
+
+
+def text_key(field: str, index: int) -> str:
+    """Where `Log.fields` has the labels of one of a field's columns."""
+    return f"{field}/{index}"
+
+
+def name_array_row(index: int) -> str:
+    """For a message."""
+    return f"row {index} (from 0)"
 
 
 def check_size(needed: float) -> None:
@@ -44,18 +70,28 @@ def check_size(needed: float) -> None:
 def gather_fields(
     arrays: Mapping[str, np.ndarray],
     columns: dict[str, list[str]],
-    name_row: Callable[[int], str] = "row {} (from 0)".format,
+    name_row: Callable[[int], str] = name_array_row,
+    rules: CellRules | None = None,
 ) -> Log:
-    """Checks each column, and joins those of one field."""
+    """Checks each column, and joins those of one field. Arrays of objects are labels."""
+    rules = rules or CellRules(set(), set(), set(), fills=False)
     lengths = {name: len(array) if array.ndim else 0 for name, array in arrays.items()}
     if len(set(lengths.values())) > 1:
         listed = ", ".join(f"{name} {length:,}" for name, length in lengths.items())
         raise DatasetError(f"Every field needs one row a step, but the lengths are: {listed}.")
     if not any(lengths.values()):
         raise DatasetError("It has no rows.")
-    fields = {}
+    fields, widths = {}, []
     for field, names in columns.items():
-        parts = [_checked(field, name, arrays[name], name_row) for name in names]
+        if field in KEYS:
+            continue
+        parts = []
+        for index, name in enumerate(names):
+            array = arrays[name]
+            if array.dtype == object and array.ndim == 1 and field in _MAY_BE_TEXT:
+                fields[text_key(field, index)], array = array, np.zeros(len(array), np.float32)
+            parts.append(_checked(field, name, array, name_row, rules))
+        widths += [part[0].size for part in parts if field == "observations"]
         fields[field] = (
             np.hstack([part.reshape(len(part), -1) for part in parts]) if names[1:] else parts[0]
         )
@@ -65,7 +101,7 @@ def gather_fields(
             f"An observation has {current[0].size} numbers, but a next observation has "
             f"{following[0].size}. Check next_observation_columns."
         )
-    return Log(fields, columns)
+    return Log(fields, columns, widths=widths)
 
 
 def join_logs(logs: Mapping[str, Log]) -> Log:
@@ -73,8 +109,18 @@ def join_logs(logs: Mapping[str, Log]) -> Log:
     (first_name, first), *others = logs.items()
     if not others:
         return first
+    if any(log.columns.get("clock") != first.columns.get("clock") for _, log in others):
+        for log in logs.values():
+            log.fields.pop("clock", None)
+            log.columns.pop("clock", None)
     for name, log in others:
-        for field in first.fields.keys() | log.fields.keys():
+        for field in sorted(first.fields.keys() | log.fields.keys()):
+            if "/" in field and not (field in first.fields and field in log.fields):
+                column = first.columns[field.split("/")[0]][int(field.split("/")[1])]
+                raise DatasetError(
+                    f"{column} is text in only one of {first_name} and {name}. If it holds labels "
+                    f"in both, add --category_columns={column!r}."
+                )
             here, there = log.columns.get(field, []), first.columns.get(field, [])
             if [column.lower() for column in here] != [column.lower() for column in there]:
                 raise DatasetError(f"{name} has the {field} {here}, but {first_name} has {there}.")
@@ -86,18 +132,18 @@ def join_logs(logs: Mapping[str, Log]) -> Log:
         for field in list(first.fields)
     }
     notes = list(dict.fromkeys(note for log in logs.values() for note in log.notes))
-    return Log(fields, first.columns, file_lengths=lengths, notes=notes)
+    return dataclasses.replace(first, fields=fields, file_lengths=lengths, notes=notes)
 
 
 def _checked(
-    field: str, name: str, array: np.ndarray, name_row: Callable[[int], str]
+    field: str, name: str, array: np.ndarray, name_row: Callable[[int], str], rules: CellRules
 ) -> np.ndarray:
-    if field not in VECTOR_FIELDS:
+    if field not in _MAY_BE_TEXT:
         if array.size != len(array):
             raise DatasetError(f"{name} must have one value a row, not the shape {array.shape}.")
         array = array.ravel()
     if field == "episodes" and array.dtype.kind in "OSUT":
-        return array.astype(str)
+        return np.array([*map(str, array.tolist())])
     if not array.size:
         raise DatasetError(f"{name} has no numbers in a row.")
     if field == "actions" and array.ndim > 2:
@@ -116,8 +162,11 @@ def _checked(
     fine = np.isin(rows, (0, 1)) if field in _FLAGS else np.isfinite(rows)
     if field == "rewards":  # which stay as they are until returns have been summed
         fine &= abs(rows) <= np.finfo(np.float32).max
+    if field in VECTOR_FIELDS and rules.allows_gap(name):
+        fine |= np.isnan(rows)
     if not fine.all():
         row, column = np.argwhere(~fine)[0]
         wanted = "0 or 1" if field in _FLAGS else "a finite number that float32 can hold"
-        raise DatasetError(f"{name} is {rows[row, column]} in {name_row(row)}, not {wanted}.")
+        cure = rules.cure_for_gap(name) if np.isnan(rows[row, column]) else ""
+        raise DatasetError(f"{name} is {rows[row, column]} in {name_row(row)}, not {wanted}.{cure}")
     return array.astype(bool) if field in _FLAGS else array

@@ -1,14 +1,17 @@
-"""What CSV and Parquet files have in common: named columns, with one step in each row."""
+"""What all tables have in common: named columns, with one step in each row."""
 
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from tfrl.datasets.cells import CellRules
 from tfrl.datasets.columns import choose_columns
 from tfrl.datasets.dataset import DatasetConfig
-from tfrl.datasets.log import Log, check_size, gather_fields
+from tfrl.datasets.log import KEYS, Log, check_size, gather_fields
+from tfrl.datasets.times import join_keys
 from tfrl.errors import DatasetError
 
+_KEYS = ("episodes", *KEYS)
 _MOST_COLUMNS = 25_000  # a spreadsheet has at most 16,384
 _MOST_INFERRED_ACTIONS = 256  # a wider range of whole numbers is a quantity, such as a speed
 _BYTES_PER_NUMBER = 16  # as float64, and once more while pieces are joined
@@ -29,21 +32,34 @@ def check_table_size(numbers: float) -> None:
     check_size(numbers * _BYTES_PER_NUMBER)
 
 
-def episode_ids(labels: Sequence[str]) -> np.ndarray:
-    """Numbers that are equal where the labels are, in any file. An empty label gives 0."""
-    return np.array([hash(label.strip()) for label in labels], np.int64)
+def key_names(columns: dict[str, list[str]]) -> list[str]:
+    """The columns that say where a row belongs, and that need not be numbers."""
+    return [name for field in _KEYS for name in columns.get(field, [])]
+
+
+def value_names(columns: dict[str, list[str]]) -> list[str]:
+    """All others."""
+    return list(dict.fromkeys(n for f, names in columns.items() if f not in _KEYS for n in names))
 
 
 def table_log(
-    arrays: Mapping[str, np.ndarray], columns: dict[str, list[str]], name_row: Callable[[int], str]
+    arrays: Mapping[str, np.ndarray],
+    keys: Mapping[str, np.ndarray],
+    columns: dict[str, list[str]],
+    name_row: Callable[[int], str],
+    rules: CellRules,
 ) -> Log:
-    """The log of a table's columns, with its episodes as `episode_ids`."""
-    log = gather_fields(arrays, columns, name_row)
-    if "episodes" in columns and not (ids := log.fields["episodes"]).all():
-        raise DatasetError(
-            f"{columns['episodes'][0]} is empty in {name_row(int((ids == 0).argmax()))}. Give "
-            "every row its episode's id."
-        )
+    """The log of a table, whose `keys` are numbers, or text as objects."""
+    values = {field: names for field, names in columns.items() if field not in _KEYS}
+    log = gather_fields(arrays, values, name_row, rules)
+    log.columns, log.is_table = columns, True
+    for field in columns.keys() & _KEYS:
+        log.fields[field] = join_keys([keys[name] for name in columns[field]])
+    for field, what in [("episodes", "its episode's id"), ("times", "a time")]:
+        for name in columns.get(field, []):
+            if (gaps := (keys[name] == "") | (keys[name] != keys[name])).any():
+                where = name_row(int(gaps.argmax()))
+                raise DatasetError(f"{name} is empty in {where}. Give every row {what}.")
     # A table does not keep 1 apart from 1.0, so the values decide whether actions are choices.
     actions = log.fields["actions"] = log.fields["actions"].astype(np.float32, copy=False)
     if actions.size == len(actions) and abs(actions).max() < _MOST_INFERRED_ACTIONS:

@@ -23,9 +23,9 @@ def to_dataset(log: Log, max_episode_steps: int | None, cut_at_time_limit: bool 
     if 2 * len(dataset) < (count := len(episodes.ends)):
         raise DatasetError(
             f"Only {len(dataset):,} of the {count:,} rows make a transition, as the others are "
-            "the last of an episode that was cut. Sort the rows by episode and time if episodes "
-            "are interleaved, or give next observations. If each row is a whole episode, flag it "
-            "as terminal or set max_episode_steps to 1."
+            "the last of an episode that was cut. If episodes are interleaved, name the column to "
+            "sort them by with --time_column. If each row is a whole episode, flag it as terminal "
+            "or add --max_episode_steps=1."
         )
     if not corrected.any():
         return dataset
@@ -49,15 +49,17 @@ def _pair_rows(log: Log, episodes: Episodes) -> Dataset:
         next_observations = observations[np.where(ends[kept], kept, kept + 1)]
         ends[kept] = np.diff(np.searchsorted(starts, kept, side="right"), append=-1) != 0
 
+    if (masks := fields.get("action_masks")) is not None:  # after an end, none is known
+        masks = np.stack([masks, np.roll(masks, -1, axis=0) | episodes.ends[:, None]], 1)[kept]
     action_space = log.action_space or infer_action_space(fields["actions"])
     return Dataset(
         observations=observations[kept],
-        actions=fit_actions(fields["actions"], action_space)[kept],
+        actions=fit_actions(fields["actions"], action_space, log.order)[kept],
         rewards=None if rewards is None else rewards.astype(np.float32)[kept],
         next_observations=next_observations,
         terminals=terminals[kept],
         ends=ends[kept],
-        rows=np.arange(count, dtype=np.min_scalar_type(count))[kept],
+        rows=log.logged_rows(np.arange(count, dtype=np.min_scalar_type(count)))[kept],
         episode_returns=returns,
         episode_lengths=np.diff(starts, append=count),
         observation_space=log.observation_space or spaces.Box(-np.inf, np.inf, shape or (1,)),
@@ -66,4 +68,7 @@ def _pair_rows(log: Log, episodes: Episodes) -> Dataset:
         task=log.task,
         columns=log.columns,
         notes=log.notes + episodes.notes,
+        table=log.table,
+        propensities=fields["propensities"][kept] if "propensities" in fields else None,
+        action_masks=masks,
     )

@@ -1,4 +1,4 @@
-"""Random actions and users' own rules, played on the episodes of an evaluation."""
+"""Random actions and users' own rules, played on an evaluation's episodes or a log's rows."""
 
 import inspect
 import itertools
@@ -14,8 +14,10 @@ import tensorflow as tf
 from tfrl.envs.vector import derive_seeds
 from tfrl.errors import NumericalError, UsageError
 from tfrl.eval.episodes import EvalConfig, episode_cap, run_episodes
+from tfrl.eval.logged_steps import Choose
 from tfrl.networks.distributions import uniform_actions
 from tfrl.types import Array, Spec
+from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
 from tfrl.wrappers.frames import MASK
 
@@ -53,6 +55,35 @@ def play_baseline(
     if not np.isfinite(statistics.fmean(returns)):
         raise NumericalError(f"The environment gave the baseline {name} a NaN or infinite reward.")
     return returns
+
+
+def logged_rule(rule: Any, adapter: Adapter, masked: bool, seed: int) -> Choose:
+    """A rule, or one's name, on an agent's observations. It sees a table's rows by column."""
+    if rule == RANDOM:
+        random = _RandomPolicy(adapter.spec, seed)
+        return lambda observations: random.act(observations, None)[0].numpy()
+    name = rule if isinstance(rule, str) else getattr(rule, "__name__", repr(rule))
+    rule, table = _find_rule(rule) if isinstance(rule, str) else rule, adapter.table
+    if inspect.isclass(rule):
+        raise UsageError(f"A log cannot show the value of {name}, which has a memory.")
+    takes_mask = MASK in inspect.signature(rule).parameters
+
+    def decide(observation: np.ndarray) -> np.ndarray:
+        seen, legal = (
+            adapter.newest_observation(observation),
+            observation[adapter.spec.numbers.stop :],
+        )
+        mask: Any = legal > 0 if masked else None
+        if masked and table and table.action_labels:
+            mask = [label for label, on in zip(table.action_labels, legal, strict=True) if on]
+        seen = table.decode(np.float32(seen).ravel()) if table else seen
+        given = rule(seen, **({MASK: mask} if takes_mask else {}))
+        if table and table.action_labels:
+            return np.array(table.option(given))
+        action = adapter.actions.one_to_agent(_fitted(name, given, adapter.action_space))
+        return action.reshape(adapter.spec.action_shape)
+
+    return lambda observations: np.array([*map(decide, observations)])
 
 
 def _find_rule(name: str) -> Callable[..., Any]:

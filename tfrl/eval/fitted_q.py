@@ -1,99 +1,138 @@
-"""Fitted Q evaluation (Le et al. 2019, arXiv:1903.08738): a policy's value from logged data."""
+"""Fitted Q evaluation (Le et al. 2019, arXiv:1903.08738): a policy's value from logged data.
 
-import keras
+With values that are linear in fixed features, the limit of its regressions is the solution of one
+linear system (LSTD; Bradtke and Barto 1996). So it takes no gradient steps, and is quick enough to
+be solved again for each replicate of the jackknife.
+"""
+
 import numpy as np
-import tensorflow as tf
 
-from tfrl.datasets.dataset import Dataset
-from tfrl.datasets.encoding import encoded_blocks, observation_moments
-from tfrl.errors import DatasetError, NumericalError, UsageError
-from tfrl.eval.episodes import BatchPolicy
-from tfrl.losses import squared_error, td_target
-from tfrl.networks import Adam, Networks, Style, move_targets
-from tfrl.networks.builder import seeded_initializers
-from tfrl.replay import TFUniformReplayBuffer
-from tfrl.types import Array
-from tfrl.wrappers.adapter import Adapter
+from tfrl.eval.features import Features
+from tfrl.eval.logged_steps import LoggedSteps
 
-_HIDDEN_SIZES, _BATCH_SIZE, _LEARNING_RATE = (128, 128), 256, 1e-3
-# The target moves fast enough for this many horizons of backups, which miss e^-6 of the value.
-_HORIZONS = 6
+_RIDGES = 4.0 ** np.arange(12)  # in rows
+_BLOCK_ROWS = 4_096
 
 
-def estimate_return(
-    policy: BatchPolicy,
-    dataset: Dataset,
-    adapter: Adapter,
-    discount: float,
-    updates: int,
-    seed: int,
+class FittedValues:
+    """The state values of a policy, fitted on each replicate of the episodes.
+
+    Attributes:
+        initial: The replicates of the mean value of the episodes' first states.
+    """
+
+    def __init__(
+        self,
+        steps: LoggedSteps,
+        features: Features,
+        discount: float,
+        weights: np.ndarray,
+        departures: bool = False,
+    ) -> None:
+        """Values are those of the actions in the rows that have `weights`.
+
+        With `departures`, continuous actions are corrected for their distance from the policy's.
+        """
+        self._steps, self._features, self._departures = steps, features, departures
+        weights = weights / weights[weights > 0].mean()
+        gram, systems, rewards = self._sums(discount, weights)
+        penalised = np.diag(np.r_[1e-9, np.ones(len(gram) - 1)])
+        ridge = _stable_ridge(gram, gram - systems[0], penalised, discount) * penalised
+        solutions = [np.linalg.solve(a + ridge, b) for a, b in zip(systems, rewards, strict=True)]
+        self._solutions, self._system, self._weights = (
+            np.array(solutions),
+            systems[0] + ridge,
+            weights,
+        )
+        self.initial = steps.mean(
+            self._values(steps.state[steps.firsts], steps.chosen[steps.firsts])
+        )
+
+    def visits(self) -> np.ndarray:
+        """The weights under which the logged rewards add up to the value, for rows that have one.
+
+        They estimate how often the policy comes by each row. A negative one is an extrapolation.
+        """
+        steps, first = self._steps, np.zeros(len(self._system))
+        for rows in _blocks(steps.firsts):
+            features = self._features(steps.state[rows], steps.chosen[rows])
+            first[: features.shape[1]] += features.sum(axis=0) / len(steps.firsts)
+        dual = np.linalg.solve(self._system.T, first)
+        blocks = _blocks(np.flatnonzero(self._weights))
+        return np.concatenate([self._weights[rows] * (self._now(rows) @ dual) for rows in blocks])
+
+    def after(self, rows: np.ndarray) -> np.ndarray:
+        """The value of what follows each row, shape [replicates, rows]; 0 where the task ended."""
+        steps = self._steps
+        values = np.zeros((len(steps.members), len(rows)))
+        going = ~steps.terminated[rows]
+        values[:, going] = self._values(
+            steps.next_state[rows[going]], steps.next_chosen[rows[going]]
+        )
+        return values
+
+    def _values(self, state: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        values = np.empty((len(self._solutions), len(state)))
+        for block in _blocks(np.arange(len(state))):
+            features = self._features(state[block], chosen[block])
+            values[:, block] = self._solutions[:, : features.shape[1]] @ features.T
+        return values
+
+    def _sums(self, discount: float, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Of f f' over all rows, and for each replicate of f (f - discount f_next)' and of f r."""
+        steps, size = self._steps, self._now(np.arange(1)).shape[1]
+        gram = np.zeros((size, size))
+        systems = np.zeros((len(steps.members), size, size))
+        rewards = np.zeros((len(steps.members), size))
+        group_of = steps.members.argmin(axis=0).repeat(steps.lengths)  # 0 with one episode
+        for group in np.unique(group_of):
+            for rows in _blocks(np.flatnonzero((group_of == group) & (weights > 0))):
+                now = self._now(rows)
+                following = self._features(steps.next_state[rows], steps.next_chosen[rows])
+                following[steps.terminated[rows]] = 0
+                weighted = now.T * weights[rows]
+                gram += (square := weighted @ now)
+                systems[group] += square
+                systems[group, :, : following.shape[1]] -= discount * weighted @ following
+                rewards[group] += weighted @ steps.reward[rows]
+        for sums in systems, rewards:
+            sums[0] = sums.sum(axis=0)
+            sums[1:] = sums[0] - sums[1:]
+        return gram, systems, rewards
+
+    def _now(self, rows: np.ndarray) -> np.ndarray:
+        steps, features = self._steps, self._features
+        state, chosen = steps.state[rows], steps.chosen[rows]
+        if not self._departures:
+            return features(state, chosen)
+        return np.hstack(
+            [features(state, chosen), features.of_departure(state, chosen, steps.action[rows])]
+        )
+
+
+def _blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS)]
+
+
+def _stable_ridge(
+    gram: np.ndarray, onward: np.ndarray, penalised: np.ndarray, discount: float
 ) -> float:
-    """The mean discounted return from the data's initial states, as a fitted critic predicts it."""
-    if dataset.rewards is None:
-        raise DatasetError("Fitted Q evaluation needs rewards. Name them with --reward_column.")
-    buffer, initial_inputs = _fill_buffer(policy, dataset, adapter, seed)
-    batches = iter(buffer.as_dataset(_BATCH_SIZE))
-    horizon = 1 / (1 - discount) if discount < 1 else int(dataset.episode_lengths.max())
-    tau = min(_HORIZONS * horizon / updates, 1.0)
-    # Values in this unit are of order one, whatever the rewards' scale.
-    unit = horizon * (float(np.sqrt(np.mean(np.square(dataset.rewards, dtype=float)))) or 1.0)
-    with seeded_initializers(seed):
-        # Layer normalisation bounds the values of actions that the data lacks.
-        [critic], [target] = Networks(_HIDDEN_SIZES).build_with_targets(
-            "critic", initial_inputs.shape[1], 1, Style(layer_norm="before", output_range=1e-3)
-        )
-    optimizer = Adam([critic], keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, updates))
-
-    @tf.function
-    def fit() -> None:
-        (inputs, reward, terminated, next_inputs), _ = next(batches)
-        backup = td_target(reward / unit, terminated, target(next_inputs)[:, 0], discount)
-        with tf.GradientTape() as tape:
-            loss = squared_error(critic(inputs)[:, 0], backup)
-        optimizer.minimize(loss, tape)
-        move_targets([target], [critic], tau)
-
-    step = fit.get_concrete_function()
-    for _ in range(updates):
-        step()
-    estimate = unit * float(np.mean(target(initial_inputs)))
-    if not np.isfinite(estimate):
-        raise NumericalError("Fitted Q evaluation diverged. A lower --discount may help.")
-    return estimate
+    """The least with which the regressions converge. Off the log's policy, they need not."""
+    for ridge in _RIDGES:
+        backup = np.linalg.solve(gram + ridge * penalised, onward)
+        if abs(np.linalg.eigvals(backup)).max() < (1 + discount) / 2:
+            break
+    return ridge
 
 
-def _fill_buffer(
-    policy: BatchPolicy, dataset: Dataset, adapter: Adapter, seed: int
-) -> tuple[TFUniformReplayBuffer, np.ndarray]:
-    """The policy is fixed, so it acts on each next observation once, beforehand."""
-    spec = adapter.spec
-    mean, deviation = observation_moments(dataset, adapter)
-
-    def join(observation: np.ndarray, action: Array) -> np.ndarray:
-        if spec.action_kind == "discrete":
-            action = tf.one_hot(action, spec.action_size)
-        elif spec.action_kind == "bounded":  # as the environment gets a Gaussian's mean
-            action = np.clip(action, -1, 1)
-        return np.hstack([(observation - mean) / (deviation + 1e-3), action], dtype=np.float32)
-
-    def with_policy(observation: np.ndarray) -> np.ndarray:
-        state = np.zeros((len(observation), policy.state_size), np.float32)
-        action, state = policy.act(observation, state)
-        if np.any(state):
-            raise UsageError("Fitted Q evaluation cannot estimate a policy that has a memory.")
-        return join(observation, action)
-
-    inputs = tf.TensorSpec([spec.observation_size + spec.action_size])
-    row_spec = inputs, tf.TensorSpec([]), tf.TensorSpec([], tf.bool), inputs
-    buffer = TFUniformReplayBuffer(row_spec, 1, len(dataset), seed=seed)
-    initial = []
-    for block in encoded_blocks(dataset, adapter):
-        logged, following = (
-            join(block.observation, block.action),
-            with_policy(block.next_observation),
-        )
-        buffer.add_block(
-            tuple(f[:, None] for f in (logged, block.reward, block.terminated, following))
-        )
-        initial.append(block.observation[block.extras["starting"]])
-    return buffer, with_policy(np.concatenate(initial))
+def value_bounds(steps: LoggedSteps, discount: float) -> tuple[float, float]:
+    """What no policy can leave, if the log has shown the lowest and the highest reward."""
+    horizon = 1 / (1 - discount) if discount < 1 else int(steps.lengths.max())
+    going, last = steps.reward[~steps.terminated], steps.reward[steps.terminated]
+    bounds = []
+    for extreme in np.min, np.max:
+        endless = [horizon * extreme(going)] if going.size else []
+        ending = [extreme(last)] if last.size else []
+        late = [endless[0] + ending[0]] if discount == 1 and endless and ending else []
+        bounds.append(float(extreme(endless + ending + late)))
+    return bounds[0], bounds[1]

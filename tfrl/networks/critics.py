@@ -37,6 +37,12 @@ def lowest_q(
     return functools.reduce(tf.minimum, judging_q_values(critics, observation, action))
 
 
+def dueling_q(outputs: tf.Tensor) -> tf.Tensor:
+    """Values [B, A] from a state's value and each action's advantage (arXiv:1511.06581)."""
+    value, advantages = tf.split(outputs, [1, outputs.shape[1] - 1], axis=1)
+    return value + advantages
+
+
 def smoothed_action(
     target_actor: keras.Model, observation: tf.Tensor, config: SmoothingConfig, seed: tf.Tensor
 ) -> tf.Tensor:

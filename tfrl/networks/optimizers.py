@@ -24,6 +24,11 @@ def scheduled(config: ScheduleConfig, rate: float | tf.Tensor, steps: tf.Variabl
     return rate * share_left(steps, config.schedule_timesteps)
 
 
+def cosine_decay(rate: float, length: int | None) -> LearningRate:
+    """A rate that falls to 0 over so many steps, if there is a length."""
+    return keras.optimizers.schedules.CosineDecay(rate, length) if length else rate
+
+
 def share_left(steps: tf.Variable, length: int) -> tf.Tensor:
     """Falls in a straight line from 1 to 0, where it stays."""
     return tf.maximum(1 - tf.cast(steps, tf.float32) / length, 0.0)

@@ -1,5 +1,8 @@
 """Statistics that make an agent's numbers the same whatever units its task is in."""
 
+from collections.abc import Sequence
+
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -86,3 +89,52 @@ class ValueUnits:
     def in_rewards(self, value: tf.Tensor) -> tf.Tensor:
         """A value of rescaled rewards, in the task's own units."""
         return self.centre + value * tf.maximum(_DEVIATIONS * self.deviation, self.largest_reward)
+
+
+class LoggedUnits:
+    """The units of a data set, in which an agent's numbers are of order one.
+
+    Values are counted from the best constant value, in deviations of that constant's TD error.
+    """
+
+    def __init__(self, spec: Spec, discount: float) -> None:
+        self._discount = discount
+        self.observations = ObservationUnits(spec)
+        self.moments = RunningMoments([3], prior=0.0)
+        self.centre = tf.Variable(0.0, trainable=False)
+        self.scale = tf.Variable(1.0, trainable=False)
+        self.rows = tf.Variable(1.0, trainable=False)
+
+    def observe(self, rows: Transition) -> None:
+        """Takes in more of the data set."""
+        self.observations.observe(rows.observation)
+        reward, ending = tf.cast(rows.reward, tf.float64), tf.cast(rows.terminated, tf.float64)
+        self.moments.update(tf.stack([reward, ending, reward * ending], axis=1))
+        (reward, ending, both), (spread, ending_spread, _) = (
+            self.moments.mean.numpy(),
+            self.moments.variance.numpy(),
+        )
+        centre = reward / max(1 - self._discount * (1 - ending), 1 / _LONGEST_HORIZON)
+        lost = self._discount * centre  # by a row that ends its episode
+        variance = spread - 2 * lost * (both - reward * ending) + lost**2 * ending_spread
+        self.centre.assign(centre)
+        self.scale.assign(np.sqrt(variance) if variance > 1e-12 * reward**2 else abs(reward) or 1.0)
+        self.rows.assign(tf.cast(self.moments.count, tf.float32))
+
+    def rescale(self, batch: Transition) -> Transition:
+        """A batch whose observations and values are in these units."""
+        kept = self._discount * tf.cast(~batch.terminated, tf.float32)
+        return batch.replace(
+            observation=self.observations(batch.observation),
+            next_observation=self.observations(batch.next_observation),
+            reward=(batch.reward - (1 - kept) * self.centre) / self.scale,
+        )
+
+    def in_rewards(self, value: tf.Tensor) -> tf.Tensor:
+        """A value in the task's own units."""
+        return self.centre + self.scale * value
+
+    def prior(self, networks: Sequence[keras.Model]) -> tf.Tensor:
+        """Half the squares of the kernels, for each row, so that it matters most in a small log."""
+        weights = [w.value for each in networks for w in each.trainable_weights if len(w.shape) > 1]
+        return sum(map(tf.nn.l2_loss, weights)) / self.rows

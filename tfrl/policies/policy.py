@@ -6,7 +6,7 @@ import os
 import reprlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,14 +16,32 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from tfrl.devices import HOST
 from tfrl.errors import UsageError
 from tfrl.policies.graph import PolicyGraph
-from tfrl.policies.saving import load_graph
+from tfrl.policies.saving import kept_steps, load_graph
 from tfrl.wrappers.adapter import Adapter, ObservationEncoder
 from tfrl.wrappers.frames import is_nested, leaves
 from tfrl.wrappers.observations import Misfit, flatten, flatten_rows
+from tfrl.wrappers.rows import table_rows
+
+
+class Origin(NamedTuple):
+    """Where a policy comes from, for an estimate of it.
+
+    Attributes:
+        settings: The run's, unless its folder is to be read for them and for `dataset`.
+        dataset: What the run keeps of its data.
+        picked: Whether it was picked among the run's policies by its step.
+    """
+
+    directory: Path | None
+    settings: Mapping[str, Any] = {}
+    dataset: Mapping[str, Any] | None = None
+    picked: bool = False
 
 
 class Policy:
     """A trained policy: the environment's own observation in, its own action out.
+
+    One that learned from a table also takes a row by column names, and gives the log's own label.
 
     A call and `sample` each take a step of an episode. `probabilities` and `values` take none: they
     are about the last step if they get its observation, and otherwise about the next.
@@ -36,10 +54,13 @@ class Policy:
     observation_space: Space
     action_space: Space
 
-    def __init__(self, graph: PolicyGraph, adapter: Adapter, step: Callable[[], int]) -> None:
+    def __init__(
+        self, graph: PolicyGraph, adapter: Adapter, step: Callable[[], int], origin: Origin
+    ) -> None:
         self.observation_space = adapter.observation_space
         self.action_space = adapter.action_space
-        self._graph, self._adapter, self._step = graph, adapter, step
+        self.graph, self.adapter, self.origin, self._step = graph, adapter, origin, step
+        self._labels = adapter.table.action_labels if adapter.table else ()
         self._warned_of_clipping = False
         self.reset()
 
@@ -49,9 +70,9 @@ class Policy:
         return self._step()
 
     def reset(self) -> None:
-        """Call at an episode's start: clears stacked frames, the time feature and any memory."""
-        self._encode = ObservationEncoder(self._adapter, for_policy=True)
-        self._state = self._earlier_state = np.zeros((1, self._graph.state_size), np.float32)
+        """Call at an episode's start: forgets earlier observations, the time and any memory."""
+        self._encode = ObservationEncoder(self.adapter, for_policy=True)
+        self._state = self._earlier_state = np.zeros((1, self.graph.state_size), np.float32)
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
         """The deterministic action for one observation.
@@ -72,15 +93,22 @@ class Policy:
 
         Args:
             observations: A list, an array with a row for each, or a dict or tuple of such arrays.
+                For a policy from a table, also a data frame, a dict of columns or a list of rows.
             action_masks: One for each observation.
         """
-        adapter = self._adapter
+        adapter = self.adapter
         timed = adapter.time_feature_limit is not None
-        if self._graph.remembers or adapter.num_stack_frames > 1 or timed:
+        if self.graph.remembers or adapter.num_stack_frames > 1 or timed:
             raise UsageError(
                 "This policy depends on the episode so far, through stacked frames, the time "
                 "feature or a memory, so it takes no batch. Call it with one observation a step."
             )
+        if adapter.table and (rows := table_rows(observations)) is not None:
+            observations = [adapter.table.encode(row) for row in rows]
+            masks = [adapter.table.mask_in(row) for row in rows]
+            if action_masks is None and any(mask is not None for mask in masks):
+                every = np.ones(adapter.spec.action_size)
+                action_masks = [every if mask is None else mask for mask in masks]
         frames = self._flatten_many(observations)
         if action_masks is not None:
             if len(action_masks) != len(frames):
@@ -89,8 +117,10 @@ class Policy:
         result: Any = create_empty_array(self.action_space, len(frames))
         if not len(frames):
             return result
-        state = np.zeros((len(frames), self._graph.state_size), np.float32)
+        state = np.zeros((len(frames), self.graph.state_size), np.float32)
         actions, _ = self._act(adapter.assemble([frames], 0, action_masks), state)
+        if self._labels:
+            return np.array(self._labels, object)[actions]
         return concatenate(self.action_space, [*map(adapter.actions.to_env, actions)], result)
 
     def sample(self, observation: Any, *, seed: int | None = None, action_mask: Any = None) -> Any:
@@ -101,8 +131,11 @@ class Policy:
         return self._take(answers["sample"], answers["state"])
 
     def probabilities(self, observation: Any, action_mask: Any = None) -> Any:
-        """The chance that `sample` takes each option; for several choices, an array for each."""
-        if not self._adapter.spec.action_choices:
+        """The chance that `sample` takes each option; for several choices, an array for each.
+
+        Where options have labels, it is a dict by label, and so is the answer of `values`.
+        """
+        if not self.adapter.spec.action_choices:
             raise UsageError(
                 f"Actions of {self.action_space} are no choices, and have no probabilities. "
                 "`sample` draws them."
@@ -121,18 +154,19 @@ class Policy:
         encoded, state = self._look(observation, action_mask)
         own = self._act(encoded, state)[0] if action is None else self._read_action(action)
         answers = self._ask(encoded, state, own)
-        if self._graph.clipped_rewards and not self._warned_of_clipping:
+        if self.graph.clipped_rewards and not self._warned_of_clipping:
             self._warned_of_clipping = True
             logging.getLogger(__name__).warning(
                 "With clip_rewards, these values count each reward as -1, 0 or 1."
             )
         if "choice_values" in answers and (action is None or "action_value" not in answers):
-            legal = encoded[0, self._adapter.spec.numbers.stop :] > 0
+            legal = encoded[0, self.adapter.spec.numbers.stop :] > 0
             values = self._by_choice(np.where(legal, answers["choice_values"][0], -np.inf))
             if action is None:
                 return values
-            if isinstance(values, np.ndarray):
-                return float(values[int(own.flat[0])])
+            if not isinstance(values, tuple):
+                index = int(own.flat[0])
+                return float(values[self._labels[index] if self._labels else index])
             return np.array([each[index] for each, index in zip(values, own[0], strict=True)])
         for name in ["state_value"] * (action is None) + ["action_value"]:
             if name in answers:
@@ -143,28 +177,30 @@ class Policy:
 
     def _act(self, encoded: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
         with tf.device(HOST):
-            action, state = self._graph.act(encoded, state)
+            action, state = self.graph.act(encoded, state)
         return action.numpy(), state
 
     def _take(self, action: np.ndarray, state: Any) -> Any:
-        if self._graph.remembers:  # any other state is exploration's, and would tie draws together
+        if self.graph.remembers:  # any other state is exploration's, and would tie draws together
             self._earlier_state, self._state = self._state, state
-        return self._adapter.actions.to_env(action[0])
+        return self._labels[action[0]] if self._labels else self.adapter.actions.to_env(action[0])
 
     def _look(self, observation: Any, action_mask: Any) -> tuple[np.ndarray, Any]:
         """The agent's observation and state, with no step taken."""
+        if action_mask is None and self.adapter.table and hasattr(observation, "items"):
+            action_mask = self.adapter.table.mask_in(observation)
         last, trial = self._encode, copy.copy(self._encode)
         trial.frames = copy.copy(last.frames)
         encoded = trial(observation, action_mask)
         if not (last.frames and np.array_equal(last.frames[-1], trial.frames[-1])):
             return encoded[None], self._state
-        mask = None if action_mask is None else self._adapter.read_mask(action_mask)
-        return self._adapter.assemble(last.frames, last.steps, mask)[None], self._earlier_state
+        mask = None if action_mask is None else self.adapter.read_mask(action_mask)
+        return self.adapter.assemble(last.frames, last.steps, mask)[None], self._earlier_state
 
     def _ask(
         self, encoded: np.ndarray, state: Any, action: Any = None, seed: Any = None
     ) -> dict[str, np.ndarray]:
-        spec, (function, variables) = self._adapter.spec, self._graph.query
+        spec, (function, variables) = self.adapter.spec, self.graph.query
         action = np.zeros((1, *spec.action_shape), spec.action_dtype) if action is None else action
         seed = np.zeros(2, np.int64) if seed is None else seed
         # An agent may count the steps in which it explores, and this is none of training's.
@@ -178,13 +214,16 @@ class Policy:
         return {name: answer.numpy() for name, answer in answers.items()}
 
     def _by_choice(self, options: np.ndarray) -> Any:
-        spec = self._adapter.spec
+        spec = self.adapter.spec
+        if self._labels:
+            return dict(zip(self._labels, options.tolist(), strict=True))
         if spec.action_kind != "multi_discrete":
             return options
         return tuple(np.split(options, np.cumsum(spec.action_choices)[:-1]))
 
     def _read_action(self, action: Any) -> np.ndarray:
-        spec, coder = self._adapter.spec, self._adapter.actions
+        spec, coder, table = self.adapter.spec, self.adapter.actions, self.adapter.table
+        action = table.option(action) if table and self._labels else action
         try:
             own = np.reshape(coder.one_to_agent(action), (1, *spec.action_shape))
             options = own.ravel()[: len(spec.action_choices)]
@@ -198,11 +237,11 @@ class Policy:
         return own.astype(spec.action_dtype)
 
     def _flatten_many(self, observations: Any) -> np.ndarray:
-        space, dtype = self.observation_space, self._adapter.dtype
+        space, dtype = self.observation_space, self.adapter.dtype
         try:
             if is_nested(space) and not isinstance(observations, Mapping | tuple):
                 rows = [flatten(space, each, dtype) for each in observations]
-                frames = np.reshape(rows, (-1, self._adapter.frame_size))
+                frames = np.reshape(rows, (-1, self.adapter.frame_size))
             else:
                 first = observations
                 for key in next(leaves(space))[0]:
@@ -228,5 +267,7 @@ def load_policy(
         best: Load the policy with the highest evaluation instead.
         step: Load the policy of that step's evaluation instead, from a run with `keep_policies`.
     """
-    graph, adapter, saved_at = load_graph(Path(run_dir).expanduser(), best, step)
-    return Policy(graph, adapter, lambda: saved_at)
+    directory = Path(run_dir).expanduser()
+    graph, adapter, saved_at = load_graph(directory, best, step)
+    picked = step is not None and step < max(kept_steps(directory), default=0)
+    return Policy(graph, adapter, lambda: saved_at, Origin(directory.absolute(), picked=picked))

@@ -253,7 +253,8 @@ class LoggedExperience(Experience):
         capacity: int | None = None,
         clip_rewards: bool = False,
     ) -> None:
-        super().__init__(order, batch_size, keeps_masks=adapter.layout.mask is not None)
+        masked = adapter.layout.mask is not None or dataset.action_masks is not None
+        super().__init__(order, batch_size, keeps_masks=masked)
         check_needs(order.needs, [_INITIAL, _NEXT_ACTION])
         row_spec = self._stored_spec(order.row_spec)
         if row_spec.extras:

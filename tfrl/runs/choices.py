@@ -51,10 +51,10 @@ class ScoringConfig(PolicyChoice):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FittedQConfig:
-    """Fitted Q evaluation"""
+class EstimateConfig:
+    """Estimates from a log"""
 
-    fqe_updates: int = option(20_000, "Updates of the critic for each policy.", at_least=1)
+    fqe_updates: int = option(20_000, "No effect, as the values are solved for.", at_least=1)
     discount: float | None = option(None, "Of the estimated return.", at_least=0, at_most=1)
     max_policies: int = option(10, "The most kept policies to rank, evenly spaced.", at_least=1)
 
@@ -77,9 +77,12 @@ class RecordingConfig(PolicyChoice):
 class ExportConfig(SavedPolicy):
     """Export"""
 
-    format: Literal["saved_model", "tflite"] = option("saved_model", "A folder, or one file.")
+    format: Literal["saved_model", "tflite", "onnx"] = option(
+        "saved_model", "The first is a folder, and the others are one file."
+    )
     output: str = option("", "Where to write it. Nothing may be there yet.")
 
     def __post_init__(self) -> None:
-        if self.output.lower().endswith(".tflite") and self.format != "tflite":
-            raise UsageError(f"{self.output} would be a SavedModel's folder. Add --format=tflite.")
+        ending = Path(self.output).suffix.lower()[1:]
+        if ending in ("tflite", "onnx") and self.format != ending:
+            raise UsageError(f"{self.output} would hold a {self.format}. Add --format={ending}.")

@@ -1,51 +1,260 @@
-"""Estimating saved policies' returns from a data set, without a simulator."""
+"""Estimating a policy's return from a data set, without a simulator."""
 
-from collections.abc import Mapping
+import dataclasses
+import json
+import logging
+import os
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from tfrl.config import section
-from tfrl.datasets.dataset import LAYOUT_SETTINGS
+from tfrl.config import options_of, parse_all, section
+from tfrl.datasets.dataset import LAYOUT_SETTINGS, Dataset
 from tfrl.datasets.encoding import fit_dataset
-from tfrl.datasets.inspection import warn_of_inferences
-from tfrl.datasets.loading import ReadingConfig, read_dataset
-from tfrl.eval.fitted_q import estimate_return
-from tfrl.policies.saving import kept_steps, load_graph
-from tfrl.runs.choices import FittedQConfig, ScoringConfig
-from tfrl.runs.scoring import run_task
+from tfrl.datasets.holdout import fingerprint, shares_rows, split_episodes
+from tfrl.datasets.inspection import suspicions
+from tfrl.datasets.loading import DataSource, ReadingConfig, read_dataset
+from tfrl.errors import UsageError
+from tfrl.eval.baselines import baseline_names, logged_rule
+from tfrl.eval.episodes import EvalConfig
+from tfrl.eval.evidence import weigh_evidence
+from tfrl.eval.logged_steps import Choose, read_log, with_policy
+from tfrl.eval.practice import action_names, compare_practice, constant_action
+from tfrl.eval.verdict import Estimate, judge
+from tfrl.files import FORMAT_VERSION, check_version, replacing
+from tfrl.policies.graph import PolicyGraph
+from tfrl.policies.policy import Policy, load_policy
+from tfrl.policies.saving import kept_steps
+from tfrl.runs.choices import EstimateConfig, ScoringConfig
 from tfrl.runs.settings import stored_settings
-from tfrl.runs.summary import check_column_order
+from tfrl.runs.summary import ESTIMATE_FILE, check_column_order, read_summary
+from tfrl.settings.agent import AgentConfig
+from tfrl.wrappers.adapter import Adapter
+
+_SAME_EPISODES = "the policy was chosen on these same episodes"
+
+
+def estimate(
+    policy: str | os.PathLike[str] | Policy | Callable[[Any], Any],
+    dataset: DataSource,
+    *,
+    seed: int = 0,
+    discount: float | None = None,
+    **settings: Any,
+) -> Estimate:
+    """Estimates from a log whether a policy is better than what was done in it.
+
+    Args:
+        policy: A run's folder, for its latest policy; a `Policy`; or a rule. A rule gets a table's
+            row as a dict by column name, or else the observation, and gives the log's own action.
+        dataset: Anything that `load_dataset` takes. If it is a run's own data, and that run had
+            `holdout_share`, only the episodes that were held out are used.
+        seed: Decides the random part of the features in which values are fitted.
+        discount: By default the run's, and for a rule 0.99.
+        **settings: As for `load_dataset`. A run's own hold unless others are given.
+
+    Returns:
+        The values, the gain and the verdict. Printing it shows all. A run's folder keeps it too,
+        for `report`.
+    """
+    given = parse_all(options_of(ReadingConfig), settings)
+    given |= parse_all(
+        options_of(EstimateConfig) | options_of(ScoringConfig), {"discount": discount, "seed": seed}
+    )
+    if isinstance(policy, str | os.PathLike):
+        judged = _Log(load_policy(policy), dataset, given)
+        return judged.keep(judged.of_policy())
+    if isinstance(policy, Policy):
+        return _Log(policy, dataset, given).of_policy()
+    if not callable(policy):
+        raise UsageError(f"Give a run's folder, a Policy or a function, not {policy!r}.")
+    return _Log(None, dataset, given).of_rule(policy)
 
 
 def estimate_policies(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Ranks the run's kept policies, or estimates the one chosen. Takes `evaluate`'s flags."""
-    choice, fitting = section(ScoringConfig, given), section(FittedQConfig, given)
-    run_dir = choice.directory
-    chosen, adapter, chosen_step = load_graph(run_dir, choice.best, choice.step)
-    stored = stored_settings(run_dir)
-    # The run's names for columns and its time limit hold here too, unless others are given.
-    columns = {name: stored[name] for name in LAYOUT_SETTINGS if name in stored}
-    reading = section(ReadingConfig, columns | dict(given))
-    limit = reading.max_episode_steps or run_task(run_dir)[0].max_episode_steps
-    dataset = read_dataset(reading.dataset, reading, limit)
-    check_column_order(dataset, run_dir)
-    dataset = fit_dataset(dataset, adapter)
-    warn_of_inferences(dataset)
+    """What `evaluate --dataset --json` prints. It takes that command's flags."""
+    choice, config = section(ScoringConfig, given), section(EstimateConfig, given)
+    rules = baseline_names(EvalConfig(baselines=choice.baselines or ""))
+    policy = None
+    if choice.run_dir or not rules:
+        policy = load_policy(choice.directory, best=choice.best, step=choice.step)
+    log = _Log(policy, given["dataset"], given)
+    result: dict[str, Any] = {"method": "fitted Q evaluation", "discount": log.discount}
+    baselines = {name: dataclasses.asdict(log.of_rule(name)) for name in rules}
+    if policy:
+        found, steps = log.of_policy(), []
+        if not choice.best and choice.step is None:
+            steps = _spread_out(
+                sorted({*kept_steps(choice.directory), policy.step}), config.max_policies
+            )
+        values = {policy.step: found.value}
+        for step in tqdm(
+            sorted({*steps} - {policy.step}), unit="policy", disable=None, leave=False
+        ):
+            values[step] = log.value_of(load_policy(choice.directory, step=step))
+        ranked = sorted(values.items(), key=lambda each: -each[1])
+        result["policies"] = [{"step": step, "estimated_return": value} for step, value in ranked]
+        result |= dataclasses.asdict(log.keep(found, ranked=len(ranked) > 1))
+    return result | {"baselines": baselines}
 
-    steps = [chosen_step]
-    if not choice.best and choice.step is None:
-        steps = _spread_out(sorted({*kept_steps(run_dir), chosen_step}), fitting.max_policies)
-    discount = stored["discount"] if fitting.discount is None else fitting.discount
-    seed = stored["seed"] if choice.seed is None else choice.seed
-    policies = []
-    for step in tqdm(steps, unit="policy", disable=None, leave=False):
-        graph = chosen if step == chosen_step else load_graph(run_dir, best=False, step=step)[0]
-        estimate = estimate_return(graph, dataset, adapter, discount, fitting.fqe_updates, seed)
-        policies.append({"step": step, "estimated_return": estimate})
-    policies.sort(key=lambda policy: -policy["estimated_return"])
-    return {"method": "fitted Q evaluation", "discount": discount, "policies": policies}
+
+class _Log:
+    """A data set, read as a policy's run read its own."""
+
+    def __init__(self, policy: Policy | None, source: DataSource, given: Mapping[str, Any]) -> None:
+        self._policy, origin = policy, policy.origin if policy else None
+        self._run_dir = origin.directory if origin else None
+        stored, self._facts = (origin.settings, origin.dataset) if origin else ({}, None)
+        if self._run_dir and not stored:
+            stored = stored_settings(self._run_dir)
+            self._facts = (read_summary(self._run_dir) or {}).get("dataset")
+        self._name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+        self._seed = section(ScoringConfig, given).seed or 0
+        dataset = _read_like(policy, stored, self._facts or {}, source, given)
+        if self._run_dir:
+            check_column_order(dataset, self._run_dir)
+        if policy:
+            self._adapter, dataset = policy.adapter, fit_dataset(dataset, policy.adapter)
+        else:
+            self._adapter = Adapter(
+                dataset.observation_space, dataset.action_space, table=dataset.table
+            )
+        self._warnings = suspicions(dataset)
+        self._is_own = bool(self._facts and self._facts["digest"] == dataset.digest())
+        self._held_out = self._is_own and bool(stored.get("holdout_share"))
+        self._dataset = (
+            split_episodes(dataset, stored["holdout_share"])[1] if self._held_out else dataset
+        )
+        self._steps = read_log(self._dataset, self._adapter, self._seed)
+        chosen = section(EstimateConfig, given).discount
+        self.discount: float = (
+            stored.get("discount", AgentConfig().discount) if chosen is None else chosen
+        )
+        if self.discount == 1 and not dataset.terminals.any():
+            self.discount = 1 - 1 / int(self._steps.lengths.max())
+            self._warnings.append(
+                "No episode is terminal, so a return without a discount would have no end. The "
+                f"discount is {self.discount:.4g}, whose horizon is the longest episode."
+            )
+
+    def of_policy(self) -> Estimate:
+        assert self._policy
+        return self._estimate(_chooser(self._policy.graph), self._doubts(), self._policy.step)
+
+    def of_rule(self, rule: Any) -> Estimate:
+        masked = self._dataset.action_masks is not None
+        return self._estimate(logged_rule(rule, self._adapter, masked, self._seed), {}, None)
+
+    def value_of(self, policy: Policy) -> float:
+        steps = with_policy(self._steps, _chooser(policy.graph), self._dataset, self._adapter)
+        evidence = weigh_evidence(steps, self._dataset.propensities, self.discount, self._seed)
+        return next(iter(evidence.values.values())).value
+
+    def keep(self, found: Estimate, ranked: bool = False) -> Estimate:
+        """Writes it into the run's folder, with the data on which policies have been compared."""
+        assert self._run_dir
+        ranked_on = self._ranked_on()
+        if ranked and (own := fingerprint(self._dataset)) not in ranked_on:
+            ranked_on.append(own)
+        kept = {"format_version": FORMAT_VERSION, "estimate": dataclasses.asdict(found)}
+        try:
+            with replacing(self._run_dir / ESTIMATE_FILE, f".estimate-{os.getpid()}") as file:
+                file.write(json.dumps(kept | {"ranked_on": ranked_on}, indent=1).encode())
+        except OSError as error:
+            logging.getLogger(__name__).warning(
+                f"Cannot write to {self._run_dir} ({error.strerror}), so `report` will lack it."
+            )
+        return found
+
+    def _estimate(self, choose: Choose, doubts: dict[str, str], step: int | None) -> Estimate:
+        dataset, adapter = self._dataset, self._adapter
+        steps = with_policy(self._steps, choose, dataset, adapter)
+        evidence = weigh_evidence(steps, dataset.propensities, self.discount, self._seed)
+        warnings = [constant_action(steps.chosen, steps.action, action_names(dataset, adapter))]
+        source = "estimated" if dataset.propensities is None else "logged"
+        if steps.options and dataset.propensities is None:
+            warnings.append(
+                "The log has no propensities, so they were estimated from the observations. That "
+                "is right only if these hold all that the logged choices depended on. If the "
+                "probabilities were logged, give --propensity_column."
+            )
+        if step is not None and self._facts and not (self._is_own or "fingerprint" in self._facts):
+            warnings.append(
+                "This run is from an earlier release, so nothing shows whether it trained on some "
+                "of these episodes. If it did, the estimate flatters it."
+            )
+        details = {"dataset": self._name, "step": step, "discount": self.discount}
+        details |= {"steps": len(dataset), "held_out": self._held_out}
+        details |= {"propensities": source if steps.options else None}
+        details |= compare_practice(steps, dataset, adapter)
+        return judge(evidence, doubts, [*filter(None, warnings), *self._warnings], details)
+
+    def _doubts(self) -> dict[str, str]:
+        trained = (self._facts or {}).get("fingerprint")
+        if not self._held_out and (
+            self._is_own or (trained and shares_rows(self._dataset, trained))
+        ):
+            return {
+                _SAME_EPISODES: "The policy was trained on episodes of this log, which flatters "
+                "it. Train with --holdout_share=0.3 and estimate on the same file, or give a log "
+                "that training never saw."
+            }
+        picked = self._policy and self._policy.origin.picked
+        if picked and any(shares_rows(self._dataset, each) for each in self._ranked_on()):
+            return {
+                _SAME_EPISODES: "The run's policies were ranked on episodes of this log, and the "
+                "winner of a ranking is partly lucky. Estimate it on other episodes, or take the "
+                "run's latest policy."
+            }
+        return {}
+
+    def _ranked_on(self) -> list[dict[str, Any]]:
+        if not self._run_dir:
+            return []
+        try:
+            kept = json.loads((path := self._run_dir / ESTIMATE_FILE).read_bytes())
+        except (OSError, ValueError):
+            return []
+        check_version(kept["format_version"], path)
+        return kept["ranked_on"]
+
+
+def _read_like(
+    policy: Policy | None,
+    stored: Mapping[str, Any],
+    facts: Mapping[str, Any],
+    source: DataSource,
+    given: Mapping[str, Any],
+) -> Dataset:
+    """The run's names for columns and its time limit hold here too, unless others are given."""
+    layout = {name: stored[name] for name in LAYOUT_SETTINGS if name in stored}
+    if policy and (table := policy.adapter.table):  # in a part of a log, N may be a region still
+        labelled = [column.name for column in table.columns if column.labels]
+        labelled += table.action_columns if table.action_labels else []
+        if not any("," in name for name in labelled):
+            layout["category_columns"] = ",".join(labelled)
+    own = {name: value for name, value in given.items() if name != "dataset"}
+    reading = section(ReadingConfig, own if isinstance(source, Dataset) else layout | own)
+    limit = (
+        reading.max_episode_steps
+        or section(
+            ReadingConfig, {"max_episode_steps": stored.get("max_episode_steps")}
+        ).max_episode_steps
+    )
+    return read_dataset(source, reading, limit or facts.get("task", {}).get("max_episode_steps"))
+
+
+def _chooser(graph: PolicyGraph) -> Choose:
+    if graph.remembers:
+        raise UsageError("A log cannot show the value of a policy that has a memory.")
+
+    def choose(observation: np.ndarray) -> np.ndarray:
+        state = np.zeros((len(observation), graph.state_size), np.float32)
+        return graph.act(observation.astype(np.float32), state)[0].numpy()
+
+    return choose
 
 
 def _spread_out(steps: list[int], count: int) -> list[int]:

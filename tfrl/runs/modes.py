@@ -63,3 +63,4 @@ def _online_defaults(
 
 ONLINE = Mode("online", "algae", _online_sections, _online_defaults)
 OFFLINE = Mode("offline", "td3_bc", _offline_sections, inherited_settings)
+DISCRETE_DEFAULT = "discrete_cql"  # offline, once the data shows such actions

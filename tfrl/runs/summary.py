@@ -13,9 +13,12 @@ from typing import Any
 
 from tfrl import __version__
 from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.holdout import fingerprint
 from tfrl.errors import DatasetError
 from tfrl.files import FORMAT_VERSION, check_version, replacing
 from tfrl.types import SCORE, Record
+
+ESTIMATE_FILE = "estimate.json"
 
 _AVERAGED_EVALUATIONS = 10
 _LIBRARIES = ("tensorflow", "keras", "gymnasium", "mujoco", "numpy")
@@ -84,9 +87,10 @@ def read_summary(directory: Path) -> dict[str, Any] | None:
     return summary
 
 
-def dataset_facts(dataset: Dataset) -> dict[str, Any]:
-    """What a run's folder keeps of its data."""
+def dataset_facts(dataset: Dataset, trained_on: Dataset) -> dict[str, Any]:
+    """What a run's folder keeps of its data, and of the part that it trains on."""
     facts = {"digest": dataset.digest(), "transitions": len(dataset), "columns": dataset.columns}
+    facts["fingerprint"] = fingerprint(trained_on)
     former = dataset.former_digest()
     return facts | ({"former_digest": former} if former else {})
 

@@ -46,6 +46,7 @@ class Traits:
         on_policy: If true, `update` gets each rollout once, with leading axes [T, num_envs], in
             place of batches from replay.
         online_successor: Another agent that `init_from` can give all of this one's variables to.
+        on_discrete: The agent that stands in for this one on a log of discrete actions.
         needs: Fields that the loop adds to a batch's `extras`. From replay: "initial_observation"
             and, offline, "next_action", which means nothing where the transition `ended`. In a
             rollout: "next_value", the extra "value" that `act` gives for the next observation, and
@@ -62,6 +63,7 @@ class Traits:
     modes: ClassVar[tuple[ModeName, ...]] = ("online", "offline")
     on_policy: ClassVar[bool] = False
     online_successor: ClassVar[str | None] = None
+    on_discrete: ClassVar[str | None] = None
     needs: tuple[str, ...] = ()
     imitates: ClassVar[bool] = False
     data_parallel: ClassVar[bool] = False

@@ -26,6 +26,8 @@ AGENTS: dict[str, type[Traits]] = {
     "td3_bc": offline.TD3BCTraits,
     "iql": offline.IQLTraits,
     "cql": offline.CQLTraits,
+    "discrete_cql": offline.DiscreteCQLTraits,
+    "discrete_iql": offline.DiscreteIQLTraits,
     "rebrac": offline.ReBRACTraits,
 }
 

@@ -65,6 +65,7 @@ class IQLTraits(Traits):
     Config = IQLConfig
     modes = ("offline",)
     defaults = {"max_timesteps": 1_000_000, "normalize_observations": True}
+    on_discrete = "discrete_iql"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -87,6 +88,61 @@ class CQLTraits(Traits):
     modes = ("offline",)
     defaults = {"max_timesteps": 1_000_000, "normalize_observations": True}
     online_successor = "sac"
+    on_discrete = "discrete_cql"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DiscreteConfig(AdamConfig):
+    """The settings that the agents for logs of discrete actions share."""
+
+    hidden_sizes: tuple[int, ...] = (128, 128)
+    critic_lr: float = option(2e-3, "The first learning rate of values.", above=0, changeable=True)
+    tau: float = option(
+        0.02, "Share of a network mixed into its target.", above=0, at_most=1, changeable=True
+    )
+    weight_penalty: float = option(
+        10.0, "Weight of the critics' squared weights, over the rows.", at_least=0, changeable=True
+    )
+    schedule_timesteps: int | None = option(
+        None,
+        "Length of the learning rates' cosine decay; none means max_timesteps.",
+        at_least=1,
+        changeable=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DiscreteCQLConfig(DiscreteConfig):
+    """Defaults are tfrl's own, for logs in any units."""
+
+    conservative_weight: float = option(
+        0.1, "Weight of the push down on Q. More stays nearer the log.", at_least=0, changeable=True
+    )
+
+
+class DiscreteCQLTraits(Traits):
+    Config = DiscreteCQLConfig
+    modes = ("offline",)
+    defaults = {"max_timesteps": 20_000}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DiscreteIQLConfig(DiscreteConfig):
+    """Defaults are tfrl's own, for logs in any units."""
+
+    actor_lr: float = option(2e-3, "The actor's first learning rate.", above=0, changeable=True)
+    expectile: float = option(
+        0.7, "0.5 fits Q's mean; near 1, its maximum.", above=0, at_most=1, changeable=True
+    )
+    advantage_scale: float = option(
+        10.0, "The paper's beta; 0 is plain cloning.", at_least=0, changeable=True
+    )
+
+
+class DiscreteIQLTraits(Traits):
+    Config = DiscreteIQLConfig
+    modes = ("offline",)
+    defaults = {"max_timesteps": 20_000}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -190,6 +190,9 @@ class OfflineConfig(ReplayConfig):
     replay_capacity: int | None = option(  # type: ignore[assignment]
         None, "Train on only the last so many transitions; none means all.", at_least=1
     )
+    holdout_share: float = option(
+        0.0, "Share of the episodes to keep for `evaluate --dataset`.", at_least=0, at_most=1
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from tfrl.errors import UsageError
 from tfrl.studies import figures, tables
+from tfrl.studies.decision import decision_page, read_estimate
 from tfrl.studies.results import ENOUGH_SEEDS, group_results, read_results
 
 _HEAD = """<!doctype html>
@@ -35,12 +36,15 @@ td:last-child { color: #a8480a; }
 
 
 def write_report(save_dir: Path, output: Path) -> Path:
-    """Writes into `output`, which is new, empty or an earlier report's. Gives the page's path."""
+    """Writes into `output`, which is new, empty or an earlier report's. Gives the page's path.
+
+    Each run that has been estimated from a log gets a page of its own beside it.
+    """
     results = read_results(save_dir)
     page = output / "index.html"
     try:
         _make_room(output, page)
-        parts = _sections(results, output)
+        parts = _decisions(results, output) + _sections(results, output)
         title = html.escape(f"Report on {save_dir.resolve().name}")
         page.write_text(f"{_HEAD}<title>{title}</title>\n<h1>{title}</h1>\n{parts}\n", "utf-8")
     except OSError as error:
@@ -53,8 +57,29 @@ def _make_room(output: Path, page: Path) -> None:
     if any(output.iterdir()) and not (page.is_file() and b'"tfrl report"' in page.read_bytes()):
         raise UsageError(f"{output} holds files but no report. Choose another output.")
     page.write_text(_HEAD)  # marks the folder, should this report be cut short
-    for stale in [*output.glob("curves-[0-9]*.png"), *output.glob("curves-[0-9]*.pdf")]:
+    for stale in [
+        *output.glob("curves-[0-9]*.png"),
+        *output.glob("curves-[0-9]*.pdf"),
+        *decision_pages(output),
+    ]:
         stale.unlink()
+
+
+def decision_pages(output: Path) -> list[Path]:
+    """Those of a report."""
+    return sorted([*output.glob("decision.html"), *output.glob("decision-[0-9]*.html")])
+
+
+def _decisions(results: list, output: Path) -> str:
+    estimates = {run.name: found for run in results if (found := read_estimate(run.directory))}
+    items = []
+    for index, (name, found) in enumerate(estimates.items(), start=1):
+        file = f"decision-{index}.html" if len(estimates) > 1 else "decision.html"
+        (output / file).write_text(_HEAD + decision_page(found, name), "utf-8")
+        items.append(
+            f'<li><a href="{file}">{html.escape(name)}</a>: {html.escape(found.sentence)}</li>'
+        )
+    return f"<h2>Verdicts from logs</h2>\n<ul>{''.join(items)}</ul>\n" if items else ""
 
 
 def _sections(results: list, output: Path) -> str:
@@ -66,9 +91,12 @@ def _sections(results: list, output: Path) -> str:
         "A method is an agent with the settings that tell its runs apart. Only finished runs count "
         f"in means; fewer than {ENOUGH_SEEDS} are marked as too few, and intervals from fewer than "
         "ten tend to be too narrow.</p>",
-        "<h2>Learning curves</h2>",
-        "<p>The mean over seeds, in its 95% bootstrap interval. Thin lines are unfinished.</p>",
     ]
+    if tasks:
+        parts += [
+            "<h2>Learning curves</h2>",
+            "<p>The mean over seeds, in its 95% bootstrap interval. Thin lines are unfinished.</p>",
+        ]
     for index, task in enumerate(tasks, start=1):
         figure = figures.learning_curves([g for g in groups if g.task == task], styles)
         name = f"curves-{index}-" + re.sub(r"[^\w-]+", "_", task, flags=re.ASCII)[-60:]

@@ -35,6 +35,7 @@ class Result:
     """
 
     name: str
+    directory: Path
     settings: dict[str, Any]
     summary: dict[str, Any]
     evaluations: np.ndarray
@@ -142,7 +143,7 @@ def _read(directory: Path, name: str) -> Result:
         changed.discard("schedule_timesteps")
     if start := settings.get("init_from"):  # each seed may go on from its own offline run
         settings["init_from"] = re.sub(rf"seed{settings['seed']}(?!\d)", "seed*", start)
-    return Result(name, settings, summary, np.reshape(rows, (-1, 4)), changed, ignored)
+    return Result(name, directory, settings, summary, np.reshape(rows, (-1, 4)), changed, ignored)
 
 
 def group_results(results: Sequence[Result]) -> list[Group]:

@@ -3,16 +3,21 @@
 import logging
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tfrl.agents.registry import find_agent
+from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.encoding import encoded_blocks
 from tfrl.eval.baselines import RANDOM
 from tfrl.eval.evaluation import ACTION_RANGE, AT_BOUNDS, SPREAD, Evaluation
+from tfrl.eval.practice import action_names, constant_action
+from tfrl.policies.graph import PolicyGraph
 from tfrl.runs.settings import Settings
 from tfrl.training.display import return_text
 from tfrl.types import SCORE, Record, Spec, Transition
+from tfrl.wrappers.adapter import Adapter
 
 _SAMPLE_ROWS = 1_000  # by which scales are judged
 _SAMPLE_NUMBERS = 10_000_000
@@ -39,6 +44,7 @@ class Diagnostics:
         if not self._agent.unit_free:
             self._sample = []
         self._sampled = 0
+        self._check_policy: Callable[[], None] | None = None
         self._first: dict[str, list[float]] = {}
         self._has_return_range = "max_return" in self._values
         self._sums: np.ndarray | float = 0.0
@@ -84,6 +90,24 @@ class Diagnostics:
                 f"{values['reward_scale'] / sizes.mean():.1g}.{self._or_brisk}",
             )
 
+    def watch_policy(self, graph: PolicyGraph, dataset: Dataset, adapter: Adapter) -> None:
+        """Without an environment, the last policy is judged on a sample of the log."""
+        stride = max(
+            len(dataset) // _SAMPLE_ROWS,
+            len(dataset) * adapter.spec.observation_size // _SAMPLE_NUMBERS,
+            1,
+        )
+        blocks = [block[::stride].map(np.copy) for block in encoded_blocks(dataset, adapter)]
+        rows, names = Transition.join(blocks), action_names(dataset, adapter)
+
+        def check() -> None:
+            state = np.zeros((len(rows), graph.state_size), np.float32)
+            chosen = graph.act(rows.observation.astype(np.float32), state)[0].numpy()
+            if warning := constant_action(chosen, rows.action, names):
+                self._say("stuck", warning)
+
+        self._check_policy = check
+
     def review(
         self, record: Record, evaluations: Sequence[Record], evaluation: Evaluation | None
     ) -> None:
@@ -98,6 +122,8 @@ class Diagnostics:
 
     def conclude(self, evaluations: Sequence[Record]) -> None:
         """At the run's end."""
+        if self._check_policy and self._values["max_timesteps"] >= _FEWEST_STEPS:
+            self._check_policy()
         if not evaluations or evaluations[-1]["step"] < _FEWEST_STEPS:
             return
         best, last = max(evaluations, key=lambda record: record[SCORE]), evaluations[-1]

@@ -110,7 +110,9 @@ class Display:
     def closing(self, news: str, summary: dict[str, Any]) -> None:
         """Ends a sentence about a finished run with its scores, or with how to estimate them."""
         if summary["last_score"] is None:
-            self.say(f"{news}: no environment scored it. `evaluate --dataset` ranks its policies.")
+            self.say(
+                f"{news}: no environment scored it. `evaluate --dataset` estimates it from a log."
+            )
             return
         last, best = (return_text(summary[name]) for name in ("last_score", "best_score"))
         scored = summary["baselines"].items()

@@ -127,6 +127,10 @@ class Learner:
             reward = tf.reduce_mean(tf.reshape(rows.reward, [*rows.ended.shape, -1]), axis=-1)
             self.reward_scaler.update(reward, rows.ended, self.agent.replicas)
 
+    def survey(self, rows: Transition) -> None:
+        """Shows the agent a block of a data set, as its batches will be."""
+        self.agent.survey(self._as_learned(rows.map(tf.constant)))
+
     def explore(self, observation: tf.Tensor, state: tf.Tensor, step: tf.Tensor) -> Decision:
         """The agent's decision in training."""
         seed = self._seed(Stream.ACTING, step)
@@ -185,19 +189,22 @@ class Learner:
                 source.set_priorities(part)
         return metrics
 
-    def _update_agent(
-        self, batch: Transition, seed: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+    def _as_learned(self, batch: Transition) -> Transition:
         reward = self.reward_scaler.normalize(batch.reward) if self.reward_scaler else batch.reward
         extras = dict(batch.extras)
         if "initial_observation" in extras:
             extras["initial_observation"] = self._normalize(extras["initial_observation"])
-        batch = batch.replace(
+        return batch.replace(
             observation=self._normalize(batch.observation),
             next_observation=self._normalize(batch.next_observation),
             reward=self._reward_scale * reward,
             extras=extras,
         )
+
+    def _update_agent(
+        self, batch: Transition, seed: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        batch = self._as_learned(batch)
         with training_mode(self._keras_training):
             metrics = self.agent.update(batch, seed)
         rule = f"{type(self.agent).__name__}.update must return a dict of scalars"

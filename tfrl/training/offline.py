@@ -11,6 +11,7 @@ from tfrl.agents.registry import check_agent_fits, find_agent
 from tfrl.datasets.d4rl import CATALOGUE
 from tfrl.datasets.dataset import Dataset, DatasetConfig, Task
 from tfrl.datasets.encoding import encoded_blocks, fit_dataset, observation_moments
+from tfrl.datasets.holdout import split_episodes
 from tfrl.datasets.inspection import warn_of_inferences
 from tfrl.datasets.loading import read_dataset
 from tfrl.envs.making import EnvConfig, EnvSource, adapter_for, time_limit
@@ -19,6 +20,7 @@ from tfrl.eval.episodes import EvalConfig, open_eval_envs
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
 from tfrl.replay.experience import LoggedExperience
+from tfrl.runs.modes import DISCRETE_DEFAULT
 from tfrl.runs.settings import Settings
 from tfrl.runs.summary import check_column_order, dataset_facts
 from tfrl.settings.training import RETURN_RANGE, NormalizationConfig, OfflineConfig
@@ -28,6 +30,10 @@ from tfrl.training.learner import Learner
 from tfrl.training.loops.offline import OfflineLoop
 from tfrl.training.request import Request
 from tfrl.wrappers.episodes import RecordedEpisodes
+
+
+class NeedsDiscreteAgent(Exception):
+    """The log turns out to have discrete actions. The argument is the request to go on with."""
 
 
 def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembly:
@@ -41,11 +47,24 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         env = settings.section(EnvConfig)
         limit = env.max_episode_steps or task.max_episode_steps
         adapter = adapter_for(dataset.observation_space, dataset.action_space, env, limit)
+    stand_in = agent.on_discrete if request.names_agent else DISCRETE_DEFAULT
+    if adapter.spec.action_kind == "discrete" and stand_in:
+        raise NeedsDiscreteAgent(request.for_agent(stand_in, dataset))
     check_agent_fits(agent, run.agent, adapter.spec, adapter.action_space, "offline")
     if init_from := settings.values["init_from"]:
         check_column_order(dataset, Path(init_from).expanduser())
-    dataset = fit_dataset(dataset, adapter) if envs else dataset
+    whole = dataset = fit_dataset(dataset, adapter) if envs else dataset
     warn_of_inferences(dataset)
+    adapter.masks_in_info |= dataset.action_masks is not None
+    if (
+        dataset.table
+        and adapter.observation_space.shape
+        and dataset.table.spans[-1].stop == adapter.frame_size
+    ):
+        adapter.table = dataset.table
+    replay = settings.section(OfflineConfig)
+    if replay.holdout_share:
+        dataset = split_episodes(whole, replay.holdout_share)[0]
 
     scaling = settings.section(NormalizationConfig)
     scale = scaling.reward_scale * (_reward_scale(dataset) if scaling.normalize_rewards else 1)
@@ -54,8 +73,9 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     if learner.observation_moments:
         mean, deviation = (m[adapter.spec.numbers] for m in observation_moments(dataset, adapter))
         learner.observation_moments.set(len(dataset), mean, deviation)
+    for block in encoded_blocks(dataset, adapter) if agent.unit_free else ():
+        learner.survey(block)
     graph = start_policy(settings, learner, adapter)
-    replay = settings.section(OfflineConfig)
     experience = LoggedExperience(
         learner.order(),
         dataset,
@@ -64,11 +84,16 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         replay.sample_batch_size,
         replay.replay_capacity,
     )
-    facts = dataset_facts(dataset) | {"task": dataclasses.asdict(task), "reward_scale": scale}
+    facts = dataset_facts(whole, dataset) | {
+        "task": dataclasses.asdict(task),
+        "reward_scale": scale,
+    }
     diagnostics = Diagnostics(settings, adapter.spec)
     numbers = next(encoded_blocks(dataset, adapter)).observation[:, adapter.spec.numbers]
     diagnostics.check_scales(numbers, dataset.rewards)
-    del dataset  # the buffer has its own copy
+    if not envs:
+        diagnostics.watch_policy(graph, dataset, adapter)
+    del dataset, whole  # the buffer has its own copy
     loop = OfflineLoop(learner, experience, run.eager)
 
     evaluation = camera = None
@@ -101,11 +126,11 @@ def _open_data_and_envs(
     if env_source and not d4rl:  # made first, as its time limit may be needed to read the data
         envs = open_eval_envs(env_source, env, settings.section(EvalConfig), closing)
         limit = time_limit(envs[0])
-        dataset = read_dataset(data_source, reading, limit)
+        dataset = request.read or read_dataset(data_source, reading, limit)
         return dataset, Task(env.env_name, {}, limit, dataset.task.reference_scores), envs
 
     limit = env.max_episode_steps or (d4rl.task.max_episode_steps if d4rl else None)
-    dataset = read_dataset(data_source, reading, limit)
+    dataset = request.read or read_dataset(data_source, reading, limit)
     task = d4rl.task if d4rl else dataset.task
     return dataset, *_open_own_envs(task, settings, closing)
 

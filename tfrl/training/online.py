@@ -189,13 +189,13 @@ def _open_dataset(
         check_column_order(dataset, Path(init_from).expanduser())
     dataset = fit_dataset(dataset, adapter)
     warn_of_inferences(dataset)
-    if adapter.masks_in_info:
+    if adapter.masks_in_info and dataset.action_masks is None:
         logging.getLogger(__name__).warning(
-            "A data set holds no action_mask from `info`, so its rows count every action as "
-            "legal. To keep the masks, put them into a Dict observation."
+            "The data set holds no action_mask, so its rows count every action as legal. Name its "
+            "masks with --action_mask_columns, or put them into a Dict observation."
         )
     clip = settings.section(CollectionConfig).clip_rewards
     logged = LoggedExperience(
         learner.order(), dataset, adapter, replay.replay, batch_size, None, clip
     )
-    return logged, dataset_facts(dataset)
+    return logged, dataset_facts(dataset, dataset)

@@ -3,15 +3,16 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
 
+from tfrl.datasets.dataset import Dataset
 from tfrl.errors import UsageError
 from tfrl.runs.finding import find_in, find_run
-from tfrl.runs.settings import Mode, Settings, resolve, run_folder_of
+from tfrl.runs.settings import Mode, Settings, resolve, run_folder_of, settings_in
 from tfrl.training.callbacks import Callback
 
 
@@ -23,6 +24,9 @@ class Request:
         own_folder: That of the run whose `config.toml` was given, unless another place was too.
         objects: The environment, data set or teacher, by its setting, if it has no name.
         writes: Whether the run has a folder.
+        names_agent: Whether the agent was chosen, and is not the default.
+        with_agent: Makes the same request for another agent.
+        read: The data, if it has been read already.
     """
 
     settings: Settings
@@ -33,6 +37,9 @@ class Request:
     optimizers: Any = None
     callbacks: Sequence[Any] = ()
     writes: bool = True
+    names_agent: bool = True
+    with_agent: Callable[[str], "Request"] | None = None
+    read: Dataset | None = None
 
     def __post_init__(self) -> None:
         if self.settings.mode == "online" and not self.source("env_name"):
@@ -52,6 +59,12 @@ class Request:
         **given: Any,
     ) -> Self:
         """From the arguments of `train_online` or `train_offline`."""
+        arguments: Any = given | {"config": config, "resume": resume, "networks": networks}
+        arguments |= {"optimizers": optimizers, "callbacks": callbacks}
+
+        def with_agent(agent: str) -> "Request":
+            return cls.of_arguments(mode, **arguments | {"agent": agent})
+
         if not isinstance(callbacks, Sequence) or not all(map(_is_callback, callbacks)):
             raise UsageError("callbacks must be a list of functions, or of tfrl.Callback objects.")
         if not isinstance(networks := networks or {}, Mapping):
@@ -74,7 +87,20 @@ class Request:
             name, resume = f"{settings.default_run_name()}-own", False
             settings = settings.restacked(given={"run_name": name})
         folder = own_folder(config, given)
-        return cls(settings, resume, folder, objects, networks, optimizers, callbacks, writes)
+        request = cls(settings, resume, folder, objects, networks, optimizers, callbacks, writes)
+        named = "agent" in given or "agent" in settings_in(config)
+        return dataclasses.replace(request, names_agent=named, with_agent=with_agent)
+
+    def for_agent(self, agent: str, read: Dataset) -> "Request":
+        """The request for the agent that stands in on discrete actions."""
+        assert self.with_agent
+        try:
+            return dataclasses.replace(self.with_agent(agent), read=read)
+        except UsageError as error:
+            raise UsageError(
+                f"The data has discrete actions, so the agent is {agent}, which takes other "
+                f"settings. {error} In a sweep, name it with --agents={agent}."
+            ) from None
 
     def as_stored(self) -> Self:
         """The request with the folder and the settings of any stored run that it resumes."""

@@ -20,7 +20,7 @@ from tfrl.devices import choose_device
 from tfrl.envs.making import EnvSource
 from tfrl.envs.training_envs import TrainingEnvs
 from tfrl.errors import UsageError
-from tfrl.policies.policy import Policy
+from tfrl.policies.policy import Origin, Policy
 from tfrl.replay import TFUniformReplayBuffer
 from tfrl.runs.folder import claim_folder
 from tfrl.runs.metrics import RESERVED_TAGS
@@ -31,7 +31,7 @@ from tfrl.training.distributed.local_workers import run_local_workers
 from tfrl.training.distributed.workers import ParallelLoop, join_cluster
 from tfrl.training.driver import Driver
 from tfrl.training.journal import Journal
-from tfrl.training.offline import assemble_offline
+from tfrl.training.offline import NeedsDiscreteAgent, assemble_offline
 from tfrl.training.online import assemble_online
 from tfrl.training.plotting import plot_records
 from tfrl.training.request import Request
@@ -84,6 +84,14 @@ class Trainer:
     def __init__(self, request: Request) -> None:
         if not isinstance(request, Request):
             raise UsageError("Make a trainer with Trainer.online(...) or Trainer.offline(...).")
+        try:
+            self._assemble(request)
+            return
+        except NeedsDiscreteAgent as needed:
+            [request] = needed.args
+        self._assemble(request)
+
+    def _assemble(self, request: Request) -> None:
         online = request.settings.mode == "online"
         self._device = choose_device(request.settings.run.device)
         cluster = join_cluster(request.settings) if online else None
@@ -118,7 +126,8 @@ class Trainer:
             self._driver = Driver(settings, parts, self._journal, self._callbacks)
             self._closing = closing.pop_all()
         self.agent = parts.learner.agent
-        self.policy = Policy(parts.graph, parts.adapter, lambda: parts.loop.step)
+        origin = Origin(self.directory, settings.values, parts.dataset)
+        self.policy = Policy(parts.graph, parts.adapter, lambda: parts.loop.step, origin)
 
     @property
     def step(self) -> int:

@@ -19,6 +19,7 @@ from tfrl.wrappers.actions import action_coder
 from tfrl.wrappers.frames import MASK, FrameLayout, leaves
 from tfrl.wrappers.interface import read_outcome
 from tfrl.wrappers.observations import Misfit, flatten, moment
+from tfrl.wrappers.rows import Table
 from tfrl.wrappers.spaces import check_sizes, describe_space, ordered_like, rebuild_space
 
 
@@ -33,12 +34,14 @@ class Adapter:
         time_feature_limit: int | None = None,
         action_bins: int | None = None,
         masks_in_info: bool = False,
+        table: Table | None = None,
     ) -> None:
         """With `time_feature_limit`, observations also hold the share of that many steps used.
 
-        `masks_in_info` is set once the environment has given one.
+        `masks_in_info` is set once the environment or the log has given one. `table` is that of
+        the log that a policy learned from.
         """
-        self.masks_in_info = masks_in_info
+        self.masks_in_info, self.table = masks_in_info, table
         check_sizes(observation_space, action_space, num_stack_frames)
         describe_space(observation_space)  # refuses what a saved policy could not hold
         self.observation_space = observation_space
@@ -155,6 +158,7 @@ class Adapter:
 
     def read_mask(self, mask: Any) -> np.ndarray:
         """Booleans from one entry for each option, flat or in a part for each choice."""
+        mask = self.table.mask(mask) if self.table else mask
         mask = list(mask.values()) if isinstance(mask, dict) else mask
         flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
         if flat.shape != (self.actions.size,) or not self.actions.choices:
@@ -174,6 +178,11 @@ class Adapter:
                 f"the environment has {env.observation_space} and {env.action_space}. Check the "
                 "environment's arguments. Offline, declare the bounds: action_low, action_high."
             )
+        if _labels(self) != _labels(env):
+            raise UsageError(
+                "The policy learned from a log whose categories have other labels. Give it data "
+                "with the same columns and labels."
+            )
         ours, theirs = self.observation_space, env.observation_space
         if _keys(ordered_like(theirs, ours)) != _keys(theirs):
             raise UsageError(
@@ -190,6 +199,7 @@ class Adapter:
             "time_feature_limit": self.time_feature_limit,
             "action_bins": self.action_bins,
             "masks_in_info": self.masks_in_info,
+            "table": self.table and self.table.describe(),
         }
 
     @classmethod
@@ -197,7 +207,14 @@ class Adapter:
         """The inverse of `describe`."""
         keys = "observation_space", "action_space"
         rebuilt: dict[str, Any] = {key: rebuild_space(description[key]) for key in keys}
+        rebuilt["table"] = (table := description.get("table")) and Table.rebuild(table)
         return cls(**description | rebuilt)
+
+
+def _labels(adapter: Adapter) -> list[list[str]]:
+    if not (table := adapter.table) or not table.has_labels:
+        return []
+    return [[*each] for each in (table.action_labels, *(column.labels for column in table.columns))]
 
 
 def _keys(space: spaces.Space) -> list[tuple]:
@@ -223,6 +240,11 @@ class ObservationEncoder:
     def __call__(self, observation: Any, action_mask: Any = None) -> np.ndarray:
         """A new vector. The episode's first observation fills the whole stack."""
         adapter = self._adapter
+        if adapter.table and hasattr(observation, "items"):
+            action_mask = adapter.table.mask_in(observation) if action_mask is None else action_mask
+            observation = adapter.table.encode(
+                observation, self.frames[-1] if self.frames else None
+            )
         mask = None if action_mask is None else adapter.read_mask(action_mask)
         frame = self._flatten(observation)
         self.frames.extend([frame] if self.frames else [frame] * adapter.num_stack_frames)
@@ -265,6 +287,11 @@ class Adapted(gymnasium.Wrapper):
 
     def play(self, policy: Adapter) -> None:
         """Takes over a saved policy's adapter, whose spaces a log may have made flat or narrow."""
+        if policy.table and policy.table.has_labels:
+            raise UsageError(
+                "The policy learned from a log with categories in text, and nothing says which of "
+                "an environment's numbers stands for which label. Estimate it with --dataset."
+            )
         ours, theirs = self.adapter.action_space, policy.action_space
         options = np.array(policy.spec.action_choices)
         ones = np.ones(np.prod(policy.spec.action_shape, dtype=int) - len(options))
@@ -276,7 +303,9 @@ class Adapted(gymnasium.Wrapper):
         if not (same_input and type(ours) is type(theirs) and all(map(ours.contains, extremes))):
             policy.check_matches(self.adapter)
         settings = policy.describe()
-        settings.update(observation_space=ordered_like(given, seen), action_space=theirs)
+        settings.update(
+            observation_space=ordered_like(given, seen), action_space=theirs, table=None
+        )
         self.adapter = Adapter(**settings)
 
     def reset(

@@ -1,0 +1,148 @@
+"""From a log as it was exported to rows of numbers in the order of time, with no gaps."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.datasets.actions import declared_action_space, infer_action_space
+from tfrl.datasets.categories import code_labels, one_hot
+from tfrl.datasets.columns import category_names
+from tfrl.datasets.dataset import DatasetConfig
+from tfrl.datasets.episodes import find_episodes
+from tfrl.datasets.log import Log, text_key
+from tfrl.datasets.masks import read_masks
+from tfrl.datasets.ordering import backward_notes, sort_rows, time_notes
+from tfrl.errors import DatasetError
+from tfrl.wrappers.rows import Column, Table
+
+_SEEN = ("observations", "next_observations")
+
+
+def prepare(log: Log, config: DatasetConfig, limit: int | None) -> None:
+    """Changes the log in place, and gives it the `Table` that repeats this on a single row."""
+    declared = category_names(log.columns, config)
+    action_labels = _code_actions(log, config, declared)
+    mask_columns = read_masks(log, action_labels, named=bool(config.action_mask_columns))
+    _check_propensities(log)
+    columns = _code_observations(log, declared)
+    if "times" in log.fields:
+        sort_rows(log)
+    if config.fill_missing or log.fields.keys() & {"times", "clock"}:
+        ends = find_episodes(log, limit).ends
+        log.notes += time_notes(log, ends) if "times" in log.fields else []
+        if "clock" in log.fields:
+            log.notes += backward_notes(log.fields.pop("clock"), log.columns.pop("clock")[0], ends)
+        if config.fill_missing and columns:
+            columns = _fill_gaps(log, columns, ends, config.fill_missing == "previous")
+    table = Table(columns, log.columns["actions"], action_labels, mask_columns, config.fill_missing)
+    if any(column.labels for column in columns):
+        for field in log.fields.keys() & _SEEN:
+            log.fields[field] = one_hot(log.fields[field], columns)
+    if columns and (log.is_table or len(columns) > 1 or table.has_labels or config.fill_missing):
+        log.table = table
+
+
+def _code_actions(log: Log, config: DatasetConfig, declared: set[str]) -> list[str]:
+    fields, names = log.fields, log.columns["actions"]
+    texts = {
+        n: fields.pop(k) for i, n in enumerate(names) if (k := text_key("actions", i)) in fields
+    }
+    if not texts:
+        size = fields["actions"][0].size
+        log.action_space = declared_action_space(config, size) or log.action_space
+        return []
+    [(name, text), *_] = texts.items()
+    if len(names) > 1:
+        raise DatasetError(
+            f"{name} is text, so it must be the only one of the actions {names}. Join them in one "
+            "column, or name one with --action_columns."
+        )
+    labels, [codes] = code_labels([text], name, name in declared)
+    if config.action_low or config.num_actions not in (None, len(labels)):
+        raise DatasetError(
+            f"The actions are the {len(labels)} labels in {name}. Drop num_actions, action_low and "
+            "action_high."
+        )
+    fields["actions"], log.action_space = codes.astype(np.int64), spaces.Discrete(len(labels))
+    return labels
+
+
+def _check_propensities(log: Log) -> None:
+    if (given := log.fields.get("propensities")) is None:
+        return
+    name, space = log.columns["propensities"][0], log.action_space
+    if not isinstance(space or infer_action_space(log.fields["actions"]), spaces.Discrete):
+        del log.fields["propensities"]
+        log.notes.append(f"{name} is not used, as actions that are quantities have no probability.")
+    elif (bad := (given <= 0) | (given > 1 + 1e-6)).any():
+        row = int(bad.argmax())
+        raise DatasetError(
+            f"{name} is {given[row]:g} in row {row:,} (from 0), but the probability of an action "
+            "that was taken is above 0 and at most 1. Give no percentages and no logarithms."
+        )
+
+
+def _code_observations(log: Log, declared: set[str]) -> list[Column]:
+    """Puts each category's numbers in the place that the reader kept for it."""
+    fields, columns, start = log.fields, [], 0
+    for index, (name, width) in enumerate(
+        zip(log.columns["observations"], log.widths, strict=False)
+    ):
+        own = [field for field in _SEEN if field in fields]
+        texts = [fields.pop(key) for field in own if (key := text_key(field, index)) in fields]
+        if texts and len(texts) < len(own):
+            raise DatasetError(
+                f"Only one of {name} and its next observation is text. Check "
+                f"next_observation_columns, or add --category_columns={name!r}."
+            )
+        labels, codes = code_labels(texts, name, name in declared) if texts else ([], [])
+        for field, numbers in zip(own, codes, strict=False):
+            fields[field] = fields[field].reshape(len(numbers), -1)
+            fields[field][:, start] = numbers
+        columns.append(Column(name, len(labels) or width, labels))
+        start += width
+    return columns
+
+
+def _fill_gaps(log: Log, columns: list[Column], ends: np.ndarray, carry: bool) -> list[Column]:
+    """With `carry`, a gap takes the episode's last value before it. Others take the usual one."""
+    fields, count = log.fields, len(ends)
+    for field in fields.keys() & _SEEN:
+        fields[field] = fields[field].copy()  # which may be the caller's own array
+    seen = fields["observations"].reshape(count, -1)
+    following = fields["next_observations"].reshape(count, -1) if _SEEN[1] in fields else None
+    rows, firsts = np.arange(count), np.r_[True, ends[:-1]]
+    filled, counts, start = [], {}, 0
+    for column, width in zip(columns, log.widths, strict=True):
+        part = seen[:, start : start + width]
+        later = None if following is None else following[:, start : start + width]
+        gaps, start = np.isnan(part), start + width
+        if gaps.all(axis=0).any():
+            raise DatasetError(
+                f"{column.name} is empty in every row. Leave it out of --observation_columns."
+            )
+        if column.labels:
+            usual: Any = np.bincount(part[~gaps].astype(int)).argmax()
+            filled.append(column._replace(usual=np.eye(column.size)[usual].tolist()))
+        else:
+            usual = np.nanmean(part, axis=0, dtype=np.float64).astype(np.float32)
+            filled.append(column._replace(usual=usual.tolist()))
+        if missing := int(gaps.sum() + (0 if later is None else np.isnan(later).sum())):
+            counts[column.name] = missing
+        if missing and later is not None:  # the row before may have logged this very reading
+            np.copyto(part[1:], later[:-1], where=gaps[1:] & ~firsts[1:, None])
+        if missing and carry:
+            known = np.where(~np.isnan(part) | firsts[:, None], rows[:, None], 0)
+            part[:] = np.take_along_axis(part, np.maximum.accumulate(known), axis=0)
+        if missing:
+            np.copyto(part, usual, where=np.isnan(part))
+        if missing and later is not None:
+            np.copyto(later[:-1], part[1:], where=np.isnan(later[:-1]) & ~ends[:-1, None])
+            np.copyto(later, part if carry else usual, where=np.isnan(later))
+    if counts:
+        listed = ", ".join(f"{name} {number:,}" for name, number in list(counts.items())[:10])
+        how = "each column's mean or commonest label"
+        how = f"the episode's last value, or before its first with {how}" if carry else how
+        log.notes.append(f"{sum(counts.values()):,} gaps were filled with {how}: {listed}.")
+    return filled

@@ -1,0 +1,72 @@
+"""The fixed features in which values and propensities are linear."""
+
+import numpy as np
+
+from tfrl.eval.logged_steps import LoggedSteps
+
+_HINGES, _MOST_KNOTS = 96, 8
+_RANDOM_UNITS = 128
+_MOST_PRODUCTS, _MOST_OPTIONS = 120, 100
+# Smaller features need larger weights, so the ridge favours a linear fit over a wavy one.
+_WAVY = 0.3
+_SAMPLE_ROWS = 10_000
+
+
+class Features:
+    """A constant; each number of the state; hinges in each; and a random layer of ReLUs on all.
+
+    The policy's action counts as part of the state, as values jump where that changes.
+    """
+
+    def __init__(self, steps: LoggedSteps, seed: int) -> None:
+        generator = np.random.default_rng(seed)
+        sample = steps.state[:: max(len(steps.state) // _SAMPLE_ROWS, 1)]
+        self._options = None
+        if steps.options:
+            options, counts = np.unique(steps.chosen, return_counts=True)
+            self._options = options[np.argsort(-counts, stable=True)[:_MOST_OPTIONS]]
+        self._action_scale = 1 / np.maximum(steps.action.std(axis=0), 1e-6)
+        self._action_mean = steps.action.mean(axis=0)
+
+        varied = np.flatnonzero([len(np.unique(column)) > 2 for column in sample.T])
+        count = min(_HINGES // max(len(varied), 1), _MOST_KNOTS)
+        self._hinged = varied.repeat(count)
+        self._knots = (
+            np.quantile(sample, np.arange(1, count + 1) / (count + 1), axis=0).T[varied].ravel()
+        )
+
+        width = sample.shape[1] + self._code(steps.chosen[:1]).shape[1]
+        # Units that each read a few numbers find the interactions that tables tend to have.
+        reads = generator.random((width, _RANDOM_UNITS)) < 3 / width
+        reads[generator.integers(width, size=_RANDOM_UNITS), np.arange(_RANDOM_UNITS)] = True
+        self._weights = generator.normal(size=reads.shape) * reads / np.sqrt(reads.sum(axis=0))
+        self._biases = generator.uniform(-1.5, 0.5, _RANDOM_UNITS)
+
+    def __call__(self, state: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """Shape [rows, features]. The first is the constant."""
+        code = self._code(chosen)
+        parts = [np.ones((len(state), 1)), state, code]
+        wavy = [np.maximum(state[:, self._hinged] - self._knots, 0), self._units(state, code)]
+        return np.hstack(parts + [_WAVY * part for part in [*wavy, _products(state, code)]])
+
+    def of_departure(self, state: np.ndarray, chosen: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """For the advantage of a continuous action over the chosen one. There, all are 0."""
+        here, there = self._code(chosen), self._code(action)
+        step = there - here
+        wavy = self._units(state, there) - self._units(state, here)
+        parts = step, there**2 - here**2, _WAVY * _products(state, step), _WAVY * wavy
+        return np.hstack(parts)
+
+    def _code(self, action: np.ndarray) -> np.ndarray:
+        if self._options is None:
+            return ((action - self._action_mean) * self._action_scale).clip(-6, 6)
+        return 1.0 * (action[:, None] == self._options)
+
+    def _units(self, state: np.ndarray, code: np.ndarray) -> np.ndarray:
+        return np.maximum(np.hstack([state, code]) @ self._weights + self._biases, 0)
+
+
+def _products(state: np.ndarray, code: np.ndarray) -> np.ndarray:
+    if state.shape[1] * code.shape[1] > _MOST_PRODUCTS:
+        return state[:, :0]
+    return (state[:, :, None] * code[:, None]).reshape(len(state), -1)

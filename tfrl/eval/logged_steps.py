@@ -1,0 +1,132 @@
+"""A log beside what a policy would have done in it, as the estimators read both."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.encoding import encoded_blocks, observation_moments
+from tfrl.errors import DatasetError
+from tfrl.eval.intervals import membership
+from tfrl.wrappers.adapter import Adapter
+
+# From an agent's observations to its actions.
+Choose = Callable[[np.ndarray], np.ndarray]
+
+_WIDEST, _PROJECTED = 1_200, 128
+_CLIP = 6.0
+
+
+@dataclasses.dataclass(frozen=True)
+class LoggedSteps:
+    """One row for each transition.
+
+    Attributes:
+        state: The observation at unit scale.
+        action: The logged one, as an agent gives it: an index, or a vector.
+        chosen: The policy's, in the same state.
+        options: The number of discrete actions, or 0.
+    """
+
+    state: np.ndarray
+    next_state: np.ndarray
+    action: np.ndarray
+    chosen: np.ndarray
+    next_chosen: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray
+    options: int
+
+    @functools.cached_property
+    def firsts(self) -> np.ndarray:
+        """The first row of each episode."""
+        return np.flatnonzero(np.r_[True, self.ended[:-1]])
+
+    @functools.cached_property
+    def lengths(self) -> np.ndarray:
+        """Of each episode."""
+        return np.diff(self.firsts, append=len(self.ended))
+
+    @functools.cached_property
+    def times(self) -> np.ndarray:
+        """The steps before each row in its episode."""
+        return np.arange(len(self.ended)) - self.firsts.repeat(self.lengths)
+
+    @functools.cached_property
+    def members(self) -> np.ndarray:
+        """See `membership`."""
+        return membership(len(self.firsts))
+
+    def mean(self, of_episodes: np.ndarray) -> np.ndarray:
+        """The replicates of a mean, from a number for each episode or a row for each replicate."""
+        return (self.members * of_episodes).sum(axis=1) / self.members.sum(axis=1)
+
+
+def read_log(dataset: Dataset, adapter: Adapter, seed: int) -> LoggedSteps:
+    """With the logged actions in the place of a policy's."""
+    if dataset.rewards is None:
+        raise DatasetError("An estimate needs rewards. Name them with --reward_column.")
+    seen = slice(adapter.spec.numbers.stop)
+    mean, deviation = (each[seen] for each in observation_moments(dataset, adapter))
+    # A flag or a label's code stays 0 or 1, so that a rare one counts for little.
+    binary = np.isclose(deviation**2, mean * (1 - mean), rtol=1e-6, atol=0)
+    scale = np.where(binary, 1, 1 / np.where(deviation > 0, deviation, np.inf))
+    projection = None
+    if len(mean) > _WIDEST:  # such as images
+        projection = np.random.default_rng(seed).normal(size=(len(mean), _PROJECTED))
+
+    def standardize(observation: np.ndarray) -> np.ndarray:
+        numbers = ((observation[:, seen] - mean) * scale).clip(-_CLIP, _CLIP)
+        if projection is not None:
+            numbers = numbers @ projection / len(mean) ** 0.5
+        return numbers.astype(np.float32)
+
+    blocks = [
+        (standardize(block.observation), standardize(block.next_observation), block.action)
+        for block in encoded_blocks(dataset, adapter)
+    ]
+    state, next_state, action = map(np.concatenate, zip(*blocks, strict=True))
+    rest = dataset.rewards.astype(np.float64), dataset.terminals, dataset.ends
+    options = sum(adapter.spec.action_choices)
+    return LoggedSteps(
+        *_with_time_left(state, next_state, dataset), action, action, action, *rest, options
+    )
+
+
+def with_policy(
+    steps: LoggedSteps, choose: Choose, dataset: Dataset, adapter: Adapter
+) -> LoggedSteps:
+    """The policy acts once on each observation, and on next ones that begin no row."""
+    chosen, next_chosen = [], []
+    for block in encoded_blocks(dataset, adapter):
+        chosen.append(own := np.asarray(choose(block.observation)))
+        following = np.roll(own, -1, axis=0)
+        apart = (block.next_observation != np.roll(block.observation, -1, axis=0)).any(axis=1)
+        if (apart := apart & ~block.terminated).any():
+            following[apart] = choose(block.next_observation[apart])
+        next_chosen.append(following)
+    both = np.concatenate(chosen), np.concatenate(next_chosen)
+    if adapter.spec.action_kind == "bounded":  # as the environment gets a Gaussian's mean
+        both = both[0].clip(-1, 1), both[1].clip(-1, 1)
+    return dataclasses.replace(steps, chosen=both[0], next_chosen=both[1])
+
+
+def _with_time_left(
+    state: np.ndarray, next_state: np.ndarray, dataset: Dataset
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the task ends after a fixed number of steps, values depend on how many are left."""
+    lasts = np.flatnonzero(dataset.ends)
+    lengths = np.diff(lasts, prepend=-1)
+    longest = int(lengths.max())
+    if longest == 1 or np.sum(dataset.terminals[lasts] & (lengths == longest)) < len(lasts) / 10:
+        return state, next_state
+    left = longest - (np.arange(len(state)) - (lasts - lengths + 1).repeat(lengths))
+
+    def joined(numbers: np.ndarray, left: np.ndarray) -> np.ndarray:
+        clock = np.c_[3.5 * left / longest - 1.75, 3 * 0.7**left, left == 1]  # at unit scale
+        return np.hstack([numbers, clock], dtype=np.float32)
+
+    return joined(state, left), joined(next_state, left - 1)

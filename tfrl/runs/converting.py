@@ -1,0 +1,172 @@
+"""From a policy's TensorFlow function to a TFLite or an ONNX file that is checked against it."""
+
+import contextlib
+import importlib.util
+import io
+import json
+import logging
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.errors import UsageError, needs_extra
+from tfrl.wrappers.rows import Column
+
+_TRIALS = 64
+# The newest that tf2onnx writes, and the first that compares text. No op of a policy differs.
+_WRITTEN_OPSET, _TEXT_OPSET = 18, 19
+
+
+def to_tflite(module: tf.Module, signature: Any, columns: Mapping[str, Column]) -> bytes:
+    """`columns` has those of the signature's inputs that stand for one."""
+    with tempfile.TemporaryDirectory() as scratch:  # whose path, unlike a user's, is no pattern
+        tf.saved_model.save(module, scratch, {"serving_default": signature})
+        content = _convert_to_tflite(scratch)
+    runner = _interpreter(content).get_signature_runner()
+    _check("TFLite", lambda inputs: runner(**_as_bytes(inputs)), signature, columns, 1e-3)
+    return content
+
+
+def onnx_names(signature: Any, columns: Mapping[str, Column]) -> list[dict[str, str]]:
+    """What ONNX calls the inputs, and the outputs. No two tensors there can share a name."""
+    outputs = {n: "next_state" if n == "state" else n for n in sorted(signature.structured_outputs)}
+    inputs = {name: name for name in signature.structured_input_signature[1]}
+    taken = {*outputs.values(), *inputs}
+    return [inputs | {n: c.name for n, c in columns.items() if c.name not in taken}, outputs]
+
+
+def to_onnx(signature: Any, columns: Mapping[str, Column], labels: list[str]) -> bytes:
+    """An input has the very name of its column. The metadata holds the labels, as JSON."""
+    with needs_extra("onnx", "An ONNX export"), _quietly():
+        import onnx
+        import onnxruntime
+        import tf2onnx
+
+    specs = signature.structured_input_signature[1]
+    names, outputs = onnx_names(signature, columns)
+    unnamed = [tf.TensorSpec(spec.shape, spec.dtype) for spec in specs.values()]
+
+    @tf.function(autograph=False)
+    def function(*given: tf.Tensor) -> list[tf.Tensor]:
+        answers = signature(**dict(zip(specs, given, strict=True)))
+        return [answers[name] for name in outputs]
+
+    # tf2onnx would cast text to numbers to compare it, and choose by a product, which spreads NaN.
+    kept = {"Equal": "Equal", "SelectV2": "Where"}
+    as_it_is = {ours: (lambda *_: None, [theirs]) for ours, theirs in kept.items()}
+    try:
+        with _quietly():
+            model, _ = tf2onnx.convert.from_function(
+                function, unnamed, _WRITTEN_OPSET, custom_op_handlers=as_it_is
+            )
+        _name_tensors(model.graph, [*names.values(), *outputs.values()])
+        if any(spec.dtype == tf.string for spec in specs.values()):
+            next(each for each in model.opset_import if not each.domain).version = _TEXT_OPSET
+            model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
+        known = {column.name: column.labels for column in columns.values() if column.labels}
+        onnx.helper.set_model_props(model, {"labels": json.dumps(known | {"action": labels})})
+        content, options = model.SerializeToString(), onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    except Exception as error:  # of many types, from either library
+        raise UsageError(
+            f"ONNX cannot hold this policy: {str(error)[:500]} Use --format=saved_model."
+        ) from error
+
+    def play(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        played = session.run(None, {names[name]: value for name, value in inputs.items()})
+        return dict(zip(outputs, played, strict=True))
+
+    _check("ONNX", play, signature, columns, 1e-4)
+    return content
+
+
+def _name_tensors(graph: Any, names: list[str]) -> None:
+    """Of the inputs and then the outputs."""
+    ends = [*graph.input, *graph.output]
+    new = dict(zip([each.name for each in ends], names, strict=True))
+    for node in graph.node:
+        node.input[:] = [new.get(name, name) for name in node.input]
+        node.output[:] = [new.get(name, name) for name in node.output]
+    for each in ends:
+        each.name = new[each.name]
+        for dimension in each.type.tensor_type.shape.dim[:1]:
+            dimension.dim_param = "batch"
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _convert_to_tflite(saved_model: str) -> bytes:
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            return tf.lite.TFLiteConverter.from_saved_model(os.fspath(saved_model)).convert()
+    except Exception as error:  # the converter's own type is not public
+        ops = sorted(set(re.findall(r"'tf\.(\w+)' op", str(error))))
+        cause = f"it lacks the ops {', '.join(ops)}" if ops else str(error)[:500]
+        raise UsageError(
+            f"TFLite cannot hold this policy: {cause}. Use --format=saved_model."
+        ) from error
+
+
+def _check(
+    form: str,
+    play: Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]],
+    signature: Any,
+    columns: Mapping[str, Column],
+    tolerance: float,
+) -> None:
+    """A few ops mean something else in another format, and converters do not say so."""
+    generator, inputs = np.random.default_rng(0), {}
+    for name, spec in signature.structured_input_signature[1].items():
+        if spec.dtype == tf.string:
+            inputs[name] = generator.choice(np.array(columns[name].labels, object), _TRIALS)
+        else:
+            inputs[name] = generator.integers(1, 4, [_TRIALS, *spec.shape[1:]]).astype(np.float32)
+            if name in columns and columns[name].usual:
+                inputs[name][generator.random(_TRIALS) < 0.3] = np.nan
+    played = _as_bytes(play(inputs))
+    for name, expected in signature(**tf.nest.map_structure(tf.constant, inputs)).items():
+        found, expected = played[name], expected.numpy()
+        if expected.dtype == object:
+            same = found == expected.astype(bytes)
+        else:
+            scale = max(abs(expected).max(), 1)
+            same = np.isclose(found, expected, rtol=0, atol=tolerance * scale)
+        if same.mean() < 0.95:  # not all, as rounding may decide a near tie between two choices
+            raise UsageError(
+                f"{form} cannot hold this policy: it computes another {name}. Use "
+                "--format=saved_model."
+            )
+
+
+def _as_bytes(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    def encoded(texts: np.ndarray) -> np.ndarray:
+        return np.array([text.encode() if isinstance(text, str) else text for text in texts])
+
+    return {k: encoded(each) if each.dtype == object else each for k, each in arrays.items()}
+
+
+def _interpreter(content: bytes) -> Any:
+    """LiteRT's. Without that extra, TensorFlow's own, which is marked for deletion."""
+    if hasattr(tf.lite, "Interpreter") and not importlib.util.find_spec("ai_edge_litert"):
+        with warnings.catch_warnings(action="ignore"):
+            return tf.lite.Interpreter(model_content=content)
+    with needs_extra("litert", "Checking a TFLite export"):
+        from ai_edge_litert.interpreter import Interpreter
+
+    return Interpreter(model_content=content)

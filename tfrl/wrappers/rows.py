@@ -1,0 +1,203 @@
+"""Translation between a table's rows, by column name, and a policy's frames and actions."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tfrl.errors import UsageError, did_you_mean
+
+TRUTH = dict.fromkeys(("true", "t", "yes", "y"), 1) | dict.fromkeys(("false", "f", "no", "n"), 0)
+# Among text, "NA" may be North America and "none" a treatment.
+GAPS_IN_TEXT = ("", "nan", "null")
+GAPS_IN_NUMBERS = (*GAPS_IN_TEXT, "na", "n/a", "#n/a", "<na>", "none", "-", "?")
+_MOST_LISTED = 12
+
+
+def label_key(cell: Any) -> str:
+    """What two spellings of one label share. A data frame makes 3.0 of a 3 beside a gap."""
+    if cell is None or type(cell).__name__ == "NAType":
+        return ""
+    text = str(cell).strip().casefold()
+    whole, _, fraction = text.partition(".")
+    return whole if fraction == "0" and whole.lstrip("-").isdecimal() else text
+
+
+def list_labels(labels: Sequence[str]) -> str:
+    """For a message."""
+    more = ", ..." if len(labels) > _MOST_LISTED else ""
+    return ", ".join(map(reprlib.repr, labels[:_MOST_LISTED])) + more
+
+
+class Column(NamedTuple):
+    """One of an observation's columns.
+
+    Attributes:
+        size: Its numbers in a frame. A category is a one-hot code over its `labels`.
+        usual: The numbers that fill a gap, where gaps are filled and nothing came before.
+    """
+
+    name: str
+    size: int = 1
+    labels: Sequence[str] = ()
+    usual: Sequence[float] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """How a log's columns were prepared, which a policy repeats on each row that it is given.
+
+    Attributes:
+        action_labels: The log's own name for each option, if its actions were text.
+        mask_columns: Those that held the legal options.
+    """
+
+    columns: Sequence[Column]
+    action_columns: Sequence[str]
+    action_labels: Sequence[str] = ()
+    mask_columns: Sequence[str] = ()
+    fill_missing: str = ""
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether any column is text, for which an environment has only numbers."""
+        return bool(self.action_labels) or any(column.labels for column in self.columns)
+
+    @functools.cached_property
+    def spans(self) -> list[slice]:
+        """Where each column lies in a frame."""
+        ends = np.cumsum([column.size for column in self.columns]).tolist()
+        return [slice(end - each.size, end) for each, end in zip(self.columns, ends, strict=True)]
+
+    def encode(self, row: Mapping[Any, Any], previous: np.ndarray | None = None) -> np.ndarray:
+        """The frame of a row, which may have other columns too. `previous` is the last frame."""
+        cells = {str(name).strip().casefold(): cell for name, cell in row.items()}
+        parts = []
+        for index, (column, span) in enumerate(zip(self.columns, self.spans, strict=True)):
+            if (key := column.name.casefold()) not in cells:
+                raise UsageError(
+                    f"The row has no column {column.name!r}. The policy takes "
+                    f"{list_labels([each.name for each in self.columns])}."
+                )
+            cell = row.get(column.name, cells[key])
+            part = self._code(index, cell) if column.labels else _numbers(column, cell)
+            if (gaps := np.isnan(part)).any():
+                if not self.fill_missing:
+                    raise UsageError(
+                        f"{column.name} is empty in the row, and the policy was trained without "
+                        "fill_missing."
+                    )
+                carried = self.fill_missing == "previous" and previous is not None
+                part = np.where(gaps, np.asarray(previous)[span] if carried else column.usual, part)
+            parts.append(part)
+        return np.concatenate(parts)
+
+    def decode(self, frame: np.ndarray) -> dict[str, Any]:
+        """The row of a frame."""
+        row: dict[str, Any] = {}
+        for column, span in zip(self.columns, self.spans, strict=True):
+            part = frame[span]
+            if column.labels:
+                row[column.name] = column.labels[int(part.argmax())]
+            else:  # by way of its shortest text, so that a logged 0.1 is 0.1 again
+                row[column.name] = float(str(part[0])) if column.size == 1 else part.copy()
+        return row
+
+    def option(self, label: Any) -> int:
+        """The number of the action with that label."""
+        if (key := label_key(label)) not in self._options:
+            raise UsageError(
+                f"{reprlib.repr(label)} is not one of the log's actions: "
+                f"{list_labels(self.action_labels)}."
+            )
+        return self._options[key]
+
+    def mask(self, given: Any) -> Any:
+        """A number for each option, where the legal ones are given by their labels."""
+        if not self.action_labels:
+            return given
+        labels = split_labels(given) if isinstance(given, str) else list(given)
+        if not all(isinstance(label, str) for label in labels):
+            return given
+        return np.isin(range(len(self.action_labels)), [*map(self.option, labels)])
+
+    def mask_in(self, row: Mapping[Any, Any]) -> Any:
+        """The legal options of a row that has the log's columns for them, or else None."""
+        cells = {str(name).strip().casefold(): cell for name, cell in row.items()}
+        found = [cells.get(name.casefold()) for name in self.mask_columns]
+        if not found or any(cell is None for cell in found):
+            return None
+        if isinstance(found[0], str) and self.action_labels and len(found) == 1:
+            return found[0]
+        if len(found) == 1 and not isinstance(found[0], str):
+            return found[0]
+        return np.hstack([_numbers(Column("A mask", -1), cell) for cell in found])
+
+    def describe(self) -> dict[str, Any]:
+        """The table as plain data."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @classmethod
+    def rebuild(cls, description: dict[str, Any]) -> Self:
+        """The inverse of `describe`."""
+        parts: dict[str, Any] = {"columns": [Column(*each) for each in description["columns"]]}
+        return cls(**description | parts)
+
+    @functools.cached_property
+    def _options(self) -> dict[str, int]:
+        return {label_key(label): index for index, label in enumerate(self.action_labels)}
+
+    @functools.cached_property
+    def _codes(self) -> list[dict[str, int]]:
+        return [{label_key(x): i for i, x in enumerate(each.labels)} for each in self.columns]
+
+    def _code(self, index: int, cell: Any) -> np.ndarray:
+        column, codes, key = self.columns[index], self._codes[index], label_key(cell)
+        if key in GAPS_IN_TEXT:
+            return np.full(column.size, np.nan)
+        if key not in codes:
+            raise UsageError(
+                f"{column.name} is {reprlib.repr(cell)}, which the policy's log never had."
+                f"{did_you_mean(key, column.labels)} It knows {list_labels(column.labels)}."
+            )
+        return (np.arange(column.size) == codes[key]).astype(float)
+
+
+def table_rows(given: Any) -> Sequence[Mapping[Any, Any]] | None:
+    """The rows of a data frame, a dict of columns or a list of rows. None for anything else."""
+    for method in ("to_pylist", "to_dicts"):  # Arrow's and Polars'
+        if hasattr(given, method):
+            return getattr(given, method)()
+    if hasattr(given, "itertuples"):
+        return given.to_dict("records")
+    if isinstance(given, Mapping):
+        lengths = {len(x) if np.ndim(x) else -1 for x in given.values()}
+        if len(lengths) != 1 or -1 in lengths:
+            raise UsageError("In a batch, each column needs a list of the same length.")
+        return [dict(zip(given, cells, strict=True)) for cells in zip(*given.values(), strict=True)]
+    return given if isinstance(given, list) and given and hasattr(given[0], "items") else None
+
+
+def split_labels(cell: str) -> list[str]:
+    """The labels in a cell such as low|mid or ["low", "mid"]."""
+    parts = cell.strip("[]{} ").replace("|", ",").replace(";", ",").replace("' '", ",").split(",")
+    return [label for part in parts if (label := part.strip(" '\""))]
+
+
+def _numbers(column: Column, cell: Any) -> np.ndarray:
+    """NaN stands for a gap."""
+    key = label_key(cell) if np.ndim(cell) == 0 else None
+    if key in GAPS_IN_NUMBERS:
+        return np.full(abs(column.size), math.nan)
+    value = TRUTH.get(key or "", cell)
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        value = value.strip("[] ").replace(",", " ").split()
+    with contextlib.suppress(TypeError, ValueError):
+        return np.asarray(value, np.float64).reshape(column.size)
+    wanted = "a number" if column.size == 1 else "as many numbers as the log had"
+    raise UsageError(f"{column.name} is {reprlib.repr(cell)} in the row, not {wanted}.")
