@@ -14,7 +14,7 @@ import pytest
 from hypothesis import strategies as st
 
 from tfrl import DatasetError, load_dataset
-from tfrl.datasets.holdout import fingerprint, shares_rows, split_episodes
+from tfrl.datasets.holdout import fingerprints, shares_rows, split_episodes
 
 READING = {"observation_columns": "region,level", "action_columns": "dose"}
 READING |= {"episode_column": "unit", "time_column": "when"}
@@ -182,6 +182,7 @@ SOURCES = {
     "pandas with an index": lambda rows: pd.DataFrame(rows).set_index(["unit", "when"]),
     "pandas with categories": lambda rows: pd.DataFrame(rows).astype({"dose": "category"}),
     "polars": pl.DataFrame,
+    "polars with categories": lambda rows: pl.DataFrame(rows).cast({"dose": pl.Categorical}),
     "lazy polars": pl.LazyFrame,
     "arrow": pa.Table.from_pylist,
     "arrays": lambda rows: {k: v.to_numpy() for k, v in pd.DataFrame(rows).items()},
@@ -279,6 +280,74 @@ def test_fingerprints_tell_shared_episodes_from_chance(states):
 
     trained, held = split_episodes(log(0), 0.3)
     assert (trained.ends.sum(), held.ends.sum(), len(held)) == (70, 30, 1_800)
-    known = fingerprint(trained)
+    known = fingerprints(trained)
     assert [shares_rows(each, known) for each in (held, log(1))] == [False, False]
     assert all(shares_rows(each, known) for each in (log(0), split_episodes(trained, 0.1)[1]))
+
+
+@pytest.mark.parametrize("states", [100, 10**6])
+def test_fingerprints_of_one_step_decisions_hold_in_any_order(states):
+    def log(seed, rows=slice(None)):
+        draws = np.random.default_rng(seed).integers([[states], [30], [2], [2]], size=(4, 2_000))
+        columns = dict(zip(["obs_a", "obs_b", "action", "reward"], draws[:, rows], strict=True))
+        return load_dataset(columns, max_episode_steps=1)
+
+    known = fingerprints(log(0, np.random.default_rng(0).permutation(2_000)[:1_600]))
+    assert [shares_rows(log(seed), known) for seed in range(20)] == [True] + [False] * 19
+
+
+def test_a_limit_of_one_step_wins_over_ids(load):
+    assert load(max_episode_steps=1).terminals.tolist() == [True] * 32
+
+
+def test_files_that_overlap_in_time_are_units(tmp_path):
+    for name, times in [("a", [4, 2, 0]), ("b", [1, 3, 5])]:
+        rows = "".join(f"{time},{time},0.5\n" for time in times)
+        (tmp_path / f"{name}.csv").write_text(f"t,obs,action\n{rows}")
+    data = load_dataset(tmp_path, time_column="t")
+    assert data.next_observations[:, 0].tolist() == [2, 4, 3, 5]
+
+
+@pytest.mark.parametrize(
+    ("cells", "columns", "expected"),
+    [
+        (["31.01", "01.02"], "t", "no date with a year"),
+        (["999", "1,000"], "t", "two readings"),
+        (["2024-02-01;9", "2024-01-31;23", "2024-02-01;10"], "t;hour", [1, 0, 2]),
+        (["10;0", "9;23", "9;8"], "t;hour", [2, 1, 0]),
+        ([f"{START + datetime.timedelta(days=d):%d/%m/%y}" for d in (300, 0, 29)], "t", [1, 2, 0]),
+    ],
+)
+def test_other_times_are_sorted_or_refused(tmp_path, cells, columns, expected):
+    (tmp_path / "log.csv").write_text(
+        f"obs;action;{columns}\n" + "".join(f"1;0;{c}\n" for c in cells)
+    )
+    options = {"time_column": columns.replace(";", ","), "max_episode_steps": 1}
+    if isinstance(expected, str):
+        with pytest.raises(DatasetError, match=expected):
+            load_dataset(tmp_path / "log.csv", **options)
+    else:
+        assert load_dataset(tmp_path / "log.csv", **options).rows.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"timestamp": np.array([{}, {}, {}])},
+        {"time": np.zeros((3, 2))},
+        {"action_mask": np.ones(4)},
+        {"action_mask": np.array([None] * 3)},
+        {"action_mask": np.full((3, 2), np.nan)},
+    ],
+    ids=str,
+)
+def test_an_entry_with_only_the_name_of_a_time_or_a_mask_refuses_no_file(tmp_path, extra):
+    log = {"obs": np.arange(3), "action": np.array([0, 1, 0])}
+    np.savez(tmp_path / "log.npz", **log, **extra)
+    for source in log | extra, tmp_path / "log.npz":
+        assert load_dataset(source).digest() == load_dataset(log).digest()
+
+
+def test_a_missing_list_is_filled():
+    frame = pa.table({"obs": [[1, 2], None, [5, 6]], "action": [0.5] * 3})
+    assert load_dataset(frame, fill_missing="previous").observations.tolist() == [[1, 2]] * 2

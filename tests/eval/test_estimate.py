@@ -212,3 +212,22 @@ def test_a_log_with_its_columns_in_another_order_is_refused(train_offline, tmp_p
     command = ["evaluate", f"--run_dir={run.directory}", f"--dataset={tmp_path / 'new.csv'}"]
     with pytest.raises(tfrl.DatasetError, match="--observation_columns=state_a,state_b"):
         evaluate.main(command)
+
+
+def test_a_rule_reads_and_answers_in_the_logs_own_words():
+    smoker, treated = np.random.default_rng(0).choice(["No", "Yes"], (2, 400))
+    log = {"obs_smoker": smoker, "obs_age": np.arange(400), "action": treated}
+    log["reward"] = 1.0 * (smoker == treated)
+    found = tfrl.estimate(
+        lambda row: "yes" if row["obs_smoker"] == "Yes" else "no", log, max_episode_steps=1
+    )
+    assert found.value == pytest.approx(1, abs=0.03)
+
+
+def test_a_rule_is_clipped_only_to_bounds_that_were_declared():
+    with pytest.raises(tfrl.UsageError, match="far outside the logged actions"):
+        tfrl.estimate(always(5), follow_log())
+    bounds = {"action_low": -1, "action_high": 1}
+    assert tfrl.estimate(always(5), follow_log(), **bounds) == tfrl.estimate(
+        always(1), follow_log(), **bounds
+    )

@@ -183,3 +183,45 @@ def test_a_constant_policy_is_reported_at_the_end_of_training(tmp_path, caplog):
     settings = {"hidden_sizes": 4, "sample_batch_size": 16, "max_timesteps": 5_000}
     tfrl.train_offline(log, save_dir=tmp_path, **READING, **settings)
     assert "The policy chooses high everywhere" in caplog.text
+
+
+def test_an_estimate_is_of_the_policy_as_it_would_act(run):
+    """With the fillings of its own log, and with legal actions that the other log never took."""
+    other = table(seed=1).assign(Region=NORTH, action_mask="low|mid|high|max", p=0.5)
+    other = other[other.dose != "high"]
+    other["level [m]"] = np.where(np.arange(len(other)) % 2, 9e-7, np.nan)
+    found, chosen = tfrl.estimate(run, other), tfrl.load_policy(run).batch(other)
+    shares = {each["name"]: each["policy"] for each in found.details["actions"]}
+    assert shares["high"] == pytest.approx(np.mean(chosen == "high"))
+    assert (found.verdict, found.details["unsupported"]) == (
+        "unclear",
+        pytest.approx(shares["high"]),
+    )
+
+
+def test_starting_from_a_run_does_not_unlearn_its_episodes(tmp_path):
+    settings = READING | {
+        "save_dir": tmp_path,
+        "max_timesteps": 1,
+        "hidden_sizes": 4,
+        "eager": True,
+    }
+    first = tfrl.train_offline(table(300), **settings)
+    second = tfrl.train_offline(
+        table(300), init_from=first.directory, holdout_share=0.3, **settings
+    )
+    assert "same episodes" in tfrl.estimate(second.directory, table(300)).sentence
+
+
+@pytest.mark.parametrize(
+    ("actions", "mask"), [(["a", "b"], "b|c"), ([0, 1], "1|1"), ([0, 1], [0, 1])]
+)
+def test_a_row_takes_a_mask_as_its_log_had_it(actions, mask):
+    every = [1, 1] if isinstance(mask, list) else "|".join(map(str, actions))
+    log = pd.DataFrame(
+        {"obs": [0, 0, 0], "action": [*actions, actions[0]], "action_mask": [every] * 3}
+    )
+    with tfrl.Trainer.offline(
+        log, agent="bc", save_dir=None, max_episode_steps=1, eager=True
+    ) as run:
+        assert run.policy.probabilities({"obs": 0, "action_mask": mask})[actions[0]] == 0

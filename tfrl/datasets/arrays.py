@@ -56,7 +56,7 @@ class _Packed:
 def read_arrays(source: Mapping[str, Any], config: DatasetConfig) -> Log:
     """Reads only the entries that are needed."""
     columns = choose_columns([name for name in source if isinstance(name, str)], config)
-    if "clock" in columns and np.shape(source[columns["clock"][0]]) != (_rows(source, columns),):
+    if "clock" in columns and not _is_clock(source[columns["clock"][0]], _rows(source, columns)):
         del columns["clock"]
     entries = {name: (source[name], field) for field, names in columns.items() for name in names}
     # Without next observations, the rows that are kept and those that follow them are copies.
@@ -76,6 +76,12 @@ def read_arrays(source: Mapping[str, Any], config: DatasetConfig) -> Log:
             raise DatasetError(f"{columns[field][0]} must have one time a row.")
         log.fields[field] = join_keys([arrays[name].ravel() for name in columns[field]])
     return log
+
+
+def _is_clock(entry: Any, rows: int) -> bool:
+    """Whether an entry that only has the name of one can be read as one."""
+    pickled = isinstance(entry, _Packed) and entry.dtype.hasobject
+    return getattr(entry, "shape", None) == (rows,) and not pickled
 
 
 def _rows(source: Mapping[str, Any], columns: dict[str, list[str]]) -> int:
@@ -131,6 +137,9 @@ def read_npz(path: Path, config: DatasetConfig) -> Log:
 
 def _read_episodes(episodes: Mapping[str, Mapping[str, Any]], config: DatasetConfig) -> Log:
     entries, notes = joined_entries(episodes, chosen=bool(config.observation_columns))
+    if config.time_column and not config.episode_column:  # or sorting would mix the episodes
+        entries["episode_id"] = np.cumsum(entries["episode_starts"])
+        config = dataclasses.replace(config, episode_column="episode_id")
     log = read_arrays(entries, config)
     log.notes += notes
     return log

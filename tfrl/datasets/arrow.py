@@ -86,7 +86,7 @@ def _refusing(form: str, cure: str) -> Iterator[None]:
 def _numbers_per_row(file: Any, names: list[str]) -> float:
     """From the first row, as Arrow aborts the process if asked for a damaged column's own count."""
     for first in file.iter_batches(1, columns=names, use_threads=False):
-        parts = [_flatten(name, first[name])[0] for name in names]
+        parts = [_flatten(name, first[name])[0] for name in names if not first[name].null_count]
         return sum(max(len(part), part.nbytes / 8) for part in parts)  # which counts text too
     return 0
 
@@ -100,6 +100,9 @@ def _to_log(table: Any, columns: dict[str, list[str]], config: DatasetConfig) ->
         if name in columns.get("action_masks", []) and _holds_labels(values):
             texts[name] = ["|".join(labels or ()) for labels in values.to_pylist()]
             continue
+        if values.null_count and hasattr(values, "value_lengths") and rules.allows_gap(name):
+            gap = [None] * (values.value_lengths().drop_null().to_pylist() or [1])[0]
+            values = pa.array([cell or gap for cell in values.to_pylist()], values.type)
         values, shape = _flatten(name, values)
         if (values.type in _TEXT or name in rules.categories) and len(shape) == 1:
             texts[name] = values.cast(pa.large_string()).fill_null("").to_pylist()
@@ -144,7 +147,9 @@ def _flatten(name: str, values: Any) -> tuple[Any, tuple[int, ...]]:
         if isinstance(values, pa.ExtensionArray):  # such as a tensor
             values = values.storage
         elif isinstance(values, pa.DictionaryArray):
-            values = values.dictionary_decode()
+            labels = values.dictionary  # Arrow cannot decode the views of text that Polars has
+            labels = labels.cast(pa.large_string()) if labels.type in _TEXT else labels
+            values = labels.take(values.indices)
         elif hasattr(values, "value_lengths") and len(values):
             lengths = values.value_lengths().fill_null(-1).to_numpy()
             if (uneven := (lengths != lengths[0]) | (lengths < 0)).any():

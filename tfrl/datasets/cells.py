@@ -31,19 +31,21 @@ class CellRules(NamedTuple):
         categories: Those of them that are text even where they look like numbers.
         fillable: The columns whose gaps can be filled.
         fills: Whether they will be.
+        words: Gets the two spellings of each column that turns out to say no and yes.
     """
 
     labels: set[str]
     categories: set[str]
     fillable: set[str]
     fills: bool
+    words: dict[str, Sequence[str]]
 
     @classmethod
     def of(cls, columns: dict[str, list[str]], config: DatasetConfig) -> Self:
         """The rules for the chosen columns."""
         labels = {n for field in (*VECTOR_FIELDS, "action_masks") for n in columns.get(field, [])}
         fillable = {*columns["observations"], *columns.get("next_observations", [])}
-        return cls(labels, category_names(columns, config), fillable, bool(config.fill_missing))
+        return cls(labels, category_names(columns, config), fillable, bool(config.fill_missing), {})
 
     def allows_gap(self, name: str) -> bool:
         """Whether reading goes on past a gap in that column."""
@@ -165,6 +167,9 @@ class TextColumns:
                 row = int(np.isnan(numbers).argmin())
                 cure = f" If it is a label too, add --category_columns={name!r}."
                 raise self._error((row, column, f"{numbers[row]:g}"), "a number among text", cure)
+        if truth and texts and not texts & {"true", "false"}:
+            spelled = {TRUTH.get(key): word for word, key in sorted(keys.items())}
+            self._rules.words[name] = [spelled.get(0, "no"), spelled.get(1, "yes")]
         for row, word in zip(rows, words, strict=True):
             if truth and keys[word] in TRUTH:
                 numbers[row] = TRUTH[keys[word]]

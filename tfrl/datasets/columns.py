@@ -38,6 +38,7 @@ _FIELDS = {
     "starts": ("episode_starts?|is_first", ""),
 }
 _MOST_LISTED = 30
+NO_MASKS = "none"
 VECTOR_FIELDS = ("observations", "next_observations", "actions")
 _NEXT = "^new_?|^next_?|_(next|prime|tp1)(?=$|_)"
 _EVERY_END = re.compile("episode_terminals|episode_ends?|is_last")
@@ -106,7 +107,9 @@ def _side_columns(
     taken = {name for columns in chosen.values() for name in columns}
     free = [name for name in names if name not in taken]
     found = {"action_masks": _by_number([name for name in free if _MASK.fullmatch(_plain(name))])}
-    if config.action_mask_columns:
+    if config.action_mask_columns == NO_MASKS:
+        del found["action_masks"]
+    elif config.action_mask_columns:
         found["action_masks"] = _matching(names, config.action_mask_columns, "action_mask_columns")
     if config.time_column:
         found["times"] = _matching(names, config.time_column, "time_column")

@@ -31,7 +31,9 @@ class DatasetConfig:
     episode_column: str = option("", "An id that changes with each episode.")
     time_column: str = option("", "A date or number, by which each episode's rows are sorted.")
     propensity_column: str = option("", "The probability with which the logged action was chosen.")
-    action_mask_columns: str = option("", "The legal actions: 1 or 0 for each, or their labels.")
+    action_mask_columns: str = option(
+        "", "The legal actions: 1 or 0 for each, or their labels. none reads no mask."
+    )
     category_columns: str = option("", "Columns whose numbers are only labels. Text needs no flag.")
     fill_missing: Literal["", "previous", "mean"] = option(
         "", "Fills gaps in observations: from earlier in the episode, or with the column's mean."

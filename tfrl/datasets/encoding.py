@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfrl.datasets.actions import fit_actions
-from tfrl.datasets.categories import with_labels_of
+from tfrl.datasets.categories import check_same_columns
 from tfrl.datasets.dataset import Dataset, row_blocks
 from tfrl.errors import DatasetError
 from tfrl.types import Transition
@@ -21,7 +21,7 @@ _ANT_LOGGED, _ANT_GIVEN, _ANT_ACTIONS = 111, 27, (8,)
 
 def fit_dataset(dataset: Dataset, adapter: Adapter) -> Dataset:
     """The data set in the spaces of an environment or of a saved policy, which win over its own."""
-    dataset = with_labels_of(dataset, adapter.table)
+    check_same_columns(dataset.table, adapter.table)
     columns, notes = _columns(dataset, adapter)
     if dataset.action_masks is not None:
         adapter.read_mask(dataset.action_masks[0, 0])  # which refuses another length

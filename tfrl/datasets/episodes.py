@@ -33,10 +33,9 @@ def find_episodes(log: Log, limit: int | None, trust_flags: bool = False) -> Epi
         strays, said = _stray_flags(log, flagged)
         terminals, flagged, notes = terminals & ~strays, flagged & ~strays, notes + said
     ends, said = _find_ends(log, flagged, limit)
-    one_step = limit == 1 and ends.all() and "next_observations" not in fields
-    if one_step and not trust_flags:
+    if limit == 1 and "next_observations" not in fields and not trust_flags:
         said = [] if terminals.all() else ["With a limit of one step, every row is terminal."]
-        terminals = ends.copy()
+        terminals, ends = np.ones((2, len(ends)), bool)
     return Episodes(terminals, ends, notes + said)
 
 

@@ -1,6 +1,7 @@
 """Keeping episodes out of training, and telling later whether a log has any that were in it."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,9 @@ import numpy as np
 from tfrl.datasets.dataset import Dataset, row_blocks
 from tfrl.errors import DatasetError
 
-_KEPT_HASHES = 512
+_KEPT_HASHES = 500
 _WINDOWS = (1, 2, 4, 8, 16, 32, 64)
-_MOST_REPEATED = 0.002
-_LEAST_SHARED = 0.02
+_MOST_RECURRING = 0.005
 _OF_EACH_ROW = (
     *("observations", "actions", "rewards", "next_observations", "terminals", "ends", "rows"),
     *("propensities", "action_masks"),
@@ -36,54 +36,64 @@ def split_episodes(dataset: Dataset, share: float) -> tuple[Dataset, Dataset]:
     return part(~is_held), part(is_held)
 
 
-def fingerprint(dataset: Dataset) -> dict[str, Any]:
-    """The smallest hashes of its rows (Broder 1997), as JSON values.
+def fingerprints(dataset: Dataset) -> list[dict[str, Any]]:
+    """Samples of the rows that occur only once in it, by their smallest hashes, as JSON values.
 
-    Where single rows recur by chance, as among few states, each hash is of several in a row.
+    One is of single rows, in any order. The other is of as many in a row as it takes for those not
+    to recur by chance, which single ones do among few states.
     """
-    rows = _row_hashes(dataset)
+    rows = _row_hashes(dataset, with_rewards=False)
     for window in _WINDOWS:
-        hashes = _window_hashes(rows, window)
-        if len(rows) - window + 1 - len(hashes) <= _MOST_REPEATED * len(rows) or 2 * window > len(
-            rows
-        ):
+        stretches = _sample(_window_hashes(rows, window))
+        if stretches["recurring"] <= _MOST_RECURRING or 4 * window > len(rows):
             break
-    kept = hashes[:_KEPT_HASHES]
+    singles = _sample(_row_hashes(dataset, with_rewards=True))
+    return [
+        singles | {"window": 1, "rewards": True},
+        stretches | {"window": window, "rewards": False},
+    ]
+
+
+def shares_rows(dataset: Dataset, others: Iterable[dict[str, Any]]) -> bool:
+    """Whether it has clearly more of some fingerprint's rows than a fresh log would by chance."""
+    for other in others:
+        hashes = _window_hashes(_row_hashes(dataset, other["rewards"]), other["window"])
+        hashes = hashes[hashes <= np.uint64(other["largest"])].astype("<u4")
+        sample = np.frombuffer(bytes.fromhex(other["hashes"]), "<u4")
+        by_chance = len(sample) * -np.expm1(-other["recurring"] * len(dataset) / other["rows"])
+        if np.isin(sample, hashes).sum() > 1.2 * by_chance + 4 * np.sqrt(by_chance) + 1:
+            return True
+    return False
+
+
+def _sample(hashes: np.ndarray) -> dict[str, Any]:
+    """ "recurring" is how often a fresh log as long would have each of them (Good 1953)."""
+    distinct, counts = np.unique(hashes, return_counts=True)
+    once = distinct[counts == 1]
+    kept = once[:_KEPT_HASHES]
     return {
-        "window": window,
-        "largest": str(kept[-1]),
+        "rows": len(hashes),
+        "recurring": 2 * int(np.sum(counts == 2) + 1) / max(len(once), 1),
+        "largest": str(kept.max(initial=0)),
         "hashes": kept.astype("<u4").tobytes().hex(),
     }
 
 
-def shares_rows(dataset: Dataset, other: dict[str, Any]) -> bool:
-    """Whether more than a trace of the data is also in that whose fingerprint is `other`."""
-    hashes = _window_hashes(_row_hashes(dataset), other["window"])
-    comparable = hashes[hashes <= np.uint64(other["largest"])].astype("<u4")
-    shared = int(np.isin(comparable, np.frombuffer(bytes.fromhex(other["hashes"]), "<u4")).sum())
-    return shared > _LEAST_SHARED * len(comparable) and shared >= min(len(comparable), 2)
-
-
-def _row_hashes(dataset: Dataset) -> np.ndarray:
-    hashes = np.zeros(len(dataset), np.uint64)
-    actions = dataset.actions.reshape(len(dataset), -1)
-    width = dataset.observations.shape[1] + actions.shape[1]
-    factors = _scramble(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
+def _row_hashes(dataset: Dataset, with_rewards: bool) -> np.ndarray:
+    hashes, parts = np.zeros(len(dataset), np.uint64), [dataset.observations, dataset.actions]
+    parts += [dataset.rewards] if with_rewards and dataset.rewards is not None else []
     for block in row_blocks(dataset.observations):
-        numbers = np.hstack(
-            [dataset.observations[block], actions[block]], dtype=np.float32, casting="unsafe"
-        )
-        hashes[block] = (numbers + np.float32(0)).view(np.uint32) @ factors  # with -0 as 0
+        numbers = np.column_stack([part[block].astype(np.float32) for part in parts])
+        factors = _scramble(np.arange(1, numbers.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+        hashes[block] = np.ascontiguousarray(numbers + np.float32(0)).view(np.uint32) @ factors
     return _scramble(hashes)
 
 
 def _window_hashes(rows: np.ndarray, window: int) -> np.ndarray:
-    """Sorted, and each once."""
     span = 1
     while span < window:
         rows, span = _scramble(rows[:-span] * np.uint64(3) + rows[span:]), 2 * span
-    rows = np.sort(rows)
-    return rows[np.r_[True, rows[1:] != rows[:-1]][: len(rows)]]
+    return rows
 
 
 def _scramble(numbers: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ def number_names(dataset: Dataset) -> list[str]:
         return names if len(names) == size else [f"observations[{i}]" for i in range(size)]
     return [
         f"{name}={labels[index]}" if labels else f"{name}[{index}]" if size > 1 else name
-        for name, size, labels, _ in dataset.table.columns
+        for name, size, labels, *_ in dataset.table.columns
         for index in range(size)
     ]
 

@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
@@ -14,7 +15,7 @@ from gymnasium import spaces
 from tfrl.config import option, options_of, stack
 from tfrl.datasets import d4rl
 from tfrl.datasets.arrays import read_arrays, read_hdf5, read_npz
-from tfrl.datasets.columns import flag_notes, marks_every_end, natural_order
+from tfrl.datasets.columns import NO_MASKS, flag_notes, marks_every_end, natural_order
 from tfrl.datasets.csv_files import read_csv
 from tfrl.datasets.dataset import COLUMN_SETTINGS, Dataset, DatasetConfig, Task
 from tfrl.datasets.inspection import warn_of_data
@@ -23,6 +24,7 @@ from tfrl.datasets.minari import is_minari_id, minari_folder, read_minari
 from tfrl.datasets.preparing import prepare
 from tfrl.datasets.transitions import to_dataset
 from tfrl.errors import DatasetError, UsageError, did_you_mean
+from tfrl.wrappers.adapter import Adapter
 
 
 def _through_arrow(reader: str) -> Callable[[Any, DatasetConfig], Log]:
@@ -84,8 +86,10 @@ def load_dataset(dataset: DataSource, **settings: Any) -> Dataset:
     return loaded
 
 
-def read_dataset(source: DataSource, config: DatasetConfig, time_limit: int | None) -> Dataset:
-    """`load_dataset`, without its warnings."""
+def read_dataset(
+    source: DataSource, config: DatasetConfig, time_limit: int | None, like: Adapter | None = None
+) -> Dataset:
+    """`load_dataset`, without its warnings. `like` is that of a policy which the data is for."""
     if isinstance(source, Dataset):
         if dataclasses.replace(config, dataset="") != type(config)():
             raise UsageError(
@@ -93,17 +97,29 @@ def read_dataset(source: DataSource, config: DatasetConfig, time_limit: int | No
             )
         return source
     try:
-        log = _read_source(source, config)
+        log = _read_without_bad_masks(source, config)
         log.timeouts_mark_every_end = marks_every_end(log.columns, config)
         log.notes += flag_notes(log.columns, config)
         limit = time_limit or log.task.max_episode_steps
-        prepare(log, config, limit)
+        prepare(log, config, limit, like)
         return to_dataset(log, limit, config.cut_at_time_limit)
     except MemoryError:
         raise DatasetError(
             "The data set does not fit in the memory that is left. Keep fewer rows or columns, "
             "or allow more memory."
         ) from None
+
+
+def _read_without_bad_masks(source: object, config: DatasetConfig) -> Log:
+    """A column that is a mask only by its name must not keep a file from being read."""
+    try:
+        return _read_source(source, config)
+    except DatasetError as error:
+        if config.action_mask_columns or not re.search(r"(?i)act(ion)?s?[\W_]masks?", str(error)):
+            raise
+        log = _read_source(source, dataclasses.replace(config, action_mask_columns=NO_MASKS))
+        log.notes.append(f"The mask of legal actions is not used. {error}")
+        return log
 
 
 def _read_source(source: object, config: DatasetConfig) -> Log:

@@ -26,6 +26,7 @@ class Log:
     Attributes:
         fields: A column of labels has zeros in its field, and its text under `text_key`.
         widths: The numbers in each of the observation's columns.
+        words: See `CellRules`.
         is_table: Whether the source is rows under names, and not whole arrays.
         order: Where rows were sorted, the place that each had.
         timeouts_mark_every_end: Whether "timeouts" is true on terminal episodes' last rows too.
@@ -41,6 +42,7 @@ class Log:
     timeouts_mark_every_end: bool = False
     notes: list[str] = dataclasses.field(default_factory=list)
     widths: Sequence[int] = ()
+    words: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     is_table: bool = False
     order: np.ndarray | None = None
     table: Table | None = None
@@ -74,7 +76,7 @@ def gather_fields(
     rules: CellRules | None = None,
 ) -> Log:
     """Checks each column, and joins those of one field. Arrays of objects are labels."""
-    rules = rules or CellRules(set(), set(), set(), fills=False)
+    rules = rules or CellRules(set(), set(), set(), fills=False, words={})
     lengths = {name: len(array) if array.ndim else 0 for name, array in arrays.items()}
     if len(set(lengths.values())) > 1:
         listed = ", ".join(f"{name} {length:,}" for name, length in lengths.items())
@@ -101,7 +103,7 @@ def gather_fields(
             f"An observation has {current[0].size} numbers, but a next observation has "
             f"{following[0].size}. Check next_observation_columns."
         )
-    return Log(fields, columns, widths=widths)
+    return Log(fields, columns, widths=widths, words=rules.words)
 
 
 def join_logs(logs: Mapping[str, Log]) -> Log:

@@ -11,21 +11,23 @@ from tfrl.errors import DatasetError
 from tfrl.wrappers.rows import label_key, list_labels, split_labels
 
 
-def read_masks(log: Log, labels: list[str], named: bool) -> list[str]:
-    """Makes the field "action_masks" [N, options], and gives its columns in the options' order.
+def read_masks(log: Log, labels: list[str], named: bool) -> tuple[list[str], list[str]]:
+    """Makes the field "action_masks" [N, options]. Gives `Table`'s mask_columns and mask_options.
 
     Columns that were not `named` by a flag may be about something else, and are then left out.
     """
     if not (names := log.columns.get("action_masks", [])):
-        return []
+        return [], []
     numbers = log.fields.pop("action_masks")
     texts = [log.fields.pop(text_key("action_masks", i), None) for i in range(len(names))]
     space = log.action_space or infer_action_space(log.fields["actions"])
+    options: list[str] = []
     try:
         if not isinstance(space, spaces.Discrete):
             raise DatasetError("A mask needs discrete actions. Declare them with --num_actions.")
         if texts[0] is not None:
-            masks = _from_labels(texts[0], labels or [*map(str, space.start + np.arange(space.n))])
+            options = labels or [*map(str, space.start + np.arange(space.n))]
+            masks = _from_labels(texts[0], options)
         else:
             masks = numbers.reshape(len(numbers), -1) != 0
             if labels:
@@ -38,9 +40,9 @@ def read_masks(log: Log, labels: list[str], named: bool) -> list[str]:
         del log.columns["action_masks"]
         if isinstance(space, spaces.Discrete):
             log.notes.append(f"{names[0]} is not used as a mask of legal actions. {error}")
-        return []
+        return [], []
     log.fields["action_masks"] = masks
-    return names
+    return names, options
 
 
 def _from_labels(cells: np.ndarray, labels: list[str]) -> np.ndarray:
@@ -65,9 +67,11 @@ def _by_label(names: list[str], labels: list[str]) -> list[int]:
 
 def _check(masks: np.ndarray, actions: np.ndarray, space: spaces.Discrete) -> None:
     if masks.shape[1] != space.n:
+        cure = f"If there are that many, add --num_actions={masks.shape[1]}."
+        if actions.max() >= masks.shape[1]:
+            cure = "If they are not counted from 0, name their column in --category_columns."
         raise DatasetError(
-            f"A mask has {masks.shape[1]} entries, but the actions are {space}. If there are that "
-            f"many, add --num_actions={masks.shape[1]}."
+            f"A mask has {masks.shape[1]} entries, but the actions are {space}. {cure}"
         )
     if not (legal := masks[np.arange(len(masks)), actions - space.start]).all():
         raise DatasetError(

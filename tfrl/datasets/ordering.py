@@ -1,5 +1,6 @@
 """Putting a log's rows in the order of time, and what is suspect in its times."""
 
+import itertools
 import shlex
 
 import numpy as np
@@ -13,9 +14,16 @@ from tfrl.errors import DatasetError
 _LONG_GAP = 3.5  # times the usual step, so that a weekend in a daily log is none
 
 
-def sort_rows(log: Log) -> None:
+def sort_rows(log: Log, one_step: bool) -> None:
     """By episode id and then by time, so that the order of the file makes no difference."""
-    times = log.fields["times"] = read_times(log.fields["times"], " ".join(log.columns["times"]))
+    times = log.fields["times"] = read_times(log.fields["times"], log.columns["times"])
+    if log.file_lengths and "episodes" not in log.fields and not one_step:
+        files = np.split(times, np.cumsum(log.file_lengths)[:-1])
+        spans = sorted((each.min(), each.max()) for each in files)
+        if any(earlier[1] > later[0] for earlier, later in itertools.pairwise(spans)):
+            log.fields["episodes"] = np.arange(len(files)).repeat(log.file_lengths)
+            log.columns["episodes"] = ["the files"]
+            log.notes.append("The files overlap in time, so each is taken for a unit of its own.")
     ids = log.fields.get("episodes", np.zeros(len(times)))
     if ids.dtype.kind in "OU":
         labels = sorted(set(ids), key=lambda label: (natural_order(label), label))
@@ -55,7 +63,7 @@ def time_notes(log: Log, ends: np.ndarray) -> list[str]:
 def backward_notes(clock: np.ndarray, name: str, ends: np.ndarray) -> list[str]:
     """For a column that was not named as the time, and so may be anything."""
     try:
-        times = read_times(clock[:CHECKED_ROWS], name)
+        times = read_times(clock[:CHECKED_ROWS], [name])
     except DatasetError:
         return []
     if not (rows := np.flatnonzero((np.diff(times) < 0) & ~ends[: len(times) - 1])).size:

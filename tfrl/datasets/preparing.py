@@ -1,6 +1,6 @@
 """From a log as it was exported to rows of numbers in the order of time, with no gaps."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from gymnasium import spaces
@@ -14,20 +14,27 @@ from tfrl.datasets.log import Log, text_key
 from tfrl.datasets.masks import read_masks
 from tfrl.datasets.ordering import backward_notes, sort_rows, time_notes
 from tfrl.errors import DatasetError
+from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.rows import Column, Table
 
 _SEEN = ("observations", "next_observations")
 
 
-def prepare(log: Log, config: DatasetConfig, limit: int | None) -> None:
-    """Changes the log in place, and gives it the `Table` that repeats this on a single row."""
+def prepare(log: Log, config: DatasetConfig, limit: int | None, like: Adapter | None) -> None:
+    """Changes the log in place, and gives it the `Table` that repeats this on a single row.
+
+    To be read `like` a policy's own log, it gets that one's actions, labels and fillings.
+    """
+    known = like.table if like and like.table else Table([], [])
     declared = category_names(log.columns, config)
-    action_labels = _code_actions(log, config, declared)
-    mask_columns = read_masks(log, action_labels, named=bool(config.action_mask_columns))
+    action_labels = _code_actions(log, config, declared, known.action_labels)
+    if like and not log.action_space and isinstance(like.action_space, spaces.Discrete):
+        log.action_space = like.action_space
+    masks = read_masks(log, action_labels, named=bool(config.action_mask_columns))
     _check_propensities(log)
-    columns = _code_observations(log, declared)
+    columns = _code_observations(log, declared, known)
     if "times" in log.fields:
-        sort_rows(log)
+        sort_rows(log, one_step=limit == 1)
     if config.fill_missing or log.fields.keys() & {"times", "clock"}:
         ends = find_episodes(log, limit).ends
         log.notes += time_notes(log, ends) if "times" in log.fields else []
@@ -35,7 +42,7 @@ def prepare(log: Log, config: DatasetConfig, limit: int | None) -> None:
             log.notes += backward_notes(log.fields.pop("clock"), log.columns.pop("clock")[0], ends)
         if config.fill_missing and columns:
             columns = _fill_gaps(log, columns, ends, config.fill_missing == "previous")
-    table = Table(columns, log.columns["actions"], action_labels, mask_columns, config.fill_missing)
+    table = Table(columns, log.columns["actions"], action_labels, *masks, config.fill_missing)
     if any(column.labels for column in columns):
         for field in log.fields.keys() & _SEEN:
             log.fields[field] = one_hot(log.fields[field], columns)
@@ -43,7 +50,9 @@ def prepare(log: Log, config: DatasetConfig, limit: int | None) -> None:
         log.table = table
 
 
-def _code_actions(log: Log, config: DatasetConfig, declared: set[str]) -> list[str]:
+def _code_actions(
+    log: Log, config: DatasetConfig, declared: set[str], known: Sequence[str]
+) -> list[str]:
     fields, names = log.fields, log.columns["actions"]
     texts = {
         n: fields.pop(k) for i, n in enumerate(names) if (k := text_key("actions", i)) in fields
@@ -58,7 +67,7 @@ def _code_actions(log: Log, config: DatasetConfig, declared: set[str]) -> list[s
             f"{name} is text, so it must be the only one of the actions {names}. Join them in one "
             "column, or name one with --action_columns."
         )
-    labels, [codes] = code_labels([text], name, name in declared)
+    labels, [codes] = code_labels([text], name, name in declared, known)
     if config.action_low or config.num_actions not in (None, len(labels)):
         raise DatasetError(
             f"The actions are the {len(labels)} labels in {name}. Drop num_actions, action_low and "
@@ -83,9 +92,10 @@ def _check_propensities(log: Log) -> None:
         )
 
 
-def _code_observations(log: Log, declared: set[str]) -> list[Column]:
+def _code_observations(log: Log, declared: set[str], known: Table) -> list[Column]:
     """Puts each category's numbers in the place that the reader kept for it."""
     fields, columns, start = log.fields, [], 0
+    earlier = {column.name.casefold(): column for column in known.columns}
     for index, (name, width) in enumerate(
         zip(log.columns["observations"], log.widths, strict=False)
     ):
@@ -96,11 +106,16 @@ def _code_observations(log: Log, declared: set[str]) -> list[Column]:
                 f"Only one of {name} and its next observation is text. Check "
                 f"next_observation_columns, or add --category_columns={name!r}."
             )
-        labels, codes = code_labels(texts, name, name in declared) if texts else ([], [])
+        then = earlier.get(name.casefold(), Column(name))
+        labels, codes = (
+            code_labels(texts, name, name in declared, then.labels) if texts else ([], [])
+        )
         for field, numbers in zip(own, codes, strict=False):
             fields[field] = fields[field].reshape(len(numbers), -1)
             fields[field][:, start] = numbers
-        columns.append(Column(name, len(labels) or width, labels))
+        size = len(labels) or width
+        usual = then.usual if len(then.usual) == size else ()
+        columns.append(Column(name, size, labels, usual, log.words.get(name, ())))
         start += width
     return columns
 
@@ -118,16 +133,8 @@ def _fill_gaps(log: Log, columns: list[Column], ends: np.ndarray, carry: bool) -
         part = seen[:, start : start + width]
         later = None if following is None else following[:, start : start + width]
         gaps, start = np.isnan(part), start + width
-        if gaps.all(axis=0).any():
-            raise DatasetError(
-                f"{column.name} is empty in every row. Leave it out of --observation_columns."
-            )
-        if column.labels:
-            usual: Any = np.bincount(part[~gaps].astype(int)).argmax()
-            filled.append(column._replace(usual=np.eye(column.size)[usual].tolist()))
-        else:
-            usual = np.nanmean(part, axis=0, dtype=np.float64).astype(np.float32)
-            filled.append(column._replace(usual=usual.tolist()))
+        filled.append(column := column._replace(usual=column.usual or _usual(column, part)))
+        usual = np.array(np.argmax(column.usual) if column.labels else column.usual, np.float32)
         if missing := int(gaps.sum() + (0 if later is None else np.isnan(later).sum())):
             counts[column.name] = missing
         if missing and later is not None:  # the row before may have logged this very reading
@@ -146,3 +153,13 @@ def _fill_gaps(log: Log, columns: list[Column], ends: np.ndarray, carry: bool) -
         how = f"the episode's last value, or before its first with {how}" if carry else how
         log.notes.append(f"{sum(counts.values()):,} gaps were filled with {how}: {listed}.")
     return filled
+
+
+def _usual(column: Column, part: np.ndarray) -> list[float]:
+    if (gaps := np.isnan(part)).all(axis=0).any():
+        raise DatasetError(
+            f"{column.name} is empty in every row. Leave it out of --observation_columns."
+        )
+    if column.labels:
+        return np.eye(column.size)[np.bincount(part[~gaps].astype(int)).argmax()].tolist()
+    return np.ravel(np.nanmean(part, axis=0, dtype=np.float64)).astype(np.float32).tolist()

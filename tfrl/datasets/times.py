@@ -15,6 +15,9 @@ from tfrl.errors import DatasetError
 CHECKED_ROWS = 100_000  # of a column that looks like a time, but is not named as one
 
 _NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
+_ENDS_IN_A_COUNT = re.compile(r".+ \d+(\.0)?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_DAY_AND_MONTH = re.compile(r"[0-3]\d\.(0[1-9]|1[0-2])")
 _EPOCH = datetime.datetime(1970, 1, 1)
 _CURE = "Write it as in 2024-01-31 13:45."
 
@@ -32,14 +35,29 @@ def join_keys(parts: Sequence[np.ndarray]) -> np.ndarray:
     return parts[0] / np.timedelta64(1, "s") if parts[0].dtype.kind == "m" else parts[0]
 
 
-def read_times(cells: np.ndarray, name: str) -> np.ndarray:
+def read_times(cells: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """The numbers of a column of numbers, or else seconds since 1970."""
+    name = " ".join(names)
     if cells.dtype.kind not in "biuf":
         texts = [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in cells]
+        if len(names) > 1 and all(map(_ENDS_IN_A_COUNT.fullmatch, texts)):  # such as of hours
+            days, counts = (
+                read_times(np.array(part, object), [each])
+                for part, each in zip(
+                    zip(*(t.rsplit(" ", 1) for t in texts), strict=True), names, strict=True
+                )
+            )
+            day = np.diff(np.unique(days)).min() if np.ptp(days) else 1
+            return days + day * (counts - counts.min()) / (np.ptp(counts) + 1)
         try:
             cells = np.array([float(text.replace(",", ".")) for text in texts])
         except ValueError:
             return _read_dates(texts, name)
+        marked = [text for text in texts if "," in text]
+        if marked and all(map(_THOUSANDS.fullmatch, marked)) and len(marked) < len(texts):
+            raise DatasetError(f"{name} is {marked[0]!r}, which has two readings. Drop the comma.")
+        if all(map(_DAY_AND_MONTH.fullmatch, texts)) and any(text[0] == "0" for text in texts):
+            raise DatasetError(f"{name} is {texts[0]!r}, which is no date with a year. {_CURE}")
     if (cells % 1 == 0).all() and cells.min() >= 19000101 and cells.max() <= 21001231:
         with contextlib.suppress(DatasetError):  # or each month would end in a long gap
             return _read_dates([str(int(cell)) for cell in cells], name)
@@ -64,11 +82,11 @@ def _read_dates(texts: list[str], name: str) -> np.ndarray:
     if not readings:  # the reading that came furthest is the likeliest
         text = distinct[max(faults)][:60]
         raise DatasetError(f"{name} is {text!r}, which is no date with a year. {_CURE}")
-    # Taking days for years stretches weeks into decades.
-    spans = {order: np.ptp(seconds) for order, seconds in readings.items()}
-    likely = [readings[o] for o in sorted(spans, key=spans.__getitem__)]
-    if "ymd" in readings:
-        likely = [seconds for seconds in likely if np.ptp(seconds) <= 50 * np.ptp(likely[0])]
+    likely = sorted(readings.values(), key=np.ptp)
+    if "ymd" in readings and len(readings) > 1:  # taking days for years makes decades of weeks
+        span, others = np.ptp(readings["ymd"]), [x for x in likely if x is not readings["ymd"]]
+        likely = others if span > 5 * np.ptp(others[0]) else likely
+        likely = [readings["ymd"]] if 5 * span < np.ptp(others[0]) else likely
     if any(
         (other.argsort(stable=True) != likely[0].argsort(stable=True)).any() for other in likely
     ):

@@ -20,8 +20,11 @@ from tfrl.types import Array, Spec
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
 from tfrl.wrappers.frames import MASK
+from tfrl.wrappers.rows import TRUTH
 
 RANDOM = "random"
+
+_NEAR = 0.05  # of the range that a log covers
 
 
 class _RandomPolicy:
@@ -57,8 +60,11 @@ def play_baseline(
     return returns
 
 
-def logged_rule(rule: Any, adapter: Adapter, masked: bool, seed: int) -> Choose:
-    """A rule, or one's name, on an agent's observations. It sees a table's rows by column."""
+def logged_rule(rule: Any, adapter: Adapter, masked: bool, bounded: bool, seed: int) -> Choose:
+    """A rule, or one's name, on an agent's observations. It sees a table's rows by column.
+
+    Unless the actions are known to be `bounded`, their space is only the range that the log covers.
+    """
     if rule == RANDOM:
         random = _RandomPolicy(adapter.spec, seed)
         return lambda observations: random.act(observations, None)[0].numpy()
@@ -80,10 +86,24 @@ def logged_rule(rule: Any, adapter: Adapter, masked: bool, seed: int) -> Choose:
         given = rule(seen, **({MASK: mask} if takes_mask else {}))
         if table and table.action_labels:
             return np.array(table.option(given))
-        action = adapter.actions.one_to_agent(_fitted(name, given, adapter.action_space))
-        return action.reshape(adapter.spec.action_shape)
+        given = TRUTH.get(given.casefold(), given) if isinstance(given, str) else given
+        action = _fitted(name, given, space := adapter.action_space)
+        if not bounded and isinstance(space, gymnasium.spaces.Box) and _is_far(given, space):
+            raise UsageError(
+                f"{name} gave {given!r}, far outside the logged actions, {space}. If it is to be "
+                "clipped, declare the bounds with action_low and action_high."
+            )
+        return adapter.actions.one_to_agent(action).reshape(adapter.spec.action_shape)
 
     return lambda observations: np.array([*map(decide, observations)])
+
+
+def _is_far(action: Any, space: gymnasium.spaces.Box) -> bool:
+    action, margin = (
+        np.array(action, np.float32).reshape(space.shape),
+        _NEAR * (space.high - space.low),
+    )
+    return bool(((action < space.low - margin) | (action > space.high + margin)).any())
 
 
 def _find_rule(name: str) -> Callable[..., Any]:

@@ -39,7 +39,7 @@ def lowest_q(
 
 def dueling_q(outputs: tf.Tensor) -> tf.Tensor:
     """Values [B, A] from a state's value and each action's advantage (arXiv:1511.06581)."""
-    value, advantages = tf.split(outputs, [1, outputs.shape[1] - 1], axis=1)
+    value, advantages = tf.split(outputs, [1, -1], axis=1)  # whose gradient is one op
     return value + advantages
 
 

@@ -1,5 +1,6 @@
 """A policy from a table as TensorFlow ops: what `Table.encode` does in NumPy, for a batch."""
 
+import keyword
 import re
 from typing import Any
 
@@ -10,7 +11,7 @@ from tfrl.policies.standalone import StandalonePolicy
 from tfrl.wrappers.rows import Column, Table
 
 UNKNOWN = "unknown_category"
-_TAKEN = ("action", "action_mask", "state", UNKNOWN)
+_TAKEN = ("action", "action_mask", "self", "state", UNKNOWN)
 
 
 class ColumnPolicy:
@@ -30,7 +31,7 @@ class ColumnPolicy:
         for column in table.columns:
             name = re.sub(r"[^a-z0-9]+", "_", column.name.lower()).strip("_")
             name = name if name[:1].isalpha() else f"column_{name}"
-            while name in self.columns or name in _TAKEN:
+            while name in self.columns or name in _TAKEN or keyword.iskeyword(name):
                 name += "_"
             self.columns[name] = column
         self.inputs = [*map(_input_spec, self.columns, table.columns), *policy.inputs[1:]]

@@ -23,13 +23,13 @@ _TRIALS = 64
 _WRITTEN_OPSET, _TEXT_OPSET = 18, 19
 
 
-def to_tflite(module: tf.Module, signature: Any, columns: Mapping[str, Column]) -> bytes:
-    """`columns` has those of the signature's inputs that stand for one."""
+def to_tflite(module: tf.Module, signature: Any, trials: Mapping[str, np.ndarray]) -> bytes:
+    """It is refused if it acts otherwise on the `trials`."""
     with tempfile.TemporaryDirectory() as scratch:  # whose path, unlike a user's, is no pattern
         tf.saved_model.save(module, scratch, {"serving_default": signature})
         content = _convert_to_tflite(scratch)
     runner = _interpreter(content).get_signature_runner()
-    _check("TFLite", lambda inputs: runner(**_as_bytes(inputs)), signature, columns, 1e-3)
+    _check("TFLite", lambda inputs: runner(**_as_bytes(inputs)), signature, trials, 1e-3)
     return content
 
 
@@ -41,7 +41,12 @@ def onnx_names(signature: Any, columns: Mapping[str, Column]) -> list[dict[str, 
     return [inputs | {n: c.name for n, c in columns.items() if c.name not in taken}, outputs]
 
 
-def to_onnx(signature: Any, columns: Mapping[str, Column], labels: list[str]) -> bytes:
+def to_onnx(
+    signature: Any,
+    columns: Mapping[str, Column],
+    labels: list[str],
+    trials: Mapping[str, np.ndarray],
+) -> bytes:
     """An input has the very name of its column. The metadata holds the labels, as JSON."""
     with needs_extra("onnx", "An ONNX export"), _quietly():
         import onnx
@@ -65,6 +70,14 @@ def to_onnx(signature: Any, columns: Mapping[str, Column], labels: list[str]) ->
             model, _ = tf2onnx.convert.from_function(
                 function, unnamed, _WRITTEN_OPSET, custom_op_handlers=as_it_is
             )
+        # The constants that the function captures come out as further inputs.
+        captured = function.get_concrete_function(*unnamed).captured_inputs
+        constants = [each.numpy() for each in captured if each.dtype != tf.resource]
+        for extra, value in zip(model.graph.input[len(specs) :], constants, strict=True):
+            model.graph.initializer.append(
+                onnx.numpy_helper.from_array(np.array(value), extra.name)
+            )
+        del model.graph.input[len(specs) :]
         _name_tensors(model.graph, [*names.values(), *outputs.values()])
         if any(spec.dtype == tf.string for spec in specs.values()):
             next(each for each in model.opset_import if not each.domain).version = _TEXT_OPSET
@@ -83,7 +96,7 @@ def to_onnx(signature: Any, columns: Mapping[str, Column], labels: list[str]) ->
         played = session.run(None, {names[name]: value for name, value in inputs.items()})
         return dict(zip(outputs, played, strict=True))
 
-    _check("ONNX", play, signature, columns, 1e-4)
+    _check("ONNX", play, signature, trials, 1e-4)
     return content
 
 
@@ -123,22 +136,49 @@ def _convert_to_tflite(saved_model: str) -> bytes:
         ) from error
 
 
+def trial_inputs(
+    signature: Any, columns: Mapping[str, Column], weights: Mapping[str, tf.Variable]
+) -> dict[str, np.ndarray]:
+    """Random rows, around the observations' mean where the policy's weights tell it."""
+    generator, inputs, start = np.random.default_rng(0), {}, 0
+    mean, deviation = _moments(weights)
+    specs = signature.structured_input_signature[1]
+    for name in [*columns, *sorted(specs.keys() - columns.keys())]:
+        shape, column = [_TRIALS, *specs[name].shape[1:]], columns.get(name, Column(name, 0))
+        values = generator.integers(name != "action_mask", 4, shape).astype(np.float32)
+        span = slice(start, start + (values[0].size if name == "observations" else column.size))
+        start = span.stop
+        if column.labels:
+            values = generator.choice(np.array(column.labels, object), _TRIALS)
+        elif name == "action_mask":
+            values[np.arange(_TRIALS), generator.integers(shape[1], size=_TRIALS)] = 1
+        elif span.start < span.stop <= len(mean):  # half stay whole numbers, for any Discrete
+            noise = generator.normal(size=(_TRIALS, span.stop - span.start))
+            values[::2] = (mean[span] + deviation[span] * noise).reshape(shape)[::2]
+        if column.usual and not column.labels:
+            values[generator.random(_TRIALS) < 0.2] = np.nan
+        inputs[name] = values
+    return inputs
+
+
+def _moments(weights: Mapping[str, tf.Variable]) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the run's normaliser, or of an agent's own."""
+    for name, mean in weights.items():
+        if name == "observation_moments/mean":
+            return mean.numpy(), abs(weights["observation_moments/variance"].numpy()) ** 0.5
+        if name.endswith("/centre") and (scale := name.removesuffix("centre") + "scale") in weights:
+            return np.ravel(mean), np.ravel(tf.math.reciprocal_no_nan(weights[scale]))
+    return np.zeros(0), np.zeros(0)
+
+
 def _check(
     form: str,
     play: Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]],
     signature: Any,
-    columns: Mapping[str, Column],
+    inputs: Mapping[str, np.ndarray],
     tolerance: float,
 ) -> None:
     """A few ops mean something else in another format, and converters do not say so."""
-    generator, inputs = np.random.default_rng(0), {}
-    for name, spec in signature.structured_input_signature[1].items():
-        if spec.dtype == tf.string:
-            inputs[name] = generator.choice(np.array(columns[name].labels, object), _TRIALS)
-        else:
-            inputs[name] = generator.integers(1, 4, [_TRIALS, *spec.shape[1:]]).astype(np.float32)
-            if name in columns and columns[name].usual:
-                inputs[name][generator.random(_TRIALS) < 0.3] = np.nan
     played = _as_bytes(play(inputs))
     for name, expected in signature(**tf.nest.map_structure(tf.constant, inputs)).items():
         found, expected = played[name], expected.numpy()

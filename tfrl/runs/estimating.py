@@ -13,9 +13,10 @@ from tqdm import tqdm
 from tfrl.config import options_of, parse_all, section
 from tfrl.datasets.dataset import LAYOUT_SETTINGS, Dataset
 from tfrl.datasets.encoding import fit_dataset
-from tfrl.datasets.holdout import fingerprint, shares_rows, split_episodes
+from tfrl.datasets.holdout import fingerprints, shares_rows, split_episodes
 from tfrl.datasets.inspection import suspicions
 from tfrl.datasets.loading import DataSource, ReadingConfig, read_dataset
+from tfrl.envs.making import EnvConfig
 from tfrl.errors import UsageError
 from tfrl.eval.baselines import baseline_names, logged_rule
 from tfrl.eval.episodes import EvalConfig
@@ -29,7 +30,7 @@ from tfrl.policies.policy import Policy, load_policy
 from tfrl.policies.saving import kept_steps
 from tfrl.runs.choices import EstimateConfig, ScoringConfig
 from tfrl.runs.settings import stored_settings
-from tfrl.runs.summary import ESTIMATE_FILE, check_column_order, read_summary
+from tfrl.runs.summary import ESTIMATE_FILE, check_column_order, learned_from, read_summary
 from tfrl.settings.agent import AgentConfig
 from tfrl.wrappers.adapter import Adapter
 
@@ -113,6 +114,9 @@ class _Log:
         self._name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
         self._seed = section(ScoringConfig, given).seed or 0
         dataset = _read_like(policy, stored, self._facts or {}, source, given)
+        self._bounded = bool(
+            dataset.action_space_declared or stored.get("action_low") or stored.get("env_name")
+        )
         if self._run_dir:
             check_column_order(dataset, self._run_dir)
         if policy:
@@ -145,7 +149,9 @@ class _Log:
 
     def of_rule(self, rule: Any) -> Estimate:
         masked = self._dataset.action_masks is not None
-        return self._estimate(logged_rule(rule, self._adapter, masked, self._seed), {}, None)
+        return self._estimate(
+            logged_rule(rule, self._adapter, masked, self._bounded, self._seed), {}, None
+        )
 
     def value_of(self, policy: Policy) -> float:
         steps = with_policy(self._steps, _chooser(policy.graph), self._dataset, self._adapter)
@@ -156,8 +162,9 @@ class _Log:
         """Writes it into the run's folder, with the data on which policies have been compared."""
         assert self._run_dir
         ranked_on = self._ranked_on()
-        if ranked and (own := fingerprint(self._dataset)) not in ranked_on:
-            ranked_on.append(own)
+        ranked_on += (
+            [x for x in fingerprints(self._dataset) if x not in ranked_on] if ranked else []
+        )
         kept = {"format_version": FORMAT_VERSION, "estimate": dataclasses.asdict(found)}
         try:
             with replacing(self._run_dir / ESTIMATE_FILE, f".estimate-{os.getpid()}") as file:
@@ -180,7 +187,7 @@ class _Log:
                 "is right only if these hold all that the logged choices depended on. If the "
                 "probabilities were logged, give --propensity_column."
             )
-        if step is not None and self._facts and not (self._is_own or "fingerprint" in self._facts):
+        if step is not None and self._facts and not (self._is_own or "fingerprints" in self._facts):
             warnings.append(
                 "This run is from an earlier release, so nothing shows whether it trained on some "
                 "of these episodes. If it did, the estimate flatters it."
@@ -192,17 +199,16 @@ class _Log:
         return judge(evidence, doubts, [*filter(None, warnings), *self._warnings], details)
 
     def _doubts(self) -> dict[str, str]:
-        trained = (self._facts or {}).get("fingerprint")
-        if not self._held_out and (
-            self._is_own or (trained and shares_rows(self._dataset, trained))
-        ):
+        facts = self._facts or {}
+        seen = facts.get("inherited", []) if self._held_out else learned_from(facts)
+        if (self._is_own and not self._held_out) or shares_rows(self._dataset, seen):
             return {
                 _SAME_EPISODES: "The policy was trained on episodes of this log, which flatters "
-                "it. Train with --holdout_share=0.3 and estimate on the same file, or give a log "
-                "that training never saw."
+                "it. Train anew with --holdout_share=0.3 and estimate on the same file, or give a "
+                "log that training never saw."
             }
         picked = self._policy and self._policy.origin.picked
-        if picked and any(shares_rows(self._dataset, each) for each in self._ranked_on()):
+        if picked and shares_rows(self._dataset, self._ranked_on()):
             return {
                 _SAME_EPISODES: "The run's policies were ranked on episodes of this log, and the "
                 "winner of a ranking is partly lucky. Estimate it on other episodes, or take the "
@@ -237,13 +243,9 @@ def _read_like(
             layout["category_columns"] = ",".join(labelled)
     own = {name: value for name, value in given.items() if name != "dataset"}
     reading = section(ReadingConfig, own if isinstance(source, Dataset) else layout | own)
-    limit = (
-        reading.max_episode_steps
-        or section(
-            ReadingConfig, {"max_episode_steps": stored.get("max_episode_steps")}
-        ).max_episode_steps
-    )
-    return read_dataset(source, reading, limit or facts.get("task", {}).get("max_episode_steps"))
+    limit = reading.max_episode_steps or section(EnvConfig, stored).max_episode_steps
+    limit = limit or facts.get("task", {}).get("max_episode_steps")
+    return read_dataset(source, reading, limit, policy.adapter if policy else None)
 
 
 def _chooser(graph: PolicyGraph) -> Choose:

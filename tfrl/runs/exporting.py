@@ -35,14 +35,15 @@ def export_policy(config: ExportConfig) -> dict[str, dict[str, Any]]:
             signatures["serving_default"], columns = signatures["columns"], by_columns.columns
     signature = signatures["serving_default"]
     module.__call__ = _column_call(signature) if columns else _call(policy)
+    trials = converting.trial_inputs(signature, columns, graph.weights)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as scratch:
             result = Path(scratch) / "policy"
             if config.format == "tflite":
-                result.write_bytes(converting.to_tflite(module, signature, columns))
+                result.write_bytes(converting.to_tflite(module, signature, trials))
             elif config.format == "onnx":
-                result.write_bytes(converting.to_onnx(signature, columns, labels))
+                result.write_bytes(converting.to_onnx(signature, columns, labels, trials))
             else:
                 tf.saved_model.save(module, os.fspath(result), signatures)
             result.rename(path)

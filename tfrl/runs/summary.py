@@ -13,7 +13,7 @@ from typing import Any
 
 from tfrl import __version__
 from tfrl.datasets.dataset import Dataset
-from tfrl.datasets.holdout import fingerprint
+from tfrl.datasets.holdout import fingerprints
 from tfrl.errors import DatasetError
 from tfrl.files import FORMAT_VERSION, check_version, replacing
 from tfrl.types import SCORE, Record
@@ -87,12 +87,19 @@ def read_summary(directory: Path) -> dict[str, Any] | None:
     return summary
 
 
-def dataset_facts(dataset: Dataset, trained_on: Dataset) -> dict[str, Any]:
-    """What a run's folder keeps of its data, and of the part that it trains on."""
+def dataset_facts(dataset: Dataset, trained_on: Dataset, init_from: str) -> dict[str, Any]:
+    """What a run's folder keeps of its data, and of all that its weights have learned from."""
     facts = {"digest": dataset.digest(), "transitions": len(dataset), "columns": dataset.columns}
-    facts["fingerprint"] = fingerprint(trained_on)
+    source = (read_summary(Path(init_from).expanduser()) if init_from else None) or {}
+    facts["fingerprints"] = fingerprints(trained_on)
+    facts["inherited"] = learned_from(source.get("dataset") or {})
     former = dataset.former_digest()
     return facts | ({"former_digest": former} if former else {})
+
+
+def learned_from(facts: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The fingerprints of a run's own data, and of that of the runs that it started from."""
+    return [*facts.get("fingerprints", []), *facts.get("inherited", [])]
 
 
 def check_column_order(dataset: Dataset, run_dir: Path) -> None:

@@ -84,7 +84,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         replay.sample_batch_size,
         replay.replay_capacity,
     )
-    facts = dataset_facts(whole, dataset) | {
+    facts = dataset_facts(whole, dataset, init_from) | {
         "task": dataclasses.asdict(task),
         "reward_scale": scale,
     }

@@ -198,4 +198,4 @@ def _open_dataset(
     logged = LoggedExperience(
         learner.order(), dataset, adapter, replay.replay, batch_size, None, clip
     )
-    return logged, dataset_facts(dataset, dataset)
+    return logged, dataset_facts(dataset, dataset, init_from)

@@ -178,7 +178,7 @@ class Adapter:
                 f"the environment has {env.observation_space} and {env.action_space}. Check the "
                 "environment's arguments. Offline, declare the bounds: action_low, action_high."
             )
-        if _labels(self) != _labels(env):
+        if (self.table.labels() if self.table else {}) != (env.table.labels() if env.table else {}):
             raise UsageError(
                 "The policy learned from a log whose categories have other labels. Give it data "
                 "with the same columns and labels."
@@ -209,12 +209,6 @@ class Adapter:
         rebuilt: dict[str, Any] = {key: rebuild_space(description[key]) for key in keys}
         rebuilt["table"] = (table := description.get("table")) and Table.rebuild(table)
         return cls(**description | rebuilt)
-
-
-def _labels(adapter: Adapter) -> list[list[str]]:
-    if not (table := adapter.table) or not table.has_labels:
-        return []
-    return [[*each] for each in (table.action_labels, *(column.labels for column in table.columns))]
 
 
 def _keys(space: spaces.Space) -> list[tuple]:

@@ -40,12 +40,14 @@ class Column(NamedTuple):
     Attributes:
         size: Its numbers in a frame. A category is a one-hot code over its `labels`.
         usual: The numbers that fill a gap, where gaps are filled and nothing came before.
+        words: How the log wrote 0 and 1, if as no and yes.
     """
 
     name: str
     size: int = 1
     labels: Sequence[str] = ()
     usual: Sequence[float] = ()
+    words: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,18 +57,25 @@ class Table:
     Attributes:
         action_labels: The log's own name for each option, if its actions were text.
         mask_columns: Those that held the legal options.
+        mask_options: The name of each option, if that column listed the legal ones.
     """
 
     columns: Sequence[Column]
     action_columns: Sequence[str]
     action_labels: Sequence[str] = ()
     mask_columns: Sequence[str] = ()
+    mask_options: Sequence[str] = ()
     fill_missing: str = ""
 
     @property
     def has_labels(self) -> bool:
         """Whether any column is text, for which an environment has only numbers."""
-        return bool(self.action_labels) or any(column.labels for column in self.columns)
+        return bool(self.labels())
+
+    def labels(self) -> dict[int, list[str]]:
+        """Those of each category by its place among the columns, and the actions' under -1."""
+        every = enumerate([self.action_labels, *(column.labels for column in self.columns)], -1)
+        return {place: list(labels) for place, labels in every if labels}
 
     @functools.cached_property
     def spans(self) -> list[slice]:
@@ -104,6 +113,8 @@ class Table:
             part = frame[span]
             if column.labels:
                 row[column.name] = column.labels[int(part.argmax())]
+            elif column.words:
+                row[column.name] = column.words[int(part[0] >= 0.5)]
             else:  # by way of its shortest text, so that a logged 0.1 is 0.1 again
                 row[column.name] = float(str(part[0])) if column.size == 1 else part.copy()
         return row
@@ -129,13 +140,14 @@ class Table:
     def mask_in(self, row: Mapping[Any, Any]) -> Any:
         """The legal options of a row that has the log's columns for them, or else None."""
         cells = {str(name).strip().casefold(): cell for name, cell in row.items()}
-        found = [cells.get(name.casefold()) for name in self.mask_columns]
-        if not found or any(cell is None for cell in found):
+        found: list[Any] = [cells.get(name.casefold()) for name in self.mask_columns]
+        if all(cell is None for cell in found):
             return None
-        if isinstance(found[0], str) and self.action_labels and len(found) == 1:
-            return found[0]
-        if len(found) == 1 and not isinstance(found[0], str):
-            return found[0]
+        if any(cell is None for cell in found):
+            raise UsageError(f"The row needs all of {list_labels(self.mask_columns)}, or none.")
+        if self.mask_options:
+            listed = split_labels(found[0]) if isinstance(found[0], str) else found[0]
+            return np.isin([*map(label_key, self.mask_options)], [*map(label_key, listed)])
         return np.hstack([_numbers(Column("A mask", -1), cell) for cell in found])
 
     def describe(self) -> dict[str, Any]:
