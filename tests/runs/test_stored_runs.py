@@ -3,7 +3,8 @@
 `expected.json` has what the release that wrote a run gave: an action, and the weights' size after
 resuming to step 96. `v1_default_names` has runs under the names that their commands made, and
 `checkpoint_keys.jsonl` the name and shape of every variable in each agent's checkpoints.
-`v1_own_layers` has a critic with dropout and the like, and `v2_live` all that a `Trainer` adds.
+`v1_own_layers` has a critic with dropout and the like, `v2_live` all that a `Trainer` adds,
+and `v2_table` runs on a table with labels, gaps, held-out episodes and an estimate.
 """
 
 import importlib
@@ -20,6 +21,7 @@ from tfrl.files import FORMAT_VERSION
 from tfrl.runs.checkpoints import load_checkpoint
 from tfrl.runs.choices import ScoringConfig
 from tfrl.runs.scoring import score_policy
+from tfrl.studies.decision import read_estimate
 from tfrl.studies.results import read_results
 
 NAMED = ROOT / "tests/stored/v1_default_names"
@@ -75,6 +77,21 @@ def test_a_live_run_keeps_its_change_callback_calls_lines_and_values(tmp_path, c
     assert (counting.state["lengths"].tolist(), records(folder)[0]["mine"]) == ([10], 1)
     assert weights_size(folder) == pytest.approx(190.62345, rel=1e-4)
     assert not caplog.records
+
+
+@pytest.mark.parametrize("agent", ["discrete_cql", "discrete_iql"])
+def test_a_run_on_a_table_keeps_its_labels_and_what_it_learned_from(agent, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/stored/v2_table", tmp_path / "copy"))
+    folder = tmp_path / "copy" / agent
+    expected = json.loads((folder.parent / "expected.json").read_text())[agent]
+    row = {"region": "south", "level": None}
+    assert tfrl.load_policy(folder).values(row) == pytest.approx(expected["values"], rel=1e-5)
+    assert read_estimate(folder).details["episodes"] == 30
+    lines = (folder.parent / "log.csv").read_text().splitlines(keepends=True)
+    (folder.parent / "part.csv").write_text("".join(lines[:80]))
+    assert "chosen on these same" in tfrl.estimate(folder, "part.csv").sentence
+    tfrl.train_offline(config=folder / "config.toml", max_timesteps=96)
+    assert weights_size(folder) == pytest.approx(expected["weights_size"], rel=1e-4)
 
 
 @pytest.mark.long

@@ -82,7 +82,7 @@ class Estimate:
                 f"{details['effective_steps']:,.0f} of {details['steps']:,} steps."
             )
         if sampled := details["estimators"].get(IMPORTANCE):
-            rest = f" after {sampled['steps']} steps, and takes the rest from fitted values"
+            rest = f" at step {sampled['steps']}, and takes the rest from fitted values"
             notes.append(
                 "Importance sampling has an effective sample size of "
                 f"{sampled['effective_episodes']:,.0f} episodes{'' if sampled['whole'] else rest}."

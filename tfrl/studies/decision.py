@@ -16,7 +16,10 @@ body { max-width: 760px; }
 h1 { font-size: 1.5em; margin-bottom: 0; overflow-wrap: anywhere; }
 h2 { font-size: 1.15em; margin: 1.6em 16px 0.3em; }
 p { margin-block: 0.4em; }
+div { margin-top: 0.8em; }
 table { width: 100%; }
+th { white-space: normal; }
+.l { width: 26%; }
 td:last-child { color: inherit; }
 li { margin-bottom: 0.3em; }
 section { padding: 12px 16px; margin-top: 1em; border-left: 6px solid; break-inside: avoid; }
@@ -25,7 +28,8 @@ section p { color: #222; }
 .better { color: #17663a; background: #e9f6ee; }
 .worse { color: #a3261b; background: #fcecea; }
 .unclear { color: #7a5600; background: #fdf5dd; }
-.plot { width: 35%; min-width: 90px; }
+.plot { width: 30%; min-width: 50px; }
+@media (max-width: 480px) { th, td { padding-inline: 4px; } .plot { padding-inline: 8px; } }
 svg { display: block; width: 100%; overflow: visible; stroke-width: 3; }
 .zero { stroke: #555; stroke-width: 1; stroke-dasharray: 3; }
 </style>"""
@@ -54,7 +58,7 @@ def decision_page(found: Estimate, run_name: str) -> str:
         ("Today's practice", found.logged, found.logged_low, found.logged_high),
         ("The policy", found.value, found.low, found.high),
     ]
-    gains = [(name.capitalize(), *each["gain"]) for name, each in details["estimators"].items()]
+    gains = [(name[0].upper() + name[1:], *x["gain"]) for name, x in details["estimators"].items()]
     warnings = "".join(f"<li>{escape(each)}</li>" for each in found.warnings)
     return f"""{_STYLE}
 <title>{escape(title)}</title>
