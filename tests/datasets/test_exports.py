@@ -109,6 +109,7 @@ def test_a_date_and_a_time_of_day_may_be_two_columns(load):
         (changed(3, dose=""), None, {"fill_missing": "mean"}, r"dose is empty in row 4 [^-]*$"),
         (changed(3, reward=None), None, {"fill_missing": "mean"}, "reward is empty in row 4 "),
         (changed(3, dose="2"), None, {}, "'2', a number among text, in row 4 .*--category_columns"),
+        ([x | {"level": f"{300 * x['level']:,}"} for x in ROWS[8:]], None, {}, "no thousands sep"),
         (changed(3, p=25), None, {"propensity_column": "p"}, "p is 25 in row 3 .*percentages"),
         (
             [row | {"level": f"{row['level']} kg"} for row in ROWS],
@@ -294,6 +295,23 @@ def test_fingerprints_of_one_step_decisions_hold_in_any_order(states):
 
     known = fingerprints(log(0, np.random.default_rng(0).permutation(2_000)[:1_600]))
     assert [shares_rows(log(seed), known) for seed in range(20)] == [True] + [False] * 19
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "count", "warned"),
+    [
+        ("Z\u00fcrich", "Zu\u0308rich", 2, False),
+        ("north", "\uff4eorth", 2, False),
+        ("north", "north.", 3, True),
+        ("north east", "North-East", 3, True),
+        ("grade A", "grade A-", 3, False),
+        ("1.5 mg", "15 mg", 3, False),
+    ],
+)
+def test_labels_that_look_alike_are_one_or_are_named(load, caplog, one, other, count, warned):
+    data = load([ROWS[0] | {"region": one}, ROWS[1] | {"region": other}, *ROWS[16:]])
+    assert len(data.table.columns[0].labels) == count
+    assert ("count as two labels" in caplog.text) == warned
 
 
 def test_a_limit_of_one_step_wins_over_ids(load):

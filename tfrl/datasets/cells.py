@@ -21,6 +21,7 @@ _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 _LONGEST_QUOTE = 60
 
 Place = tuple[int, int, str]  # a row, a column, and the text there
+_GROUPED = re.compile(r"\d[.,'\s]\d{3}")
 
 
 class CellRules(NamedTuple):
@@ -163,7 +164,8 @@ class TextColumns:
                 labels = np.full(len(numbers), "", object)
                 labels[rows] = words
                 return self._labels(column, labels)
-            if present.size < sum(keys[word] in texts for word in words):
+            mostly_text = present.size < sum(keys[word] in texts for word in words)
+            if mostly_text and not all(map(_GROUPED.search, texts)):
                 row = int(np.isnan(numbers).argmin())
                 cure = f" If it is a label too, add --category_columns={name!r}."
                 raise self._error((row, column, f"{numbers[row]:g}"), "a number among text", cure)
@@ -174,8 +176,7 @@ class TextColumns:
             if truth and keys[word] in TRUTH:
                 numbers[row] = TRUTH[keys[word]]
             elif keys[word] not in GAPS_IN_NUMBERS:
-                grouped = re.search(r"\d[.,'\s]\d{3}", word)
-                hint = " (write no thousands separators)" if grouped else ""
+                hint = " (write no thousands separators)" if _GROUPED.search(word) else ""
                 raise self._error((row, column, word), f"not a number{hint}")
             elif not self._rules.allows_gap(name):
                 cure = self._rules.cure_for_gap(name)

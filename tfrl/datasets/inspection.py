@@ -1,6 +1,7 @@
 """Describing a data set, and what is suspect in it."""
 
 import logging
+import re
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tfrl.datasets.episodes import continues, name_rows
 # A step counts as a jump if some column moves this many times its 99th percentile of steps.
 _JUMP_FACTOR = 10
 _SAMPLE_NUMBERS = 2**20  # from which that percentile is taken
+_BETWEEN_WORDS = re.compile(r"[\x00-\x20_*]|[.,-](?=\D)|\.$")
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
@@ -85,7 +87,7 @@ def _warn(dataset: Dataset, findings: list[str]) -> None:
 def _findings(dataset: Dataset, fitted: bool) -> list[str]:
     """Until the data is `fitted`, an environment may yet declare the actions or drop columns."""
     pixels = dataset.observations.dtype == np.uint8  # which often rest, and move by jumps
-    found = list(dataset.notes)
+    found = [*dataset.notes, *_similar_labels(dataset)]
     if fitted or dataset.action_space_declared:
         found += action_notes(dataset)
     if fitted and not pixels:
@@ -104,6 +106,21 @@ def _findings(dataset: Dataset, fitted: bool) -> list[str]:
         found += _where(dataset, ~joined & ~ends, "A next observation is not the next row's")
     if not pixels:
         found += _where(dataset, _jumps(dataset), "Observations jump inside an episode")
+    return found
+
+
+def _similar_labels(dataset: Dataset) -> list[str]:
+    found = []
+    for name, labels in _categories(dataset).items():
+        first: dict[str, str] = {}
+        for label in labels:
+            other = first.setdefault(_BETWEEN_WORDS.sub("", label.casefold()), label)
+            if other != label:
+                found.append(
+                    f"{name} has both {other!r} and {label!r}, which count as two labels. "
+                    "If they are one, spell them alike."
+                )
+                break
     return found
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 import reprlib
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -23,7 +24,7 @@ def label_key(cell: Any) -> str:
     """What two spellings of one label share. A data frame makes 3.0 of a 3 beside a gap."""
     if cell is None or type(cell).__name__ == "NAType":
         return ""
-    text = str(cell).strip().casefold()
+    text = unicodedata.normalize("NFKC", str(cell)).strip().casefold()
     whole, _, fraction = text.partition(".")
     return whole if fraction == "0" and whole.lstrip("-").isdecimal() else text
 
