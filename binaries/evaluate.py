@@ -76,10 +76,12 @@ def show_estimates(result: dict[str, Any]) -> None:
         found = rebuilt(result)
         if len(result["policies"]) > 1:
             lines = [
-                f"  step {p['step']:>9,}{found.number(p['estimated_return']):>12}"
+                f"  step {p['step']:>9,}{found.number(p['estimated_return']):>12}   "
+                f"{found.number(p['low'])} to {found.number(p['high'])}"
                 for p in result["policies"]
             ]
-            parts.append("\n".join(["The run's policies by estimated return, best first:", *lines]))
+            title = "The run's policies by estimated return, best first, with 95% intervals:"
+            parts.append("\n".join([title, *lines]))
         parts.append(f"Policy of step {found.details['step']:,}\n{found}")
     print("\n\n".join(parts))
 

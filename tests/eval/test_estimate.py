@@ -177,7 +177,8 @@ def test_only_episodes_that_did_not_choose_the_policy_give_a_verdict(
     evaluate.main(["evaluate", f"--run_dir={run}", f"--dataset={path}", "--json"])
     result = json.loads(capsys.readouterr().out)
     assert (result["value"], result["discount"]) == (found.value, 0.9)
-    assert {"step": 300, "estimated_return": found.value} in result["policies"]
+    latest = {"step": 300, "estimated_return": found.value, "low": found.low, "high": found.high}
+    assert latest in result["policies"]
     assert "were ranked" in tfrl.estimate(tfrl.load_policy(run, step=150), path).warnings[0]
 
 

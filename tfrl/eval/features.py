@@ -5,7 +5,8 @@ import numpy as np
 from tfrl.eval.logged_steps import LoggedSteps
 
 _HINGES, _MOST_KNOTS = 96, 8
-_RANDOM_UNITS = 128
+# Values under a continuous action often follow curved dynamics, which a long log can show.
+_FEWEST_UNITS, _MOST_UNITS, _ROWS_A_UNIT = 128, 320, 300
 _MOST_PRODUCTS, _MOST_OPTIONS = 120, 100
 # Smaller features need larger weights, so the ridge favours a linear fit over a wavy one.
 _WAVY = 0.3
@@ -36,25 +37,28 @@ class Features:
         )
 
         width = sample.shape[1] + self._code(steps.chosen[:1]).shape[1]
+        units = 0 if steps.options else len(steps.state) // _ROWS_A_UNIT
+        units = min(max(units, _FEWEST_UNITS), _MOST_UNITS)
+        self._wavy = _WAVY * units / _FEWEST_UNITS
         # Units that each read a few numbers find the interactions that tables tend to have.
-        reads = generator.random((width, _RANDOM_UNITS)) < 3 / width
-        reads[generator.integers(width, size=_RANDOM_UNITS), np.arange(_RANDOM_UNITS)] = True
+        reads = generator.random((width, units)) < 3 / width
+        reads[generator.integers(width, size=units), np.arange(units)] = True
         self._weights = generator.normal(size=reads.shape) * reads / np.sqrt(reads.sum(axis=0))
-        self._biases = generator.uniform(-1.5, 0.5, _RANDOM_UNITS)
+        self._biases = generator.uniform(-1.5, 0.5, units)
 
     def __call__(self, state: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """Shape [rows, features]. The first is the constant."""
         code = self._code(chosen)
         parts = [np.ones((len(state), 1)), state, code]
         wavy = [np.maximum(state[:, self._hinged] - self._knots, 0), self._units(state, code)]
-        return np.hstack(parts + [_WAVY * part for part in [*wavy, _products(state, code)]])
+        return np.hstack(parts + [self._wavy * part for part in [*wavy, _products(state, code)]])
 
     def of_departure(self, state: np.ndarray, chosen: np.ndarray, action: np.ndarray) -> np.ndarray:
         """For the advantage of a continuous action over the chosen one. There, all are 0."""
         here, there = self._code(chosen), self._code(action)
         step = there - here
         wavy = self._units(state, there) - self._units(state, here)
-        parts = step, there**2 - here**2, _WAVY * _products(state, step), _WAVY * wavy
+        parts = step, there**2 - here**2, self._wavy * _products(state, step), self._wavy * wavy
         return np.hstack(parts)
 
     def _code(self, action: np.ndarray) -> np.ndarray:

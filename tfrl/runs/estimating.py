@@ -21,6 +21,7 @@ from tfrl.errors import UsageError
 from tfrl.eval.baselines import baseline_names, logged_rule
 from tfrl.eval.episodes import EvalConfig
 from tfrl.eval.evidence import weigh_evidence
+from tfrl.eval.intervals import Interval
 from tfrl.eval.logged_steps import Choose, read_log, with_policy
 from tfrl.eval.practice import action_names, compare_practice, constant_action
 from tfrl.eval.verdict import Estimate, judge
@@ -90,13 +91,16 @@ def estimate_policies(given: Mapping[str, Any]) -> dict[str, Any]:
             steps = _spread_out(
                 sorted({*kept_steps(choice.directory), policy.step}), config.max_policies
             )
-        values = {policy.step: found.value}
+        values = {policy.step: Interval(found.value, found.low, found.high)}
         for step in tqdm(
             sorted({*steps} - {policy.step}), unit="policy", disable=None, leave=False
         ):
             values[step] = log.value_of(load_policy(choice.directory, step=step))
-        ranked = sorted(values.items(), key=lambda each: -each[1])
-        result["policies"] = [{"step": step, "estimated_return": value} for step, value in ranked]
+        ranked = sorted(values.items(), key=lambda each: -each[1].value)
+        result["policies"] = [
+            {"step": step, "estimated_return": value, "low": low, "high": high}
+            for step, (value, low, high) in ranked
+        ]
         result |= dataclasses.asdict(log.keep(found, ranked=len(ranked) > 1))
     return result | {"baselines": baselines}
 
@@ -153,10 +157,10 @@ class _Log:
             logged_rule(rule, self._adapter, masked, self._bounded, self._seed), {}, None
         )
 
-    def value_of(self, policy: Policy) -> float:
+    def value_of(self, policy: Policy) -> Interval:
         steps = with_policy(self._steps, _chooser(policy.graph), self._dataset, self._adapter)
         evidence = weigh_evidence(steps, self._dataset.propensities, self.discount, self._seed)
-        return next(iter(evidence.values.values())).value
+        return next(iter(evidence.values.values()))
 
     def keep(self, found: Estimate, ranked: bool = False) -> Estimate:
         """Writes it into the run's folder, with the data on which policies have been compared."""
