@@ -1,6 +1,7 @@
 """Tasks for benchmarks, as in --env_name=benchmarks.tasks:CartPoleNoVelocity-v1."""
 
 import gymnasium
+import numpy as np
 import pettingzoo
 
 
@@ -18,6 +19,37 @@ def minatar_breakout() -> gymnasium.Env:
     from minatar.gym import BaseEnv
 
     return gymnasium.wrappers.TimeLimit(BaseEnv("breakout", use_minimal_action_set=True), 5_000)
+
+
+class BitFlipping(gymnasium.Env):
+    """Each action flips one bit, and only the drawn goal pays (Andrychowicz et al. 2017)."""
+
+    def __init__(self, bits: int = 15) -> None:
+        self.action_space = gymnasium.spaces.Discrete(bits)
+        keys = "achieved_goal", "desired_goal"
+        self.observation_space = gymnasium.spaces.Dict(
+            {key: gymnasium.spaces.MultiBinary(bits) for key in keys}
+        )
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
+        super().reset(seed=seed)
+        self.bits, self.goal = self.np_random.integers(2, size=(2, self.action_space.n), dtype="i1")
+        return {"achieved_goal": self.bits.copy(), "desired_goal": self.goal}, {}
+
+    def step(self, action: int) -> tuple:
+        self.bits[action] ^= 1
+        arrived = bool(self.compute_terminated(self.bits, self.goal, {}))
+        observation = {"achieved_goal": self.bits.copy(), "desired_goal": self.goal}
+        return observation, arrived - 1.0, arrived, False, {"is_success": arrived}
+
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: dict) -> np.ndarray:
+        return self.compute_terminated(achieved, desired, info) - 1.0
+
+    def compute_terminated(self, achieved: np.ndarray, desired: np.ndarray, _: dict) -> np.ndarray:
+        return (achieved == desired).all(axis=-1)
+
+
+gymnasium.register("BitFlipping-v0", BitFlipping, max_episode_steps=15)
 
 
 class ClimbingGame(pettingzoo.ParallelEnv):

@@ -15,6 +15,7 @@ class Stream(enum.IntEnum):
     INITIAL_OBSERVATIONS = 4
     DATASET = 5
     DATASET_STARTS = 6
+    HINDSIGHT = 7
 
 
 def stream_key(seed: int, stream: Stream) -> int:

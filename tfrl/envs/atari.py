@@ -49,6 +49,17 @@ def make_atari(
     return gymnasium.wrappers.TimeLimit(env, max_episode_steps or _MOST_FRAMES // _FRAME_SKIP)
 
 
+def vector_settings(name: str, max_episode_steps: int | None) -> dict[str, Any]:
+    """Those of ale-py's vector environment, which leave stacking and clipping to tfrl."""
+    with needs_extra("atari", name):
+        import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    frames = max_episode_steps * _FRAME_SKIP if max_episode_steps else _MOST_FRAMES
+    settings = {"frameskip": _FRAME_SKIP, "max_num_frames_per_episode": frames}
+    return settings | {"stack_num": 1, "reward_clipping": False}
+
+
 class _QuickResets(gymnasium.Wrapper):
     """Puts back the state of the newly loaded game, where a seeded reset would load it again."""
 

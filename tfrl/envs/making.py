@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib
+import inspect
 import logging
 import os
 import re
@@ -13,9 +14,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import gymnasium
+from gymnasium.vector import VectorEnv
 
 from tfrl.config import option
-from tfrl.envs.atari import is_atari, make_atari
+from tfrl.envs.atari import is_atari, make_atari, vector_settings
+from tfrl.envs.first_world import FirstWorld
 from tfrl.errors import UsageError, did_you_mean
 from tfrl.wrappers.adapter import Adapted, Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
@@ -23,7 +26,7 @@ from tfrl.wrappers.interface import SHIMMY_HELP, guarded
 from tfrl.wrappers.spaces import DEEPEST_NESTING, LARGEST_OBSERVATION, check_nesting
 from tfrl.wrappers.team import Team
 
-EnvSource: TypeAlias = str | Callable[..., gymnasium.Env]
+EnvSource: TypeAlias = str | Callable[..., gymnasium.Env | VectorEnv]
 
 # How environments refuse a name or an argument.
 _REFUSALS = (
@@ -53,6 +56,9 @@ class EnvConfig:
     eval_env_kwargs: dict[str, Any] = option(
         {}, "Arguments that replace those of env_kwargs in evaluation.", affects_learning=False
     )
+    native_vector: bool = option(
+        False, "Make the simulator's own vector environment, which steps num_envs worlds at once."
+    )
     max_episode_steps: int | None = option(
         None, "A time limit in place of the registered one.", at_least=1
     )
@@ -70,9 +76,15 @@ class EnvConfig:
     )
 
 
-def make_env(source: EnvSource, config: EnvConfig, /, **overrides: Any) -> RecordedEpisodes:
-    """The environment behind its adapter. `overrides` replace entries of `env_kwargs`."""
-    env = make_bare(source, config.env_kwargs | overrides, config.max_episode_steps)
+def make_env(
+    source: EnvSource, config: EnvConfig, worlds: int = 1, /, **overrides: Any
+) -> RecordedEpisodes:
+    """The environment behind its adapter. `overrides` replace entries of `env_kwargs`.
+
+    A vector environment is asked for so many `worlds`, and comes as its `FirstWorld`.
+    """
+    kwargs = config.env_kwargs | overrides
+    env = make_bare(source, kwargs, config.max_episode_steps, worlds, config.native_vector)
     try:
         with _within_means():
             adapter = adapter_for(env.observation_space, env.action_space, config, time_limit(env))
@@ -98,10 +110,16 @@ def time_limit(env: gymnasium.Env) -> int | None:
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
 
-def make_bare(source: EnvSource, kwargs: dict[str, Any], limit: int | None) -> gymnasium.Env:
+def make_bare(
+    source: EnvSource,
+    kwargs: dict[str, Any],
+    limit: int | None,
+    worlds: int = 1,
+    native: bool = False,
+) -> gymnasium.Env:
     """The environment with its own spaces."""
     with _within_means():
-        env = _make(source, kwargs, limit)
+        env = _make(source, kwargs, limit, worlds, native)
     if isinstance(env, RecordedEpisodes):  # from `make_env`, so checked already
         return env
     for name in ("observation_space", "action_space"):
@@ -127,18 +145,50 @@ def _within_means() -> Iterator[None]:
         ) from error
 
 
-def _make(source: EnvSource, kwargs: dict[str, Any], limit: int | None) -> gymnasium.Env:
+def _make(
+    source: EnvSource, kwargs: dict[str, Any], limit: int | None, worlds: int, native: bool
+) -> gymnasium.Env:
+    def call(function: Callable[..., Any]) -> gymnasium.Env:
+        asks = {"num_envs": worlds} if _takes_count(function, native) else {}
+        return _limited(function(**asks | kwargs), limit, native)
+
     if not isinstance(source, str):
-        return _limited(source(**kwargs), limit)
+        return call(source)
     try:
         if function := _named_function(source):
-            return _limited(function(**kwargs), limit)
+            return call(function)
+        if native:
+            return _make_vector(source, {"num_envs": worlds} | kwargs, limit)
         # Gymnasium's checker would fail before tfrl's, which name the cure.
         kwargs = {"max_episode_steps": limit, "disable_env_checker": True} | kwargs
         with _without_notices(source):
             return (make_atari if is_atari(source) else gymnasium.make)(source, **kwargs)
     except _REFUSALS as error:
         raise UsageError(_explain(source, error)) from error
+
+
+def _takes_count(function: Callable[..., Any], native: bool) -> bool:
+    with contextlib.suppress(ValueError):  # a built-in may have no signature
+        count = inspect.signature(function).parameters.get("num_envs")
+        return count is not None and (native or count.default is count.empty)
+    return False
+
+
+def _make_vector(name: str, kwargs: dict[str, Any], limit: int | None) -> FirstWorld:
+    if is_atari(name):
+        kwargs = vector_settings(name, limit) | kwargs
+    elif limit:
+        kwargs = {"max_episode_steps": limit} | kwargs
+    try:
+        vector = gymnasium.make_vec(name, vectorization_mode="vector_entry_point", **kwargs)
+    except gymnasium.error.Error as error:
+        if "vector entry point" not in str(error):
+            raise
+        raise UsageError(
+            f"{name} has no vector environment of its own. Without native_vector, num_envs makes "
+            "several single ones."
+        ) from None
+    return FirstWorld(vector, limit or (vector.spec.max_episode_steps if vector.spec else None))
 
 
 def _named_function(name: str) -> Callable[..., Any] | None:
@@ -149,16 +199,24 @@ def _named_function(name: str) -> Callable[..., Any] | None:
     return found if callable(found) and not registered else None
 
 
-def _limited(env: Any, limit: int | None) -> gymnasium.Env:
+def _limited(env: Any, limit: int | None, native: bool) -> gymnasium.Env:
     """What a user's function made, as a Gymnasium environment with the time limit."""
+    if isinstance(env, VectorEnv):
+        return FirstWorld(env, limit)
+    if isinstance(env, gymnasium.Env) and isinstance(env.unwrapped, FirstWorld):
+        return env
+    if native:
+        raise UsageError(
+            f"With native_vector, the function must return a VectorEnv, not a {type(env).__name__}."
+        )
     if hasattr(env, "possible_agents"):
         env = Team(env)
     if not isinstance(env, gymnasium.Env):
         if any(base.__module__ == "gym.core" for base in type(env).__mro__):
             raise UsageError(f"The function returned a gym.Env, not a gymnasium.Env. {SHIMMY_HELP}")
         raise UsageError(
-            "The function must return one gymnasium.Env or PettingZoo ParallelEnv, not a "
-            f"{type(env).__name__}. For several at once, set num_envs."
+            "The function must return a gymnasium.Env, a VectorEnv or a PettingZoo ParallelEnv, "
+            f"not a {type(env).__name__}. For several at once, set num_envs."
         )
     if limit and (time_limit(env) or limit) < limit:
         raise UsageError(

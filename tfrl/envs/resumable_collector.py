@@ -30,7 +30,7 @@ class ResumableCollector(Collector):
         self.workers_failed = False
         self._explained: set[str] = set()
         self._calls: list[dict[str, Any]] = []  # by the user, each at its "clock"
-        self._offers_state: bool = self.envs.get_attr("offers_state")[0]
+        self._offers_state = not self._worlds and self.envs.get_attr("offers_state")[0]
 
     def transform_with(self, transform: Callable[[Transition], Transition]) -> None:
         """Has each step's rows pass through a function."""
@@ -43,6 +43,23 @@ class ResumableCollector(Collector):
         (self.steps, self.observation, self.starting), self._before_step = self._before_step, None
         self.workers_failed = isinstance(self.envs, AsyncVectorEnv)
         return True
+
+    def drop_backlog(self) -> None:
+        """Forgets the rows that wait for other worlds, as the policy that made them is no more."""
+        if self._worlds:
+            self._backlog.clear()
+
+    def offers(self, name: str) -> bool | None:
+        """True for a method of the environments, false for another attribute, or None."""
+        return self.envs.call("offers", name)[0]
+
+    def attribute(self, name: str) -> tuple[Any, ...]:
+        """Its value in each environment."""
+        return self.envs.call("own_attribute", name)
+
+    def lend(self) -> dict[str, Any]:
+        """What `restore` needs once others have played the environments."""
+        return self.state()
 
     def make_call(self, call: dict[str, Any]) -> tuple[Any, ...]:
         """Calls the method "name" with "args" and "kwargs", or gives the attribute its "values"."""
@@ -64,7 +81,7 @@ class ResumableCollector(Collector):
                 "the environment the methods get_carried_state and set_carried_state."
             )
             return
-        self._calls.append(copy.deepcopy(call) | {"clock": self.steps // self.num_envs})
+        self._calls.append(copy.deepcopy(call) | {"clock": self.clock // self.num_envs})
 
     def state(self) -> dict[str, Any]:
         """What `restore` needs, as nests of JSON values and arrays."""
@@ -88,7 +105,8 @@ class ResumableCollector(Collector):
 
     def restore(self, state: dict[str, Any], replay: bool = True) -> np.ndarray:
         """Returns to a state by replaying the open episodes. Tells which began anew instead."""
-        self.steps, self.observation = state["steps"], state["observation"]
+        self.steps = self.clock = state["steps"]
+        self.observation = state["observation"]
         self.starting, recordings = state["starting"], state["recordings"]
         # Without a state to go back to, environments that have had the calls must not again.
         calls = state.get("calls", []) if self._offers_state or not self._calls else []
@@ -97,15 +115,11 @@ class ResumableCollector(Collector):
             for call in calls:
                 self.make_call(call)
             calls = []
-        lost = np.zeros(self.num_envs, bool)
-        for index, recording in enumerate(recordings):
-            reason = "replay_open_episode is off"
-            if reason := self._replay(index, recording, calls) if replay else reason:
-                lost[index] = True
-                self._warn_once(
-                    f"Cannot go on inside the open episode, as {reason}. A new episode begins, so "
-                    "this run will differ from an unbroken one."
-                )
+        reasons = ["replay_open_episode is off"] * self.num_envs
+        reasons = self._replay(recordings, calls) if replay else reasons
+        for reason in filter(None, reasons):
+            self._warn_of_new_episode(reason)
+        lost = np.array([*map(bool, reasons)])
         if lost.any():
             if state.get("carried"):
                 self.envs.set_attr("carried_state", state["carried"])
@@ -116,29 +130,42 @@ class ResumableCollector(Collector):
         self.envs.call("set_clock", self.steps // self.num_envs)
         return lost
 
-    def _replay(
-        self, index: int, recording: dict[str, Any] | str | None, calls: Sequence[dict[str, Any]]
-    ) -> str:
-        """Replays one environment's open episode, or gives the reason why that fails."""
-        if not isinstance(recording, dict):
-            return recording or f"it is longer than {LONGEST_REPLAY:,} steps"
+    def _replay(self, recordings: Sequence[Any], calls: Sequence[dict[str, Any]]) -> list[str]:
+        """Replays the open episodes. Gives for each the reason why that fails, or an empty text."""
+        which = np.array([isinstance(each, dict) for each in recordings])
+        reasons = [each or f"it is longer than {LONGEST_REPLAY:,} steps" for each in recordings]
+        if not which.any():
+            return reasons
+        plans = [
+            each | {"calls": self._calls_of(index, each, calls)} if which[index] else None
+            for index, each in enumerate(recordings)
+        ]
+        self.envs.set_attr("planned_replay", plans)
+        observation, info = self.envs.reset(options={"reset_mask": which, "replay": None})
+        space = self.envs.observation_space
+        now, then = (list(iterate(space, rows)) for rows in (observation, self.observation))
+        for i in np.flatnonzero(which):
+            same = info["replayed"][i] and data_equivalence(now[i], then[i], exact=True)
+            reasons[i] = "" if same else "the environment did not replay it the same"
+        return reasons
+
+    def _calls_of(
+        self, index: int, recording: dict[str, Any], calls: Sequence[dict[str, Any]]
+    ) -> list[dict[str, Any]]:
         began = self.steps // self.num_envs - len(recording["actions"])
-        own = [
-            call
+        return [
+            {key: value for key, value in call.items() if key != "values"}
             | {"after": call["clock"] - began}
             | ({"value": call["values"][index]} if "values" in call else {})
             for call in calls
             if call["clock"] >= began or not self._offers_state
         ]
-        only = np.arange(self.num_envs) == index
-        options = {"reset_mask": only, "replay": recording | {"calls": own}}
-        observation, info = self.envs.reset(options=options)
-        now, then = (
-            list(iterate(self.envs.observation_space, rows))[index]
-            for rows in (observation, self.observation)
+
+    def _warn_of_new_episode(self, reason: str) -> None:
+        self._warn_once(
+            f"Cannot go on inside the open episode, as {reason}. A new episode begins, so this run "
+            "will differ from an unbroken one."
         )
-        same = info["replayed"][index] and data_equivalence(now, then, exact=True)
-        return "" if same else "the environment did not replay it the same"
 
     def _warn_once(self, text: str) -> None:
         if text not in self._explained:

@@ -36,7 +36,7 @@ class TrainingEnvs:
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """An attribute of each environment."""
         self._is_method(name)
-        return self._collector.envs.call("own_attribute", name)
+        return self._collector.attribute(name)
 
     def set_attr(self, name: str, values: Any) -> None:
         """Sets an attribute to one value in all, or from a list with one for each environment."""
@@ -51,6 +51,6 @@ class TrainingEnvs:
     def _is_method(self, name: str) -> bool:
         """Refuses an unknown name here, as an error in an environment's own process ends it."""
         self._prepare(False)
-        if (found := self._collector.envs.call("offers", name)[0]) is None:
+        if (found := self._collector.offers(name)) is None:
             raise UsageError(f"The environment has no method or attribute {name}.")
         return found

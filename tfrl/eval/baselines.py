@@ -11,12 +11,14 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
+from tfrl.envs.first_world import FirstWorld, first_world, row_of
 from tfrl.envs.vector import derive_seeds
+from tfrl.envs.worlds import Worlds, info_of
 from tfrl.errors import NumericalError, UsageError
 from tfrl.eval.episodes import EvalConfig, episode_cap, run_episodes
 from tfrl.eval.logged_steps import Choose
 from tfrl.networks.distributions import uniform_actions
-from tfrl.types import Array, Spec
+from tfrl.types import Array, Spec, combine_leaves
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
 from tfrl.wrappers.frames import MASK
@@ -54,7 +56,12 @@ def play_baseline(
         return [episode.total_reward for episode in run_episodes(policy, envs, config, seed)]
     rule, env = _find_rule(name), envs[0].get_wrapper_attr("own_env")()
     cap, seeds = episode_cap(config, envs[0]), derive_seeds(seed, config.eval_episodes)
-    returns = [_play_rule(name, rule, env, each, cap) for each in seeds]
+    if first := first_world(env):
+        width = first.vector.num_envs
+        groups = [seeds[start : start + width] for start in range(0, len(seeds), width)]
+        returns = [x for group in groups for x in _play_worlds(name, rule, first, group, cap)]
+    else:
+        returns = [_play_rule(name, rule, env, each, cap) for each in seeds]
     if not np.isfinite(statistics.fmean(returns)):
         raise NumericalError(f"The environment gave the baseline {name} a NaN or infinite reward.")
     return returns
@@ -117,13 +124,36 @@ def _find_rule(name: str) -> Callable[..., Any]:
     return rule
 
 
-def _play_rule(name: str, rule: Any, env: gymnasium.Env, seed: int, cap: int) -> float:
+def _for_an_episode(name: str, rule: Any, space: gymnasium.Space) -> Callable[[Any, Any], Any]:
+    """A function from an observation and its info to an action."""
     decide: Any = rule() if inspect.isclass(rule) else rule  # new, to forget the last episode
     takes_mask = MASK in inspect.signature(decide).parameters
+    return lambda observation, info: _fitted(
+        name, decide(observation, **({MASK: info.get(MASK)} if takes_mask else {})), space
+    )
+
+
+def _play_worlds(
+    name: str, rule: Any, first: FirstWorld, seeds: list[int], cap: int
+) -> list[float]:
+    worlds = Worlds(first.vector, None, first.limit)
+    rules = [_for_an_episode(name, rule, first.action_space) for _ in seeds]
+
+    def decide(_: int) -> Array:
+        actions = [
+            each(row_of(worlds.observation, index), info_of(worlds.info, index, worlds.count))
+            for index, each in enumerate(rules)
+        ]
+        return combine_leaves(np.array, [actions[i % len(rules)] for i in range(worlds.count)])
+
+    return [each.total_reward for each in worlds.play(decide, len(seeds), seeds[0], cap)[0]]
+
+
+def _play_rule(name: str, rule: Any, env: gymnasium.Env, seed: int, cap: int) -> float:
+    decide = _for_an_episode(name, rule, env.action_space)
     (observation, info), total = env.reset(seed=seed), 0.0
     for _ in range(cap):
-        given = decide(observation, **({MASK: info.get(MASK)} if takes_mask else {}))
-        observation, reward, *ends, info = env.step(_fitted(name, given, env.action_space))
+        observation, reward, *ends, info = env.step(decide(observation, info))
         total += float(np.asarray(reward).item())
         if any(ends):
             break

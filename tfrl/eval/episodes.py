@@ -4,14 +4,16 @@ import contextlib
 import dataclasses
 import logging
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from tfrl.config import option
+from tfrl.envs.first_world import first_world
 from tfrl.envs.making import EnvConfig, EnvSource, make_env, time_limit
 from tfrl.envs.vector import derive_seeds
+from tfrl.envs.worlds import Worlds
 from tfrl.errors import NumericalError
 from tfrl.types import Array
 from tfrl.wrappers.episodes import Episode, RecordedEpisodes
@@ -65,10 +67,12 @@ def open_eval_envs(
     source: EnvSource, env: EnvConfig, config: EvalConfig, closing: contextlib.ExitStack
 ) -> list[RecordedEpisodes]:
     """As many environments as an evaluation can use, which close with `closing`."""
-    return [
-        closing.enter_context(make_env(source, env, **env.eval_env_kwargs))
-        for _ in range(config.width)
-    ]
+    envs: list[RecordedEpisodes] = []
+    while len(envs) < config.width and not (envs and first_world(envs[0])):
+        envs.append(
+            closing.enter_context(make_env(source, env, config.width, **env.eval_env_kwargs))
+        )
+    return envs
 
 
 def episode_cap(config: EvalConfig, env: RecordedEpisodes) -> int:
@@ -87,11 +91,21 @@ def run_episodes(
     seeds = derive_seeds(seed, config.eval_episodes)
     episodes: list[Episode] = []
     cut = 0
-    for start in range(0, len(seeds), len(envs)):
-        group_seeds = seeds[start : start + len(envs)]
+    first = first_world(envs[0])
+    width = first.vector.num_envs if first else len(envs)
+    for start in range(0, len(seeds), width):
+        group_seeds = seeds[start : start + width]
+        if first:
+            worlds = Worlds(first.vector, envs[0].get_wrapper_attr("adapter"), first.limit)
+            decide = _deciding(policy, worlds, len(group_seeds))
+            played, unfinished = worlds.play(decide, len(group_seeds), group_seeds[0], max_steps)
+            episodes, cut = episodes + played, cut + unfinished
+            continue
         group = envs[: len(group_seeds)]
         cut += _play(policy, group, group_seeds, max_steps)
         episodes += [env.episode() for env in group]
+    if not np.isfinite([episode.total_reward for episode in episodes]).all():
+        raise NumericalError("The evaluation environment gave a NaN or infinite reward.")
     if cut:
         logging.getLogger(__name__).warning(
             f"{cut} of {len(seeds)} evaluation episodes had not ended after {max_steps:,} steps "
@@ -138,6 +152,20 @@ def scores(
         "info": {name.removeprefix("info/"): mean for name, mean in metrics.items()},
         "baselines": {name: of(returns) for name, returns in baselines.items()},
     }
+
+
+def _deciding(policy: BatchPolicy, worlds: Worlds, count: int) -> Callable[[int], Array]:
+    """Only the first `count` worlds are scored. The others copy those, at no cost in networks."""
+    state = np.zeros((count, policy.state_size), np.float32)
+
+    def decide(_: int) -> Array:
+        nonlocal state
+        actions, state = policy.act(worlds.observation[:count], state)
+        if not np.isfinite(actions := np.asarray(actions)).all():
+            raise NumericalError("A NaN or infinite observation or action arose in evaluation.")
+        return actions[np.arange(worlds.count) % count]
+
+    return decide
 
 
 def _play(

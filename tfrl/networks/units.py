@@ -58,6 +58,9 @@ class ValueUnits:
     def observe(self, step: Transition) -> None:
         """Takes in a step of each environment. Like a value, a sum goes on past a time limit."""
         sums = self._discount * self.sums + step.reward
+        if "at_goal" in step.extras:  # in hindsight, a value is that of some steps and then a goal
+            staying = 1 if step.extras["goal_ends"] else 1 / (1 - self._discount)
+            sums = tf.where(step.extras["at_goal"], staying * step.extras["goal_reward"], sums)
         self.sums.assign(tf.where(step.terminated, 0.0, sums))
         share = 1 - (1 - _FOLLOWING) ** sums.shape[0]
         self.centre.assign_add(share * (tf.reduce_mean(sums) - self.centre))

@@ -94,6 +94,10 @@ class Table:
         """What a batch is told about its draw."""
         return {}
 
+    def times(self, places: Any) -> tf.Tensor:
+        """The time step at which each draw begins, shape [B], up to a multiple of the length."""
+        return places.ids[:, 0] if places.ids.shape.rank == 2 else places.ids
+
     def set_priorities(self, priorities: tf.Tensor) -> None:
         """Of the last draw."""
 
@@ -113,13 +117,16 @@ class _PrioritizedTable(Table):
     def __init__(self, layout: Layout, steps: int | None) -> None:
         if layout.library != "tfrl":
             raise UsageError("TF-Agents' buffer has no priorities. Use replay=tfrl.")
-        self.repeatable = True
+        self.repeatable, self._streams = True, layout.streams
         self.buffer = PrioritizedReplayBuffer(*layout[:3], steps, seed=layout.seed)
         self.draws = map(self.buffer.sample, itertools.repeat(layout.batch_size))
 
     def extras(self, places: Any) -> dict[str, tf.Tensor]:
         self._drawn = places
         return {"importance": self.buffer.importance(places)}
+
+    def times(self, places: Any) -> tf.Tensor:
+        return places // self._streams
 
     def set_priorities(self, priorities: tf.Tensor) -> None:
         self.buffer.set_priorities(self._drawn, priorities)

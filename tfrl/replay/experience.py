@@ -16,6 +16,7 @@ from tfrl.errors import DatasetError, UsageError
 from tfrl.networks.variables import assign_all, named_variables, read_all
 from tfrl.replay.composing import Layout, Replay, Uniform
 from tfrl.replay.frames import FrameStore
+from tfrl.replay.hindsight import Hindsight
 from tfrl.replay.n_step import NStep
 from tfrl.replay.ring import check_fits_in_memory
 from tfrl.seeds import Stream, stream_key
@@ -24,6 +25,7 @@ from tfrl.types import Spec, Transition, check_needs
 from tfrl.wrappers.adapter import Adapter
 
 _ROWS, _INITIAL, _NEXT_ACTION = "transitions", "initial_observation", "next_action"
+_STREAM = "stream"
 
 
 class Order(NamedTuple):
@@ -58,6 +60,7 @@ class Experience:
         self._stored_size = spec.observation_size - self._mask_size
         self._stored_observation = tf.TensorSpec([self._stored_size], spec.stored_dtype)
         self._frames: FrameStore | None = None
+        self._hindsight: Hindsight | None = None
         gc.collect()  # an earlier run's buffers lie in reference cycles, and would pile up
 
     def _open(self, layouts: Mapping[str, Layout]) -> None:
@@ -92,9 +95,10 @@ class Experience:
             extras = self._tables[_ROWS].extras(places)
             extras |= {name: self._with_masks(rows) for name, (rows, _) in drawn.items()}
             # It only picks observations, so those of the steps between need not be put together.
-            if transforms and isinstance(transforms[0], NStep):
+            if transforms and isinstance(transforms[0], NStep) and not self._hindsight:
                 batch = transforms.pop(0)(batch)
             batch = self._frames.unpack(batch) if self._frames else batch
+            batch = self._relabel(batch, places)
         batch = _map_observations(self._with_masks, batch)
         for transform in transforms:
             batch = transform(batch)
@@ -117,6 +121,9 @@ class Experience:
                 "TF-Agents' buffer draws from a generator that no checkpoint holds, so this run "
                 "will differ from an unbroken one."
             )
+
+    def _relabel(self, batch: Transition, places: Any) -> Transition:
+        return batch
 
     def _with_masks(self, observation: tf.Tensor) -> tf.Tensor:
         if not self._mask_size:
@@ -143,8 +150,10 @@ class LiveExperience(Experience):
         config: ReplayConfig,
         batch_size: int,
         keeps_masks: bool,
+        hindsight: Hindsight | None = None,
     ) -> None:
         super().__init__(order, batch_size, keeps_masks)
+        self._hindsight, self._goal_seed = hindsight, stream_key(order.seed, Stream.HINDSIGHT)
         check_needs(order.needs, [_INITIAL])
         capacity, width = config.replay_capacity, order.spec.num_envs
         steps = order.replay.sampler.steps or 1
@@ -152,6 +161,9 @@ class LiveExperience(Experience):
             factor = " x n_step" if steps > 1 else ""
             raise UsageError(f"replay_capacity must be at least num_envs{factor}, {width * steps}.")
         stored_spec = self._stored_spec(order.row_spec)
+        if hindsight:  # which must know where a row came from
+            extras = {**stored_spec.extras, _STREAM: tf.TensorSpec([], tf.int32)}
+            stored_spec = stored_spec.replace(extras=extras)
         if order.spec.images and config.replay == "tfrl":
             room = capacity + width * steps  # for n steps even where each is an episode
             with tf.device(HOST):
@@ -165,6 +177,10 @@ class LiveExperience(Experience):
             layouts[_INITIAL] = Layout(self._stored_observation, 1, capacity, seed, *rows[4:])
         check_fits_in_memory([layout.spec for layout in layouts.values()], capacity)
         self._open(layouts)
+        if hindsight:
+            with tf.device(HOST):
+                self._draws["hindsight"] = tf.Variable(0, dtype=tf.int64, trainable=False)
+            self.variables.append(self._draws["hindsight"])
 
     def would_lose_masks(self, rows: Transition) -> bool:
         """Whether an option is illegal in these NumPy rows, though the buffer keeps no masks."""
@@ -181,6 +197,8 @@ class LiveExperience(Experience):
         """
         with tf.device(HOST):
             buffer, rows = self._buffers[_ROWS], self._as_stored(rows)
+            if self._hindsight:
+                rows = rows.replace(extras={**rows.extras, _STREAM: tf.range(rows.ended.shape[0])})
             stored = [buffer.add_block((self._frames.pack(rows) if self._frames else rows)[None])]
             if self._frames:
                 stored.append(buffer.keep_latest(self._frames.whole_steps()))
@@ -221,6 +239,17 @@ class LiveExperience(Experience):
                 assign_all(self._frames.metadata, state["frames"])
             self._add_blocks(parts)
             self.restore_draws(state["draws"])  # last, as adding rows sets their priorities
+
+    def _relabel(self, batch: Transition, places: Any) -> Transition:
+        if not self._hindsight:
+            return batch
+        extras = dict(batch.extras)
+        streams = tf.cast(tf.reshape(extras.pop(_STREAM), [self.batch_size, -1])[:, 0], tf.int64)
+        times = tf.ensure_shape(self._tables[_ROWS].times(places), [self.batch_size])
+        count = self._draws["hindsight"].assign_add(1)
+        seed = tf.stack([tf.constant(self._goal_seed, tf.int64), count])
+        batch = batch.replace(extras=extras)
+        return self._hindsight.relabel(batch, self.buffer, times, streams, seed)
 
     def _add_blocks(self, parts: Iterator[Any]) -> None:
         for part in parts:

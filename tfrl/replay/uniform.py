@@ -1,6 +1,6 @@
 """Uniform replay with the interface of TF-Agents' `TFUniformReplayBuffer`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -127,6 +127,15 @@ class TFUniformReplayBuffer(tf.Module):
         for start in range(oldest, end, length):
             times = tf.range(start, min(start + length, end), dtype=tf.int64)
             yield self._read(times[:, None], tf.range(self._batch_size, dtype=tf.int64))
+
+    def read(self, pick: Callable[[Any], Any], times: tf.Tensor, streams: tf.Tensor) -> tf.Tensor:
+        """The one field that `pick` takes from an item, at those time steps and streams."""
+        field = pick(tf.nest.pack_sequence_as(self.data_spec, list(self._ring.fields)))
+        return field.sparse_read(self._ring.rows(times, streams))
+
+    def steps_after(self, times: tf.Tensor) -> tf.Tensor:
+        """How many newer time steps it holds."""
+        return (self._ring.end - 1 - times) % self._max_length
 
     def clear(self) -> tf.Tensor:
         """Forgets every item."""

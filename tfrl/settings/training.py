@@ -173,6 +173,11 @@ class OffPolicyConfig(ReplayConfig):
     xla: bool = option(
         False, "Compile updates with XLA, which suits small networks.", affects_learning=False
     )
+    hindsight_goals: int = option(
+        0,
+        "Draws with a goal that was achieved later, for each with its own. 4 is usual.",
+        at_least=0,
+    )
     dataset_share: float = option(0.5, "Part of each batch that comes from dataset.", above=0)
 
     def logged_batch_size(self) -> int:

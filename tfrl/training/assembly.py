@@ -29,6 +29,7 @@ class Assembly:
         evaluation: None offline, where there is no environment.
         env: One of the run's environments, if it has any.
         dataset: What the run's folder keeps of any data.
+        stride: The factor on intervals that have their default, where many worlds step at once.
     """
 
     learner: Learner
@@ -41,6 +42,7 @@ class Assembly:
     env: gymnasium.Env | None
     dataset: dict[str, Any] | None
     collector: ResumableCollector | None = None
+    stride: int = 1
 
     def apply(self, new: Settings, old: Settings, names: set[str]) -> None:
         """Puts other values of the agent's settings in force, or on a failure keeps the `old`."""

@@ -95,6 +95,9 @@ class Display:
             mean, spread = (return_text(record[tag]) for tag in (SCORE, f"eval/{SPREAD}"))
             parts.append(f"return {mean:>9} +- {spread:<7}")
             parts.append(f"episode length {record['eval/average episode length']:>6.0f}")
+        success = record.get("eval/info/is_success", record.get("eval/info/success"))
+        if success is not None:
+            parts.append(f"success {success:>4.0%}")
         if "eval/normalized score" in record:
             parts.append(f"normalized score {record['eval/normalized score']:>6.1f}")
         self.say("   ".join(parts))

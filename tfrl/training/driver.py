@@ -220,11 +220,11 @@ class Driver:
 
     def _do_what_is_due(self) -> bool:
         """Tells whether a callback says stop."""
-        config, journal = self.changes.settings.run, self._journal
-        if journal and self._due(config.checkpoint_interval, since=journal.saved):
+        journal = self._journal
+        if journal and self._due("checkpoint_interval", since=journal.saved):
             self.save()
-        log = self._due(config.log_interval, since=self._reported)
-        evaluate = self._due(config.eval_interval, since=self._reported)
+        log = self._due("log_interval", since=self._reported)
+        evaluate = self._due("eval_interval", since=self._reported)
         if not (log or evaluate):
             self._reported = self._loop.step
             return False
@@ -288,12 +288,18 @@ class Driver:
             return f"Stopped at step {self._loop.step:,}."
         return f"Saved at step {self._journal.saved:,}. To go on, run {self._journal.again}."
 
-    def _due(self, interval: int, since: int) -> bool:
+    def _interval(self, name: str) -> int:
+        settings = self.changes.settings
+        steps = settings.values[name]
+        return steps * self._parts.stride if steps == settings.preset[name] else steps
+
+    def _due(self, name: str, since: int) -> bool:
+        interval = self._interval(name)
         return interval > 0 and self._loop.step // interval > since // interval
 
     def _next_stop(self, end: int) -> int:
-        config, step = self.changes.settings.run, self._loop.step
-        intervals = config.checkpoint_interval, config.log_interval, config.eval_interval
+        step = self._loop.step
+        intervals = map(self._interval, ("checkpoint_interval", "log_interval", "eval_interval"))
         return min([end, *((step // each + 1) * each for each in intervals if each)])
 
     def _evaluations(self) -> list[Record]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import logging
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,10 @@ from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import warn_of_inferences
 from tfrl.datasets.loading import read_dataset
 from tfrl.envs.collector import check_distinct
+from tfrl.envs.first_world import first_world
 from tfrl.envs.making import EnvConfig, make_env, time_limit
 from tfrl.envs.resumable_collector import ResumableCollector
+from tfrl.envs.resumable_worlds import ResumableWorlds
 from tfrl.envs.rewards import learned_rewards
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig, open_eval_envs
@@ -36,6 +37,7 @@ from tfrl.settings.training import (
 from tfrl.training.assembly import Assembly, start_policy
 from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.distributed.workers import Cluster, ParallelLoop
+from tfrl.training.goals import open_hindsight
 from tfrl.training.learner import Learner
 from tfrl.training.loops.collecting import CollectingLoop
 from tfrl.training.loops.off_policy import OffPolicyLoop
@@ -53,10 +55,10 @@ def assemble_online(
     settings, run = request.settings, request.settings.run
     collection, scoring = settings.section(CollectionConfig), settings.section(EvalConfig)
     seed = cluster.own_seed(run.seed) if cluster else run.seed
-    collector, eval_envs, adapter = _open_envs(request, seed, closing)
+    collector, here, eval_envs, adapter = _open_envs(request, seed, closing)
     # XLA's convolutions on a CPU are far slower than oneDNN's.
     xla = settings.values["xla"] and not (run.eager or adapter.spec.images)
-    learner = _build_learner(request, adapter, seed, xla)
+    learner = _build_learner(request, adapter, collector.num_envs, seed, xla)
     graph = start_policy(settings, learner, adapter)
     players = (len(adapter.spec.action_choices),) if learner.agent.reward_per_choice else ()
     if players or collection.clip_rewards or isinstance(adapter.action_space, spaces.Dict):
@@ -76,7 +78,10 @@ def assemble_online(
     else:
         logged, facts = _open_dataset(request, learner, adapter, time_limit(eval_envs[0]))
         replay = settings.section(OffPolicyConfig)
-        loop = OffPolicyLoop(learner, collector, collection, replay, logged, run.eager)
+        hindsight = open_hindsight(request, adapter, here, collector.observation[0], closing)
+        loop = OffPolicyLoop(
+            learner, collector, adapter, collection, replay, logged, hindsight, run.eager
+        )
 
     diagnostics = Diagnostics(settings, adapter.spec)
     if not (cluster and cluster.rank):
@@ -98,7 +103,14 @@ def assemble_online(
         eval_envs[0],
         facts,
         collector,
+        _stride(collector, collection),
     )
+
+
+def _stride(collector: ResumableCollector, collection: CollectionConfig) -> int:
+    """An evaluation that cuts the training episodes must leave them time to unfold."""
+    worlds = collector.num_envs if isinstance(collector, ResumableWorlds) else 1
+    return max(worlds // (4 if collection.eval_in_training_env else 16), 1)
 
 
 def _warn_if_too_short(run: RunConfig, agent: Agent, first_update: int) -> None:
@@ -112,8 +124,8 @@ def _warn_if_too_short(run: RunConfig, agent: Agent, first_update: int) -> None:
 
 def _open_envs(
     request: Request, seed: int, closing: contextlib.ExitStack
-) -> tuple[ResumableCollector, list[RecordedEpisodes], Adapter]:
-    """The collector that trains, the environments that evaluate, and the adapter of all."""
+) -> tuple[ResumableCollector, list[RecordedEpisodes], list[RecordedEpisodes], Adapter]:
+    """The collector, its environments in this process, those that evaluate, and their adapter."""
     settings, source = request.settings, request.source("env_name")
     env, collection = settings.section(EnvConfig), settings.section(CollectionConfig)
     evaluation = settings.section(EvalConfig)
@@ -121,14 +133,22 @@ def _open_envs(
         raise UsageError(
             "eval_env_kwargs needs environments of its own: drop eval_in_training_env."
         )
-    collector = ResumableCollector(
-        functools.partial(make_env, source, env),
-        collection.num_envs,
+    first = make_env(source, env, collection.num_envs)
+    made, native = [first], first_world(first)
+    if native and collection.subprocess_envs:
+        first.close()
+        raise UsageError("A vector environment runs its own worlds: drop subprocess_envs.")
+    # A vector environment knows its own number of worlds, unless the user has asked for another.
+    adopts = native and collection.num_envs == settings.preset["num_envs"]
+    collector = (ResumableWorlds if native else ResumableCollector)(
+        lambda: made.pop() if made else make_env(source, env),
+        1 if adopts else collection.num_envs,
         seed=seed,
         subprocess_envs=collection.subprocess_envs,
     )
-    envs: Any = closing.enter_context(collector).envs
-    adapter = envs.get_attr("adapter")[0]
+    envs = closing.enter_context(collector).envs
+    adapter = first.get_wrapper_attr("adapter") if native else envs.get_attr("adapter")[0]
+    here = [first] if native else getattr(envs, "envs", [])
     agent = find_agent(settings.agent)
     check_agent_fits(agent, settings.run.agent, adapter.spec, adapter.action_space, "online")
     for space in adapter.near_images:
@@ -137,18 +157,18 @@ def _open_envs(
             "most three axes, and leave stacking to num_stack_frames."
         )
     if collection.eval_in_training_env:
-        return collector, envs.envs[: evaluation.width], adapter
+        return collector, here, here[: evaluation.width], adapter
     eval_envs = open_eval_envs(source, env, evaluation, closing)
     adapter.check_matches(eval_envs[0].get_wrapper_attr("adapter"))
     for each in eval_envs:  # whose own time limit would give another time feature
         each.get_wrapper_attr("play")(adapter)
-    check_distinct([*getattr(envs, "envs", []), *eval_envs])
-    return collector, eval_envs, adapter
+    check_distinct([*here, *eval_envs])
+    return collector, here, eval_envs, adapter
 
 
-def _build_learner(request: Request, adapter: Adapter, seed: int, xla: bool) -> Learner:
+def _build_learner(request: Request, adapter: Adapter, width: int, seed: int, xla: bool) -> Learner:
     settings = request.settings
-    spec = dataclasses.replace(adapter.spec, num_envs=settings.section(CollectionConfig).num_envs)
+    spec = dataclasses.replace(adapter.spec, num_envs=width)
     scaling = settings.section(OnlineNormalizationConfig)
     if by_bounds := scaling.scale_observations:
         scaling = dataclasses.replace(

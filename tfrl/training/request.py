@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
+from gymnasium.vector import VectorEnv
 
 from tfrl.datasets.dataset import Dataset
+from tfrl.envs.first_world import FirstWorld, first_world
 from tfrl.errors import UsageError
 from tfrl.runs.finding import find_in, find_run
 from tfrl.runs.settings import Mode, Settings, resolve, run_folder_of, settings_in
@@ -77,8 +79,10 @@ class Request:
         sources = {key: source for key, source in sources.items() if source is not None}
         objects = {k: v for k, v in sources.items() if not isinstance(v, str | os.PathLike)}
         settings = resolve(mode, {**given, **sources, **dict.fromkeys(objects, "")}, config)
-        if isinstance(env := objects.get("env_name"), gymnasium.Env):
-            settings, objects["env_name"] = _with_one_env(settings), _lender_of(env)
+        if isinstance(env := objects.get("env_name"), VectorEnv):
+            env = FirstWorld(env, settings.values["max_episode_steps"])
+        if isinstance(env, gymnasium.Env):
+            settings, objects["env_name"] = _with_one_env(settings, env), _lender_of(env)
         own = {**objects, **networks} | ({"optimizers": optimizers} if optimizers else {})
         names = {key: _name_of(value) for key, value in own.items()}
         settings = dataclasses.replace(settings, objects=names)
@@ -117,7 +121,7 @@ class Request:
         """With what a function made added to its name, by which a report tells tasks apart."""
         names = dict(self.settings.objects)
         if env is not None and "env_name" in self.objects:
-            bare = env.unwrapped
+            bare = (first.vector if (first := first_world(env)) else env).unwrapped
             names["env_name"] += f": {bare.spec.id if bare.spec else type(bare).__name__}"
         return names
 
@@ -145,12 +149,14 @@ def _lender_of(env: gymnasium.Env) -> Any:
     return instance
 
 
-def _with_one_env(settings: Settings) -> Settings:
+def _with_one_env(settings: Settings, env: gymnasium.Env) -> Settings:
     """An instance cannot be made again, so it both trains and evaluates."""
     only: dict[str, Any] = {"num_eval_envs": 1, "record_video": False}
     only |= {"env_kwargs": {}, "eval_env_kwargs": {}}
     if settings.mode == "online":
         only |= {"num_envs": 1, "subprocess_envs": False, "eval_in_training_env": True}
+        if first := first_world(env):
+            only["num_envs"] = first.vector.num_envs
     for name, value in only.items():
         if settings.given.get(name, value) != value:
             raise UsageError(

@@ -23,7 +23,7 @@ class ActionCoder(abc.ABC):
 
     @abc.abstractmethod
     def to_env(self, action: np.ndarray) -> Any:
-        """An agent's action as the environment's own."""
+        """An agent's action as the environment's own, or rows of them as a vector environment's."""
 
     def to_agent(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of `to_env`, for rows of flat actions."""
@@ -79,7 +79,7 @@ class Range(ActionCoder):
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
         scaled = np.minimum(np.maximum(self.centre + self.radius * action, self.low), self.high)
-        return scaled.astype(self._dtype).reshape(self._shape)
+        return scaled.astype(self._dtype).reshape(scaled.shape[:-1] + self._shape)
 
     def to_agent(self, actions: np.ndarray) -> np.ndarray:
         offsets = actions.clip(self.low, self.high) - self.centre
@@ -102,7 +102,7 @@ class _Grid(ActionCoder):
         self.kind, self.size, self.choices = "discrete", size, (size,)
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
-        levels = np.array(np.unravel_index(action, self._shape))
+        levels = np.stack(np.unravel_index(action, self._shape), axis=-1)
         return self._range.to_env(2 * levels / (self._bins - 1) - 1)
 
     def to_agent(self, actions: np.ndarray) -> np.ndarray:
@@ -115,8 +115,8 @@ class _Choice(ActionCoder):
         self._start = int(space.start)
         self.kind, self.size, self.choices = "discrete", int(space.n), (int(space.n),)
 
-    def to_env(self, action: np.ndarray) -> int:
-        return self._start + int(action)
+    def to_env(self, action: np.ndarray) -> Any:
+        return self._start + (action.astype(np.int64) if np.ndim(action) else int(action))
 
     def to_agent(self, actions: np.ndarray) -> np.ndarray:
         return (actions - self._start).astype(np.int32)
@@ -129,7 +129,8 @@ class _Choices(ActionCoder):
         self.kind, self.size = "multi_discrete", sum(self.choices)
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
-        return self._start + np.reshape(action, self._start.shape).astype(self._start.dtype)
+        shape = np.shape(action)[:-1] + self._start.shape
+        return self._start + np.reshape(action, shape).astype(self._start.dtype)
 
     def to_agent(self, actions: np.ndarray) -> np.ndarray:
         return (actions - self._start.ravel()).astype(np.int32)
@@ -141,8 +142,9 @@ class _NamedChoices(ActionCoder):
         self.choices = tuple(part.size for part in self._parts.values())
         self.kind, self.size = "multi_discrete", sum(self.choices)
 
-    def to_env(self, action: np.ndarray) -> dict[Any, int]:
-        return {n: part.to_env(a) for (n, part), a in zip(self._parts.items(), action, strict=True)}
+    def to_env(self, action: np.ndarray) -> dict[Any, Any]:
+        pairs = zip(self._parts.items(), np.transpose(action), strict=True)
+        return {name: part.to_env(column) for (name, part), column in pairs}
 
     def one_to_agent(self, action: Any) -> np.ndarray:
         return np.hstack([part.one_to_agent(action[name]) for name, part in self._parts.items()])
@@ -164,8 +166,9 @@ class _Hybrid(ActionCoder):
 
     def to_env(self, action: np.ndarray) -> tuple[Any, ...]:
         spans = zip(self._ranges, self._ends, self._ends[1:], strict=False)
-        parameters = tuple(each.to_env(action[start:end]) for each, start, end in spans)
-        return self._choice.to_env(action[0]), *([parameters] if self._nested else parameters)
+        parameters = tuple(each.to_env(action[..., start:end]) for each, start, end in spans)
+        choice = self._choice.to_env(action[..., 0])
+        return choice, *([parameters] if self._nested else parameters)
 
     def one_to_agent(self, action: Any) -> np.ndarray:
         given = zip(self._ranges, action[1] if self._nested else action[1:], strict=True)

@@ -50,6 +50,8 @@ class RecordedEpisodes(gymnasium.Wrapper):
         self._length = 0
         self._info: Mapping[str, Any] = {}
         self._clock = 0
+        # For a "replay" of None, as a vector environment gives all the same options.
+        self.planned_replay: Any = None
         self._own = env.own_env() if isinstance(env, Adapted) else env
         self.offers_state = env.has_wrapper_attr(_GET)
         if self.offers_state != env.has_wrapper_attr(_SET):
@@ -128,7 +130,8 @@ class RecordedEpisodes(gymnasium.Wrapper):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         if options and "replay" in options:
-            observation, replayed = self._replay(**options["replay"])
+            observation, replayed = self._replay(**options["replay"] or self.planned_replay)
+            self.planned_replay = None
             return observation, {"replayed": replayed}
         generator = getattr(self.np_random, "bit_generator", None)
         self._seed, self._carried_at_reset = seed, self.carried_state

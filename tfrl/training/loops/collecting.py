@@ -82,7 +82,7 @@ class CollectingLoop(abc.ABC):
     @contextlib.contextmanager
     def lending_envs(self) -> Iterator[None]:
         """Lets the caller play the training environments, then returns them to their episode."""
-        self._lent = self._collector.state()
+        self._lent = self._collector.lend()
         yield
         CollectingLoop.recover(self)
 
@@ -125,10 +125,11 @@ class CollectingLoop(abc.ABC):
             return self._last_state
         return np.where(self._collector.starting[:, None], np.float32(0), self._last_state)
 
-    def _note_step(self, rows: Transition) -> None:
+    def _note_step(self, rows: Transition | None) -> None:
         """Once the decision has been carried out."""
         self._decision = None
         for episode in self._collector.episodes:
             self._averages.add({"returns": episode.total_reward, "episode length": episode.length})
             self._averages.add({f"info/{key}": value for key, value in episode.info.items()})
-        self.watch(rows)
+        if rows is not None:
+            self.watch(rows)

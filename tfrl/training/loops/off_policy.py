@@ -3,7 +3,7 @@
 import fractions
 import logging
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,14 @@ import tensorflow as tf
 
 from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.replay.experience import LiveExperience, LoggedExperience
+from tfrl.replay.hindsight import Hindsight
 from tfrl.settings.training import CollectionConfig, OffPolicyConfig
 from tfrl.training.executor import Engine, compile_step
 from tfrl.training.learner import Learner
 from tfrl.training.loops.collecting import Choice, CollectingLoop
 from tfrl.training.loops.updater import Updater
 from tfrl.types import Transition
+from tfrl.wrappers.adapter import Adapter
 
 
 class OffPolicyLoop(CollectingLoop):
@@ -26,13 +28,16 @@ class OffPolicyLoop(CollectingLoop):
         self,
         learner: Learner,
         collector: ResumableCollector,
+        adapter: Adapter,
         collection: CollectionConfig,
         config: OffPolicyConfig,
         logged: LoggedExperience | None,
+        hindsight: Hindsight | None,
         eager: bool,
     ) -> None:
         super().__init__(learner, collector, collection)
         self._config, self._logged, self._eager = config, logged, eager
+        self._hindsight = hindsight
         self._ratio = fractions.Fraction(str(config.num_updates_per_env_step))
         self._updates = 0  # since `first_update`
 
@@ -47,16 +52,17 @@ class OffPolicyLoop(CollectingLoop):
         self._has_pending = False
         self._pending_starts = collector.starting
         self._pending_disturbed = np.zeros(width, bool)
-        self._adapter = adapter = collector.envs.get_attr("adapter")[0]
+        self._adapter = adapter
         self._open_replay(keeps_masks=adapter.masks_in_info or adapter.layout.mask is not None)
 
     def advance(self, until: int) -> None:
         """One step of each environment, and the updates that are due."""
-        starts = self._collector.starting
         self._decision = self._decision or self._choose()
-        self._pending = self._collector.step(*self._decision)
-        self._pending_starts, self._has_pending = starts, True
-        self._note_step(self._pending)
+        rows = self._collector.step(*self._decision)
+        if rows is not None:
+            self._pending, self._pending_starts = rows, self._collector.began
+        self._has_pending = rows is not None
+        self._note_step(rows)
         if self.experience.would_lose_masks(self._pending):
             self._move_replay(keeps_masks=True)
 
@@ -67,6 +73,10 @@ class OffPolicyLoop(CollectingLoop):
         self._updater = updater = Updater(self._learner, sources, threads)
         signature = [tf.TensorSpec(np.shape(array), array.dtype) for array in self._inputs()]
         self._act_first = compile_step(self._decide, signature[:3], [], "eager")
+        # Worth compiling only where some steps give no rows.
+        self._act_alone = cache(
+            lambda: compile_step(self._decide, signature[:3], updater.saved, inline)
+        )
         self._act_randomly = compile_step(
             lambda step, observation: [self._learner.random_actions(observation, step)],
             signature[:2],
@@ -87,7 +97,8 @@ class OffPolicyLoop(CollectingLoop):
 
     def _choose(self) -> Choice:
         if not self._has_pending:
-            action, self._last_state, *extras = self._act_first(*self._inputs()[:3])
+            act = self._act_alone() if self._collector.clock > self.step else self._act_first
+            action, self._last_state, *extras = act(*self._inputs()[:3])
         elif self._updates_due():
             step = self._act_and_update[self._updater.due]
             action, self._last_state, *extras, metrics = step(*self._inputs())
@@ -100,7 +111,7 @@ class OffPolicyLoop(CollectingLoop):
         at_random = self.step < self._config.num_random_actions
         self._pending_disturbed.fill(at_random)
         if at_random:
-            [action] = self._act_randomly(self.step, self._collector.observation)
+            [action] = self._act_randomly(self._collector.clock, self._collector.observation)
         return action, dict(zip(self._extra_names, extras, strict=True))
 
     def _updates_due(self) -> int:
@@ -116,24 +127,27 @@ class OffPolicyLoop(CollectingLoop):
             self._averages.add(self._updater.count(metrics))
 
     def _inputs(self) -> list[Any]:
-        current = [np.int64(self.step), self._collector.observation, self._memory()]
+        current = [np.int64(self._collector.clock), self._collector.observation, self._memory()]
         return [*current, self._pending_starts, self._pending_disturbed, *self._pending.arrays()]
 
     def _store_and_act(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        self._store(*inputs[3:])
+        self._store(inputs[0], *inputs[3:])
         return self._decide(*inputs[:3])
 
     def _store_act_and_update(self, due: bool | None, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        stored = self._store(*inputs[3:])
+        stored = self._store(inputs[0], *inputs[3:])
         decision = self._decide(*inputs[:3])
         return [*decision, self._learner.update_from(self._updater.sources, stored, due)]
 
     def _store(
-        self, starts: tf.Tensor, disturbed: tf.Tensor, *pending: tf.Tensor
+        self, clock: tf.Tensor, starts: tf.Tensor, disturbed: tf.Tensor, *pending: tf.Tensor
     ) -> list[tf.Tensor]:
         rows = tf.nest.pack_sequence_as(self._pending, pending)
-        self._learner.agent.observe(rows.replace(extras={**rows.extras, "disturbed": disturbed}))
-        self._learner.observe_observations(rows[None])
+        shown = rows.replace(extras={**rows.extras, "disturbed": disturbed})
+        if self._hindsight:
+            shown = self._hindsight.as_batches_will_be(shown, clock // self._collector.num_envs)
+        self._learner.agent.observe(shown)
+        self._learner.observe_observations(shown.replace(extras={})[None])
         self._learner.observe_rewards(rows[None])
         return self.experience.add(rows, starts)
 
@@ -142,7 +156,7 @@ class OffPolicyLoop(CollectingLoop):
         order, config = self._learner.order(), self._config
         rows = config.sample_batch_size - (self._logged.batch_size if self._logged else 0)
         stack = self._adapter.num_stack_frames
-        self.experience = LiveExperience(order, stack, config, rows, keeps_masks)
+        self.experience = LiveExperience(order, stack, config, rows, keeps_masks, self._hindsight)
         self.compile()
 
     def _move_replay(self, keeps_masks: bool, cut: Any = False) -> None:

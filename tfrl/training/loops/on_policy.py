@@ -72,14 +72,16 @@ class OnPolicyLoop(CollectingLoop):
         try:
             for _ in range(min(steps, self._length - self._collected, _MOST_STEPS_AT_ONCE)):
                 self._decision = self._decision or self._choose()
-                rows.append(self._collector.step(*self._decision))
-                self._note_step(rows[-1])
+                step = self._collector.step(*self._decision)
+                rows += [] if step is None else [step]
+                self._note_step(step)
         finally:
             self._pieces += [Transition.stack(rows)] if rows else []
             self._collected += len(rows)
         if self._collected == self._length:
             rollout = self._complete(Transition.join(self._pieces))
             self._pieces, self._collected = [], 0
+            self._collector.drop_backlog()
             [metrics] = self._update(*rollout.arrays())
             self._averages.add(self._learner.name_metrics(metrics))
 
@@ -96,8 +98,8 @@ class OnPolicyLoop(CollectingLoop):
         self._update = compile_step(self._learn, tf.nest.flatten(self._spec), saved, learning)
 
     def _choose(self) -> Choice:
-        observation = self._collector.observation
-        action, self._last_state, *extras = self._act(self.step, observation, self._memory())
+        inputs = self._collector.clock, self._collector.observation, self._memory()
+        action, self._last_state, *extras = self._act(*inputs)
         names = [*self._extra_names, _NEXT_STATE]
         return action, dict(zip(names, [*extras, self._last_state], strict=True))
 
