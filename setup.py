@@ -45,6 +45,7 @@ setup(
         "onnx": ["onnxruntime", "tf2onnx>=1.17"],
         "ray": ["ray>=2.52"],
         "report": ["matplotlib>=3.8", "scipy"],
+        "robotics": ["gymnasium-robotics>=1.4"],
         "tables": ["pyarrow>=16"],
         "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
         # TF-Agents needs a pygame with no wheel past Python 3.11, and its 0.19 pins a

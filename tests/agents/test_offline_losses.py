@@ -155,6 +155,30 @@ def test_cql(monkeypatch):
     run.check("actor_loss", actor_loss, agent.actor, agent.actor_optimizer)
 
 
+@pytest.mark.parametrize(("target_gap", "rises"), [(-50.0, True), (50.0, False)])
+def test_cqls_multiplier_rises_while_the_gap_is_above_its_target(target_gap, rises):
+    plain = make("cql").update(BATCH, SEED)
+    agent = make("cql", target_gap=target_gap)
+    metrics = agent.update(BATCH, SEED)
+    more = 10 * (np.e - 1) * 2 * plain["conservative gap"]
+    assert metrics["critic_loss"] == pytest.approx(plain["critic_loss"] + more, rel=1e-4)
+    assert (agent.multiplier() > np.e) == rises
+
+
+def test_cqls_gap_has_a_floor():
+    assert make("cql", lowest_gap=99.0).update(BATCH, SEED)["conservative gap"] == 99
+
+
+def test_cql_can_back_up_the_best_of_its_next_actions():
+    policy = tf.zeros([6, 2]), tf.zeros([6, 2])
+    values = []
+    for best in (False, True):
+        agent = make("cql", max_backup=best, num_action_samples=1000)
+        agent.target_critics = [lambda inputs: inputs[:, -1:]] * 2
+        values.append(agent._next_value(BATCH.next_observation, policy, SEED).numpy())
+    assert values[0].min() < 0.5 < 0.98 < values[1].min()
+
+
 def test_algaes_cloning_term_is_added_to_the_papers_loss(monkeypatch):
     paper, agent = (make("algae", actor_update_freq=1, bc_weight=weight) for weight in (0, 0.4))
     monkeypatch.setattr(algae, "occupancy_weight", lambda residual, _: 0 * residual + 3)

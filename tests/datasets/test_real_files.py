@@ -1,5 +1,6 @@
 """Files that other tools wrote."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -14,7 +15,11 @@ import tfrl
 from binaries import inspect_dataset
 from tests.helpers import records
 from tfrl.datasets.d4rl import CATALOGUE
+from tfrl.datasets.twins import replay_error
+from tfrl.envs.door import Door
+from tfrl.envs.mazes import AntMaze
 from tfrl.networks import sample_tanh_gaussian
+from tfrl.runs.settings import stored_settings
 
 # Rows, transitions, and each episode's return or their number and mean.
 ANSWERS = {
@@ -94,16 +99,58 @@ def test_ant_trains_by_name_and_plays_in_v4(real_data, train_offline):
     assert records(run.directory)[-1]["eval/normalized score"] == pytest.approx(expected)
 
 
-def test_a_task_without_an_environment_trains_and_says_so(real_data, train_offline, caplog):
-    cache(real_data / "d4rl/antmaze-medium-play-v0.hdf5", "antmaze-medium-play-v0")
-    for source, cause in [
-        ("antmaze-medium-play-v0", "no faithful Gymnasium environment"),
-        (real_data / "minari/D4RL/door/human-v2", "gymnasium_robotics"),
-    ]:
-        caplog.clear()
-        assert train_offline(source, max_timesteps=5).summary["finished"]
-        assert cause in caplog.text
-        assert "--dataset and an environment as --env_name" in caplog.text
+@pytest.mark.parametrize(
+    "name", ["antmaze-medium-play-v0", "door-human-v0", "minari/D4RL/door/human-v2"]
+)
+def test_mazes_and_hands_have_curves(real_data, train_offline, name):
+    if name in CATALOGUE:
+        cache(real_data / f"d4rl/{name}.hdf5", name)
+    source = name if name in CATALOGUE else real_data / name
+    run = train_offline(source, "iql", max_timesteps=5, eval_max_steps=5)
+    assert {"eval/normalized score", "eval/info/success"} <= records(run.directory)[-1].keys()
+    assert stored_settings(run.directory)["expectile"] == (0.9 if "maze" in name else 0.8)
+
+
+def test_a_task_without_a_twin_trains_and_says_so(real_data, train_offline, caplog):
+    cache(real_data / "d4rl/door-human-v0.hdf5", "pen-human-v0")
+    assert train_offline("pen-human-v0", max_timesteps=5).summary["finished"]
+    assert "no faithful Gymnasium environment" in caplog.text
+    assert "--dataset and an environment as --env_name" in caplog.text
+
+
+def test_a_run_from_before_its_task_had_a_twin_goes_on(real_data, train_offline, monkeypatch):
+    name = "antmaze-medium-play-v0"
+    cache(real_data / f"d4rl/{name}.hdf5", name)
+    with monkeypatch.context() as earlier:
+        task = dataclasses.replace(CATALOGUE[name].task, env_name="", env_kwargs={})
+        earlier.setitem(CATALOGUE, name, CATALOGUE[name]._replace(task=task))
+        first = train_offline(name, max_timesteps=5, eval_max_steps=5)
+    second = train_offline(name, max_timesteps=10, eval_max_steps=5)
+    assert (second.directory, second.summary["steps"]) == (first.directory, 10)
+    assert "eval/normalized score" in records(second.directory)[-1]
+
+
+def test_the_ant_of_the_mazes_replays_the_logged_steps(real_data):
+    data = tfrl.load_dataset(real_data / "d4rl/antmaze-medium-play-v0.hdf5")
+    assert replay_error(AntMaze("medium"), data) < 0.002
+
+
+def test_the_door_replays_the_logged_steps_and_rewards(real_data):
+    with h5py.File(real_data / "d4rl/door-human-v0.hdf5") as file:
+        seen, actions, rewards = (file[key][()] for key in ("observations", "actions", "rewards"))
+        positions, speeds = file["infos/qpos"][()], file["infos/qvel"][()]
+    env, errors, paid = Door(), [], []
+    hand = env.unwrapped
+    # The file lacks the door's place, which the handle's shows.
+    hand.set_state(positions[0], speeds[0])
+    hand.model.body_pos[hand.door_body_id] += seen[0, 32:35] - hand._get_obs()[32:35]
+    for row in range(len(seen) - 1):
+        hand.set_state(positions[row], speeds[row])
+        reached, reward, *_ = env.step(actions[row])
+        errors.append(np.linalg.norm([reached, seen[row]] - seen[row + 1], axis=1))
+        paid.append(reward)
+    assert np.median(np.divide(*np.transpose(errors))) < 0.06
+    assert np.median(abs(paid - rewards[:-1])) < 1e-3
 
 
 def test_our_log_density_is_the_one_that_d4rl_logged(real_data, monkeypatch):

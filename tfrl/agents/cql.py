@@ -42,6 +42,10 @@ class CQL(CQLTraits, Agent):
         self.temperature = Temperature(
             1.0, config.target_entropy_for(spec), config.temperature_lr, betas=config.adam_betas
         )
+        if config.target_gap is not None:  # the Lagrange form, whose weight rises with the gap
+            self.multiplier = Temperature(
+                math.e, -config.target_gap, config.critic_lr, betas=config.adam_betas
+            )
         self.actor_optimizer = Adam([self.actor], config.actor_lr, betas=config.adam_betas)
         self.critic_optimizer = Adam(self.critics, config.critic_lr, betas=config.adam_betas)
 
@@ -61,8 +65,7 @@ class CQL(CQLTraits, Agent):
         config, alpha = self.config, self.temperature()
         actor_seed, next_seed, proposal_seed = split_seed(seed, 3)
         next_policy = clipped_gaussian(self.actor(batch.next_observation))
-        next_action, _ = sample_tanh_gaussian(*next_policy, next_seed)
-        next_q = lowest_q(self.target_critics, batch.next_observation, next_action)
+        next_q = self._next_value(batch.next_observation, next_policy, next_seed)
         target = td_target(batch.reward, batch.terminated, next_q, config.discount)  # no entropy
 
         with tf.GradientTape() as actor_tape:
@@ -72,19 +75,24 @@ class CQL(CQLTraits, Agent):
             actor_loss = tf.reduce_mean(alpha * log_prob - q)
 
         proposals, log_densities = self._propose([policy, next_policy], proposal_seed)
+        weight = config.conservative_weight * (
+            1 if config.target_gap is None else self.multiplier()
+        )
         with tf.GradientTape() as critic_tape:
             qs = q_values(self.critics, batch.observation, batch.action)
             proposed_qs = self._score(batch.observation, proposals)
             gaps = map(conservative_gap, proposed_qs, [log_densities] * 2, qs)
+            if config.lowest_gap is not None:
+                gaps = map(tf.maximum, gaps, [config.lowest_gap] * 2)
             gap = tf.reduce_mean(tf.add_n(list(gaps)))
             td_loss = tf.add_n([squared_error(q, target) for q in qs])
-            critic_loss = td_loss + config.conservative_weight * gap
+            critic_loss = td_loss + weight * gap
 
         self.actor_optimizer.minimize(actor_loss, actor_tape)
         self.critic_optimizer.minimize(critic_loss, critic_tape)
         move_targets(self.target_critics, self.critics, config.tau)
         entropy = -tf.reduce_mean(log_prob)
-        return {
+        metrics = {
             "critic_loss": critic_loss,
             "conservative gap": gap / 2,
             "actor_loss": actor_loss,
@@ -92,6 +100,18 @@ class CQL(CQLTraits, Agent):
             "alpha": alpha,
             "alpha_loss": self.temperature.update(entropy),
         }
+        if config.target_gap is not None:
+            self.multiplier.update(-gap / 2)
+            metrics["conservative weight"] = weight
+        return metrics
+
+    def _next_value(
+        self, observation: tf.Tensor, policy: tuple[tf.Tensor, tf.Tensor], seed: tf.Tensor
+    ) -> tf.Tensor:
+        count = self.config.num_action_samples if self.config.max_backup else 1
+        action, _ = sample_tanh_gaussian(*(tf.tile(part, [count, 1]) for part in policy), seed)
+        q = lowest_q(self.target_critics, tf.tile(observation, [count, 1]), action)
+        return tf.reduce_max(tf.reshape(q, [count, -1]), axis=0)
 
     def _propose(
         self, policies: list[tuple[tf.Tensor, tf.Tensor]], seed: tf.Tensor

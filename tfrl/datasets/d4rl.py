@@ -31,7 +31,7 @@ _ADROIT = {
     "relocate": (-6.425911, 4233.877797728884),
 }
 _MAZE2D = {  # the episode limit, then the references for sparse and for dense rewards
-    "open": (None, (0.01, 20.66), (11.17817, 27.166538620695782)),
+    "open": (150, (0.01, 20.66), (11.17817, 27.166538620695782)),
     "umaze": (300, (23.85, 161.86), (68.537689, 193.66285642381482)),
     "medium": (600, (13.13, 277.39), (44.264742, 297.4552547777125)),
     "large": (800, (6.7, 273.99), (30.569041, 303.4857382709002)),
@@ -62,7 +62,8 @@ def _locomotion() -> Iterator[tuple[str, Entry]]:
 def _antmaze() -> Iterator[tuple[str, Entry]]:
     mazes = {"umaze": "u-maze", "medium": "big-maze", "large": "hardest-maze"}
     for size, maze in mazes.items():
-        task = Task("", {}, 700 if size == "umaze" else 1000, (0.0, 1.0))
+        limit = 700 if size == "umaze" else 1000
+        task = Task("tfrl.envs.mazes:AntMaze", {"maze": size}, limit, (0.0, 1.0))
         for kind in ["" if size == "umaze" else "-play", "-diverse"]:
             starts, goals = bool(kind), kind == "-diverse"
             file = f"Ant_maze_{maze}_noisy_multistart_{starts}_multigoal_{goals}_sparse"
@@ -75,7 +76,8 @@ def _maze2d() -> Iterator[tuple[str, Entry]]:
         version, ending = ("v0", "") if size == "open" else ("v1", "-v1")
         for kind, rewards, references in [("", "sparse", sparse), ("-dense", "dense", dense)]:
             path = f"maze2d/maze2d-{size}-{rewards}{ending}.hdf5"
-            yield f"maze2d-{size}{kind}-{version}", Entry(path, Task("", {}, limit, references))
+            twin = "tfrl.envs.mazes:Maze2D", {"maze": size, "dense": bool(kind)}
+            yield f"maze2d-{size}{kind}-{version}", Entry(path, Task(*twin, limit, references))
 
 
 def _adroit() -> Iterator[tuple[str, Entry]]:
@@ -87,7 +89,8 @@ def _adroit() -> Iterator[tuple[str, Entry]]:
     for (tool, references), (quality, ending) in itertools.product(
         _ADROIT.items(), endings.items()
     ):
-        task = Task("", {}, 100 if tool == "pen" else 200, references)
+        twin = "tfrl.envs.door:Door" if tool == "door" else ""
+        task = Task(twin, {}, 100 if tool == "pen" else 200, references)
         yield f"{tool}-{quality}-v0", Entry(f"hand_dapg/{tool}-{ending}.hdf5", task)
         yield f"{tool}-{quality}-v1", Entry(f"hand_dapg_v1/{tool}-{quality}-v1.hdf5", task)
 

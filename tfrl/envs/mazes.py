@@ -76,7 +76,9 @@ class AntMaze(_Maze):
     def _initialize_simulation(self) -> tuple[Any, Any]:
         root: Any = ElementTree.parse(self.fullpath).getroot()
         root.find("option").set("timestep", "0.02")
-        root.find("default/geom").attrib |= {"solref": ".02 1", "solimp": ".8 .8 .01"}
+        # With this margin, half of D4RL's, today's MuJoCo gives the steps that the files hold.
+        contact = {"solref": ".02 1", "solimp": ".8 .8 .01", "margin": "0.005"}
+        root.find("default/geom").attrib |= contact
         for motor in root.iter("motor"):
             motor.set("gear", "30")
         rows, columns = np.nonzero(self.walls)

@@ -27,6 +27,7 @@ class PolicyGraph(Protocol):
         weights: The variables that `act` reads.
         remembers: Whether its actions depend on its state, which may serve only exploration.
         clipped_rewards: Whether it learned from the rewards' signs.
+        reward_shift: What was added to the rewards that it learned from.
     """
 
     act: Any
@@ -34,6 +35,7 @@ class PolicyGraph(Protocol):
     state_size: int
     remembers: bool
     clipped_rewards: bool
+    reward_shift: float
 
     @property
     def query(self) -> Query:
@@ -45,6 +47,7 @@ class LiveGraph:
 
     def __init__(self, learner: Any, clipped_rewards: bool) -> None:
         self._learner, self.clipped_rewards = learner, clipped_rewards
+        self.reward_shift: float = learner.reward_shift
         self.state_size: int = learner.agent.state_size
         self.trace()
 

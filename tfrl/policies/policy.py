@@ -61,7 +61,7 @@ class Policy:
         self.action_space = adapter.action_space
         self.graph, self.adapter, self.origin, self._step = graph, adapter, origin, step
         self._labels = adapter.table.action_labels if adapter.table else ()
-        self._warned_of_clipping = False
+        self._warned_of_rewards = False
         self.reset()
 
     @property
@@ -154,11 +154,7 @@ class Policy:
         encoded, state = self._look(observation, action_mask)
         own = self._act(encoded, state)[0] if action is None else self._read_action(action)
         answers = self._ask(encoded, state, own)
-        if self.graph.clipped_rewards and not self._warned_of_clipping:
-            self._warned_of_clipping = True
-            logging.getLogger(__name__).warning(
-                "With clip_rewards, these values count each reward as -1, 0 or 1."
-            )
+        self._warn_of_changed_rewards()
         if "choice_values" in answers and (action is None or "action_value" not in answers):
             legal = encoded[0, self.adapter.spec.numbers.stop :] > 0
             values = self._by_choice(np.where(legal, answers["choice_values"][0], -np.inf))
@@ -174,6 +170,15 @@ class Policy:
         if "state_value" in answers:
             raise UsageError("This policy's agent values only states. Leave out the action.")
         raise UsageError("This policy's agent learns no values, or does not offer them.")
+
+    def _warn_of_changed_rewards(self) -> None:
+        if self._warned_of_rewards:
+            return
+        self._warned_of_rewards, warn = True, logging.getLogger(__name__).warning
+        if self.graph.clipped_rewards:
+            warn("With clip_rewards, these values count each reward as -1, 0 or 1.")
+        if self.graph.reward_shift:
+            warn("These values include reward_shift, for each step that the episode may last.")
 
     def _act(self, encoded: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
         with tf.device(HOST):

@@ -76,6 +76,7 @@ class PolicyWriter:
             "state_size": self._graph.state_size,
             "remembers": self._graph.remembers,
             "clipped_rewards": self._graph.clipped_rewards,
+            "reward_shift": self._graph.reward_shift,
             "weights": read_all(self._graph.weights),
             "query_weights": read_all(self._query_weights),
         }
@@ -117,6 +118,7 @@ class LoadedGraph:
         self.state_size: int = snapshot["state_size"]
         self.remembers: bool = snapshot["remembers"]
         self.clipped_rewards: bool = snapshot.get("clipped_rewards", False)
+        self.reward_shift: float = snapshot.get("reward_shift", 0.0)
 
     @functools.cached_property
     def query(self) -> Query:

@@ -81,6 +81,11 @@ class CQLConfig(EntropyConfig):
     num_action_samples: int = option(
         10, "Actions from each of the three proposals.", at_least=1, at_most=1_000
     )
+    target_gap: float | None = option(
+        None, "A conservative gap that a learned multiplier of that weight keeps to."
+    )
+    lowest_gap: float | None = option(None, "A row whose gap is below this is pushed no further.")
+    max_backup: bool = option(False, "Bootstrap from the best of num_action_samples next actions.")
 
 
 class CQLTraits(Traits):

@@ -123,6 +123,7 @@ class NormalizationConfig:
     )
     normalize_rewards: bool = option(False, "Divide by the running deviation of the return.")
     reward_scale: float = option(1.0, "Multiplies the rewards that the agent learns from.", above=0)
+    reward_shift: float = option(0.0, "Is added to them, after reward_scale.", inherited=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

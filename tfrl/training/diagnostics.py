@@ -160,6 +160,7 @@ class Diagnostics:
         values = self._values
         low, high = values["min_return"], values["max_return"]
         sums = values["discount"] * self._sums + values["reward_scale"] * rows.reward
+        sums += values["reward_shift"]
         self._sums = np.where(rows.terminated, 0, sums)
         self._lowest, self._highest = min(self._lowest, sums.min()), max(self._highest, sums.max())
         self._steps += len(rows)

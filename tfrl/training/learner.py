@@ -57,7 +57,7 @@ class Learner:
         self.reward_scaler = None
         if scaling.normalize_rewards:
             self.reward_scaler = RewardScaler(spec.num_envs, config.discount)
-        self._reward_scale = scaling.reward_scale
+        self._reward_scale, self.reward_shift = scaling.reward_scale, scaling.reward_shift
         self._metric_names: list[str] = []
         self._take_up(config)
         if self.agent.on_policy and self.replay != Replay():
@@ -113,6 +113,15 @@ class Learner:
         """What the agent wants of replay."""
         needs = self.agent.needs, self.agent.needs_rewards
         return Order(self.replay, *needs, self.spec, self.transition_spec, self.seed)
+
+    def show(self, step: Transition) -> None:
+        """Has the agent observe a step. One that finds its own units needs its batches' rewards."""
+        if self.agent.unit_free:
+            extras = dict(step.extras)
+            if "goal_reward" in extras:
+                extras["goal_reward"] = self._as_learned_reward(extras["goal_reward"])
+            step = step.replace(reward=self._as_learned_reward(step.reward), extras=extras)
+        self.agent.observe(step)
 
     def observe_observations(self, rows: Transition) -> None:
         """Adds new transitions, of shape [T, num_envs, ...], to the observations' statistics."""
@@ -190,16 +199,20 @@ class Learner:
         return metrics
 
     def _as_learned(self, batch: Transition) -> Transition:
-        reward = self.reward_scaler.normalize(batch.reward) if self.reward_scaler else batch.reward
         extras = dict(batch.extras)
         if "initial_observation" in extras:
             extras["initial_observation"] = self._normalize(extras["initial_observation"])
         return batch.replace(
             observation=self._normalize(batch.observation),
             next_observation=self._normalize(batch.next_observation),
-            reward=self._reward_scale * reward,
+            reward=self._as_learned_reward(batch.reward),
             extras=extras,
         )
+
+    def _as_learned_reward(self, reward: tf.Tensor) -> tf.Tensor:
+        reward = self.reward_scaler.normalize(reward) if self.reward_scaler else reward
+        reward *= self._reward_scale
+        return reward + self.reward_shift if self.reward_shift else reward
 
     def _update_agent(
         self, batch: Transition, seed: tf.Tensor

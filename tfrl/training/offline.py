@@ -14,6 +14,7 @@ from tfrl.datasets.encoding import encoded_blocks, fit_dataset, observation_mome
 from tfrl.datasets.holdout import split_episodes
 from tfrl.datasets.inspection import warn_of_inferences
 from tfrl.datasets.loading import read_dataset
+from tfrl.datasets.twins import check_twin
 from tfrl.envs.making import EnvConfig, EnvSource, adapter_for, time_limit
 from tfrl.errors import DatasetError, UsageError, did_you_mean
 from tfrl.eval.episodes import EvalConfig, open_eval_envs
@@ -132,18 +133,20 @@ def _open_data_and_envs(
     limit = env.max_episode_steps or (d4rl.task.max_episode_steps if d4rl else None)
     dataset = request.read or read_dataset(data_source, reading, limit)
     task = d4rl.task if d4rl else dataset.task
-    return dataset, *_open_own_envs(task, settings, closing)
+    return dataset, *_open_own_envs(task, dataset, settings, closing)
 
 
 def _open_own_envs(
-    task: Task, settings: Settings, closing: contextlib.ExitStack
+    task: Task, dataset: Dataset, settings: Settings, closing: contextlib.ExitStack
 ) -> tuple[Task, list[RecordedEpisodes]]:
     """The environments that came with the data. Training can do without them."""
     reason = "The data set has no faithful Gymnasium environment"
     if task.env_name:
         env = task.applied_to(settings.section(EnvConfig))
         try:
-            return task, open_eval_envs(env.env_name, env, settings.section(EvalConfig), closing)
+            envs = open_eval_envs(env.env_name, env, settings.section(EvalConfig), closing)
+            check_twin(envs[0].get_wrapper_attr("own_env")(), dataset)
+            return task, envs
         except UsageError as error:
             if settings.values["env_kwargs"] or settings.values["eval_env_kwargs"]:
                 raise

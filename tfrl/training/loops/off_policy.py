@@ -146,7 +146,7 @@ class OffPolicyLoop(CollectingLoop):
         shown = rows.replace(extras={**rows.extras, "disturbed": disturbed})
         if self._hindsight:
             shown = self._hindsight.as_batches_will_be(shown, clock // self._collector.num_envs)
-        self._learner.agent.observe(shown)
+        self._learner.show(shown)
         self._learner.observe_observations(shown.replace(extras={})[None])
         self._learner.observe_rewards(rows[None])
         return self.experience.add(rows, starts)
