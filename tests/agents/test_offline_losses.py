@@ -161,7 +161,7 @@ def test_cqls_multiplier_rises_while_the_gap_is_above_its_target(target_gap, ris
     agent = make("cql", target_gap=target_gap)
     metrics = agent.update(BATCH, SEED)
     more = 10 * (np.e - 1) * 2 * plain["conservative gap"]
-    assert metrics["critic_loss"] == pytest.approx(plain["critic_loss"] + more, rel=1e-4)
+    np.testing.assert_allclose(metrics["critic_loss"], plain["critic_loss"] + more, rtol=1e-4)
     assert (agent.multiplier() > np.e) == rises
 
 

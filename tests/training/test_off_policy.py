@@ -18,6 +18,7 @@ from tests.toys import Counter, Probe
 from tfrl.agents import Agent, AgentConfig, Decision, option
 from tfrl.networks import Every
 from tfrl.runs.choices import ScoringConfig
+from tfrl.runs.inheriting import last_variables
 from tfrl.runs.scoring import score_policy
 
 
@@ -72,6 +73,21 @@ def test_episodes_log_their_figures_and_normalisers_count_real_steps(train):
     np.testing.assert_allclose(variables["observation_moments/variance"], [2 / 3, 0], atol=1e-4)
     sums_variance = np.var([1, 1.5, 1.75])
     assert variables["reward_scaler/moments/variance"] == pytest.approx(sums_variance, abs=1e-4)
+
+
+def test_rewards_are_scaled_and_then_shifted(trainer, caplog):
+    settings = {"env_kwargs": {"reward": 2}, "reward_scale": 10, "reward_shift": -5}
+    run = trainer("Counter-v0", "sac", discount=0.0, critic_lr=0.03, **settings)
+    run.learn(400)
+    assert run.policy.values([0, 7], [0]) == pytest.approx(15 / 10, abs=0.1)
+    assert "include reward_shift" in caplog.text
+    assert run.evaluate()["mean_return"] == 3 * 2
+
+
+def test_brisk_finds_the_units_of_the_rewards_that_it_learns_from(train):
+    settings = {"env_kwargs": {"reward": 2}, "discount": 0.0, "reward_scale": 10, "reward_shift": 5}
+    run = train("Counter-v0", "brisk", max_timesteps=400, **settings)
+    assert last_variables(run.directory)["agent/values/centre"] == pytest.approx(25, rel=0.01)
 
 
 def test_huge_and_constant_observations_and_zero_rewards_stay_finite(train):

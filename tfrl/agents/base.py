@@ -69,6 +69,7 @@ class Agent(Traits, abc.ABC):
 
         The rows are not normalised. This is the place for work at an episode's end. The extra
         "disturbed" is true where the loop chose the action or, as on some resumes, cut the episode.
+        A `unit_free` agent gets the rewards as its batches will have them.
         """
         del step
 

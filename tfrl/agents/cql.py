@@ -75,9 +75,8 @@ class CQL(CQLTraits, Agent):
             actor_loss = tf.reduce_mean(alpha * log_prob - q)
 
         proposals, log_densities = self._propose([policy, next_policy], proposal_seed)
-        weight = config.conservative_weight * (
-            1 if config.target_gap is None else self.multiplier()
-        )
+        weight = config.conservative_weight
+        weight *= 1 if config.target_gap is None else self.multiplier()
         with tf.GradientTape() as critic_tape:
             qs = q_values(self.critics, batch.observation, batch.action)
             proposed_qs = self._score(batch.observation, proposals)

@@ -33,7 +33,7 @@ def run_environment(choice: PolicyChoice) -> tuple[EnvConfig, tuple[float, float
     env, references = run_task(choice.directory)
     if choice.env_name:
         own = section(EnvConfig, stored_settings(choice.directory))
-        env = dataclasses.replace(own, env_name=choice.env_name)
+        env = dataclasses.replace(own, env_name=choice.env_name, native_vector=False)
     if not env.env_name:
         raise UsageError(
             f"{choice.directory} names no environment. Give one with --env_name, or have "
