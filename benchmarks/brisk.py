@@ -5,7 +5,8 @@
 T is a tenth of the time that SBX's SAC needs for a million HalfCheetah steps on one core. It is
 measured first, unless --minutes gives it. Start-up counts. The group `longer` needs the package
 minatar, and it and `classic` the extra `box2d`. The group `parts` leaves out one part at a time.
-`presets` and `advice` show what the other agents warn of.
+`presets` and `advice` show what the other agents warn of. `goals` scores success, with hindsight
+and without. It needs the extra `robotics` and, for Fetch, MuJoCo 3.10.
 """
 
 import argparse
@@ -66,6 +67,11 @@ BEGUN_PRESETS = {
     ("td3", 11_000): "LunarLanderContinuous-v3 BipedalWalker-v3",
     ("td3", 26_000): "Swimmer-v4",
 }
+GOALS = {
+    "benchmarks.tasks:BitFlipping-v0": 100_000,
+    "gymnasium_robotics:PointMaze_UMaze-v3": 150_000,
+    "gymnasium_robotics:FetchReach-v4": 40_000,
+}
 UNITS = [
     {"observation_scale": 1e4, "observation_shift": 300},
     {"observation_scale": 1e-4, "observation_shift": 300},
@@ -106,6 +112,11 @@ GROUPS = {
         {"env_name": f"{PLANTS}:pendulum", "env_kwargs": units, "max_timesteps": 20_000}
         | {"against": -200 * units.get("reward_scale", 1)}
         for units in UNITS
+    ],
+    "goals": [
+        {"env_name": name, "max_timesteps": steps, "against": 0.9, "hindsight_goals": count}
+        for name, steps in GOALS.items()
+        for count in (4, 0)
     ],
     "presets": [{"agent": agent, "env_name": name} for agent, name in WHOLE_PRESETS]
     + [
@@ -209,7 +220,10 @@ def play(case: dict) -> None:
         fresh = {"eval_episodes": 30, "seed": FRESH_SEED + case["seed"], "baselines": rule}
         scores = score_policy(ScoringConfig(run_dir=str(run.directory), **fresh))
     against = scores["baselines"][rule]["mean_return"] if rule else against
-    print(json.dumps(run.summary | {"score": scores["mean_return"], "against": against}))
+    score = scores["mean_return"]
+    if case["env_name"] in GOALS:
+        score = scores["info"].get("is_success", scores["info"].get("success"))
+    print(json.dumps(run.summary | {"score": score, "against": against}))
 
 
 def on_core(core: int, python: str, *arguments: str) -> subprocess.Popen:
@@ -265,6 +279,7 @@ def measure(given: argparse.Namespace) -> None:
             )
             return
         variant = f"without {case['without']}" if "without" in case else case.get("env_kwargs", "")
+        variant = "with hindsight" if case.get("hindsight_goals") else variant
         print(
             f"{case['env_name']} {variant} seed {case['seed']}: "
             f"{result['score']:.4g} against {result['against']:.4g}. Steps {result['steps']:,}, "

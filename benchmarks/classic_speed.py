@@ -1,4 +1,4 @@
-"""Steps a second of PPO and DQN, against Stable-Baselines3 with the same settings.
+"""Steps a second of PPO, DQN and SAC with hindsight, against Stable-Baselines3 with the same settings.
 
     .venv/bin/python -m benchmarks.classic_speed --peers=.venv-peers/bin/python
 
@@ -10,7 +10,9 @@ import tempfile
 
 from benchmarks.speed import Rounds, compare
 
-STEPS = {"ppo": 4_096, "dqn": 2_048, "pong": 1_024}  # in a round: whole rollouts and intervals
+# In a round: whole rollouts and intervals.
+STEPS = {"ppo": 4_096, "dqn": 2_048, "pong": 1_024, "worlds": 131_072, "hindsight": 500}
+MAZE = "gymnasium_robotics:PointMaze_UMaze-v3"
 
 # Where the presets differ from what the peer gets below.
 OURS = {
@@ -43,18 +45,41 @@ OURS = {
         "xla": False,
     },
     "pong": {"env_name": "PongNoFrameskip-v4", "agent": "ppo"},
+    "worlds": {
+        "env_name": "CartPole-v1",
+        "agent": "ppo",
+        "native_vector": True,
+        "num_envs": 256,
+        "hidden_sizes": [64, 64],
+        "activation": "tanh",
+        "rollout_length": 32,
+        "num_epochs": 4,
+        "minibatch_size": 1_024,
+    },
+    "hindsight": {
+        "env_name": MAZE,
+        "agent": "sac",
+        "hindsight_goals": 4,
+        "num_random_actions": 400,
+        "start_training_timesteps": 400,
+    },
+}
+VARIANTS = {
+    "tfrl": {},
+    "tfrl-4096": {"num_envs": 4_096},
+    "tfrl-native": {"native_vector": True},
 }
 
 
-def train_tfrl(case: str) -> None:
+def train_tfrl(variant: str, case: str) -> None:
     import tfrl
     from tfrl import cli
 
     def main(_: list[str]) -> None:
         with tempfile.TemporaryDirectory() as save_dir:
             tfrl.train_online(
-                **OURS[case],
-                max_timesteps=10**7,
+                **OURS[case] | VARIANTS[variant],
+                max_timesteps=10**8,
                 log_interval=STEPS[case],
                 eval_interval=0,
                 checkpoint_interval=0,
@@ -69,8 +94,8 @@ def train_tfrl(case: str) -> None:
 
 def train_peer(case: str) -> None:
     import ale_py  # noqa: F401
-    from stable_baselines3 import DQN, PPO
-    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3 import DQN, PPO, SAC, HerReplayBuffer
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.vec_env import VecFrameStack
 
     if case == "ppo":
@@ -78,6 +103,13 @@ def train_peer(case: str) -> None:
     elif case == "pong":
         envs = VecFrameStack(make_atari_env("PongNoFrameskip-v4", 8, seed=0), 4)
         model = PPO("CnnPolicy", envs, n_steps=128, n_epochs=4, batch_size=256, clip_range=0.1)
+    elif case == "worlds":
+        envs = make_vec_env("CartPole-v1", 256, seed=0)
+        model = PPO("MlpPolicy", envs, n_steps=32, n_epochs=4, batch_size=1_024)
+    elif case == "hindsight":
+        model = SAC(
+            "MultiInputPolicy", MAZE, replay_buffer_class=HerReplayBuffer, learning_starts=400
+        )
     else:
         model = DQN(
             "MlpPolicy",
@@ -102,14 +134,16 @@ if __name__ == "__main__":
     parser.add_argument("--peers", help="the Python that has the peers")
     parser.add_argument("--earlier", help="a checkout of another commit, in the peer's place")
     parser.add_argument("--cases", nargs="+", default=list(STEPS))
+    parser.add_argument("--contenders", nargs="+", help="as in tfrl:worlds tfrl-4096:worlds")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--play", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.play is None:
         libraries = "tfrl", "earlier" if arguments.earlier else "stable_baselines3"
         contenders = [f"{library}:{case}" for case in arguments.cases for library in libraries]
+        contenders = arguments.contenders or contenders
         module = ["benchmarks.classic_speed"]
         compare(module, arguments.peers, contenders, arguments.rounds, arguments.earlier)
     else:
         library, case = arguments.play.split(":")
-        (train_tfrl if library == "tfrl" else train_peer)(case)
+        train_tfrl(library, case) if library in VARIANTS else train_peer(case)

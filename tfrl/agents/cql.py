@@ -108,7 +108,8 @@ class CQL(CQLTraits, Agent):
         self, observation: tf.Tensor, policy: tuple[tf.Tensor, tf.Tensor], seed: tf.Tensor
     ) -> tf.Tensor:
         count = self.config.num_action_samples if self.config.max_backup else 1
-        action, _ = sample_tanh_gaussian(*(tf.tile(part, [count, 1]) for part in policy), seed)
+        mean, log_std = (tf.tile(part, [count, 1]) for part in policy)
+        action, _ = sample_tanh_gaussian(mean, log_std, seed)
         q = lowest_q(self.target_critics, tf.tile(observation, [count, 1]), action)
         return tf.reduce_max(tf.reshape(q, [count, -1]), axis=0)
 

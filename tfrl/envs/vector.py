@@ -7,6 +7,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -19,13 +20,29 @@ from tfrl.errors import TfrlError
 _SECONDS_TO_CLOSE, _SECONDS_IF_INTERRUPTED = 10, 0.5
 
 
+class _InTurn(SyncVectorEnv):
+    """Steps as its parent does, without that one's cost for spaces and infos of every kind."""
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        if not (type(actions) is np.ndarray and type(self._observations) is np.ndarray):
+            return super().step(actions)
+        results = [env.step(action) for env, action in zip(self.envs, actions, strict=True)]
+        seen, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        self._env_obs[:], joined = seen, dict[str, Any]()
+        for index, info in enumerate(infos):
+            joined = self._add_info(joined, info, index) if info else joined
+        outcome = np.array(rewards), np.array(terminated, bool), np.array(truncated, bool)
+        like = self._observations
+        return np.array(seen, like.dtype).reshape(like.shape), *outcome, joined
+
+
 @contextlib.contextmanager
 def open_vector(
     make: Callable[[], gymnasium.Env], count: int, subprocesses: bool
 ) -> Iterator[SyncVectorEnv | AsyncVectorEnv]:
     """Environments that reset only when told to, so every step is a real transition."""
     if not subprocesses:
-        here = SyncVectorEnv([make] * count, autoreset_mode=AutoresetMode.DISABLED)
+        here = _InTurn([make] * count, autoreset_mode=AutoresetMode.DISABLED)
         with contextlib.closing(here):
             yield here
         return

@@ -26,14 +26,17 @@ class Evaluation:
 
     def __init__(
         self,
-        policy: BatchPolicy,
+        policy: Callable[[], BatchPolicy],
         envs: Sequence[RecordedEpisodes],
         config: EvalConfig,
         seed: int,
         reference_scores: Sequence[float] | None = None,
         borrowing: Callable[[], Any] | None = None,
     ) -> None:
-        """`borrowing` gives a context in which the environments may be played, if they train."""
+        """`policy` gives it as it is at the time.
+
+        `borrowing` gives a context in which the environments may be played, if they train.
+        """
         self._policy, self._envs, self._config, self._seed = policy, envs, config, seed
         self._reference_scores, self._borrowing = reference_scores, borrowing or self._as_made
         self._first_states = [env.carried_state for env in envs]
@@ -44,7 +47,7 @@ class Evaluation:
 
     def __call__(self) -> dict[str, float]:
         """The policy's metrics, by name."""
-        watched = _Watched(self._policy)
+        watched = _Watched(self._policy())
         with self._borrowing():
             episodes = run_episodes(watched, self._envs, self._config, self._seed)
         metrics = summarize(episodes, self._reference_scores)
@@ -61,7 +64,7 @@ class Evaluation:
             self._config, eval_episodes=count or self._config.eval_episodes
         )
         with self._borrowing():
-            episodes = run_episodes(self._policy, self._envs, config, self._seed)
+            episodes = run_episodes(self._policy(), self._envs, config, self._seed)
             baselines = {
                 name: self._returns[name]
                 if config == self._config

@@ -2,11 +2,14 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
+import numpy as np
 import tensorflow as tf
 
+from tfrl.devices import HOST
 from tfrl.errors import UsageError
+from tfrl.numpy_graph import translate
 from tfrl.types import Spec
 
 Variables = Mapping[str, tf.Variable]
@@ -17,6 +20,28 @@ class Query(NamedTuple):
 
     function: Callable[..., dict[str, tf.Tensor]]
     variables: Variables
+
+
+class Actor:
+    """A graph's `act` on arrays: in NumPy where that can run it and is quicker."""
+
+    def __init__(self, function: Any, traced: Any, state_size: int) -> None:
+        self._function, self._in_numpy, self.state_size = function, translate(traced), state_size
+
+    def refreshed(self) -> Self:
+        """Takes up the weights as they are now."""
+        if self._in_numpy:
+            self._in_numpy.read_weights()
+        return self
+
+    def act(self, observation: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The deterministic actions, and the next states."""
+        if self._in_numpy and len(observation) <= self._in_numpy.most_rows:
+            action, state = self._in_numpy(observation, state)
+        else:
+            with tf.device(HOST):
+                action, state = (each.numpy() for each in self._function(observation, state))
+        return action, state
 
 
 class PolicyGraph(Protocol):
@@ -41,6 +66,9 @@ class PolicyGraph(Protocol):
     def query(self) -> Query:
         """Raises if there is none."""
 
+    def actor(self) -> Actor:
+        """For use until the weights next change."""
+
 
 class LiveGraph:
     """The `PolicyGraph` of a learner, on the very variables that it trains."""
@@ -59,7 +87,11 @@ class LiveGraph:
         traced = self.act.get_concrete_function()
         self.remembers = _depends_on(traced.outputs[0], traced.inputs[1])
         self.weights: Variables = self._variables_of(traced)
+        self._actor = Actor(self.act, traced, self.state_size)
         vars(self).pop("query", None)
+
+    def actor(self) -> Actor:
+        return self._actor.refreshed()
 
     @functools.cached_property
     def query(self) -> Query:

@@ -181,9 +181,7 @@ class Policy:
             warn("These values include reward_shift, for each step that the episode may last.")
 
     def _act(self, encoded: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
-        with tf.device(HOST):
-            action, state = self.graph.act(encoded, state)
-        return action.numpy(), state
+        return self.graph.actor().act(encoded, state)
 
     def _take(self, action: np.ndarray, state: Any) -> Any:
         if self.graph.remembers:  # any other state is exploration's, and would tie draws together

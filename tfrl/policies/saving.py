@@ -19,7 +19,7 @@ from tfrl.devices import HOST, grow_gpu_memory
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.files import DamagedFileError, read_archive, replacing, write_archive
 from tfrl.networks.variables import assign_all, read_all
-from tfrl.policies.graph import PolicyGraph, Query, Variables
+from tfrl.policies.graph import Actor, PolicyGraph, Query, Variables
 from tfrl.wrappers.adapter import Adapter
 
 
@@ -119,6 +119,10 @@ class LoadedGraph:
         self.remembers: bool = snapshot["remembers"]
         self.clipped_rewards: bool = snapshot.get("clipped_rewards", False)
         self.reward_shift: float = snapshot.get("reward_shift", 0.0)
+        self._actor = Actor(self.act, self.act.concrete_functions[0], self.state_size).refreshed()
+
+    def actor(self) -> Actor:
+        return self._actor
 
     @functools.cached_property
     def query(self) -> Query:

@@ -41,7 +41,7 @@ def record(config: RecordingConfig) -> Path:
         try:  # opened before the long work, so that an unwritable place is refused at once
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path, f".{path.name}.partial") as raw, h5py.File(raw, "w") as file:
-                _play(graph, env, adapter, config, rows)
+                _play(graph.actor(), env, adapter, config, rows)
                 file.update(rows)
                 file.attrs["tfrl_format_version"] = FORMAT_VERSION
         except OSError as error:
@@ -77,7 +77,7 @@ def _play(
             state = np.zeros((1, policy.state_size), np.float32)
         actions, state = policy.act(observation[None], state)
         action = _explore(
-            actions.numpy()[0], observation, adapter.spec, config.exploration_noise, generator
+            actions[0], observation, adapter.spec, config.exploration_noise, generator
         )
         frames = env.get_wrapper_attr("encoder").frames
         frame = frames[-1]

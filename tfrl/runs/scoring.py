@@ -69,6 +69,6 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
         if config.video:
             camera = Camera(env.env_name, env, evaluation, adapter)
             camera.record(graph, seed, Path(config.video).expanduser())
-        episodes = run_episodes(graph, envs, evaluation, seed)
+        episodes = run_episodes(graph.actor(), envs, evaluation, seed)
 
     return {"env_name": env.env_name, "step": step, **scores(episodes, references, baselines)}

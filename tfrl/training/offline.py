@@ -99,7 +99,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
 
     evaluation = camera = None
     if envs:
-        evaluation = Evaluation(graph, envs, scoring, run.seed + 1, task.reference_scores)
+        evaluation = Evaluation(graph.actor, envs, scoring, run.seed + 1, task.reference_scores)
     elif scoring.baselines:
         raise UsageError("baselines are played in an environment: give env_name.")
     if scoring.record_video:

@@ -87,7 +87,7 @@ def assemble_online(
     if not (cluster and cluster.rank):
         loop.watch = diagnostics.watch
         lend = loop.lending_envs if collection.eval_in_training_env else None
-        evaluation = Evaluation(graph, eval_envs, scoring, run.seed + 1, None, lend)
+        evaluation = Evaluation(graph.actor, eval_envs, scoring, run.seed + 1, None, lend)
         _warn_if_too_short(run, learner.agent, loop.first_update * learner.agent.replicas.count)
         if scoring.record_video:
             env = settings.section(EnvConfig)

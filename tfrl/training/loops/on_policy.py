@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.errors import UsageError
 from tfrl.memory import check_memory
+from tfrl.numpy_graph import Counter, NumPyGraph, translate
 from tfrl.replay.ring import row_bytes
 from tfrl.settings.training import CollectionConfig, OnPolicyConfig
 from tfrl.training.executor import Engine, compile_step
@@ -33,7 +34,7 @@ class Labeller(Protocol):
 
 
 class OnPolicyLoop(CollectingLoop):
-    """Acts with one compiled call a step, and learns from a whole rollout with another."""
+    """Acts in NumPy or with one compiled call a step, and learns from a rollout with one call."""
 
     def __init__(
         self,
@@ -69,6 +70,8 @@ class OnPolicyLoop(CollectingLoop):
         """Collects a piece of the rollout, and learns once that is whole."""
         steps = math.ceil((until - self.step) / self._collector.num_envs)
         rows: list[Transition] = []
+        if self._in_numpy:  # which an update, a resume or the user may have changed
+            self._in_numpy.read_weights()
         try:
             for _ in range(min(steps, self._length - self._collected, _MOST_STEPS_AT_ONCE)):
                 self._decision = self._decision or self._choose()
@@ -95,6 +98,13 @@ class OnPolicyLoop(CollectingLoop):
         inputs = np.int64(0), self._collector.observation, self._last_state
         signature = [tf.TensorSpec(array.shape, array.dtype) for array in inputs]
         self._act = compile_step(self._decide, signature, saved, acting)
+        self._in_numpy: NumPyGraph | None = None
+        width = self._collector.num_envs
+        if not self._eager:
+            traced = tf.function(self._decide).get_concrete_function(*signature)
+            in_numpy = translate(traced, Counter(width, self._xla))
+            if in_numpy and width <= in_numpy.most_rows:
+                self._act = self._in_numpy = in_numpy
         self._update = compile_step(self._learn, tf.nest.flatten(self._spec), saved, learning)
 
     def _choose(self) -> Choice:
@@ -114,7 +124,8 @@ class OnPolicyLoop(CollectingLoop):
             cut[-1] = True
             next_value = np.roll(extras["value"], -1, axis=0)
             for time in np.flatnonzero(cut.any(axis=1)):
-                _, _, *given = self._act(0, rollout.next_observation[time], next_state[time])
+                inputs = self._collector.clock, rollout.next_observation[time], next_state[time]
+                _, _, *given = self._act(*inputs)
                 next_value[time, cut[time]] = given[self._extra_names.index("value")][cut[time]]
             extras[_NEXT_VALUE] = next_value
         return rollout.replace(extras=extras)
