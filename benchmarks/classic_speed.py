@@ -1,4 +1,4 @@
-"""Steps a second of PPO, DQN and SAC with hindsight, against Stable-Baselines3 with the same settings.
+"""Steps a second of PPO, DQN and hindsight SAC, against Stable-Baselines3 with the same settings.
 
     .venv/bin/python -m benchmarks.classic_speed --peers=.venv-peers/bin/python
 
