@@ -78,17 +78,21 @@ UNITS = [
     {"reward_scale": 1e6},
     {"reward_scale": 1e-6},
 ]
-PARTS = [
-    "nothing",
-    "observation units",
-    "shrinking value units",
-    "spherical layers",
-    "prediction",
-    "bursts",
-    "falling entropy",
-    "falling rates",
-    "averaging",
-]
+CHEETAH = "HalfCheetah-v4", 100_000, SAC_AT_A_MILLION["HalfCheetah-v4"]
+HEAT_PUMP = f"{PLANTS}:HeatPump", 60_000, f"{PLANTS}:thermostat"
+CAR = "MountainCarContinuous-v0", 20_000, CLASSIC["MountainCarContinuous-v0"]
+# Each is left out on the kind of task that it is there for.
+PARTS = {
+    "nothing": [CHEETAH, HEAT_PUMP, CAR],
+    "observation units": [HEAT_PUMP],
+    "shrinking value units": [HEAT_PUMP],
+    "spherical layers": [CHEETAH],
+    "prediction": [CHEETAH],
+    "bursts": [CAR],
+    "falling entropy": [CHEETAH],
+    "falling rates": [HEAT_PUMP],
+    "averaging": [HEAT_PUMP],
+}
 
 
 def timed(targets: dict[str, float], share: float) -> list[dict]:
@@ -131,12 +135,8 @@ GROUPS = {
     ],
     "parts": [
         {"env_name": name, "max_timesteps": steps, "against": against, "without": part}
-        for part in PARTS
-        for name, steps, against in [
-            ("HalfCheetah-v4", 100_000, SAC_AT_A_MILLION["HalfCheetah-v4"]),
-            (f"{PLANTS}:HeatPump", 60_000, f"{PLANTS}:thermostat"),
-            ("MountainCarContinuous-v0", 20_000, CLASSIC["MountainCarContinuous-v0"]),
-        ]
+        for part, tasks in PARTS.items()
+        for name, steps, against in tasks
     ],
 }
 

@@ -88,14 +88,17 @@ def test_ordinary_terminals_are_neither_reported_nor_cut(caplog):
     assert "cut_at_time_limit changed nothing" in caplog.text
 
 
-def test_a_finding_is_said_once_wherever_data_is_loaded(train, train_offline, tmp_path, caplog):
+def test_a_finding_is_said_once_wherever_data_is_loaded(
+    train, train_offline, tmp_path, caplog, capsys
+):
     log = follow_log()
     count = len(log["actions"]) // 10 * 10
     log = {name: log[name][:count] for name in ("observations", "actions", "rewards")}
     np.savez(path := tmp_path / "done.npz", **log, done=np.arange(count) % 10 == 9)
 
     def times_said():
-        times = caplog.text.count("set cut_at_time_limit")
+        said = caplog.text + capsys.readouterr().out  # an estimate has it in its verdict
+        times = " ".join(said.split()).count("set cut_at_time_limit")
         caplog.clear()
         return times
 

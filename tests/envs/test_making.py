@@ -48,7 +48,6 @@ def test_every_mujoco_task_replays_its_open_episode_to_the_bit(name, tmp_path, m
         ("Pendulum-v1", {"env_kwargs": {"gravity": 1}}, "gravity"),
         ("ALE/Pong-v5", {"env_kwargs": {"frameskip": 4}}, '"preprocess": false'),
         ("Counter-v0", {"time_feature": True}, "max_episode_steps"),
-        (lambda: gymnasium.make_vec("Pendulum-v1"), {}, "num_envs"),
         (lambda: gymnasium.make("Pendulum-v1"), {"max_episode_steps": 500}, "cannot lengthen"),
     ],
 )

@@ -9,13 +9,16 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import TimeLimit
 from hypothesis import strategies as st
 
 import tfrl
 from tests.agents.test_contract import ONLINE, SMALL, TASKS
 from tests.helpers import records, stored_rows, weights
+from tests.toys import Match
 from tfrl.agents.registry import find_agent
 from tfrl.envs.backlog import LONGEST_WAIT, Backlog
+from tfrl.envs.first_world import FirstWorld
 from tfrl.envs.making import EnvConfig, make_env
 from tfrl.runs.choices import ScoringConfig
 from tfrl.runs.scoring import score_policy
@@ -245,6 +248,26 @@ def test_every_online_agent_takes_one(train, agent):
     run = train(lambda: make(), agent, num_envs=3, **SMALL.get(agent, {}))
     assert run.summary["steps"] == 90
     assert any("loss" in tag or "error" in tag for line in records(run.directory) for tag in line)
+
+
+def first_legal(observation, action_mask):
+    mask = observation["action_mask"] if action_mask is None else action_mask
+    return np.reshape(mask, (-1, 3)).argmax(axis=1) + 5
+
+
+@pytest.mark.parametrize(("choices", "mask"), [(1, "info"), (2, "info"), (2, "dict")])
+def test_worlds_that_are_not_scored_take_no_illegal_option(train, choices, mask):
+    def make():  # which raises at an illegal option
+        return SyncVectorEnv([lambda: TimeLimit(Match(choices, mask, start=5), 10)] * 4)
+
+    with train(make, "ppo", live=True, num_envs=4, baselines=[first_legal, "random"]) as trainer:
+        assert trainer.evaluate(1)["mean_length"] == 10
+    with FirstWorld(make()) as env:
+        observation, info = env.reset(seed=0)
+        for _ in range(10):
+            action = first_legal(observation, info.get("action_mask"))
+            observation, _, _, truncated, info = env.step(action.reshape(env.action_space.shape))
+    assert truncated
 
 
 @MODES

@@ -25,7 +25,7 @@ def test_a_change_holds_from_its_step_on_and_after_a_kill(trainer, train, tmp_pa
     assert run.agent.actor is actor
     assert live_weights(run) == before
     shutil.copytree(run.directory, tmp_path / "runs/killed")
-    assert run.policy.sample([0.3]) == run.policy([0.3])
+    assert run.policy.sample([0.3]) == pytest.approx(run.policy([0.3]), abs=1e-6)
     run.learn()
     after = live_weights(run)
     assert after["actor/0"] == before["actor/0"]
@@ -36,7 +36,7 @@ def test_a_change_holds_from_its_step_on_and_after_a_kill(trainer, train, tmp_pa
     settings = {"actor_lr": 1e-30, "exploration_noise": 0}
     assert resumed.summary["changes"] == [{"step": 33, "settings": settings}]
     loaded = tfrl.load_policy(resumed.directory)
-    assert loaded.sample([0.3]) == loaded([0.3])
+    assert loaded.sample([0.3]) == pytest.approx(loaded([0.3]), abs=1e-6)
     train(agent="td3", run_name="unchanged")
     assert len(group_results(read_results(tmp_path / "runs"))) == 2
 

@@ -155,7 +155,7 @@ def test_online_training_goes_on_from_the_offline_policy(train_offline, tmp_path
     assert "num_random_actions = 0" in stored
 
 
-def test_later_commands_read_the_data_as_the_run_did(train, train_offline, tmp_path, caplog):
+def test_later_commands_read_the_data_as_the_run_did(train, train_offline, tmp_path):
     path, log = tmp_path / "log.npz", follow_log(40)
     np.savez(
         path, obs=log["observations"], act=log["actions"], reward=np.zeros(40), gain=np.ones(40)
@@ -166,9 +166,8 @@ def test_later_commands_read_the_data_as_the_run_did(train, train_offline, tmp_p
     loaded = tfrl.load_dataset(path, reward_column="gain", max_episode_steps=17)
     again = train(agent="td3", init_from=run.directory, dataset=loaded, max_timesteps=1)
     assert again.summary["dataset"] == online.summary["dataset"]
-    caplog.clear()
-    estimate_policies({"run_dir": run.directory, "dataset": path, "fqe_updates": 1})
-    assert "from a limit of 17" in caplog.text
+    found = estimate_policies({"run_dir": run.directory, "dataset": path, "fqe_updates": 1})
+    assert any("from a limit of 17" in warning for warning in found["warnings"])
 
 
 def test_a_policy_with_inferred_bounds_plays_in_an_environment(train_offline):

@@ -4,14 +4,16 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Discrete, MultiDiscrete
 from gymnasium.vector import VectorEnv
 
 from tfrl.envs.worlds import Worlds, info_of
 from tfrl.types import combine_leaves
+from tfrl.wrappers.frames import MASK
 
 
 class FirstWorld(gymnasium.Env):
-    """Plays the first world, and gives the others the same actions.
+    """Plays the first world, and keeps the others going.
 
     Attributes:
         vector: All worlds, which training and evaluation step as a batch.
@@ -37,10 +39,21 @@ class FirstWorld(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         worlds = self._worlds
-        row = worlds.step(combine_leaves(np.array, [action] * worlds.count))[0]
+        row = worlds.step(self.for_all(worlds, [action]))[0]
         ends = bool(row.terminated), bool(row.ended and not row.terminated)
         info = info_of(worlds.last_info, 0, worlds.count)
         return row.next_observation, float(row.reward), *ends, info
+
+    def for_all(self, worlds: Worlds, actions: list[Any]) -> Any:
+        """Those of the first worlds. The others copy them or, under a mask, take a legal option."""
+        space, seen = self.action_space, worlds.observation
+        masks = worlds.info.get(MASK, seen.get(MASK) if isinstance(seen, dict) else None)
+        rows = [actions[index % len(actions)] for index in range(worlds.count)]
+        if masks is not None and isinstance(space, Discrete | MultiDiscrete):
+            for index in range(len(actions), worlds.count):
+                if masks[index] is not None:
+                    rows[index] = _first_legal(space, masks[index])
+        return combine_leaves(np.array, rows)
 
     def render(self) -> Any:
         frames = self.vector.render()
@@ -59,3 +72,9 @@ def first_world(env: gymnasium.Env) -> FirstWorld | None:
 def row_of(rows: Any, index: int) -> Any:
     """One world's part of a nest of arrays."""
     return combine_leaves(lambda each: each[0][index], [rows])
+
+
+def _first_legal(space: Discrete | MultiDiscrete, mask: Any) -> np.ndarray:
+    sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
+    choices = np.split(np.hstack(mask) != 0, np.cumsum(sizes)[:-1])
+    return space.start + np.reshape([np.argmax(legal) for legal in choices], space.shape or ())

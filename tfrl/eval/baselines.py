@@ -18,7 +18,7 @@ from tfrl.errors import NumericalError, UsageError
 from tfrl.eval.episodes import EvalConfig, episode_cap, run_episodes
 from tfrl.eval.logged_steps import Choose
 from tfrl.networks.distributions import uniform_actions
-from tfrl.types import Array, Spec, combine_leaves
+from tfrl.types import Array, Spec
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
 from tfrl.wrappers.frames import MASK
@@ -144,7 +144,7 @@ def _play_worlds(
             each(row_of(worlds.observation, index), info_of(worlds.info, index, worlds.count))
             for index, each in enumerate(rules)
         ]
-        return combine_leaves(np.array, [actions[i % len(rules)] for i in range(worlds.count)])
+        return first.for_all(worlds, actions)
 
     return [each.total_reward for each in worlds.play(decide, len(seeds), seeds[0], cap)[0]]
 

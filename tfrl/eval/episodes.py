@@ -96,8 +96,13 @@ def run_episodes(
     for start in range(0, len(seeds), width):
         group_seeds = seeds[start : start + width]
         if first:
-            worlds = Worlds(first.vector, envs[0].get_wrapper_attr("adapter"), first.limit)
-            decide = _deciding(policy, worlds, len(group_seeds))
+            worlds = Worlds(
+                first.vector, adapter := envs[0].get_wrapper_attr("adapter"), first.limit
+            )
+            # An option that one world allows may be illegal in another, so none is copied.
+            decide = _deciding(
+                policy, worlds, width if adapter.actions.choices else len(group_seeds)
+            )
             played, unfinished = worlds.play(decide, len(group_seeds), group_seeds[0], max_steps)
             episodes, cut = episodes + played, cut + unfinished
             continue
@@ -155,7 +160,7 @@ def scores(
 
 
 def _deciding(policy: BatchPolicy, worlds: Worlds, count: int) -> Callable[[int], Array]:
-    """Only the first `count` worlds are scored. The others copy those, at no cost in networks."""
+    """The policy plays the first `count` worlds. The others copy those, at no cost in networks."""
     state = np.zeros((count, policy.state_size), np.float32)
 
     def decide(_: int) -> Array:
