@@ -152,9 +152,9 @@ def leave_out(part: str) -> dict:
     elif part == "shrinking value units":
         observe = brisk.ValueUnits.observe
 
-        def only_grow(self, step):
+        def only_grow(self, *arguments):
             before = self.deviation.value()
-            observe(self, step)
+            observe(self, *arguments)
             self.deviation.assign(tf.maximum(before, self.deviation))
 
         brisk.ValueUnits.observe = only_grow

@@ -41,11 +41,21 @@ def test_the_unit_of_values_begins_with_the_first_batch_and_shrinks_as_they_sett
     np.testing.assert_allclose(rewards, [-1 / 32, 1 / 32])
     assert float(units.centre) == 400
     steady = Transition(None, None, np.float32([100]), None, np.array([False]), None)
-    observe = tf.function(lambda: units.observe(steady))
+    observe = tf.function(lambda: units.observe(steady, tf.constant(100_000)))
     for _ in range(3_466):  # the half-life
         observe()
     rewards = units.rescale(tf.constant([99.0, 101.0]), going_on, first=False)
     np.testing.assert_allclose(rewards, [-1 / 16, 1 / 16], rtol=1e-3)
+
+
+@pytest.mark.parametrize(("steps", "pace"), [(0, 1), (99_999, 1), (199_999, 0.25), (999_999, 0.01)])
+def test_late_in_a_run_a_stumble_hardly_moves_the_units_of_values(steps, pace):
+    agent, spec = make("brisk", {})
+    agent.bursts.steps.assign(steps)
+    seen, stumble = tf.zeros([1, spec.observation_size]), np.float32([-1e4])
+    agent.observe(Transition(seen, None, stumble, None, np.array([False]), None))
+    assert float(agent.values.centre) == pytest.approx(-2 * pace, rel=1e-3)
+    assert float(agent.values.deviation) == pytest.approx(2 * pace, rel=1e-3)
 
 
 def test_a_rare_prize_fits_the_atoms_from_then_on():

@@ -112,7 +112,7 @@ class Brisk(BriskTraits, Agent):
     def observe(self, step: Transition) -> None:
         self.bursts.observe(step)
         self.observations.observe(step.observation)
-        self.values.observe(step)
+        self.values.observe(step, self.bursts.steps)
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         """Finds the whole batch's targets, then takes a gradient step on each minibatch."""

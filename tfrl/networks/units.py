@@ -11,6 +11,7 @@ from tfrl.types import Spec, Transition
 
 _CLIP = 5.0
 _FOLLOWING = 2e-4  # the share of the way to each new sum that the statistics move
+_SETTLING = 100_000  # steps, after which that share falls with the square of their number
 _DEVIATIONS = 16
 _LONGEST_HORIZON = 1_000
 
@@ -46,6 +47,9 @@ class ValueUnits:
 
     Running discounted sums of rewards stand in for values, as in SimbaV2. The unit shrinks as the
     policy settles, or the disasters of the first steps would leave no precision for the last.
+
+    Each move of the units makes the critics wrong until they catch up. Late in a run, units that
+    followed a stumble would so turn it into a collapse, and they therefore move ever more slowly.
     """
 
     def __init__(self, spec: Spec, discount: float) -> None:
@@ -55,14 +59,16 @@ class ValueUnits:
         self.deviation = tf.Variable(0.0, trainable=False)
         self.largest_reward = tf.Variable(0.0, trainable=False)
 
-    def observe(self, step: Transition) -> None:
-        """Takes in a step of each environment. Like a value, a sum goes on past a time limit."""
+    def observe(self, step: Transition, steps: tf.Tensor) -> None:
+        """Takes in a step of each environment, after so many `steps` of them all."""
+        # Like a value, a sum goes on past a time limit.
         sums = self._discount * self.sums + step.reward
         if "at_goal" in step.extras:  # in hindsight, a value is that of some steps and then a goal
             staying = 1 if step.extras["goal_ends"] else 1 / (1 - self._discount)
             sums = tf.where(step.extras["at_goal"], staying * step.extras["goal_reward"], sums)
         self.sums.assign(tf.where(step.terminated, 0.0, sums))
         share = 1 - (1 - _FOLLOWING) ** sums.shape[0]
+        share *= tf.square(_SETTLING / tf.maximum(tf.cast(steps, tf.float32), _SETTLING))
         self.centre.assign_add(share * (tf.reduce_mean(sums) - self.centre))
         deviation = tf.reduce_mean(abs(sums - self.centre))
         self.deviation.assign_add(share * (deviation - self.deviation))
