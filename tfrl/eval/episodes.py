@@ -96,13 +96,11 @@ def run_episodes(
     for start in range(0, len(seeds), width):
         group_seeds = seeds[start : start + width]
         if first:
-            worlds = Worlds(
-                first.vector, adapter := envs[0].get_wrapper_attr("adapter"), first.limit
-            )
+            adapter = envs[0].get_wrapper_attr("adapter")
+            worlds = Worlds(first.vector, adapter, first.limit)
             # An option that one world allows may be illegal in another, so none is copied.
-            decide = _deciding(
-                policy, worlds, width if adapter.actions.choices else len(group_seeds)
-            )
+            deciding = width if adapter.actions.choices else len(group_seeds)
+            decide = _deciding(policy, worlds, deciding)
             played, unfinished = worlds.play(decide, len(group_seeds), group_seeds[0], max_steps)
             episodes, cut = episodes + played, cut + unfinished
             continue
