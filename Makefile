@@ -32,7 +32,7 @@ test-legacy: .venv-legacy/ready
 	touch $@
 
 .venv/ready-to-test: .venv/ready
-	.venv/bin/python -m pip install --editable '.[dev,atari,litert,minari,onnx,ray,report,robotics,tables,video]'
+	.venv/bin/python -m pip install --editable '.[dev,atari,litert,minari,mlflow,onnx,report,robotics,tables,tune,video,wandb]'
 	touch $@
 
 .venv-legacy/ready: setup.py Makefile

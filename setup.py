@@ -18,6 +18,7 @@ setup(
     packages=[*find_packages(include=["tfrl", "tfrl.*"]), "tfrl.configs", "binaries"],
     package_dir={"tfrl.configs": "configs"},
     package_data={"tfrl": ["py.typed", "datasets/*.txt"], "tfrl.configs": ["*.toml"]},
+    entry_points={"console_scripts": ["tfrl = tfrl.__main__:main"]},
     install_requires=[
         "absl-py>=2.1",
         "filelock>=3.15",
@@ -42,12 +43,15 @@ setup(
         "cuda": ["tensorflow[and-cuda]"],
         "litert": ["ai-edge-litert"],
         "minari": ["minari[hdf5,arrow,hf]>=0.5.3,<0.6"],
+        "mlflow": ["mlflow>=3"],
         "onnx": ["onnxruntime", "tf2onnx>=1.17"],
         "ray": ["ray>=2.52"],
         "report": ["matplotlib>=3.8", "scipy"],
         "robotics": ["gymnasium-robotics>=1.4"],
         "tables": ["pyarrow>=16"],
+        "tune": ["optuna>=4", "ray>=2.52"],
         "video": ["gymnasium[classic-control]", "imageio[ffmpeg]"],
+        "wandb": ["wandb>=0.20"],
         # TF-Agents needs a pygame with no wheel past Python 3.11, and its 0.19 pins a
         # typing-extensions too old for Gymnasium.
         "tf-agents": [
@@ -56,6 +60,7 @@ setup(
         ],
         "dev": [
             *["duckdb", "pandas", "polars"],
+            *["mkdocs<2", "mkdocs-material", "mkdocstrings[python]"],
             *["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"],
         ],
     },

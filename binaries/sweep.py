@@ -11,16 +11,17 @@ import shlex
 from tfrl import cli, process
 from tfrl.config import section
 from tfrl.errors import TfrlError
-from tfrl.studies.planning import SweepConfig, plan_runs
+from tfrl.studies.planning import RayConfig, SweepConfig, plan_runs
 
 
 def main(argv: list[str]) -> None:
-    config = section(SweepConfig, cli.parse_sections(argv, __doc__, [SweepConfig], known_only=True))
+    given = cli.parse_sections(argv, __doc__, [SweepConfig, RayConfig], known_only=True)
+    sweep, ray = section(SweepConfig, given), section(RayConfig, given)
     process.set_up_tensorflow()
     from tfrl.studies.sweep import run_sweep
 
-    runs = plan_runs(config, argv)
-    if failures := run_sweep(runs, config):
+    runs = plan_runs(sweep, ray, argv)
+    if failures := run_sweep(runs, ray):
         raise TfrlError(f"{len(failures)} of {len(runs)} runs failed: {', '.join(failures)}.")
     folder = shlex.quote(str(runs[0].directory.parent))
     print(f"Compare them: python -m binaries.report --save_dir={folder}")

@@ -1,5 +1,7 @@
 import json
 import re
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -128,3 +130,12 @@ def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path, buffering):
     with start_python(*buffering, "-m", "binaries.evaluate", "--help", cwd=tmp_path) as process:
         process.stdout.close()
         assert process.stderr.read() == ""
+
+
+def test_the_tfrl_command_lists_every_binary_and_finds_the_users_modules(tmp_path):
+    script = Path(sys.executable).with_name("tfrl")
+    listed = re.findall(r"(?m)^  (\w+)  ", run_python(script, cwd=tmp_path)[0])
+    assert sorted(listed) == sorted(path.stem for path in (ROOT / "binaries").glob("*.py"))
+    assert "Did you mean export?" in run_python(script, "exprot", cwd=tmp_path, status=1)[1]
+    (tmp_path / "mine.py").write_text("raise SystemExit(7)")
+    run_python(script, "train_online", "--agent=mine:Agent", cwd=tmp_path, status=7)

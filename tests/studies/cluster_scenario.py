@@ -1,4 +1,4 @@
-"""A sweep on a head and a second node, then on a Ray of its own. `test_sweep.py` runs this."""
+"""A sweep on two nodes, then a sweep and a search on their own Ray. `test_sweep.py` runs this."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ import psutil
 
 import tfrl
 from tests.helpers import TINY, as_flags, run_python, start_python, weights
-from tfrl.studies.sweep import private_environment
+from tfrl.studies.cluster import private_environment
 
 SETTINGS = TINY | {"agent": "tests.toys:Probe"}
 SWEEP = "-m", "binaries.sweep", *as_flags({k: v for k, v in SETTINGS.items() if k != "seed"})
@@ -66,3 +66,9 @@ if __name__ == "__main__":
     assert out.startswith("4 runs in") and "1 finished." in out, out
     assert (out.count("Unknown environment Nothing-v0"), out.count("Finished")) == (2, 1), out
     assert "2 of 4 runs failed" in err, err
+
+    tune = "-m", "binaries.tune", *SWEEP[2:], "--env_name=tests.toys:Stalling-v0", "--save_dir=s"
+    tune += "--trials=2", "--finalists=1", "--final_seeds=1"
+    out, _ = run_python(*tune, cwd=".")
+    assert out.count("Finished") == 2, out
+    assert tfrl.train_online(config="s/best.toml").summary["steps"] == TINY["max_timesteps"]

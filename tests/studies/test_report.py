@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 
 import gymnasium
 import numpy as np
@@ -7,11 +8,12 @@ import pytest
 import tomli_w
 
 import tfrl
-from tfrl.studies import statistics
+from tfrl.studies import figures, statistics
 from tfrl.studies.report import write_report
+from tfrl.studies.results import group_results, read_results
 
 
-def fake_run(folder, scores, steps=None, changed=(), d4rl=False, **settings):
+def fake_run(folder, scores, steps=None, changed=(), d4rl=False, extra=(), **settings):
     folder.mkdir(parents=True)
     settings = {"agent": "sac", "env_name": "A", "seed": 0, "max_timesteps": 20} | settings
     (folder / "config.toml").write_text(tomli_w.dumps(settings))
@@ -29,6 +31,7 @@ def fake_run(folder, scores, steps=None, changed=(), d4rl=False, **settings):
     records = [
         {"step": 10 * i, "wall_time": 3.0 * i, "eval/average returns": score}
         | ({"eval/normalized score": score / 10} if d4rl else {})
+        | dict(extra)
         for i, score in enumerate(scores, start=1)
     ]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records) + '{"st')
@@ -88,7 +91,7 @@ def test_names_stay_text_and_other_files_are_not_overwritten(tmp_path):
     page = write_report(tmp_path / "runs", tmp_path / "report").read_text()
     assert "<script>" not in page
     assert "=&lt;script&gt;" in page
-    assert page.count("src=") == page.count('src="data:') == 2
+    assert page.count("src=") == page.count('src="data:') == 1
     assert table(tmp_path / "report", "runs")[0]["run"] == "'" + name
     latex = (tmp_path / "report" / "runs.tex").read_text()
     assert r"\$a\_b\textasciicircum{}\$ \& \textbackslash{}input 50\%" in latex
@@ -132,3 +135,23 @@ def test_a_real_run_is_read(train, tmp_path):
     [row] = table(tmp_path / "report", "final_scores")
     assert row["task"].endswith("own_task: Follow-v0")
     assert (row["method"], float(row["mean"])) == ("tests.toys:Probe", run.summary["last_score"])
+
+
+def test_one_task_has_its_losses_and_info_and_nothing_that_repeats_its_scores(tmp_path):
+    runs, output = tmp_path / "runs", tmp_path / "report"
+    fake_run(runs / "a", [1, 2], extra={"train/critic_loss": 3.0, "eval/info/is_success": 0.5})
+    fake_run(runs / "b", [1, 3], agent="td3", extra={"train/FPS": 9.0})
+    results, _ = read_results(runs)
+    groups = group_results(results)
+    tags = figures.detail_tags(groups)
+    panels = figures.details(groups, tags, figures.line_styles(groups), narrow=True).axes
+    drawn = {axes.get_title(): set(axes.lines[0].get_ydata()) for axes in panels}
+    assert drawn == {"info/is_success": {0.5}, "critic_loss": {3.0}}
+
+    def headings():
+        return re.findall("<h2>(.*?)</h2>", write_report(runs, output).read_text())
+
+    own = ["Learning curves", "Final scores", "Losses, and numbers from info", "Runs"]
+    assert headings() == own
+    fake_run(runs / "c", [1, 3], env_name="B")
+    assert set(headings()) - set(own) == {"Interquartile mean", "Probability of improvement"}

@@ -1,15 +1,22 @@
+import json
+
 import pytest
 
 import tfrl
 from tests.helpers import ROOT, run_isolated
 from tfrl import cli
 from tfrl.config import section
-from tfrl.studies.planning import SweepConfig, plan_runs
+from tfrl.runs.folder import save_settings
+from tfrl.runs.modes import ONLINE
+from tfrl.runs.settings import resolve
+from tfrl.runs.summary import write_summary
+from tfrl.studies.planning import RayConfig, SweepConfig, plan_runs
 
 
 def plan(*flags):
     argv = ["sweep", *flags]
-    return plan_runs(section(SweepConfig, cli.parse_sections(argv, "", [SweepConfig], True)), argv)
+    given = cli.parse_sections(argv, "", [SweepConfig, RayConfig], True)
+    return plan_runs(section(SweepConfig, given), section(RayConfig, given), argv)
 
 
 def test_each_flag_goes_to_the_agents_that_have_it():
@@ -23,6 +30,32 @@ def test_each_flag_goes_to_the_agents_that_have_it():
 def test_d4rl_names_make_it_offline_and_any_flag_can_be_swept():
     runs = plan("--env_names=hopper-medium-v2", '--grid={"max_timesteps": [10, 20]}')
     assert [(run.mode, run.steps) for run in runs] == [("offline", 10), ("offline", 20)]
+
+
+def test_a_run_is_named_by_what_differs_and_found_again(tmp_path):
+    def names(*flags):
+        runs = plan("--agents=sac", "--env_names=A", f"--save_dir={tmp_path}", *flags)
+        for run in runs:  # as if it had begun
+            run.directory.mkdir(exist_ok=True)
+            settings = resolve(ONLINE, run.arguments, None)
+            save_settings(run.directory, settings)
+            write_summary(run.directory, [], {}, finished=False, **settings.roles())
+        return [run.directory.name.removeprefix("sac-A-seed42") for run in runs]
+
+    grid = '--grid={"hidden_sizes": [[8, 8], [256, 256]], "max_timesteps": [10]}'
+    first = ["-hidden_sizes=8_8,max_timesteps=10", "-hidden_sizes=256_256,max_timesteps=10"]
+    assert names(grid, "--discount=0.5") == names(grid, "--discount=0.5") == first
+    other = [f"{name},discount=0.6" for name in first]
+    assert names(grid, "--discount=0.6") == names(grid, "--discount=0.6") == other
+    assert names() == [""]
+    assert names('--grid={"tau": [0.005, 0.1]}') == ["", "-tau=0.1"]  # the first is the default
+    assert names('--grid={"max_timesteps": [7]}') == ["-max_timesteps=7"]
+
+    alike = {"env_kwargs": [{"a": "../x"}, {"a": "../ x"}, {"a": "../  x"}]}
+    paths = names(f"--grid={json.dumps(alike)}")
+    assert paths == ["-env_kwargs=a_.._x", "-env_kwargs=a_.._x,2", "-env_kwargs=a_.._x,3"]
+    alike["env_kwargs"].reverse()
+    assert names(f"--grid={json.dumps(alike)}") == paths[::-1]
 
 
 @pytest.mark.parametrize(

@@ -90,14 +90,15 @@ class MetricsLog:
 def read_lines(run_dir: Path) -> list[Record | None]:
     """The record on each line of `metrics.jsonl`, or None where a line is damaged."""
     path = run_dir / "metrics.jsonl"
-    return [_parse(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+    return [parse_line(line) for line in path.read_bytes().splitlines()] if path.exists() else []
 
 
 def _line(record: Record) -> bytes:
     return json.dumps(record).encode() + b"\n"
 
 
-def _parse(line: bytes) -> Record | None:
+def parse_line(line: bytes) -> Record | None:
+    """None if it is damaged."""
     with contextlib.suppress(ValueError, AttributeError):
         record = json.loads(line)
         numeric = all(isinstance(value, int | float) for value in record.values())
@@ -108,7 +109,7 @@ def _parse(line: bytes) -> Record | None:
 
 def _records_up_to(run_dir: Path, step: int, position: int) -> list[Record]:
     path = run_dir / "metrics.jsonl"
-    kept = [*map(_parse, path.read_bytes()[:position].splitlines())] if path.exists() else []
+    kept = [*map(parse_line, path.read_bytes()[:position].splitlines())] if path.exists() else []
     intact = [each for each in kept if each and (each["step"] <= step or _users_tags(each))]
     if sum(len(_line(record)) for record in intact) == position:
         return intact

@@ -9,7 +9,7 @@ import logging
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -153,12 +153,13 @@ class Settings:
             "objects": self.objects,
         }
 
-    def to_toml(self) -> str:
+    def to_toml(self, only: Collection[str] | None = None) -> str:
         """The text of a file that `config` takes back. TOML has no null, hence the flags' text."""
         return tomli_w.dumps(
             {
                 name: config.to_text(value) if value is None or isinstance(value, dict) else value
                 for name, value in self.values.items()
+                if only is None or name in only
             },
             multiline_strings=True,
         )

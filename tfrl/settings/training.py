@@ -55,6 +55,14 @@ class RunConfig:
     eager: bool = option(
         False, "Compile no training step, for print and debuggers.", affects_learning=False
     )
+    mlflow: bool = option(
+        False, "Also record the settings, metrics and policy in MLflow.", affects_learning=False
+    )
+    wandb: bool = option(
+        False,
+        "Also record the settings, metrics and policy in Weights & Biases.",
+        affects_learning=False,
+    )
     quiet: bool = option(False, "Show only warnings and errors.", affects_learning=False)
 
     def is_finished(self, summary: Mapping[str, Any] | None) -> bool:

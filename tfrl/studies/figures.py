@@ -7,13 +7,15 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from tfrl.studies import statistics
-from tfrl.studies.results import Group
+from tfrl.studies.results import Group, Result
+from tfrl.studies.search import Search
 from tfrl.studies.tables import Table
 
 _POINTS = 200
+_WIDTHS, _LEGEND_WIDTHS = (11, 4.4), (70, 42)  # in inches and in letters: wide, and narrow
 _DASHES = ("-", "--", "-.", ":")
 
 
@@ -26,69 +28,152 @@ def line_styles(groups: Sequence[Group]) -> dict[str, dict[str, Any]]:
     }
 
 
-def learning_curves(groups: Sequence[Group], styles: Mapping[str, dict[str, Any]]) -> Figure:
+def learning_curves(
+    groups: Sequence[Group], styles: Mapping[str, dict[str, Any]], narrow: bool
+) -> Figure:
     """One task's, by steps and by time."""
-    names = [_literal(f"{g.label} ({_count(g)})", 70) for g in groups]
     # They are returns, and have no place on the normalised scale.
     baselines = (
         {} if groups[0].normalized else {k: v for g in groups for k, v in g.baselines.items()}
     )
-    names += [_literal(f"baseline {name}", 70) for name in baselines]
-    legend_lines = sum(name.count("\n") + 1 for name in names) / 2
-    figure = Figure(figsize=(11, 3.9 + 0.22 * legend_lines), layout="constrained")
-    by_step, by_time = figure.subplots(1, 2, sharey=True)
-    lines = [_draw(by_step, group, 0, 1, styles[group.label]) for group in groups]
-    for group in groups:
-        _draw(by_time, group, 1, 1 / 60, styles[group.label])
-    for index, score in enumerate(baselines.values()):
-        style: Any = {"color": "0.35", "linewidth": 1, "linestyle": _DASHES[1 + index % 3]}
-        lines.append(by_step.axhline(score, **style))
-        by_time.axhline(score, **style)
-    offline = all(run.summary["mode"] == "offline" for group in groups for run in group.runs)
-    by_step.set_xlabel("updates" if offline else "environment steps")
-    by_step.xaxis.set_major_formatter(EngFormatter(sep=""))
+    names = [f"{g.label} ({_count(g)})" for g in groups] + [f"baseline {n}" for n in baselines]
+    figure, (by_step, by_time) = _panels(2, narrow, names, sharey=True)
+    for axes, column, unit in ((by_time, 1, 60), (by_step, 0, 1)):
+        lines = []
+        for group in groups:
+            curves = {r: (r.evaluations[:, column] / unit, group.curve(r)) for r in group.runs}
+            lines.append(_draw(axes, curves, styles[group.label]))
+        for index, score in enumerate(baselines.values()):
+            style: Any = {"color": "0.35", "linewidth": 1, "linestyle": _DASHES[1 + index % 3]}
+            lines.append(axes.axhline(score, **style))
+        axes.set_xlim(left=0)
+    _label_steps(by_step, groups)
     by_step.set_ylabel("D4RL-normalised score" if groups[0].normalized else "evaluation return")
     by_time.set_xlabel("minutes of running")
-    for axes in (by_step, by_time):
-        axes.set_xlim(left=0)
-        _tidy(axes)
-    figure.suptitle(_literal(groups[0].task, 100))
-    figure.legend(lines, names, loc="outside lower center", ncols=2, frameon=False)
+    figure.suptitle(_literal(groups[0].task, 40 if narrow else 100))
+    _add_legend(figure, lines, names, narrow)
     return figure
 
 
-def intervals(table: Table, styles: Mapping[str, dict[str, Any]]) -> Figure:
+def detail_tags(groups: Sequence[Group]) -> list[str]:
+    """The `info` numbers and then the losses that one task's runs have logged."""
+    return sorted({tag for group in groups for run in group.runs for tag in run.details})
+
+
+def details(
+    groups: Sequence[Group], tags: Sequence[str], styles: Mapping[str, dict[str, Any]], narrow: bool
+) -> Figure:
+    """A panel for each of these metrics."""
+    figure, panels = _panels(len(tags), narrow, [group.label for group in groups], columns=3)
+    lines = {}
+    for axes, tag in zip(panels, tags, strict=True):
+        drawn = []
+        for group in groups:
+            if curves := {run: run.details[tag].T for run in group.runs if tag in run.details}:
+                lines[group.label] = _draw(axes, curves, styles[group.label])
+                drawn += [values for _, values in curves.values()]
+        if (values := np.hstack(drawn)).min() > 0 and values.max() > 100 * values.min():
+            axes.set_yscale("log")
+        axes.set_title(_literal(tag.partition("/")[2], 36), fontsize="medium")
+        axes.set_xlim(left=0)
+        _label_steps(axes, groups)
+    _add_legend(figure, list(lines.values()), list(lines), narrow)
+    return figure
+
+
+def search_progress(search: Search, narrow: bool) -> Figure:
+    """Each trial's curve, and its last score in the order in which the trials began."""
+    names = ["ran to the end", "stopped early", "best so far"]
+    figure, (by_step, by_trial) = _panels(2, narrow, names, sharey=True)
+    lines, ended = [], search.in_state("complete", "stopped")
+    numbers = {trial.name: number for number, trial in enumerate(search.trials, start=1)}
+    for state, colour, marker in (("complete", "C0", "o"), ("stopped", "0.6", "x")):
+        own = search.in_state(state)
+        for trial in own:
+            by_step.plot(*np.transpose(trial.curve), color=colour, linewidth=0.9)
+        places, scores = [numbers[t.name] for t in own], [t.score for t in own]
+        lines += by_trial.plot(places, scores, marker, color=colour)
+    complete = search.in_state("complete")
+    best = np.maximum.accumulate([trial.score for trial in complete])
+    lines += by_trial.step([numbers[t.name] for t in complete], best, "C1", where="post")
+    # A few disasters would otherwise flatten all the trials that matter.
+    if spread := np.ptp([trial.score for trial in complete]) if complete else 0:
+        top, typical = (
+            max(max(s for _, s in t.curve) for t in ended),
+            np.median([t.score for t in ended]),
+        )
+        by_step.set_ylim(
+            bottom=max(by_step.get_ylim()[0], top - 4 * max(top - typical, spread / 4))
+        )
+        by_step.set_ylim(top=top + (top - by_step.get_ylim()[0]) / 20)
+    by_step.set(xlabel="steps", ylabel="evaluation return", xlim=(0, search.steps))
+    by_step.xaxis.set_major_formatter(EngFormatter(sep=""))
+    by_trial.set_xlabel("trial")
+    by_trial.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _add_legend(figure, lines, names, narrow)
+    return figure
+
+
+def intervals(table: Table, styles: Mapping[str, dict[str, Any]], narrow: bool) -> Figure:
     """The table of interquartile means."""
     rows: Any = table.rows
-    figure = Figure(figsize=(11, 1 + 0.4 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(_WIDTHS[narrow], 1 + 0.45 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for place, (label, _, _, value, low, high, _) in enumerate(rows):
         colour = styles[label]["color"]
         if low is not None:
             axes.plot([low, high], [place] * 2, color=colour, linewidth=8, alpha=0.4)
         axes.plot(value, place, "o", color=colour)
-    axes.set_yticks(range(len(rows)), [_literal(row[0] + " *" * bool(row[-1]), 60) for row in rows])
+    labels = [_literal(row[0] + " *" * bool(row[-1]), 24 if narrow else 60) for row in rows]
+    axes.set_yticks(range(len(rows)), labels)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     noted = " (* see the table's note)" * any(row[-1] for row in rows)
-    axes.set_xlabel(f"interquartile mean, with its 95% interval{noted}")
+    axes.set_xlabel(
+        _literal(f"interquartile mean, with its 95% interval{noted}", 30 if narrow else 99)
+    )
     _tidy(axes)
     return figure
 
 
-def _draw(axes: Any, group: Group, column: int, scale: float, style: dict[str, Any]) -> Any:
-    """The mean where all finished runs have figures. Each unfinished run is a thin line."""
-    counted = [run for run in group.runs if run.finished]
-    for run in group.runs:
+def _panels(
+    count: int, narrow: bool, legend: Sequence[str], columns: int = 2, sharey: bool = False
+) -> tuple[Figure, list[Any]]:
+    """Side by side or, for a phone, one below the other. There is room for the legend."""
+    columns = 1 if narrow else columns
+    rows = -(-count // columns)
+    legend_lines = sum(_literal(name, _LEGEND_WIDTHS[narrow]).count("\n") + 1 for name in legend)
+    height = rows * (3.6 if columns == 2 else 2.6) + 0.3 + legend_lines * (0.22 if narrow else 0.11)
+    figure = Figure(figsize=(_WIDTHS[narrow], height), layout="constrained")
+    panels = list(figure.subplots(rows, columns, sharey=sharey, squeeze=False).flat)
+    for axes in panels:
+        _tidy(axes)
+    for unused in panels[count:]:
+        unused.set_axis_off()
+    return figure, panels[:count]
+
+
+def _add_legend(figure: Figure, lines: Sequence[Any], names: Sequence[str], narrow: bool) -> None:
+    texts = [_literal(name, _LEGEND_WIDTHS[narrow]) for name in names]
+    figure.legend(lines, texts, loc="outside lower center", ncols=2 - narrow, frameon=False)
+
+
+def _label_steps(axes: Any, groups: Sequence[Group]) -> None:
+    offline = all(run.summary["mode"] == "offline" for group in groups for run in group.runs)
+    axes.set_xlabel("updates" if offline else "environment steps")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _draw(axes: Any, curves: Mapping[Result, Any], style: dict[str, Any]) -> Any:
+    """The mean of the x and y of finished runs, where all have some. Others are thin lines."""
+    counted = [curve for run, curve in curves.items() if run.finished]
+    for run, (x, y) in curves.items():
         if not run.finished:
-            x = scale * run.evaluations[:, column]
-            [line] = axes.plot(x, group.curve(run), ".-", color=style["color"], lw=0.6, ms=2)
+            [line] = axes.plot(x, y, ".-", color=style["color"], lw=0.6, ms=2)
     if not counted:
         return line
-    xs = [scale * run.evaluations[:, column] for run in counted]
-    end = min(x[-1] for x in xs)
-    grid = np.unique(np.linspace(min(max(x[0] for x in xs), end), end, _POINTS))
-    curves = [np.interp(grid, x, group.curve(run)) for x, run in zip(xs, counted, strict=True)]
-    mean, low, high = statistics.mean(np.array(curves))
+    end = min(x[-1] for x, _ in counted)
+    grid = np.unique(np.linspace(min(max(x[0] for x, _ in counted), end), end, _POINTS))
+    mean, low, high = statistics.mean(np.array([np.interp(grid, x, y) for x, y in counted]))
     if len(grid) == 1:
         axes.vlines(grid, low, high, color=style["color"], alpha=0.4, linewidth=4)
     axes.fill_between(grid, low, high, color=style["color"], alpha=0.18, linewidth=0)

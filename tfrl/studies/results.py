@@ -16,6 +16,8 @@ import numpy as np
 
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.files import check_version
+from tfrl.runs.metrics import parse_line
+from tfrl.studies.search import FINALISTS, SEARCH_FILE, TRIALS, Search
 
 ENOUGH_SEEDS = 3
 _RETURN, _NORMALIZED = "eval/average returns", "eval/normalized score"
@@ -32,6 +34,7 @@ class Result:
     Attributes:
         changed: The settings that depart from the preset.
         ignored: Those that do not make it another method.
+        details: Rows of step and value, for each loss and each number of an evaluation's `info`.
     """
 
     name: str
@@ -41,6 +44,7 @@ class Result:
     evaluations: np.ndarray
     changed: set[str]
     ignored: set[str]
+    details: dict[str, np.ndarray]
 
     @property
     def task(self) -> str:
@@ -48,6 +52,13 @@ class Result:
         names = self.settings["env_name"], self.settings.get("dataset")
         changes = [f"{k}={_text(self.settings[k])}" for k in _OF_THE_TASK if k in self.changed]
         return " ".join([" from ".join(filter(None, names)), *changes])
+
+    @property
+    def finalist(self) -> str | None:
+        """The name of its trial, if a search made this run on a fresh seed."""
+        folder = self.directory.parent
+        is_one = folder.name == FINALISTS and folder.with_name(SEARCH_FILE).is_file()
+        return self.directory.name.rpartition("-seed")[0] if is_one else None
 
     @property
     def finished(self) -> bool:
@@ -95,18 +106,21 @@ class Group:
         return ", ".join(notes + ["too few seeds"] * (len(self.scores) < ENOUGH_SEEDS))
 
 
-def read_results(save_dir: Path) -> list[Result]:
-    """Every run in the folder, at any depth. One that cannot be read is named and left out."""
-    results = []
+def read_results(save_dir: Path) -> tuple[list[Result], dict[str, Search]]:
+    """Every run and search in the folder, at any depth. An unreadable one is named and left out."""
+    results, searches = [], {}
     for folder in _run_folders(save_dir):
         name = str(folder.relative_to(save_dir)) if folder != save_dir else save_dir.resolve().name
         try:
-            results.append(_read(folder, name))
+            if (folder / SEARCH_FILE).is_file():
+                searches[name] = Search.read(folder)
+            else:
+                results.append(_read(folder, name))
         except (OSError, ValueError, KeyError, TypeError, RunFolderError) as error:
             logging.getLogger(__name__).warning(f"Leaving out {folder}: {error}")
-    if not results:
+    if not (results or searches):
         raise UsageError(f"There is no run in {save_dir}. Name their folder with --save_dir.")
-    return results
+    return results, searches
 
 
 def _run_folders(save_dir: Path) -> Iterator[Path]:
@@ -116,8 +130,10 @@ def _run_folders(save_dir: Path) -> Iterator[Path]:
         folders.sort()
         if (real := Path(name).resolve()) in seen:
             folders.clear()
-        elif "metrics.jsonl" in files:
+        elif "metrics.jsonl" in files or SEARCH_FILE in files:
             yield Path(name)
+        if SEARCH_FILE in files and TRIALS in folders:  # which the search's own section shows
+            folders.remove(TRIALS)
         seen.add(real)
 
 
@@ -126,8 +142,14 @@ def _read(directory: Path, name: str) -> Result:
     check_version(summary["format_version"], directory)
     settings = tomllib.loads((directory / "config.toml").read_text("utf-8"))
     *lines, _half_written = (directory / "metrics.jsonl").read_bytes().split(b"\n")
-    records = [json.loads(line) for line in lines if _RETURN.encode() in line]
-    rows = [[r["step"], r["wall_time"], r[_RETURN], r.get(_NORMALIZED, np.nan)] for r in records]
+    records = [record for record in map(parse_line, lines) if record]
+    scored = [record for record in records if _RETURN in record]
+    rows = [[r["step"], r["wall_time"], r[_RETURN], r.get(_NORMALIZED, np.nan)] for r in scored]
+    details = {
+        tag: np.array([[record["step"], record[tag]] for record in records if tag in record])
+        for tag in {tag for record in records for tag in record}
+        if tag.startswith("eval/info/") or (tag.startswith("train/") and "loss" in tag)
+    }
     changed = {*summary["changed_settings"], *summary["objects"]}
     for change in summary.get("changes", []):  # in mid-run, which makes it another method
         for key, value in change["settings"].items():
@@ -143,7 +165,8 @@ def _read(directory: Path, name: str) -> Result:
         changed.discard("schedule_timesteps")
     if start := settings.get("init_from"):  # each seed may go on from its own offline run
         settings["init_from"] = re.sub(rf"seed{settings['seed']}(?!\d)", "seed*", start)
-    return Result(name, directory, settings, summary, np.reshape(rows, (-1, 4)), changed, ignored)
+    evaluations = np.reshape(rows, (-1, 4))
+    return Result(name, directory, settings, summary, evaluations, changed, ignored, details)
 
 
 def group_results(results: Sequence[Result]) -> list[Group]:
@@ -162,6 +185,8 @@ def group_results(results: Sequence[Result]) -> list[Group]:
 
 def _labels(results: Sequence[Result]) -> dict[Result, str]:
     """The agent, and the settings that tell its runs apart."""
+    finalists = {run: run.finalist for run in results if run.finalist}
+    results = [run for run in results if run not in finalists]
     labels = {run: run.settings["agent"] for run in results}
     for agent in set(labels.values()):
         runs = [run for run in results if run.settings["agent"] == agent]
@@ -172,6 +197,10 @@ def _labels(results: Sequence[Result]) -> dict[Result, str]:
                 continue  # a setting that is newer than some runs, and that nobody has touched
             for run in _told_apart([run for run in runs if key not in run.ignored], key):
                 labels[run] += f" {key}={_text(run.settings[key])}" if key in run.settings else ""
+    searches = {run.directory.parent.parent for run in finalists}
+    for run, name in finalists.items():
+        search = f" of {Path(run.name).parent.parent}" * (len(searches) > 1 or bool(results))
+        labels[run] = f"{run.settings['agent']} {name}{search}"
     return labels
 
 

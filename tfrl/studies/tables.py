@@ -10,8 +10,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tfrl.config import to_text
 from tfrl.studies import statistics
 from tfrl.studies.results import ENOUGH_SEEDS, Group, Result
+from tfrl.studies.search import Search
 
 Cell: TypeAlias = str | int | float | None
 
@@ -41,12 +43,21 @@ class Table:
     rows: Sequence[Sequence[Cell]]
 
     def html(self) -> str:
-        """A `table` element."""
+        """A `table` element, without empty columns, nor one that names the only task."""
+        kept = [
+            any(cells := {_shown(row[index]) for row in self.rows})
+            and not (title in ("task", "tasks") and len(cells) == 1)
+            and cells != {"return"}
+            for index, title in enumerate(self.columns)
+        ]
+        kinds = self._alignments()
+        kinds[-1] = "note" if self.columns[-1] == "note" else kinds[-1]
 
         def row(cells: Sequence[Cell], tag: str) -> str:
             parts = (
                 f"<{tag} class={kind}>{html.escape(_shown(cell))}</{tag}>"
-                for cell, kind in zip(cells, self._alignments(), strict=True)
+                for cell, kind, keep in zip(cells, kinds, kept, strict=True)
+                if keep
             )
             return f"<tr>{''.join(parts)}</tr>"
 
@@ -188,3 +199,28 @@ def run_list(results: Sequence[Result], groups: Sequence[Group]) -> Table:
         rows.append([run.name, run.task, label, *facts, ", ".join(notes)])
     columns = ["run", "task", "method", "seed", "steps", "minutes", "last return", "note"]
     return Table("runs", "Runs", "", columns, rows)
+
+
+def finalists(search: Search, name: str) -> Table:
+    """A search's best trials and the defaults, on fresh seeds."""
+    means, in_search = search.fresh_means(), {t.name: t.score for t in search.ranking()}
+    rows: list[list[Cell]] = []
+    for each in dict.fromkeys([*means, *search.finalists]):
+        scores = ("failed" if s is None else _shown(s) for s in search.finalists[each])
+        rows.append([each, means.get(each), in_search.get(each), "; ".join(scores)])
+    about = "A trial's score in the search is partly luck. Go by its mean on fresh seeds."
+    columns = ["settings", "fresh seeds", "in the search", "each seed"]
+    return Table(f"{name}-finalists", "Finalists", about, columns, rows)
+
+
+def trial_list(search: Search, name: str) -> Table:
+    """A search's trials: the complete ones first, and the best of each kind first."""
+    stopped = sorted(search.in_state("stopped"), key=lambda trial: (-trial.steps, -trial.score))
+    rows: list[list[Cell]] = []
+    for trial in [*search.ranking(), *stopped, *search.in_state("open", "failed")]:
+        values = (to_text(trial.values[setting]) for setting in search.space)
+        note = {"complete": "", "failed": f"failed: {trial.error}"}.get(trial.state, trial.state)
+        rows.append([trial.name, trial.score if trial.curve else None, trial.steps, *values, note])
+    about = f"Stopping poor trials early saved {search.saved_share():.0%} of the steps."
+    columns = ["trial", "last return", "steps", *search.space, "note"]
+    return Table(f"{name}-trials", "Trials", about, columns, rows)

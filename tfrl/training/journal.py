@@ -16,6 +16,7 @@ from tfrl.runs.folder import save_settings
 from tfrl.runs.metrics import MetricsLog, read_lines
 from tfrl.runs.settings import Settings, stored_settings
 from tfrl.runs.summary import provenance, read_summary, write_summary
+from tfrl.runs.trackers import Trackers
 from tfrl.training.assembly import Assembly
 from tfrl.types import SCORE, Record
 
@@ -26,6 +27,7 @@ class Journal:
     Attributes:
         found: The summary that the folder had.
         saved: The step of the last checkpoint.
+        trackers: Those that mirror the log.
         again: What goes on with the run, for a message.
     """
 
@@ -34,6 +36,7 @@ class Journal:
     ) -> None:
         self.directory, self._settings = directory, settings
         self.found, self.saved = read_summary(directory), 0
+        self.trackers = Trackers(directory, settings)
         self.again = "the same command"
         if not resume:
             self.again += f" with --run_name={shlex.quote(directory.name)} and --resume"
@@ -106,6 +109,7 @@ class Journal:
         """Logs a record and, at an evaluation, saves its policy. One with no score is kept."""
         with self._writing():
             self._log.write(record)
+            self.trackers.write(record)
             if not evaluated:
                 return
             step, score = int(record["step"]), record.get(SCORE)

@@ -75,6 +75,8 @@ class Trainer:
             on_failure.enter_context(trainer := cls(request))
             with trainer._device.scope():
                 trainer._driver.open(trainer._device.name)
+            if trainer._journal:
+                trainer._journal.trackers.open()
             on_failure.pop_all()
         trainer._handed_out, trainer._is_new = True, False
         if trainer._journal:
@@ -100,8 +102,9 @@ class Trainer:
         writes = request.writes and not self._follows
         if writes and request.resume:
             _close_earlier(request.settings.directory())
-        if not request.writes and request.settings.values["record_video"]:
-            raise UsageError("record_video needs a folder, which save_dir=None rules out.")
+        for name in ("record_video", "mlflow", "wandb"):
+            if not request.writes and request.settings.values[name]:
+                raise UsageError(f"{name} needs a folder, which save_dir=None rules out.")
         self._callbacks = Callbacks(request.callbacks, self)
         self._learning = self._closed = self._is_new = self._handed_out = False
         with self._device.scope(), contextlib.ExitStack() as closing:
@@ -123,6 +126,7 @@ class Trainer:
                 self._journal = Journal(
                     directory, settings, parts, self._device.name, request.resume
                 )
+                closing.enter_context(self._journal.trackers)
             self._driver = Driver(settings, parts, self._journal, self._callbacks)
             self._closing = closing.pop_all()
         self.agent = parts.learner.agent
@@ -157,6 +161,8 @@ class Trainer:
             raise UsageError("This trainer is learning already.")
         with self._in_use(), self._while_learning():
             self._driver.learn(steps)
+        if self._journal:
+            self._journal.trackers.flush()
 
     def evaluate(self, episodes: int | None = None) -> dict[str, Any]:
         """Plays the evaluation's episodes, and gives what `evaluate --json` does. Logs nothing."""
@@ -235,8 +241,10 @@ class Trainer:
             if finished and journal.found:
                 baselines = {"baselines": parts.evaluation.baselines if parts.evaluation else {}}
                 driver.display.finished_already(journal.directory, journal.found | baselines)
+                journal.trackers.open()
                 return Run(journal.directory, journal.found)
             driver.open(self._device.name, mending=mended_end is not None)
+            journal.trackers.open()
             with self._while_learning():
                 driver.learn(None, mended_end)
         return Run(journal.directory, driver.summary)

@@ -1,0 +1,96 @@
+"""The folders of a sweep's runs, named as in sac-Hopper-v4-seed0-actor_lr=0.001,tau=0.01."""
+
+import glob
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tfrl.config import to_text
+from tfrl.runs.finding import find_in, find_run
+from tfrl.runs.settings import Settings, holds_run, stored_settings
+
+_IN_THE_STEM = ("agent", "env_name", "seed")
+_LONGEST_VALUE, _LONGEST_NAME = 40, 240
+
+
+class RunNames:
+    """Gives each run the folder that holds it already, or else one that no other run has."""
+
+    def __init__(self) -> None:
+        self._taken: set[Path] = set()
+        self._listings: dict[Path, list[Path]] = {}
+
+    def place(self, settings: Settings, swept: Sequence[str]) -> Settings:
+        """The settings with their folder. `swept` are those that differ between the runs."""
+        swept = [name for name in swept if name not in _IN_THE_STEM]
+        found = self._stored(settings, swept) or self._new(settings, swept)
+        self._taken.add(found.directory())
+        return found
+
+    def _stored(self, settings: Settings, swept: Sequence[str]) -> Settings | None:
+        # These do not make another run for `find_run`, but here they do.
+        incidental = {
+            name: settings.values[name]
+            for name in sorted(swept)
+            if not settings.options[name].affects_learning
+        }
+        stem = _stem(settings)
+        if stem not in self._listings:
+            self._listings[stem] = sorted(stem.parent.glob(f"{glob.escape(stem.name)}-*"))
+        own = set(_spelled_out(settings, [*settings.in_digest(settings.values), *swept]))
+        named = [
+            folder
+            for folder in self._listings[stem]
+            if own >= {*re.findall(r"\w+=[^,]*", folder.name.removeprefix(stem.name))}
+        ]
+        for folder in [stem, *named]:
+            if folder in self._taken or not holds_run(folder):
+                continue
+            stored, options = stored_settings(folder), settings.options
+            same = all(
+                k in stored and options[k].parse(stored[k]) == v for k, v in incidental.items()
+            )
+            if same and (found := find_in(folder, settings)):
+                return found
+        # Sweeps of format version 1 named their runs as `train_online` does, with this suffix.
+        digest = hashlib.sha256(json.dumps(incidental).encode()).hexdigest()[:8]
+        found = find_run(settings, f"-{digest}" if incidental else "")
+        is_there = holds_run(found.directory()) and found.directory() not in self._taken
+        return found if is_there else None
+
+    def _new(self, settings: Settings, swept: Sequence[str]) -> Settings:
+        """Where the swept settings' name is taken, all changed ones are added, then a number."""
+        stem = _stem(settings)
+        if not settings.values["env_name"]:  # so the stem names the data
+            swept = [name for name in swept if name != "dataset"]
+        short, full = (
+            _cut("-".join(filter(None, [stem.name, ",".join(_spelled_out(settings, names))])))
+            for names in (swept, dict.fromkeys([*swept, *settings.changes()]))
+        )
+        names = itertools.chain([short, full], (f"{full},{n}" for n in itertools.count(2)))
+        free = next(
+            folder
+            for folder in map(stem.with_name, names)
+            if folder not in self._taken and not holds_run(folder)
+        )
+        return settings.restacked(given={"run_name": free.name})
+
+
+def _stem(settings: Settings) -> Path:
+    return settings.directory().with_name(settings.default_run_name({}))
+
+
+def _spelled_out(settings: Settings, names: Iterable[str]) -> list[str]:
+    texts = {
+        name: re.sub(r"[^\w.+-]+", "_", to_text(settings.values[name]), flags=re.ASCII)
+        for name in names
+    }
+    return [f"{name}={text.strip('_')[-_LONGEST_VALUE:]}" for name, text in texts.items()]
+
+
+def _cut(name: str) -> str:
+    """To what a file system takes, by whole settings."""
+    return name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME].rsplit(",", 1)[0]

@@ -1,0 +1,147 @@
+"""From the flags of `tune` to its space, and to the settings of each of its runs."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfrl import cli
+from tfrl.config import option, to_text
+from tfrl.errors import RunFolderError, UsageError
+from tfrl.runs.finding import find_run
+from tfrl.runs.settings import Settings, resolve, settings_in
+from tfrl.studies import planning
+from tfrl.studies.planning import MOST_RUNS, PlannedRun, RayConfig
+from tfrl.studies.search import FINALISTS, SEARCH_FILE, TRIALS, Search, Trial
+from tfrl.studies.space import checked_space, default_space
+
+_EVALUATIONS = 10  # of a trial, unless eval_interval is given
+_SEED_SPACING = 10_000  # so that the seeds which a user tries next are fresh too
+# They leave learning as it is, but change what a score means.
+_OF_SCORING = ("max_timesteps", "eval_episodes", "eval_max_steps", "eval_env_kwargs")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TuneConfig:
+    """Search (any flag of train_online or train_offline goes to every run, and is not searched)"""
+
+    trials: int = option(
+        20, "Settings to try. A larger number extends a search.", at_least=1, at_most=MOST_RUNS
+    )
+    space: dict[str, Any] = option(
+        {},
+        'What to search in place of the agent\'s usual settings, as in {"discount": [0.9, 0.99], '
+        '"learning_rate": {"low": 1e-4, "high": 1e-2, "log": true}}.',
+    )
+    finalists: int = option(
+        3, "The best trials, which are trained again on fresh seeds.", at_least=1, at_most=100
+    )
+    final_seeds: int = option(
+        3, "Fresh seeds for each finalist, and for the defaults.", at_least=1, at_most=100
+    )
+
+
+class SearchPlan:
+    """The checked flags.
+
+    Attributes:
+        folder: The search's.
+        base: The settings of a run in which nothing is varied.
+    """
+
+    def __init__(self, config: TuneConfig, ray: RayConfig, argv: list[str]) -> None:
+        self.config, self.ray = config, ray
+        choice = cli.deciding_flags(argv)
+        self._file = choice.pop("config", None)
+        if not (settings_in(self._file) | choice).get("env_name"):
+            raise UsageError(
+                "A search scores its trials in an environment. Name it with --env_name."
+            )
+        self._mode = planning.choose_mode(ray, choice, self._file, {})
+        options = resolve(self._mode, choice, self._file).options
+        self._flags = planning.training_flags(argv, options, TuneConfig)
+        self.base = self._settings({})
+        self._refuse_idle_flags()
+        space = config.space or default_space(self.base, fixed=self._flags)
+        if not space:
+            raise UsageError("No setting is left to search. Name some with --space.")
+        self._space = checked_space(space, options)
+        self.folder = Path(self.base.run.save_dir).expanduser()
+        if "save_dir" not in self._flags:
+            self.folder /= f"tune-{self.base.default_run_name()}"
+
+    def search(self) -> Search:
+        """The one in the folder, or a new one."""
+        given = {name: to_text(value) for name, value in self._stated().items()}
+        given |= {"seed": str(self.base.run.seed), "space": json.dumps(self.config.space)}
+        if not (self.folder / SEARCH_FILE).exists():
+            if self.folder.is_dir() and {p.name for p in self.folder.iterdir()} & {
+                "best.toml",
+                TRIALS,
+                FINALISTS,
+            }:
+                raise RunFolderError(
+                    f"{self.folder} holds files of another kind. Choose another --save_dir."
+                )
+            steps = self.base.run.max_timesteps
+            interval = self.base.given.get("eval_interval") or max(steps // _EVALUATIONS, 1)
+            return Search(given, self._space, self.base.run.seed, steps, interval)
+        search = Search.read(self.folder)
+        lines = [
+            f"  {name}: {search.given.get(name, 'not given')} there, "
+            f"{given.get(name, 'not given')} here"
+            for name in sorted(given | search.given)
+            if given.get(name) != search.given.get(name)
+        ]
+        if lines:
+            raise RunFolderError(
+                "\n".join([f"{self.folder} holds a search with other settings:", *lines])
+                + "\nChoose another --save_dir."
+            )
+        return search
+
+    def trial(self, search: Search, trial: Trial) -> PlannedRun:
+        """All trials have one seed, so that they are scored on the same episodes."""
+        return self._run(search, trial.values, self.folder / TRIALS / trial.name)
+
+    def fresh_runs(self, search: Search, name: str, values: Mapping[str, Any]) -> list[PlannedRun]:
+        """A finalist's."""
+        seeds = [
+            (search.seed + index * _SEED_SPACING) % (2**32 - 1)
+            for index in range(1, self.config.final_seeds + 1)
+        ]
+        folder = self.folder / FINALISTS
+        return [self._run(search, {**values, "seed": s}, folder / f"{name}-seed{s}") for s in seeds]
+
+    def to_toml(self, values: Mapping[str, Any]) -> str:
+        """A file for --config, with what the command gave and these values."""
+        return self._settings(values).to_toml(only=[*self._stated(), *values])
+
+    def _stated(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in self.base.given.items()
+            if name in _OF_SCORING or (self.base.options[name].affects_learning and name != "seed")
+        }
+
+    def _settings(self, values: Mapping[str, Any]) -> Settings:
+        return planning.checked_settings(
+            self._mode, {**self._flags, **values}, self._file, self.ray
+        )
+
+    def _run(self, search: Search, values: Mapping[str, Any], folder: Path) -> PlannedRun:
+        settings = self._settings({**values, "max_timesteps": search.steps})
+        given: dict[str, Any] = {"save_dir": str(folder.parent), "run_name": folder.name}
+        given |= {"eval_interval": search.interval, "stop_at_return": None}
+        return PlannedRun.of(find_run(settings.restacked(given=given)))
+
+    def _refuse_idle_flags(self) -> None:
+        if "run_name" in self._flags:
+            raise UsageError("A search names its runs itself. Give it a folder with --save_dir.")
+        if "stop_at_return" in self._flags:
+            raise UsageError("A search compares runs of one length, so drop --stop_at_return.")
+        if self.base.values.get("num_workers", 1) > 1 or "num_workers" in self.config.space:
+            raise UsageError("A search trains each trial in one process, so drop num_workers.")
+        if twice := sorted(self._flags.keys() & self.config.space.keys()):
+            raise UsageError(f"{twice[0]} is both a flag and in the space. Drop one of them.")
