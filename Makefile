@@ -3,9 +3,9 @@ PYTHON ?= python3
 # TF-Agents installs on no later Python.
 LEGACY_PYTHON ?= python3.11
 ARGS ?=
-PYTEST = .venv/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+PYTEST = .venv/bin/python -m pytest --quiet --disable-warnings --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: train test test-long lint test-legacy
+.PHONY: train test test-long lint docs test-legacy
 
 train: .venv/ready
 	.venv/bin/python -m binaries.train_online --env_name=HalfCheetah-v4 $(ARGS)
@@ -21,6 +21,10 @@ lint: .venv/ready-to-test
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+docs: .venv/ready-to-test
+	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build
+	@echo "Open build/site/index.html"
 
 test-legacy: .venv-legacy/ready
 	TFRL_TEST_LEGACY=1 TF_USE_LEGACY_KERAS=1 .venv-legacy/bin/python -m pytest \

@@ -10,7 +10,6 @@ import argparse
 import json
 import statistics
 
-import tfrl
 from tfrl import cli
 
 FRESH_SEED = 1_000_000  # far from the seed + 1 that evaluations during training use
@@ -20,10 +19,10 @@ def score(training: list[str], seed: int, episodes: int, threshold: float | None
     from tfrl.runs.choices import ScoringConfig
     from tfrl.runs.modes import OFFLINE, ONLINE
     from tfrl.runs.scoring import score_policy
+    from tfrl.training.trainer import train
 
     mode = ONLINE if training[0] == "train_online" else OFFLINE
-    settings = cli.parse_training_flags(training, "", mode) | {"seed": seed, "quiet": True}
-    run = getattr(tfrl, training[0])(**settings)
+    run = train(cli.parse_training_flags([*training, f"--seed={seed}", "--quiet"], "", mode))
     fresh = {"run_dir": str(run.directory), "eval_episodes": episodes, "seed": FRESH_SEED + seed}
     result = score_policy(ScoringConfig(**fresh))
     if threshold is not None:

@@ -7,9 +7,11 @@ from tfrl import cli, process
 from tfrl.config import section
 from tfrl.runs.choices import RecordingConfig
 
+SECTIONS = [RecordingConfig]
+
 
 def main(argv: list[str]) -> None:
-    config = section(RecordingConfig, cli.parse_sections(argv, __doc__, [RecordingConfig]))
+    config = section(RecordingConfig, cli.parse_sections(argv, __doc__, SECTIONS))
     process.set_up_tensorflow_on_host()
     from tfrl.runs.recording import record
 

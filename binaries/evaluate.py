@@ -17,10 +17,11 @@ from tfrl.datasets.loading import ReadingConfig
 from tfrl.errors import UsageError
 from tfrl.runs.choices import EstimateConfig, SavedPolicy, ScoringConfig
 
+SECTIONS = [ScoringConfig, ReadingConfig, EstimateConfig, cli.OutputFlags]
+
 
 def main(argv: list[str]) -> None:
-    sections = ScoringConfig, ReadingConfig, EstimateConfig, cli.OutputFlags
-    given = cli.parse_sections(argv, __doc__, sections)
+    given = cli.parse_sections(argv, __doc__, SECTIONS)
     refuse_idle_flags(given)
     process.set_up_tensorflow_on_host()
     from tfrl.runs.estimating import estimate_policies

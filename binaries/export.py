@@ -10,9 +10,11 @@ from tfrl.notices import hidden_notices
 from tfrl.runs.choices import ExportConfig
 from tfrl.wrappers.rows import list_labels
 
+SECTIONS = [ExportConfig]
+
 
 def main(argv: list[str]) -> None:
-    config = section(ExportConfig, cli.parse_sections(argv, __doc__, [ExportConfig]))
+    config = section(ExportConfig, cli.parse_sections(argv, __doc__, SECTIONS))
     process.set_up_tensorflow_on_host()
     from tfrl.runs.exporting import export_policy
 

@@ -15,21 +15,27 @@ from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import describe
 from tfrl.datasets.loading import ReadingConfig, read_dataset
 from tfrl.envs.making import EnvConfig, make_env, time_limit
+from tfrl.runs.settings import settings_in
 from tfrl.wrappers.rows import list_labels
 
 _MOST_LINES = 30  # of one field
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EnvFlags:
-    """Environment"""
+class InspectFlags:
+    """Settings beside the data's"""
 
+    config: str | None = option(None, "A TOML file for train_offline, whose columns to read.")
     env_name: str = option("", "A Gymnasium id or D4RL name, whose spaces the data must fit.")
     env_kwargs: dict[str, Any] = option({}, "Arguments of the environment, as JSON.")
 
 
+SECTIONS = [ReadingConfig, InspectFlags, cli.OutputFlags]
+
+
 def main(argv: list[str]) -> None:
-    given = cli.parse_sections(argv, __doc__, [ReadingConfig, EnvFlags, cli.OutputFlags])
+    given = cli.parse_sections(argv, __doc__, SECTIONS)
+    given = settings_in(given.pop("config", None)) | given
     config, env_config = section(ReadingConfig, given), section(EnvConfig, given)
     source = config.dataset
     if d4rl := CATALOGUE.get(env_config.env_name):

@@ -19,8 +19,11 @@ class ReportFlags:
     output: str = option("report", "The folder to write to. An earlier report there is replaced.")
 
 
+SECTIONS = [ReportFlags]
+
+
 def main(argv: list[str]) -> None:
-    flags = section(ReportFlags, cli.parse_sections(argv, __doc__, [ReportFlags]))
+    flags = section(ReportFlags, cli.parse_sections(argv, __doc__, SECTIONS))
     with needs_extra("report", "A report"):
         from tfrl.studies.report import decision_pages, write_report
 

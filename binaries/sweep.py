@@ -13,9 +13,11 @@ from tfrl.config import section
 from tfrl.errors import TfrlError
 from tfrl.studies.planning import RayConfig, SweepConfig, plan_runs
 
+SECTIONS = [SweepConfig, RayConfig]
+
 
 def main(argv: list[str]) -> None:
-    given = cli.parse_sections(argv, __doc__, [SweepConfig, RayConfig], known_only=True)
+    given = cli.parse_sections(argv, __doc__, SECTIONS, known_only=True)
     sweep, ray = section(SweepConfig, given), section(RayConfig, given)
     process.set_up_tensorflow()
     from tfrl.studies.sweep import run_sweep

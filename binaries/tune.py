@@ -13,9 +13,11 @@ from tfrl.errors import needs_extra
 from tfrl.studies.planning import RayConfig
 from tfrl.studies.search_plan import SearchPlan, TuneConfig
 
+SECTIONS = [TuneConfig, RayConfig]
+
 
 def main(argv: list[str]) -> None:
-    given = cli.parse_sections(argv, __doc__, [TuneConfig, RayConfig], known_only=True)
+    given = cli.parse_sections(argv, __doc__, SECTIONS, known_only=True)
     process.set_up_tensorflow()
     plan = SearchPlan(section(TuneConfig, given), section(RayConfig, given), argv)
     with needs_extra("tune", "A search"):

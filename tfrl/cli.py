@@ -74,7 +74,7 @@ def parse_sections(
 
 
 def parse_training_flags(argv: list[str], about: str, mode: Mode) -> Request:
-    """Likewise for a training command, where the agent decides which flags there are."""
+    """What a training command asks for. Its agent decides which flags there are."""
     choice = deciding_flags(argv)
     file = choice.pop("config", None)
     agent = (settings_in(file) | choice).get("agent")
@@ -128,6 +128,13 @@ def parse_flags(
     return {name: values[name].value for name in options if values[name].present}
 
 
+def help_of(declared: Option) -> str:
+    """What a flag means, with its choices."""
+    if typing.get_origin(declared.type) is not typing.Literal:
+        return declared.help
+    return f"{declared.help} One of {', '.join(filter(None, typing.get_args(declared.type)))}."
+
+
 def _show_help_if_asked(
     argv: list[str], about: str, groups: Sequence[tuple[str, type]], defaults: Mapping[str, Any]
 ) -> None:
@@ -139,9 +146,7 @@ def _show_help_if_asked(
     for title, config_class in groups:
         print(f"\n{title}:")
         for name, declared in options_of(config_class).items():
-            text = declared.help
-            if typing.get_origin(declared.type) is typing.Literal:
-                text += f" One of {', '.join(filter(None, typing.get_args(declared.type)))}."
+            text = help_of(declared)
             flag = f"  --{name}={to_text(defaults.get(name, declared.default))}  "
             print(
                 textwrap.fill(text, width, initial_indent=f"{flag:36}", subsequent_indent=" " * 36)

@@ -70,7 +70,7 @@ def write_archive(path: Path, documents: Iterable[Any]) -> None:
 
 
 def write_documents(file: BinaryIO, documents: Iterable[Any]) -> None:
-    """Likewise, to an open file."""
+    """As `write_archive`, to an open file."""
     with zipfile.ZipFile(file, "w") as archive:
 
         def store(array: Any) -> dict[str, str]:
@@ -102,7 +102,7 @@ def read_archive(path: Path) -> Iterator[Any]:
 
 
 def read_documents(file: Path | BinaryIO) -> Iterator[Any]:
-    """Likewise, without the check."""
+    """As `read_archive`, without the check."""
     with zipfile.ZipFile(file) as archive:
 
         def fetch(entry: dict[str, Any]) -> Any:

@@ -49,7 +49,7 @@ def set_up_tensorflow() -> None:
 
 
 def set_up_tensorflow_on_host() -> None:
-    """Likewise for a command that does not train, and so leaves every GPU to those that do."""
+    """Imports it for a command that does not train, and so leaves the GPUs to those that do."""
     set_up_tensorflow()
     from tfrl.devices import choose_device
 

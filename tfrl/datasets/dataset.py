@@ -22,15 +22,25 @@ class DatasetConfig:
     """Data (columns are comma-separated names or shell patterns; usual names need no flag)"""
 
     dataset: str = option("", "A file, a folder of files, a D4RL name or a Minari id.")
-    observation_columns: str = option("", "What the policy sees, such as 'state_*'.")
-    action_columns: str = option("", "What it chooses.")
-    next_observation_columns: str = option("", "What was seen after the action.")
-    reward_column: str = option("", "The reward.")
-    terminal_column: str = option("", "True where the task itself ended.")
-    timeout_column: str = option("", "True where an episode was cut short.")
-    episode_column: str = option("", "An id that changes with each episode.")
-    time_column: str = option("", "A date or number, by which each episode's rows are sorted.")
-    propensity_column: str = option("", "The probability with which the logged action was chosen.")
+    observation_columns: str = option(
+        "", "The columns that the policy sees, as names or patterns such as 'region,state_*'."
+    )
+    action_columns: str = option("", "The columns of the action.")
+    next_observation_columns: str = option(
+        "", "The columns of the observation that followed the action."
+    )
+    reward_column: str = option("", "The column of the reward.")
+    terminal_column: str = option("", "A column that is true where the task itself ended.")
+    timeout_column: str = option("", "A column that is true where an episode was only cut short.")
+    episode_column: str = option(
+        "", "A column with an id for each episode, such as that of a machine or a patient."
+    )
+    time_column: str = option(
+        "", "A column of dates or numbers, by which each episode's rows are sorted."
+    )
+    propensity_column: str = option(
+        "", "A column of the probability with which each logged action was chosen."
+    )
     action_mask_columns: str = option(
         "", "The legal actions: 1 or 0 for each, or their labels. none reads no mask."
     )
@@ -42,9 +52,12 @@ class DatasetConfig:
         False, "Reads a terminal flag on the step that reaches the time limit as a timeout."
     )
     action_low: tuple[float, ...] = option((), "Lower bound of all actions, or of each column.")
-    action_high: tuple[float, ...] = option((), "Upper bound, likewise.")
+    action_high: tuple[float, ...] = option((), "Upper bound of all actions, or of each column.")
     num_actions: int | None = option(
-        None, "Declares discrete actions, counted from 0.", at_least=1, at_most=100_000
+        None,
+        "Declares that there are so many discrete actions, counted from 0.",
+        at_least=1,
+        at_most=100_000,
     )
 
     def __post_init__(self) -> None:

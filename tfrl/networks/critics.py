@@ -25,7 +25,7 @@ def q_values(
 def judging_q_values(
     critics: Sequence[keras.Model], observation: tf.Tensor, action: tf.Tensor
 ) -> list[tf.Tensor]:
-    """Likewise in inference mode, as batch statistics would hide a shift of all actions."""
+    """Q-values in inference mode, as batch statistics would hide a shift of all actions."""
     with training_mode(False):
         return q_values(critics, observation, action)
 

@@ -21,7 +21,7 @@ class Replicas:
     fuse: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function
 
     def average(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-        """Likewise for several of one type, in a single exchange."""
+        """The workers' means of several tensors of one type, in a single exchange."""
         if self.count == 1:
             return tensors
         joined = self.mean(tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0))

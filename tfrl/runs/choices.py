@@ -40,9 +40,15 @@ class ScoringConfig(PolicyChoice):
 
     eval_episodes: int | None = option(None, "Episodes to play.", at_least=1)
     eval_max_steps: int | None = option(None, "Steps after which an episode is cut.", at_least=1)
-    num_eval_envs: int | None = option(None, "The most episodes side by side.", at_least=1)
-    seed: int | None = option(None, "Seed of the episodes; none: those of training.", at_least=0)
-    eval_env_kwargs: dict[str, Any] | None = option(None, "Replace entries of the run's own; JSON.")
+    num_eval_envs: int | None = option(None, "The most episodes that run side by side.", at_least=1)
+    seed: int | None = option(
+        None,
+        "The seed of the episodes. With none, they are those of training's evaluations.",
+        at_least=0,
+    )
+    eval_env_kwargs: dict[str, Any] | None = option(
+        None, "Arguments of the environment that replace the run's own, as JSON."
+    )
     baselines: str | None = option(
         None, "What to score on the same episodes, as in random,my_module:rule."
     )
@@ -54,8 +60,15 @@ class ScoringConfig(PolicyChoice):
 class EstimateConfig:
     """Estimates from a log"""
 
-    fqe_updates: int = option(20_000, "No effect, as the values are solved for.", at_least=1)
-    discount: float | None = option(None, "Of the estimated return.", at_least=0, at_most=1)
+    fqe_updates: int = option(
+        20_000, "Has no effect, and is accepted so that older commands run.", at_least=1
+    )
+    discount: float | None = option(
+        None,
+        "The discount of the estimated return. none means the run's own.",
+        at_least=0,
+        at_most=1,
+    )
     max_policies: int = option(10, "The most kept policies to rank, evenly spaced.", at_least=1)
 
 
@@ -78,7 +91,7 @@ class ExportConfig(SavedPolicy):
     """Export"""
 
     format: Literal["saved_model", "tflite", "onnx"] = option(
-        "saved_model", "The first is a folder, and the others are one file."
+        "saved_model", "A SavedModel is a folder, and the other formats are one file."
     )
     output: str = option("", "Where to write it. Nothing may be there yet.")
 

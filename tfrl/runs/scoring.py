@@ -29,7 +29,7 @@ def run_task(run_dir: Path) -> tuple[EnvConfig, tuple[float, float] | None]:
 
 
 def run_environment(choice: PolicyChoice) -> tuple[EnvConfig, tuple[float, float] | None]:
-    """Likewise, with the name that was chosen or else the run's own."""
+    """As `run_task`, with the name that was chosen or else the run's own."""
     env, references = run_task(choice.directory)
     if choice.env_name:
         own = section(EnvConfig, stored_settings(choice.directory))

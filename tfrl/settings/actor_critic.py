@@ -23,7 +23,9 @@ class AlgaeDICEConfig(EntropyConfig):
     actor_lr: float = 1e-3
     critic_lr: float = 1e-3
     temperature_lr: float = 1e-3
-    actor_update_freq: int = option(2, "Critic updates to one of actor and targets.", at_least=1)
+    actor_update_freq: int = option(
+        2, "Critic updates for each update of the actor and the target networks.", at_least=1
+    )
     algae_alpha: float = option(
         0.01, "Weight of the pull toward the data.", at_least=0, changeable=True
     )
@@ -64,7 +66,7 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
     )
     prediction_weight: float = option(
         0.15,
-        "Of the critics' loss in predicting the next observation.",
+        "Weight of the critics' loss in predicting the next observation.",
         at_least=0,
         changeable=True,
     )
@@ -106,7 +108,10 @@ class SACConfig(NStepConfig, EntropyConfig):
     """Defaults follow the paper."""
 
     temperature: float = option(
-        1.0, "The entropy's weight; where learned, its start.", above=0, changeable=True
+        1.0,
+        "The weight of the entropy bonus, or its first value if it is learned.",
+        above=0,
+        changeable=True,
     )
     learn_temperature: bool = option(True, "Steer the temperature toward target_entropy.")
 
@@ -152,7 +157,11 @@ class TD7Config(PriorityConfig, SmoothingConfig):
     tau: float = 1.0
     target_update_freq: int = option(250, "Updates between moves of the targets.", at_least=1)
     embedding_size: int = option(
-        256, "Of states and of pairs.", at_least=1, at_most=32_768, inherited=True
+        256,
+        "The size of the embeddings of states, and of states with actions.",
+        at_least=1,
+        at_most=32_768,
+        inherited=True,
     )
     encoder_lr: float = option(3e-4, "The encoders' learning rate.", above=0, changeable=True)
     exploration_noise: float = option(
@@ -164,8 +173,14 @@ class TD7Config(PriorityConfig, SmoothingConfig):
     policy_checkpoints: bool = option(
         True, "Evaluate the policy whose worst trial was best.", inherited=True
     )
-    trial_episodes: int = option(20, "The most trials of one policy, at length.", at_least=1)
-    single_trial_updates: int = option(750_000, "Updates until then, with one trial.", at_least=0)
+    trial_episodes: int = option(
+        20, "The most episodes in which one policy is tried, late in the run.", at_least=1
+    )
+    single_trial_updates: int = option(
+        750_000,
+        "For so many updates at the start, each policy is tried in one episode only.",
+        at_least=0,
+    )
 
 
 class TD7Traits(Traits):
@@ -199,7 +214,7 @@ class DDPGConfig(NStepConfig, EncoderConfig, AdamConfig, ActorCriticConfig):
         False, "Normalise each hidden layer before its activation.", inherited=True
     )
     max_gradient_norm: float | None = option(
-        None, "A longer gradient is scaled to this.", above=0, changeable=True
+        None, "Clip the gradient to this global norm.", above=0, changeable=True
     )
     output_penalty: float | None = option(
         None,
@@ -208,7 +223,7 @@ class DDPGConfig(NStepConfig, EncoderConfig, AdamConfig, ActorCriticConfig):
         changeable=True,
     )
     gumbel_temperature: float = option(
-        1.0, "Of the softmax over discrete actions.", above=0, changeable=True
+        1.0, "The temperature of the softmax over discrete actions.", above=0, changeable=True
     )
 
 

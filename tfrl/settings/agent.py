@@ -16,7 +16,11 @@ class AgentConfig:
     """The settings of every agent."""
 
     discount: float = option(
-        0.99, "Weight of the next step's value.", at_least=0, at_most=1, inherited=True
+        0.99,
+        "The discount factor, gamma. The agent looks about 1 / (1 - discount) steps ahead.",
+        at_least=0,
+        at_most=1,
+        inherited=True,
     )
     hidden_sizes: tuple[int, ...] = option(
         (256, 256),
@@ -27,12 +31,14 @@ class AgentConfig:
     )
     image_features: int = option(
         256,
-        "Numbers that an encoder makes of an image.",
+        "The size of the feature vector that an encoder makes of an image.",
         at_least=1,
         at_most=32_768,
         inherited=True,
     )
-    bfloat16: bool = option(False, "Compute wide hidden layers in it; weights stay float32.")
+    bfloat16: bool = option(
+        False, "Compute wide hidden layers in bfloat16. Their weights stay float32."
+    )
 
 
 class Traits:
@@ -113,7 +119,9 @@ class ScheduleConfig(AgentConfig):
     """The settings of a learning rate that may fall."""
 
     lr_schedule: Literal["constant", "linear"] = option(
-        "constant", "Linear falls to 0.", changeable=True
+        "constant",
+        "Whether the learning rate stays as it is, or falls to 0 over schedule_timesteps.",
+        changeable=True,
     )
     schedule_timesteps: int | None = option(
         None,
@@ -140,7 +148,11 @@ class ActorCriticConfig(AgentConfig):
     actor_lr: float = option(3e-4, "The actor's learning rate.", above=0, changeable=True)
     critic_lr: float = option(3e-4, "The critics' learning rate.", above=0, changeable=True)
     tau: float = option(
-        0.005, "Share of a network mixed into its target.", above=0, at_most=1, changeable=True
+        0.005,
+        "The share of a network's weights that is mixed into its target network at each move.",
+        above=0,
+        at_most=1,
+        changeable=True,
     )
 
 
@@ -154,7 +166,9 @@ class SmoothingConfig(AdamConfig, ActorCriticConfig):
     target_noise_clip: float = option(
         0.5, "Largest noise on a target action.", at_least=0, changeable=True
     )
-    actor_update_freq: int = option(2, "Critic updates to one of actor and targets.", at_least=1)
+    actor_update_freq: int = option(
+        2, "Critic updates for each update of the actor and the target networks.", at_least=1
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

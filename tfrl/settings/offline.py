@@ -47,10 +47,17 @@ class IQLConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
     """Defaults follow the paper's locomotion experiments."""
 
     expectile: float = option(
-        0.7, "0.5 fits Q's mean; near 1, its maximum.", above=0, at_most=1, changeable=True
+        0.7,
+        "The expectile of Q that the value fits: 0.5 gives its mean, and near 1 its maximum.",
+        above=0,
+        at_most=1,
+        changeable=True,
     )
     advantage_scale: float = option(
-        3.0, "The paper's beta; 0 is plain cloning.", at_least=0, changeable=True
+        3.0,
+        "IQL's beta, the inverse temperature of the advantage weights. 0 is plain cloning.",
+        at_least=0,
+        changeable=True,
     )
     deterministic_actor: bool = option(False, "Fit actions by least squares, not by likelihood.")
     schedule_timesteps: int | None = option(
@@ -82,7 +89,7 @@ class CQLConfig(EntropyConfig):
         10, "Actions from each of the three proposals.", at_least=1, at_most=1_000
     )
     target_gap: float | None = option(
-        None, "A conservative gap that a learned multiplier of that weight keeps to."
+        None, "Learn a multiplier of conservative_weight that holds the conservative gap at this."
     )
     lowest_gap: float | None = option(None, "A row whose gap is below this is pushed no further.")
     max_backup: bool = option(False, "Bootstrap from the best of num_action_samples next actions.")
@@ -103,10 +110,17 @@ class DiscreteConfig(AdamConfig):
     hidden_sizes: tuple[int, ...] = (128, 128)
     critic_lr: float = option(2e-3, "The first learning rate of values.", above=0, changeable=True)
     tau: float = option(
-        0.02, "Share of a network mixed into its target.", above=0, at_most=1, changeable=True
+        0.02,
+        "The share of a network's weights that is mixed into its target network at each move.",
+        above=0,
+        at_most=1,
+        changeable=True,
     )
     weight_penalty: float = option(
-        10.0, "Weight of the critics' squared weights, over the rows.", at_least=0, changeable=True
+        10.0,
+        "The critics' L2 penalty, which is divided by the number of rows in the data.",
+        at_least=0,
+        changeable=True,
     )
     schedule_timesteps: int | None = option(
         None,
@@ -137,10 +151,17 @@ class DiscreteIQLConfig(DiscreteConfig):
 
     actor_lr: float = option(2e-3, "The actor's first learning rate.", above=0, changeable=True)
     expectile: float = option(
-        0.7, "0.5 fits Q's mean; near 1, its maximum.", above=0, at_most=1, changeable=True
+        0.7,
+        "The expectile of Q that the value fits: 0.5 gives its mean, and near 1 its maximum.",
+        above=0,
+        at_most=1,
+        changeable=True,
     )
     advantage_scale: float = option(
-        10.0, "The paper's beta; 0 is plain cloning.", at_least=0, changeable=True
+        10.0,
+        "IQL's beta, the inverse temperature of the advantage weights. 0 is plain cloning.",
+        at_least=0,
+        changeable=True,
     )
 
 

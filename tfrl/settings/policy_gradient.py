@@ -19,19 +19,30 @@ class PolicyGradientConfig(EncoderConfig, AdamConfig, ScheduleConfig):
     """The settings of a stochastic policy and a value function under one optimiser."""
 
     hidden_sizes: tuple[int, ...] = (64, 64)
-    activation: Literal["tanh", "relu"] = option("tanh", "Of the hidden layers.", inherited=True)
+    activation: Literal["tanh", "relu"] = option(
+        "tanh", "The activation of the hidden layers.", inherited=True
+    )
     shared_network: bool = option(
         False, "One network gives both the policy and the value.", inherited=True
     )
-    initial_log_std: float = option(0.0, "Of continuous actions, in half ranges.")
-    optimizer: Literal["adam", "rmsprop"] = option("adam", "Both have an epsilon of 1e-5.")
+    initial_log_std: float = option(
+        0.0, "The first log deviation of continuous actions, on a scale from -1 to 1."
+    )
+    optimizer: Literal["adam", "rmsprop"] = option(
+        "adam", "The optimiser, with an epsilon of 1e-5."
+    )
     learning_rate: float = option(
-        3e-4, "Of all networks; under a schedule, the first.", above=0, changeable=True
+        3e-4,
+        "The learning rate of all networks. A schedule starts from it.",
+        above=0,
+        changeable=True,
     )
     max_gradient_norm: float | None = option(
-        0.5, "A longer gradient is scaled to this.", above=0, changeable=True
+        0.5, "Clip the gradient to this global norm.", above=0, changeable=True
     )
-    normalize_advantages: bool = option(True, "Standardise them in each gradient step's batch.")
+    normalize_advantages: bool = option(
+        True, "Standardise the advantages in each gradient step's batch."
+    )
     value_weight: float = option(
         0.5, "Weight of the value's squared error.", at_least=0, changeable=True
     )
@@ -46,7 +57,7 @@ class AdvantageConfig(PolicyGradientConfig):
 
     gae_lambda: float = option(
         0.95,
-        "0 trusts the next value; 1, only the rewards.",
+        "GAE's lambda: 0 gives one-step advantages, and 1 gives Monte Carlo returns.",
         at_least=0,
         at_most=1,
         changeable=True,
@@ -75,20 +86,27 @@ class PPOConfig(AdvantageConfig):
     )
     minibatch_size: int = option(64, "Transitions in a gradient step.", at_least=1)
     clip_range: float = option(
-        0.2, "The paper's epsilon, on the probability's ratio.", above=0, changeable=True
+        0.2,
+        "PPO's epsilon: the probability ratio is clipped this far from 1.",
+        above=0,
+        changeable=True,
     )
     value_clip_range: float | None = option(
         None,
-        "The value gains nothing from moving further than this in one update.",
+        "Clip the change of the value function in one update to this.",
         above=0,
         changeable=True,
     )
     recurrent: bool = option(False, "Give the networks a memory of the episode.", inherited=True)
-    recurrent_cell: Literal["lstm", "gru"] = option("lstm", "The memory's kind.", inherited=True)
-    recurrent_size: int = option(
-        64, "The memory's units.", at_least=1, at_most=32_768, inherited=True
+    recurrent_cell: Literal["lstm", "gru"] = option(
+        "lstm", "The cell of a recurrent policy.", inherited=True
     )
-    sequence_length: int = option(16, "Steps that gradients flow back through it.", at_least=1)
+    recurrent_size: int = option(
+        64, "The units of a recurrent policy's cell.", at_least=1, at_most=32_768, inherited=True
+    )
+    sequence_length: int = option(
+        16, "Steps that gradients flow back through a recurrent policy.", at_least=1
+    )
 
 
 class PPOTraits(PolicyGradientTraits):
@@ -137,14 +155,18 @@ class ProLoNetConfig(ScheduleConfig):
         "one_hot", "The first scores of a leaf that names an action."
     )
     random_depth: int = option(
-        3, "Of the random tree, without rules.", at_least=1, at_most=8, inherited=True
+        3,
+        "The depth of the random tree that stands in if there are no rules.",
+        at_least=1,
+        at_most=8,
+        inherited=True,
     )
     max_splits: int = option(
         9, "Leaves that may become nodes.", at_least=0, at_most=MOST_NODES, inherited=True
     )
     learning_rate: float | None = option(
         None,
-        "RMSprop's; none means 1e-2, from 8 features 1e-3, and past 100, 1e-4.",
+        "RMSprop's learning rate. none means 1e-2 below 8 features, 1e-3 up to 100, and else 1e-4.",
         above=0,
         changeable=True,
     )
@@ -153,7 +175,7 @@ class ProLoNetConfig(ScheduleConfig):
     )
     max_gradient_norm: float | None = option(
         None,
-        "A longer gradient, of the actors or of the critics, is scaled to this.",
+        "Clip the actors' gradient, and the critics', to this global norm.",
         above=0,
         changeable=True,
     )
@@ -162,10 +184,17 @@ class ProLoNetConfig(ScheduleConfig):
     )
     minibatch_size: int = option(32, "Transitions in a gradient step.", at_least=1)
     gae_lambda: float = option(
-        0.95, "1 gives Monte Carlo returns.", at_least=0, at_most=1, changeable=True
+        0.95,
+        "GAE's lambda: 0 gives one-step advantages, and 1 gives Monte Carlo returns.",
+        at_least=0,
+        at_most=1,
+        changeable=True,
     )
     clip_range: float = option(
-        0.2, "PPO's epsilon, on the probability's ratio.", above=0, changeable=True
+        0.2,
+        "PPO's epsilon: the probability ratio is clipped this far from 1.",
+        above=0,
+        changeable=True,
     )
     entropy_weight: float = option(
         0.01, "Weight of the bonus for entropy.", at_least=0, changeable=True

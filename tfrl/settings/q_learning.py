@@ -41,7 +41,7 @@ class QNetworkConfig(NStepConfig, AdamConfig, PriorityConfig, ScheduleConfig, Ep
     adam_epsilon: float = option(1e-8, "Adam's epsilon.", above=0)
     rmsprop_epsilon: float = option(0.01, "RMSprop's epsilon, added outside the root.", above=0)
     max_gradient_norm: float | None = option(
-        10.0, "A longer gradient is scaled to this.", above=0, changeable=True
+        10.0, "Clip the gradient to this global norm.", above=0, changeable=True
     )
     target_update_freq: int = option(1_000, "Updates between moves of the target.", at_least=1)
     tau: float = option(
@@ -105,7 +105,11 @@ class TabularQConfig(EpsilonConfig):
 
     initial_epsilon: float = 0.1
     learning_rate: float = option(
-        0.5, "Share of each error that is mended.", above=0, at_most=1, changeable=True
+        0.5,
+        "The share of its error by which an entry of the table moves.",
+        above=0,
+        at_most=1,
+        changeable=True,
     )
 
 
@@ -136,7 +140,7 @@ class PDQNConfig(AdamConfig):
         0.001, "Share of the actor mixed into its target.", above=0, at_most=1, changeable=True
     )
     max_gradient_norm: float | None = option(
-        10.0, "A longer gradient is scaled to this.", above=0, changeable=True
+        10.0, "Clip the gradient to this global norm.", above=0, changeable=True
     )
     actor_loss: Literal["sum", "indexed", "weighted", "average", "random_weighted"] = option(
         "sum", "How the options' values are combined."
@@ -162,7 +166,9 @@ class PDQNConfig(AdamConfig):
     exploration_noise: float = option(
         1e-4, "Step of the correlated noise, in half ranges.", at_least=0, changeable=True
     )
-    actor_output_deviation: float = option(0.0, "Of the actor's last kernel at first.", at_least=0)
+    actor_output_deviation: float = option(
+        0.0, "The deviation of the first weights of the actor's last layer.", at_least=0
+    )
     initial_parameters: tuple[float, ...] = option(
         (),
         "The starting policy: all options' parameters, in the environment's units.",
@@ -170,7 +176,8 @@ class PDQNConfig(AdamConfig):
     )
     initial_slopes: tuple[float, ...] = option(
         (),
-        "For each of those in turn, its change with each number that the agent observes.",
+        "For each of initial_parameters in turn, its change with each number that the agent "
+        "observes.",
         inherited=True,
     )
 
@@ -192,15 +199,21 @@ class LenientDQNConfig(AdamConfig):
     discount: float = 0.95
     learning_rate: float = option(1e-4, "Adam's learning rate.", above=0, changeable=True)
     max_gradient_norm: float | None = option(
-        10.0, "A longer gradient is scaled to this.", above=0, changeable=True
+        10.0, "Clip the gradient to this global norm.", above=0, changeable=True
     )
     target_update_freq: int = option(1, "Updates between moves of the target.", at_least=1)
     tau: float = option(
-        1e-3, "Share of a network mixed into its target.", above=0, at_most=1, changeable=True
+        1e-3,
+        "The share of a network's weights that is mixed into its target network at each move.",
+        above=0,
+        at_most=1,
+        changeable=True,
     )
     n_step: int = option(5, "Rewards summed before bootstrapping.", at_least=1, at_most=1_000)
     negative_errors: Literal["lenient", "hysteretic", "plain"] = option(
-        "lenient", "They are ignored by chance, scaled down, or learned from like any other."
+        "lenient",
+        "Whether negative errors are ignored by chance, scaled down, or learned from like "
+        "any other.",
     )
     hysteresis: float = option(
         0.5, "The scale of hysteretic negative errors.", at_least=0, at_most=1, changeable=True
@@ -225,10 +238,12 @@ class LenientDQNConfig(AdamConfig):
         0.995, "mu: each episode lowers the temperatures' ceiling by this.", at_least=0, at_most=1
     )
     table_size: int = option(2**15, "States with a temperature of their own.", at_least=1)
-    key_resolution: float = option(0.1, "Observations are rounded to this for a key.", above=0)
+    key_resolution: float = option(
+        0.1, "Observations are rounded to this, to tell states apart.", above=0
+    )
     simhash_bits: int | None = option(
         None,
-        "Instead, the key is the signs of so many random projections.",
+        "Tell states apart by the signs of so many random projections, and not by rounding.",
         at_least=1,
         at_most=4096,
     )

@@ -17,29 +17,39 @@ class RunConfig:
     """Run"""
 
     agent: str = option("algae", f"One of {', '.join(AGENTS)}, or my_module:MyAgent.")
-    seed: int = option(42, "Decides everything random.", at_least=0, at_most=2**32 - 2)
+    seed: int = option(
+        42, "The seed of everything random in the run.", at_least=0, at_most=2**32 - 2
+    )
     max_timesteps: int = option(
         500_000,
-        "Environment steps, or offline, updates. A larger one extends a run.",
+        "The run's length in environment steps or, offline, in updates. A larger one extends "
+        "a run.",
         at_least=1,
         affects_learning=False,
     )
-    save_dir: str = option("runs", "The folder of runs' folders.", affects_learning=False)
+    save_dir: str = option(
+        "runs", "The folder in which each run gets a folder of its own.", affects_learning=False
+    )
     run_name: str = option(
-        "", "The run's folder; by default made from the settings.", affects_learning=False
+        "",
+        "The name of the run's folder. By default it is made from the settings.",
+        affects_learning=False,
     )
     eval_interval: int = option(
-        5_000, "Steps between evaluations; 0: only at the end.", at_least=0, affects_learning=False
+        5_000,
+        "Steps between evaluations. With 0, there is only one at the end.",
+        at_least=0,
+        affects_learning=False,
     )
     log_interval: int = option(
         1_000,
-        "Steps between training metrics; 0: only at the end.",
+        "Steps between lines of training metrics. With 0, there is only one at the end.",
         at_least=0,
         affects_learning=False,
     )
     checkpoint_interval: int = option(
         10_000,
-        "Steps between checkpoints; 0: only on stopping.",
+        "Steps between checkpoints. With 0, the run saves only when it stops.",
         at_least=0,
         affects_learning=False,
     )
@@ -53,7 +63,9 @@ class RunConfig:
         affects_learning=False,
     )
     eager: bool = option(
-        False, "Compile no training step, for print and debuggers.", affects_learning=False
+        False,
+        "Run without compiling, so that print and debuggers work inside an agent.",
+        affects_learning=False,
     )
     mlflow: bool = option(
         False, "Also record the settings, metrics and policy in MLflow.", affects_learning=False
@@ -108,12 +120,13 @@ class CollectionConfig:
     )
     eval_in_training_env: bool = option(
         False,
-        "Make no environment for evaluation; borrow those that train.",
+        "Evaluate in the training environments, for a simulator that cannot be made twice.",
         affects_learning=False,
     )
     replay_open_episode: bool = option(
         True,
-        "To go on inside an episode, repeat its actions. Switch off for real hardware.",
+        "On resuming, repeat the open episode's actions to get back to its state. Switch "
+        "this off for real hardware.",
         affects_learning=False,
     )
 
@@ -127,11 +140,17 @@ class NormalizationConfig:
     """Normalisation"""
 
     normalize_observations: bool = option(
-        False, "Standardise by running statistics.", inherited=True
+        False, "Standardise observations by their running mean and deviation.", inherited=True
     )
-    normalize_rewards: bool = option(False, "Divide by the running deviation of the return.")
+    normalize_rewards: bool = option(
+        False, "Divide rewards by the running deviation of the return."
+    )
     reward_scale: float = option(1.0, "Multiplies the rewards that the agent learns from.", above=0)
-    reward_shift: float = option(0.0, "Is added to them, after reward_scale.", inherited=True)
+    reward_shift: float = option(
+        0.0,
+        "Is added to the rewards that the agent learns from, after reward_scale.",
+        inherited=True,
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -139,7 +158,7 @@ class OnlineNormalizationConfig(NormalizationConfig):
     """Normalisation"""
 
     scale_observations: bool = option(
-        False, "Map their declared bounds onto -1 and 1.", inherited=True
+        False, "Map the declared bounds of observations onto -1 and 1.", inherited=True
     )
 
     def __post_init__(self) -> None:
@@ -152,9 +171,11 @@ class OfflineNormalizationConfig(NormalizationConfig):
     """Normalisation"""
 
     normalize_observations: bool = option(
-        False, "Standardise by the data's statistics.", inherited=True
+        False, "Standardise observations by the data's mean and deviation.", inherited=True
     )
-    normalize_rewards: bool = option(False, f"Scale the range of returns to {RETURN_RANGE}.")
+    normalize_rewards: bool = option(
+        False, f"Scale rewards so that the data's returns span {RETURN_RANGE}."
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -162,20 +183,28 @@ class ReplayConfig:
     """Replay"""
 
     replay: Literal["tfrl", "tf_agents"] = option("tfrl", "Whose TFUniformReplayBuffer to use.")
-    replay_capacity: int = option(1_000_000, "Transitions kept.", at_least=1)
-    sample_batch_size: int = option(256, "Transitions in an update.", at_least=1, at_most=2**20)
+    replay_capacity: int = option(
+        1_000_000, "The most transitions that the replay buffer holds.", at_least=1
+    )
+    sample_batch_size: int = option(
+        256, "Transitions drawn from replay for each update.", at_least=1, at_most=2**20
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(ReplayConfig):
     """Replay"""
 
-    num_random_actions: int = option(10_000, "Steps of uniform actions at first.", at_least=0)
+    num_random_actions: int = option(
+        10_000, "Steps at the start in which actions are uniformly random.", at_least=0
+    )
     start_training_timesteps: int = option(1_000, "Steps before the first update.", at_least=0)
     num_updates_per_env_step: float = option(
         1.0, "Updates for each transition; 0.25 is one for every four.", above=0
     )
-    update_interval: int = option(1, "Steps whose updates are made together.", at_least=1)
+    update_interval: int = option(
+        1, "Collect so many steps, and then make all the updates that are due for them.", at_least=1
+    )
     checkpoint_replay: bool = option(
         True, "Save the buffer. Without it, a resumed run fills a new one.", affects_learning=False
     )
@@ -184,10 +213,12 @@ class OffPolicyConfig(ReplayConfig):
     )
     hindsight_goals: int = option(
         0,
-        "Draws with a goal that was achieved later, for each with its own. 4 is usual.",
+        "Hindsight replay: relabelled goals for each real one. 4 is usual, and 0 is off.",
         at_least=0,
     )
-    dataset_share: float = option(0.5, "Part of each batch that comes from dataset.", above=0)
+    dataset_share: float = option(
+        0.5, "The share of each batch that comes from --dataset.", above=0
+    )
 
     def logged_batch_size(self) -> int:
         """The rows of each batch that come from a data set, where there is one."""
@@ -225,7 +256,7 @@ class WorkersConfig:
 
     num_workers: int = option(
         1,
-        "Processes, each with num_envs environments. TF_CONFIG sets it.",
+        "Processes that train together, each with num_envs environments. TF_CONFIG overrides it.",
         at_least=1,
         at_most=1024,
     )
@@ -247,7 +278,7 @@ class TeacherConfig:
 class IdleConfig:
     """Taken so that online presets and AlgaeDICE's command lines run; no effect offline"""
 
-    num_envs: int = option(1, "Unused.", affects_learning=False)
-    num_random_actions: int = option(0, "Unused.", affects_learning=False)
-    start_training_timesteps: int = option(0, "Unused.", affects_learning=False)
-    num_updates_per_env_step: float = option(1.0, "Unused.", affects_learning=False)
+    num_envs: int = option(1, "Has no effect offline.", affects_learning=False)
+    num_random_actions: int = option(0, "Has no effect offline.", affects_learning=False)
+    start_training_timesteps: int = option(0, "Has no effect offline.", affects_learning=False)
+    num_updates_per_env_step: float = option(1.0, "Has no effect offline.", affects_learning=False)

@@ -103,6 +103,9 @@ def _connected(address: str | None) -> Iterator[Any]:
             import ray  # only now, as it reads the environment
 
         local: dict[str, Any] = {} if address else {"include_dashboard": False}
+        # Ray knows a container's limit, but not that of taskset or of a job scheduler.
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+        local |= {"num_cpus": allowed} if local and allowed != os.cpu_count() else {}
         try:
             ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
         except (ConnectionError, ray.exceptions.RayError) as error:

@@ -55,7 +55,7 @@ def flatten(space: spaces.Space, value: Any, dtype: np.dtype, finite: bool = Fal
 
 
 def flatten_rows(space: spaces.Space, rows: Any, count: int, dtype: np.dtype) -> np.ndarray:
-    """Likewise for `count` observations, given as a nest of arrays with a row for each."""
+    """Flattens `count` observations, given as a nest of arrays with a row for each."""
     parts = checked_parts(space, rows, "observations", (count,))
     return np.hstack([_coded(leaf, array, dtype) for _, leaf, array in parts])
 

@@ -1,0 +1,56 @@
+"""The tutorials, followed as they are written, in an empty folder."""
+
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import ROOT, run_python
+
+pytestmark = pytest.mark.long
+
+
+def follow(name, folder):
+    """Saves each titled block and runs each command, and then all other Python as one script."""
+    page, script, printed = (ROOT / f"docs/tutorials/{name}.md").read_text(), "", ""
+    for language, title, text in re.findall(r'(?ms)^```(\w+)(?: title="(.+?)")?\n(.*?)^```', page):
+        if title:
+            (folder / title).write_text(text)
+        elif language == "python":
+            script += text
+        elif language == "sh":
+            for program, *words in map(shlex.split, text.replace("\\\n", "").splitlines()):
+                command = {"python": [], "tfrl": [Path(sys.executable).with_name("tfrl")]}[program]
+                out, err = run_python(*command, *words, cwd=folder)
+                assert "Warning:" not in err or name == "log", err
+                printed += out
+    return printed + run_python("-c", script, cwd=folder)[0]
+
+
+def number_after(label, printed):
+    return float(re.findall(rf"{label} +(-?[\d,.]+\d)", printed)[-1].replace(",", ""))
+
+
+def test_the_tower_costs_less_than_with_its_float_switch(tmp_path):
+    printed = follow("simulator", tmp_path)
+    assert number_after("  return", printed) > 0.8 * number_after("float_switch: return", printed)
+    assert number_after("14:00 it pumps", printed) > 5 * number_after("18:00 it pumps", printed)
+    assert (tmp_path / "report/index.html").is_file()
+
+
+def test_the_presses_get_a_better_policy(tmp_path):
+    printed = follow("log", tmp_path)
+    assert "is better" in printed
+    assert printed.endswith("2.2 wait\n5.0 oil\n10.0 overhaul\n")
+    assert (tmp_path / "report/decision.html").is_file()
+
+
+def test_munchausen_balances_the_pole(tmp_path, monkeypatch):
+    monkeypatch.setitem(os.environ, "MPLBACKEND", "agg")
+    printed = follow("algorithm", tmp_path)
+    assert number_after("Mean return:", printed) > 150  # at random, about 22
+    left, right = map(float, re.findall(r"worth \[ *(\S+) +(\S+?) *\]", printed)[0])
+    assert right > left
