@@ -6,9 +6,8 @@ The peers' environment and the interleaved rounds are those of benchmarks/speed.
 """
 
 import argparse
-import tempfile
 
-from benchmarks.speed import Rounds, compare
+from benchmarks.speed import Rounds, compare, train_in_rounds
 
 # In a round: whole rollouts and intervals.
 STEPS = {"ppo": 4_096, "dqn": 2_048, "pong": 1_024, "worlds": 131_072, "hindsight": 500}
@@ -72,24 +71,7 @@ VARIANTS = {
 
 
 def train_tfrl(variant: str, case: str) -> None:
-    import tfrl
-    from tfrl import cli
-
-    def main(_: list[str]) -> None:
-        with tempfile.TemporaryDirectory() as save_dir:
-            tfrl.train_online(
-                **OURS[case] | VARIANTS[variant],
-                max_timesteps=10**8,
-                log_interval=STEPS[case],
-                eval_interval=0,
-                checkpoint_interval=0,
-                eval_episodes=1,
-                save_dir=save_dir,
-                quiet=True,
-                callbacks=[Rounds(STEPS[case])],
-            )
-
-    cli.run(main)
+    train_in_rounds("train_online", STEPS[case], **OURS[case] | VARIANTS[variant])
 
 
 def train_peer(case: str) -> None:

@@ -8,11 +8,10 @@ The rounds interleave as in benchmarks/speed.py. The data is random, in HalfChee
 
 import argparse
 import sys
-import tempfile
 
 import numpy as np
 
-from benchmarks.speed import Rounds, compare
+from benchmarks.speed import Rounds, compare, train_in_rounds
 
 STEPS = {"td3_bc": 500, "iql": 500, "cql": 40, "rebrac": 100, "discrete_cql": 1_500}  # a round
 ROWS = 100_000
@@ -31,29 +30,14 @@ def random_log(agent: str) -> dict[str, np.ndarray]:
 
 
 def train_tfrl(agent: str) -> None:
-    import tfrl
-    from tfrl import cli
 
     settings = {"action_low": -1, "action_high": 1}
     if agent == "discrete_cql":  # d3rlpy's defaults
         settings = {"hidden_sizes": (256, 256), "sample_batch_size": 32, "conservative_weight": 1}
         settings |= {"critic_lr": 6.25e-5, "weight_penalty": 0, "max_timesteps": 10**6}
-
-    def main(_: list[str]) -> None:
-        with tempfile.TemporaryDirectory() as save_dir:
-            tfrl.train_offline(
-                random_log(agent),
-                agent=agent,
-                log_interval=STEPS[agent],
-                eval_interval=0,
-                checkpoint_interval=0,
-                save_dir=save_dir,
-                quiet=True,
-                callbacks=[Rounds(STEPS[agent])],
-                **settings,
-            )
-
-    cli.run(main)
+    train_in_rounds(
+        "train_offline", STEPS[agent], dataset=random_log(agent), agent=agent, **settings
+    )
 
 
 def train_d3rlpy(agent: str) -> None:

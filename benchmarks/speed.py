@@ -49,35 +49,37 @@ class Rounds:
         return finished
 
 
-def train_tfrl(variant: str, agent: str, steps: int) -> None:
+def train_in_rounds(function: str, steps: int, **settings: object) -> None:
+    """tfrl's side of a comparison. Like the peers, it neither evaluates nor saves."""
     import tfrl
-    from benchmarks.upkeep import start_with_full_buffers
     from tfrl import cli
 
-    def main(_: list[str]) -> None:
-        if "replay_capacity" in VARIANTS[variant]:
-            start_with_full_buffers()
-        with tempfile.TemporaryDirectory() as save_dir:
-            tfrl.train_online(
-                ENV_NAME,
-                agent=agent,
-                hidden_sizes=HIDDEN_SIZES,
-                sample_batch_size=BATCH_SIZE,
-                actor_lr=LEARNING_RATE,
-                critic_lr=LEARNING_RATE,
-                num_random_actions=WARM_UP,
-                start_training_timesteps=WARM_UP,
-                log_interval=steps,
-                eval_interval=0,  # the peers neither evaluate nor save
-                checkpoint_interval=0,
-                eval_episodes=1,
-                save_dir=save_dir,
-                quiet=True,
-                callbacks=[Rounds(steps)],
-                **VARIANTS[variant],
-            )
+    own = {"max_timesteps": 10**8, "log_interval": steps, "eval_episodes": 1, "quiet": True}
+    own |= {"eval_interval": 0, "checkpoint_interval": 0, "callbacks": [Rounds(steps)]}
+    with tempfile.TemporaryDirectory() as save_dir:  # and with the commands' thread settings
+        cli.run(lambda _: getattr(tfrl, function)(**own | settings, save_dir=save_dir))
 
-    cli.run(main)  # with the commands' thread settings
+
+def train_tfrl(variant: str, agent: str, steps: int) -> None:
+    if "replay_capacity" in VARIANTS[variant]:
+        from benchmarks.upkeep import start_with_full_buffers
+        from tfrl import process
+
+        process.set_up_tensorflow()
+        start_with_full_buffers()
+    train_in_rounds(
+        "train_online",
+        steps,
+        env_name=ENV_NAME,
+        agent=agent,
+        hidden_sizes=HIDDEN_SIZES,
+        sample_batch_size=BATCH_SIZE,
+        actor_lr=LEARNING_RATE,
+        critic_lr=LEARNING_RATE,
+        num_random_actions=WARM_UP,
+        start_training_timesteps=WARM_UP,
+        **VARIANTS[variant],
+    )
 
 
 def train_peer(library: str, agent: str, steps: int) -> None:

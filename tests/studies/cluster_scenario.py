@@ -68,7 +68,7 @@ if __name__ == "__main__":
     assert "2 of 4 runs failed" in err, err
 
     tune = "-m", "binaries.tune", *SWEEP[2:], "--env_name=tests.toys:Stalling-v0", "--save_dir=s"
-    tune += "--trials=2", "--finalists=1", "--final_seeds=1"
+    tune += "--trials=2", "--finalists=1", "--final_seeds=1", "--start_training_timesteps=1000"
     out, _ = run_python(*tune, cwd=".")
-    assert out.count("Finished") == 2, out
+    assert (out.count("Finished"), out.count("  Warning: ")) == (2, 1), out  # of no update
     assert tfrl.train_online(config="s/best.toml").summary["steps"] == TINY["max_timesteps"]

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -44,10 +45,12 @@ def test_a_run_is_named_by_what_differs_and_found_again(tmp_path):
 
     grid = '--grid={"hidden_sizes": [[8, 8], [256, 256]], "max_timesteps": [10]}'
     first = ["-hidden_sizes=8_8,max_timesteps=10", "-hidden_sizes=256_256,max_timesteps=10"]
-    assert names(grid, "--discount=0.5") == names(grid, "--discount=0.5") == first
+    assert names(grid) == names(grid) == first
     other = [f"{name},discount=0.6" for name in first]
     assert names(grid, "--discount=0.6") == names(grid, "--discount=0.6") == other
     assert names() == [""]
+    shutil.move(tmp_path / "sac-A-seed42", tmp_path / "sac-A-seed42-mine")
+    assert names() == [""]  # and not the folder that its user has named
     assert names('--grid={"tau": [0.005, 0.1]}') == ["", "-tau=0.1"]  # the first is the default
     assert names('--grid={"max_timesteps": [7]}') == ["-max_timesteps=7"]
 

@@ -64,7 +64,8 @@ class Formula:
             if any(callback(record) for callback in callbacks):
                 break
         facts = {"finished": True, "steps": step, "wall_time": 1.0, "mode": "online"}
-        return [(run, write_summary(run.directory, [record], {}, **facts, **settings.roles()))]
+        summary = write_summary(run.directory, [record], {}, **facts, **settings.roles())
+        return [(run, summary | {"warnings": []})]
 
 
 @pytest.fixture
@@ -128,19 +129,37 @@ def test_it_goes_on_after_a_stop_and_is_extended_but_takes_no_other_settings(tun
     assert cluster.started[0] == "trial-7"
     with pytest.raises(tfrl.RunFolderError, match=r"tau: not given there, 0\.1 here"):
         tune("--tau=0.1")
+    with pytest.raises(tfrl.RunFolderError, match="mode: online there, offline here"):
+        tune("--offline")
 
 
 def test_failed_trials_do_not_end_it_unless_all_fail(tune, cluster, tmp_path):
     cluster.score = lambda values: "No such environment."
     with pytest.raises(tfrl.TfrlError, match="No such environment"):
         tune()
-    assert len(cluster.started) < 7
+    assert len(cluster.started) < 8
     assert not (tmp_path / "s").exists()
     cluster.score = lambda values: "NaN" if values["discount"] > 0.6 else values["discount"]
     search, best = tune("--trials=10")
     assert search.in_state("failed")
     assert best["discount"] <= 0.6
     assert "The defaults failed" in search.verdict()
+
+
+def test_a_passing_fault_uses_up_no_trials(tune, cluster):
+    tune("--trials=3")
+    working, cluster.score = cluster.score, lambda values: "The licence server is down."
+    with pytest.raises(tfrl.TfrlError, match="licence server"):
+        tune()
+    cluster.score = working
+    assert not tune()[0].in_state("failed")
+
+
+def test_finalists_differ_and_the_presets_own_discount_is_in_the_space(tune):
+    search, _ = tune('--space={"discount": [0.3, 0.9]}', "--trials=8", "--final_seeds=1")
+    assert [v["discount"] for v in search.best_values(3).values()] == ["0.3", "0.9"]
+    own = plan("--agent=ppo", "--env_name=Swimmer-v4")
+    assert str(own.base.values["discount"]) in own.search().space["discount"]
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -175,6 +194,7 @@ def test_a_flag_takes_its_setting_out_of_the_space():
         ('--space={"hidden_sizes": {"low": 8, "high": 64}}', "list of its choices"),
         ('--space={"seed": [1, 2]}', "cannot vary seed"),
         ('--space={"max_timesteps": [1, 2]}', "cannot vary max_timesteps"),
+        ('--space={"max_episode_steps": [1, 2]}', "the easiest would win"),
         ("--stop_at_return=3", "drop --stop_at_return"),
         ("--env_name=", "Name it with --env_name"),
         ("--trails=3", "Did you mean --trials"),

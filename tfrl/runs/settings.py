@@ -170,7 +170,7 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
     from_file = settings_in(file)
     chosen = from_file | dict(given)
     agent = chosen.get("agent", mode.default_agent)
-    traits = _traits(agent)
+    traits = traits_of(agent)
     name = agent if isinstance(agent, str) else f"{agent.__module__}:{agent.__qualname__}"
     chosen["agent"] = name
     if mode.name not in traits.modes:
@@ -208,7 +208,7 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
     return settings.with_given({**given, "agent": name})
 
 
-def _traits(agent: Any) -> type[Traits]:
+def traits_of(agent: Any) -> type[Traits]:
     """A user's own agent has to be imported, and TensorFlow with it."""
     if isinstance(agent, str) and import_path(agent) != agent:
         return AGENTS[agent]

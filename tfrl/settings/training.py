@@ -9,6 +9,8 @@ from tfrl.config import option
 from tfrl.errors import UsageError
 from tfrl.settings.catalogue import AGENTS
 
+# They leave learning as it is, but change what a last score means.
+OF_SCORING = {"max_timesteps", "eval_env_kwargs", "eval_max_steps"}
 RETURN_RANGE = 1000  # of scaled rewards, as in IQL
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import logging.handlers
 import os
 import secrets
 import site
@@ -134,18 +135,24 @@ def private_environment(home: Path) -> dict[str, str]:
 
 
 def _train(run: PlannedRun, cores: int, cwd: Path, path: list[str], home: str | None) -> Any:
-    """In a worker of Ray: the run's summary, or the text of its error."""
+    """In a worker of Ray: the run's summary with its warnings, or the text of its error."""
     os.chdir(cwd)
     sys.path += [entry for entry in [str(cwd), *path] if entry not in sys.path]
     os.environ.update({"HOME": home} if home else {})
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", str(cores))
     process.set_up_tensorflow()
+    logger, warnings = logging.getLogger("tfrl"), logging.handlers.BufferingHandler(sys.maxsize)
+    warnings.setLevel(logging.WARNING)
+    logger.addHandler(warnings)
     try:
-        return getattr(tfrl, f"train_{run.mode}")(**run.arguments).summary
+        summary = getattr(tfrl, f"train_{run.mode}")(**run.arguments).summary
+        return summary | {"warnings": [record.getMessage() for record in warnings.buffer]}
     except WorkerLostError:
         raise  # for Ray to try again
     except TfrlError as error:
         return str(error)
+    finally:
+        logger.removeHandler(warnings)
 
 
 def _outcome(ray: Any, reference: Any) -> dict[str, Any] | str:

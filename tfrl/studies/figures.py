@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from tfrl.studies import statistics
 from tfrl.studies.results import Group, Result
 from tfrl.studies.search import Search
-from tfrl.studies.tables import Table
+from tfrl.studies.table import Table
 
 _POINTS = 200
 _WIDTHS, _LEGEND_WIDTHS = (11, 4.4), (70, 42)  # in inches and in letters: wide, and narrow

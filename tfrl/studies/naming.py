@@ -13,7 +13,7 @@ from tfrl.runs.finding import find_in, find_run
 from tfrl.runs.settings import Settings, holds_run, stored_settings
 
 _IN_THE_STEM = ("agent", "env_name", "seed")
-_LONGEST_VALUE, _LONGEST_NAME = 40, 240
+_LONGEST_VALUE, _LONGEST_NAME = 40, 200
 
 
 class RunNames:
@@ -39,12 +39,12 @@ class RunNames:
         }
         stem = _stem(settings)
         if stem not in self._listings:
-            self._listings[stem] = sorted(stem.parent.glob(f"{glob.escape(stem.name)}-*"))
+            self._listings[stem] = sorted(stem.parent.glob(f"{glob.escape(stem.name)}[-,]*"))
         own = set(_spelled_out(settings, [*settings.in_digest(settings.values), *swept]))
         named = [
             folder
             for folder in self._listings[stem]
-            if own >= {*re.findall(r"\w+=[^,]*", folder.name.removeprefix(stem.name))}
+            if own >= _settings_in(folder.name.removeprefix(stem.name))
         ]
         for folder in [stem, *named]:
             if folder in self._taken or not holds_run(folder):
@@ -55,28 +55,34 @@ class RunNames:
             )
             if same and (found := find_in(folder, settings)):
                 return found
-        # Sweeps of format version 1 named their runs as `train_online` does, with this suffix.
+        # Earlier releases named a sweep's runs as `train_online` does, with this suffix.
         digest = hashlib.sha256(json.dumps(incidental).encode()).hexdigest()[:8]
         found = find_run(settings, f"-{digest}" if incidental else "")
         is_there = holds_run(found.directory()) and found.directory() not in self._taken
         return found if is_there else None
 
     def _new(self, settings: Settings, swept: Sequence[str]) -> Settings:
-        """Where the swept settings' name is taken, all changed ones are added, then a number."""
-        stem = _stem(settings)
+        """Named by the swept settings and by all that depart from the preset."""
+        stem, names = _stem(settings), dict.fromkeys([*swept, *settings.changes()])
         if not settings.values["env_name"]:  # so the stem names the data
-            swept = [name for name in swept if name != "dataset"]
-        short, full = (
-            _cut("-".join(filter(None, [stem.name, ",".join(_spelled_out(settings, names))])))
-            for names in (swept, dict.fromkeys([*swept, *settings.changes()]))
-        )
-        names = itertools.chain([short, full], (f"{full},{n}" for n in itertools.count(2)))
+            names.pop("dataset", None)
+        name = _cut("-".join(filter(None, [stem.name, ",".join(_spelled_out(settings, names))])))
+        numbered = (f"{name},{number}" for number in itertools.count(2))
         free = next(
             folder
-            for folder in map(stem.with_name, names)
+            for folder in map(stem.with_name, itertools.chain([name], numbered))
             if folder not in self._taken and not holds_run(folder)
         )
         return settings.restacked(given={"run_name": free.name})
+
+
+def _settings_in(suffix: str) -> set[str]:
+    """What a name spells out after its stem, without any number that `_new` has added."""
+    return (
+        set(re.sub(r",\d+$", "", suffix).removeprefix("-").split(","))
+        if suffix[0] == "-"
+        else set()
+    )
 
 
 def _stem(settings: Settings) -> Path:

@@ -13,9 +13,8 @@ from tfrl.config import Option, option, options_of, stack
 from tfrl.datasets.d4rl import CATALOGUE
 from tfrl.errors import UsageError
 from tfrl.runs.modes import OFFLINE, ONLINE
-from tfrl.runs.settings import Mode, Settings, read_toml, resolve
+from tfrl.runs.settings import Mode, Settings, read_toml, resolve, traits_of
 from tfrl.runs.summary import read_summary
-from tfrl.settings.catalogue import AGENTS
 from tfrl.studies.naming import RunNames
 
 MOST_RUNS = 10_000
@@ -115,7 +114,7 @@ def choose_mode(
     if not (names or "dataset" in axes or stated.get("dataset")):
         raise UsageError("Name the tasks, as in --env_names=Hopper-v4,Walker2d-v4.")
     agents = axes.get("agent", [stated.get("agent")])
-    only_offline = any(name in AGENTS and "online" not in AGENTS[name].modes for name in agents)
+    only_offline = any(name and "online" not in traits_of(name).modes for name in agents)
     from_data = "dataset" in axes or not names or names[0] in CATALOGUE
     return (
         OFFLINE if ray.offline or from_data or (only_offline and stated.get("dataset")) else ONLINE

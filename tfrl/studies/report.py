@@ -16,6 +16,7 @@ from tfrl.studies import figures, tables
 from tfrl.studies.decision import decision_page, read_estimate
 from tfrl.studies.results import ENOUGH_SEEDS, group_results, read_results
 from tfrl.studies.search import Search
+from tfrl.studies.table import Table
 
 _NUMBERED = r"(curves|details|search)-\d.*\.(png|pdf|csv|tex)"
 _MOST_DETAILS = 12
@@ -154,7 +155,7 @@ def _sections(results: list, output: Path) -> str:
     return "\n".join([*parts, _table(tables.run_list(results, groups), output)])
 
 
-def _table(table: tables.Table, output: Path, heading: str = "h2") -> str:
+def _table(table: Table, output: Path, heading: str = "h2") -> str:
     """Writes its files, and gives its part of the page."""
     (output / f"{table.name}.csv").write_text(table.csv(), "utf-8", newline="")
     (output / f"{table.name}.tex").write_text(table.latex(), "utf-8")

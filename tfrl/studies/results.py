@@ -17,14 +17,14 @@ import numpy as np
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.files import check_version
 from tfrl.runs.metrics import parse_line
+from tfrl.settings.training import OF_SCORING
 from tfrl.studies.search import FINALISTS, SEARCH_FILE, TRIALS, Search
+from tfrl.types import SCORE
 
 ENOUGH_SEEDS = 3
-_RETURN, _NORMALIZED = "eval/average returns", "eval/normalized score"
+_NORMALIZED = "eval/normalized score"
 _OF_THE_TASK = ("env_kwargs", "max_episode_steps")
 _IDENTITY = {"agent", "env_name", "dataset", "seed", *_OF_THE_TASK}
-# They leave learning as it is, but change what a last score means.
-_OF_SCORING = {"max_timesteps", "eval_env_kwargs", "eval_max_steps"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -143,8 +143,8 @@ def _read(directory: Path, name: str) -> Result:
     settings = tomllib.loads((directory / "config.toml").read_text("utf-8"))
     *lines, _half_written = (directory / "metrics.jsonl").read_bytes().split(b"\n")
     records = [record for record in map(parse_line, lines) if record]
-    scored = [record for record in records if _RETURN in record]
-    rows = [[r["step"], r["wall_time"], r[_RETURN], r.get(_NORMALIZED, np.nan)] for r in scored]
+    scored = [record for record in records if SCORE in record]
+    rows = [[r["step"], r["wall_time"], r[SCORE], r.get(_NORMALIZED, np.nan)] for r in scored]
     details = {
         tag: np.array([[record["step"], record[tag]] for record in records if tag in record])
         for tag in {tag for record in records for tag in record}
@@ -155,7 +155,7 @@ def _read(directory: Path, name: str) -> Result:
         for key, value in change["settings"].items():
             settings[key] = f"{settings[key]}->{value}"
             changed.add(key)
-    ignored = _IDENTITY | (set(summary["incidental_settings"]) - _OF_SCORING)
+    ignored = _IDENTITY | (set(summary["incidental_settings"]) - OF_SCORING)
     ignored |= {"keras_training"} - changed  # off only because the run is older than it
     settings |= summary["objects"]
     if "dataset" in summary["objects"]:

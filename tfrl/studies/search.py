@@ -21,6 +21,7 @@ class Trial:
         values: Those of the settings that the search varies.
         curve: The step and the mean return of each evaluation, once it has ended.
         error: Why it failed.
+        retried: Whether it was opened again after a failure.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Trial:
     state: Literal["open", "complete", "stopped", "failed"] = "open"
     curve: list[list[float]] = dataclasses.field(default_factory=list)
     error: str = ""
+    retried: bool = False
 
     @property
     def steps(self) -> int:
@@ -100,6 +102,20 @@ class Search:
             if None not in scores
         }
         return dict(sorted(means.items(), key=lambda item: (-item[1], item[0] != DEFAULTS)))
+
+    def best_values(self, count: int) -> dict[str, dict[str, Any]]:
+        """Those of the best trials, by name. A trial that repeats a better one is passed over."""
+        best: dict[str, dict[str, Any]] = {}
+        for trial in self.ranking():
+            if len(best) < count and trial.values not in best.values():
+                best[trial.name] = trial.values
+        return best
+
+    def standings(self) -> list[tuple[str, float | None, float | None, list[float | None]]]:
+        """The finalists, best first: name, mean on fresh seeds, score in the search, each seed."""
+        means, in_search = self.fresh_means(), {t.name: t.score for t in self.ranking()}
+        names = dict.fromkeys([*means, *self.finalists])
+        return [(n, means.get(n), in_search.get(n), self.finalists[n]) for n in names]
 
     def verdict(self) -> str:
         """A sentence on the finalists."""

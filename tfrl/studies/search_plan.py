@@ -11,6 +11,7 @@ from tfrl.config import option, to_text
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.finding import find_run
 from tfrl.runs.settings import Settings, resolve, settings_in
+from tfrl.settings.training import OF_SCORING
 from tfrl.studies import planning
 from tfrl.studies.planning import MOST_RUNS, PlannedRun, RayConfig
 from tfrl.studies.search import FINALISTS, SEARCH_FILE, TRIALS, Search, Trial
@@ -18,8 +19,11 @@ from tfrl.studies.space import checked_space, default_space
 
 _EVALUATIONS = 10  # of a trial, unless eval_interval is given
 _SEED_SPACING = 10_000  # so that the seeds which a user tries next are fresh too
-# They leave learning as it is, but change what a score means.
-_OF_SCORING = ("max_timesteps", "eval_episodes", "eval_max_steps", "eval_env_kwargs")
+# Of the settings that leave learning as it is, these belong to the task, and so go into best.toml.
+_OF_THE_TASK = {
+    *OF_SCORING,
+    *["eval_episodes", "eval_in_training_env", "num_eval_envs", "replay_open_episode"],
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,7 +77,8 @@ class SearchPlan:
 
     def search(self) -> Search:
         """The one in the folder, or a new one."""
-        given = {name: to_text(value) for name, value in self._stated().items()}
+        stated = self._stated() | {"mode": self.base.mode}
+        given = {name: v if isinstance(v, str) else to_text(v) for name, v in stated.items()}
         given |= {"seed": str(self.base.run.seed), "space": json.dumps(self.config.space)}
         if not (self.folder / SEARCH_FILE).exists():
             if self.folder.is_dir() and {p.name for p in self.folder.iterdir()} & {
@@ -86,6 +91,11 @@ class SearchPlan:
                 )
             steps = self.base.run.max_timesteps
             interval = self.base.given.get("eval_interval") or max(steps // _EVALUATIONS, 1)
+            # A run takes the preset's own interval for no choice, and stretches it for many worlds.
+            interval -= (
+                interval == self.base.preset["eval_interval"]
+                and "eval_interval" not in self.base.given
+            )
             return Search(given, self._space, self.base.run.seed, steps, interval)
         search = Search.read(self.folder)
         lines = [
@@ -122,7 +132,7 @@ class SearchPlan:
         return {
             name: value
             for name, value in self.base.given.items()
-            if name in _OF_SCORING or (self.base.options[name].affects_learning and name != "seed")
+            if name in _OF_THE_TASK or (self.base.options[name].affects_learning and name != "seed")
         }
 
     def _settings(self, values: Mapping[str, Any]) -> Settings:
@@ -143,5 +153,12 @@ class SearchPlan:
             raise UsageError("A search compares runs of one length, so drop --stop_at_return.")
         if self.base.values.get("num_workers", 1) > 1 or "num_workers" in self.config.space:
             raise UsageError("A search trains each trial in one process, so drop num_workers.")
+        if "max_episode_steps" in self.config.space or (
+            "env_kwargs" in self.config.space and not self.base.values["eval_env_kwargs"]
+        ):
+            raise UsageError(
+                "This space changes the task itself, so the easiest would win. A search cannot "
+                "vary max_episode_steps, nor env_kwargs unless eval_env_kwargs fixes them."
+            )
         if twice := sorted(self._flags.keys() & self.config.space.keys()):
             raise UsageError(f"{twice[0]} is both a flag and in the space. Drop one of them.")

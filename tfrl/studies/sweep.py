@@ -27,6 +27,7 @@ def train_all(runs: Sequence[PlannedRun], cluster: Cluster) -> dict[str, str]:
         if not run.finished:
             cluster.start(run)
     failures: dict[str, str] = {}
+    said: set[str] = set()  # many runs have the same faults
     total = sum(run.steps for run in runs)
 
     def progress() -> int:
@@ -44,6 +45,9 @@ def train_all(runs: Sequence[PlannedRun], cluster: Cluster) -> dict[str, str]:
                 else:
                     score = outcome["last_score"]
                     bar.write(f"Finished {name}" + ("" if score is None else f": {score:.4g}"))
+                    for warning in (text for text in outcome["warnings"] if text not in said):
+                        said.add(warning)
+                        bar.write(f"  Warning: {warning}")
             bar.update(progress() - bar.n)
     return failures
 

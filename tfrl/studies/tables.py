@@ -1,12 +1,7 @@
-"""A report's tables, and their forms as HTML, CSV and LaTeX. Whatever users named stays text."""
+"""The tables of a report."""
 
-import csv
-import dataclasses
-import html
-import io
 import itertools
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,88 +9,10 @@ from tfrl.config import to_text
 from tfrl.studies import statistics
 from tfrl.studies.results import ENOUGH_SEEDS, Group, Result
 from tfrl.studies.search import Search
-
-Cell: TypeAlias = str | int | float | None
+from tfrl.studies.table import Cell, Table, shown
 
 _MOST_COMPARED = 30  # methods; each pair of them is a row
 _INTERVAL = ("95% low", "95% high")
-_LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "\n": " ",
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Table:
-    """`name` is that of its files."""
-
-    name: str
-    title: str
-    about: str
-    columns: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-
-    def html(self) -> str:
-        """A `table` element, without empty columns, nor one that names the only task."""
-        kept = [
-            any(cells := {_shown(row[index]) for row in self.rows})
-            and not (title in ("task", "tasks") and len(cells) == 1)
-            and cells != {"return"}
-            for index, title in enumerate(self.columns)
-        ]
-        kinds = self._alignments()
-        kinds[-1] = "note" if self.columns[-1] == "note" else kinds[-1]
-
-        def row(cells: Sequence[Cell], tag: str) -> str:
-            parts = (
-                f"<{tag} class={kind}>{html.escape(_shown(cell))}</{tag}>"
-                for cell, kind, keep in zip(cells, kinds, kept, strict=True)
-                if keep
-            )
-            return f"<tr>{''.join(parts)}</tr>"
-
-        body = "\n".join(row(cells, "td") for cells in self.rows)
-        return f"<table>{row(self.columns, 'th')}\n{body}</table>"
-
-    def csv(self) -> str:
-        """With all digits. Text that a spreadsheet would take for a formula follows a quote."""
-        file = io.StringIO()
-        csv.writer(file).writerows(
-            [
-                f"'{c}" if isinstance(c, str) and c.lstrip().startswith(tuple("=+-@")) else c
-                for c in r
-            ]
-            for r in [self.columns, *self.rows]
-        )
-        return file.getvalue()
-
-    def latex(self) -> str:
-        """A `tabular` that needs no package."""
-        escape = str.maketrans(_LATEX)
-        head, *body = (
-            " & ".join(_shown(cell).translate(escape) for cell in row) + r" \\"
-            for row in [self.columns, *self.rows]
-        )
-        begin = rf"\begin{{tabular}}{{{''.join(self._alignments())}}}"
-        lines = [begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}"]
-        return "\n".join(lines) + "\n"
-
-    def _alignments(self) -> list[str]:
-        columns = zip(*self.rows, strict=True) if self.rows else [()] * len(self.columns)
-        return ["l" if any(isinstance(cell, str) for cell in each) else "r" for each in columns]
-
-
-def _shown(cell: Cell) -> str:
-    if isinstance(cell, float):
-        return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:#.4g}".rstrip(".")
-    return "" if cell is None else f"{cell:,}" if isinstance(cell, int) else cell
 
 
 def _cells(estimate: statistics.Estimate, seeds: int) -> list[Cell]:
@@ -203,11 +120,10 @@ def run_list(results: Sequence[Result], groups: Sequence[Group]) -> Table:
 
 def finalists(search: Search, name: str) -> Table:
     """A search's best trials and the defaults, on fresh seeds."""
-    means, in_search = search.fresh_means(), {t.name: t.score for t in search.ranking()}
-    rows: list[list[Cell]] = []
-    for each in dict.fromkeys([*means, *search.finalists]):
-        scores = ("failed" if s is None else _shown(s) for s in search.finalists[each])
-        rows.append([each, means.get(each), in_search.get(each), "; ".join(scores)])
+    rows: list[list[Cell]] = [
+        [*figures, "; ".join("failed" if score is None else shown(score) for score in scores)]
+        for *figures, scores in search.standings()
+    ]
     about = "A trial's score in the search is partly luck. Go by its mean on fresh seeds."
     columns = ["settings", "fresh seeds", "in the search", "each seed"]
     return Table(f"{name}-finalists", "Finalists", about, columns, rows)

@@ -13,6 +13,7 @@ import filelock
 from tfrl.config import to_text
 from tfrl.errors import RunFolderError, TfrlError, UsageError
 from tfrl.files import replacing
+from tfrl.runs.checkpoints import has_checkpoint
 from tfrl.runs.summary import read_summary
 from tfrl.studies import advice
 from tfrl.studies.cluster import Cluster, open_cluster
@@ -22,7 +23,7 @@ from tfrl.studies.search_plan import SearchPlan
 from tfrl.studies.sweep import progress_bar, train_all
 from tfrl.training.display import return_text
 
-_FAILURES_TO_GIVE_UP = 4  # if no trial has got anywhere
+_FAILURES_TO_GIVE_UP = 5  # in a row
 
 
 def run_search(plan: SearchPlan) -> None:
@@ -31,7 +32,10 @@ def run_search(plan: SearchPlan) -> None:
         search = plan.search()
         wanted = max(plan.config.trials, len(search.trials))
         ended = len(search.trials) - len(search.in_state("open"))
-        print(f"{wanted} trials of {search.steps:,} steps in {plan.folder}, {ended} ended.")
+        print(
+            f"{wanted} {plan.base.mode} trials of {plan.base.run.agent}, "
+            f"of {search.steps:,} steps each, in {plan.folder}. {ended} have ended. They search:"
+        )
         for name, entry in search.space.items():
             choices = isinstance(entry, list)
             print(
@@ -47,10 +51,11 @@ def run_search(plan: SearchPlan) -> None:
         def cluster() -> Cluster:
             return closing.enter_context(open_cluster(plan.ray))
 
-        # If the first trials all failed while a slower one went on to succeed, there is a rest.
-        while search.in_state("open") or len(search.trials) < plan.config.trials:
+        if search.in_state("open") or len(search.trials) < plan.config.trials:
             _run_trials(plan, search, cluster())
-        values = {trial.name: trial.values for trial in search.ranking()[: plan.config.finalists]}
+        if not search.ranking():
+            raise TfrlError(f"Every trial has failed. The last: {search.trials[-1].error}")
+        values = search.best_values(plan.config.finalists)
         values[DEFAULTS] = {}
         runs = {name: plan.fresh_runs(search, name, own) for name, own in values.items()}
         every = [run for own in runs.values() for run in own]
@@ -89,20 +94,28 @@ def _run_trials(plan: SearchPlan, search: Search, cluster: Cluster) -> None:
     due, wanted = _trials_due(plan, search), max(plan.config.trials, len(search.trials))
     # Trials that start together cannot learn from each other, nor be stopped by each other.
     at_once = max(min(cluster.capacity(), max(wanted // 4, 2)), 1)
+    failures: list[Trial] = []  # since the last trial that did not fail
     with progress_bar(wanted, len(search.trials) - len(search.in_state("open")), "trial") as bar:
 
         def end(trial: Trial, outcome: dict[str, Any] | str) -> None:
-            if isinstance(outcome, str):
-                trial.state, trial.error = "failed", outcome
+            curve = advice.read_curve(plan.folder / TRIALS / trial.name)
+            if isinstance(outcome, str) or not curve:
+                trial.state = "failed"
+                trial.error = outcome if isinstance(outcome, str) else "No environment scored it."
+                failures.append(trial)
             else:
-                trial.curve = advice.read_curve(plan.folder / TRIALS / trial.name)
+                trial.curve = curve
                 trial.state = "complete" if outcome["steps"] >= search.steps else "stopped"
+                failures.clear()
             search.write(plan.folder)
             bar.write(_line_of(trial))
             bar.update()
 
+        def has_room() -> bool:
+            return len(cluster.open_runs) < at_once and len(failures) < _FAILURES_TO_GIVE_UP
+
         while True:
-            while len(cluster.open_runs) < at_once and (trial := next(due, None)):
+            while has_room() and (trial := next(due, None)):
                 try:
                     cluster.start(_with_stopping(plan, plan.trial(search, trial)))
                 except UsageError as error:  # of values that do not go together
@@ -112,19 +125,26 @@ def _run_trials(plan: SearchPlan, search: Search, cluster: Cluster) -> None:
             by_name = {trial.name: trial for trial in search.trials}
             for run, outcome in cluster.ended():
                 end(by_name[run.directory.name], outcome)
-    if not search.in_state("complete", "stopped"):  # so the command is at fault, and may be mended
-        (plan.folder / SEARCH_FILE).unlink()
+    if len(failures) >= (_FAILURES_TO_GIVE_UP if search.ranking() else 1):
+        _give_up(plan, search, failures)
+
+
+def _give_up(plan: SearchPlan, search: Search, failures: list[Trial]) -> None:
+    """The fault may not lie in the trials' values, so the same command tries them once more."""
+    if not any(map(has_checkpoint, (plan.folder / TRIALS).glob("*"))) and not search.ranking():
+        (plan.folder / SEARCH_FILE).unlink()  # nothing is lost, and a mended command may begin
         shutil.rmtree(plan.folder / TRIALS, ignore_errors=True)
-        raise TfrlError(f"Every trial has failed. The last one's error: {search.trials[-1].error}")
+    else:
+        for trial in failures:
+            trial.state, trial.retried = "failed" if trial.retried else "open", True
+        search.write(plan.folder)
+    raise TfrlError(f"Trial after trial has failed. The last one's error: {failures[-1].error}")
 
 
 def _trials_due(plan: SearchPlan, search: Search) -> Iterator[Trial]:
     """Those that an earlier process left open, and then new ones, each chosen when it is due."""
     yield from search.in_state("open")
     while len(search.trials) < plan.config.trials:
-        failures = len(search.in_state("failed"))
-        if failures >= _FAILURES_TO_GIVE_UP and not search.in_state("complete", "stopped"):
-            return
         search.trials.append(Trial(f"trial-{len(search.trials) + 1}", advice.suggest(search)))
         search.finalists = {}
         search.write(plan.folder)
@@ -150,16 +170,16 @@ def _line_of(trial: Trial) -> str:
 
 
 def _show_result(plan: SearchPlan, search: Search) -> None:
-    means, in_search = search.fresh_means(), {t.name: t.score for t in search.ranking()}
+    failed = f" {count} failed." if (count := len(search.in_state("failed"))) else ""
     print(
         f"\n{len(search.in_state('stopped'))} of {len(search.trials)} trials were stopped early, "
-        f"which saved {search.saved_share():.0%} of their steps.\n"
+        f"which saved {search.saved_share():.0%} of the steps.{failed}\n"
         f"{'':12}{'in the search':>14}{'on fresh seeds':>16}   each seed"
     )
-    for name in dict.fromkeys([*means, *search.finalists]):
-        lucky, mean = (return_text(of[name]) if name in of else "" for of in (in_search, means))
-        each = ("failed" if s is None else return_text(s) for s in search.finalists[name])
-        print(f"{name:12}{lucky:>14}{mean:>16}   {', '.join(each)}")
+    for name, *figures, scores in search.standings():
+        mean, lucky = ("" if each is None else return_text(each) for each in figures)
+        seeds = ", ".join("failed" if score is None else return_text(score) for score in scores)
+        print(f"{name:12}{lucky:>14}{mean:>16}   {seeds}")
     folder, file = (shlex.quote(str(path)) for path in (plan.folder, plan.folder / "best.toml"))
     print(
         f"{search.verdict()}\n"
