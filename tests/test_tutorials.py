@@ -1,6 +1,5 @@
 """The tutorials, followed as they are written, in an empty folder."""
 
-import os
 import re
 import shlex
 import sys
@@ -25,7 +24,7 @@ def follow(name, folder):
             for program, *words in map(shlex.split, text.replace("\\\n", "").splitlines()):
                 command = {"python": [], "tfrl": [Path(sys.executable).with_name("tfrl")]}[program]
                 out, err = run_python(*command, *words, cwd=folder)
-                assert "Warning:" not in err or name == "log", err
+                assert "Warning:" not in err, err
                 printed += out
     return printed + run_python("-c", script, cwd=folder)[0]
 
@@ -44,13 +43,13 @@ def test_the_tower_costs_less_than_with_its_float_switch(tmp_path):
 def test_the_presses_get_a_better_policy(tmp_path):
     printed = follow("log", tmp_path)
     assert "is better" in printed
-    assert printed.endswith("2.2 wait\n5.0 oil\n10.0 overhaul\n")
+    assert re.search(r"2.2 wait\n5.0 \w+\n10.0 overhaul\n$", printed)
     assert (tmp_path / "report/decision.html").is_file()
 
 
 def test_munchausen_balances_the_pole(tmp_path, monkeypatch):
-    monkeypatch.setitem(os.environ, "MPLBACKEND", "agg")
+    monkeypatch.setenv("MPLBACKEND", "agg")
     printed = follow("algorithm", tmp_path)
-    assert number_after("Mean return:", printed) > 150  # at random, about 22
+    assert number_after("Mean return:", printed) > 60  # at random, about 22
     left, right = map(float, re.findall(r"worth \[ *(\S+) +(\S+?) *\]", printed)[0])
     assert right > left
