@@ -26,7 +26,8 @@ validation:
 
 markdown_extensions:
   - toc: { permalink: true, toc_depth: 3 }
-  - pymdownx.highlight
+  - def_list
+  - pymdownx.highlight: { pygments_lang_class: true }
   - pymdownx.superfences
 
 plugins:

@@ -1,5 +1,6 @@
 """What MkDocs needs beyond the Markdown: the README, the linked code, and the reference."""
 
+import html
 import importlib
 import inspect
 import posixpath
@@ -83,7 +84,7 @@ def python_reference():
 
 def flags_reference():
     yield "## Training"
-    yield "Both training commands have these flags, but for those of a section that says otherwise."
+    yield "Each flag is shown with its default. Unless a section says so, both commands have it."
     sections = {cli.CommandFlags: "", RunConfig: ""}
     users = {}
     for mode in (ONLINE, OFFLINE):
@@ -99,11 +100,12 @@ def flags_reference():
         agents = f", {word} " + ", ".join(f"`{name}`" for name in listed) if lacking else ""
         sections[section] = "" if others else f"In `train_{mode}`{agents}."
     for section, note in sections.items():
-        yield from (f"### {title_of(section)}", note, table(section))
+        mode = "".join(f", {each}" for each in ("online", "offline") if f"train_{each}" in note)
+        yield from (f"### {title_of(section)}{mode}", note, flag_list(section))
 
     yield "## Agents"
     for name, traits in AGENTS.items():
-        yield from (f"### `{name}`", table(traits.Config))
+        yield from (f"### `{name}`", flag_list(traits.Config))
         for where, own in (("", traits.defaults), (" offline", traits.offline_defaults)):
             if flags := ", ".join(f"`--{key}={to_text(value)}`" for key, value in own.items()):
                 yield f"It also has its own defaults{where}: {flags}."
@@ -111,18 +113,17 @@ def flags_reference():
     sys.path.insert(0, str(ROOT))
     for name in (name for name in COMMANDS if not name.startswith("train_")):
         command = importlib.import_module(f"binaries.{name}")
-        yield from (f"## `{name}`", COMMANDS[name], table(*command.SECTIONS))
+        yield from (f"## `{name}`", COMMANDS[name], flag_list(*command.SECTIONS))
 
 
 def title_of(section):
     return re.split(r" \(|;", inspect.getdoc(section))[0]
 
 
-def table(*sections):
+def flag_list(*sections):
     options = {name: each for section in sections for name, each in options_of(section).items()}
-    rows = ["| Flag | Default | Meaning |", "|---|---|---|"]
-    for name, declared in options.items():
-        default = to_text(declared.default)
-        meaning = re.sub(r"([*_|\[<\\])", r"\\\1", cli.help_of(declared)).replace("\\<", "&lt;")
-        rows.append(f"| `--{name}` | {f'`{default}`' if default else ''} | {meaning} |")
-    return "\n".join(rows)
+    return "\n\n".join(
+        f"`--{name}={to_text(declared.default)}`\n:   "
+        + re.sub(r"([*_\[\\])", r"\\\1", html.escape(cli.help_of(declared), quote=False))
+        for name, declared in options.items()
+    )

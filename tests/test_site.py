@@ -1,4 +1,4 @@
-"""The manual builds with no dead link, and its reference lacks nothing."""
+"""The manual's reference lacks nothing."""
 
 import html
 import re
@@ -30,9 +30,9 @@ def test_the_reference_has_every_public_name_and_flag(tmp_path):
 
     def is_there(owner, name):
         if owner.startswith("train_"):
-            return f"{name}\n" in commands["training"] + agents[owner.partition("=")[2]]
+            return f"{name}=" in commands["training"] + agents[owner.partition("=")[2]]
         if not owner.startswith("tfrl"):
-            return f"{name}\n" in commands[owner]
+            return f"{name}=" in commands[owner]
         owner, word = handed_out.get(owner, owner), re.sub(r"^\d+:|=.*", "", name)
         return f"{owner}.{word}" in entries or re.search(rf"\b{word}\b", entries.get(owner, ""))
 

@@ -215,23 +215,20 @@ def test_a_resumed_or_split_run_has_the_same_bits_and_its_saved_policy_the_same_
         settings = settings | {"num_envs": 2, "update_interval": 4, "num_updates_per_env_step": 0.5}
 
     def copy_as_if_killed(record):
-        if record["step"] == 80:  # past the checkpoint of step 75
+        if record["step"] == 60:  # past the checkpoint of step 50
             shutil.copytree(tmp_path / "runs/whole", tmp_path / "runs/broken")
 
-    resumed = []
     whole = train(agent=name, run_name="whole", callbacks=[copy_as_if_killed], **settings)
-    broken = train(agent=name, run_name="broken", callbacks=[resumed.append], **settings)
-    assert resumed[0]["step"] == 80
-    assert weights(broken.directory) == weights(whole.directory)
-    assert curves(broken.directory) == curves(whole.directory)
     scores = score_policy(ScoringConfig(run_dir=str(whole.directory)))
     assert scores["mean_return"] == pytest.approx(whole.summary["last_score"], rel=1e-6)
 
-    with train(agent=name, run_name="split", live=True, **settings) as trainer:
-        for steps in (1, 10, 0, 23, 2, 5, 16, 33):
+    with train(agent=name, run_name="broken", live=True, **settings) as trainer:
+        assert 50 <= trainer.step < 60
+        for steps in (1, 10, 0, 2, 5, None):
             trainer.learn(steps)
             trainer.evaluate(1)
             live = answers(trainer.policy)
+    assert curves(trainer.directory) == curves(whole.directory)
     assert weights(trainer.directory) == weights(whole.directory)
     loaded = answers(tfrl.load_policy(whole.directory))
     assert live.keys() == loaded.keys() == offered_by(name, kind)

@@ -278,7 +278,7 @@ class TeacherConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class IdleConfig:
-    """Taken so that online presets and AlgaeDICE's command lines run; no effect offline"""
+    """No effect (accepted so that online presets and AlgaeDICE's command lines run)"""
 
     num_envs: int = option(1, "Has no effect offline.", affects_learning=False)
     num_random_actions: int = option(0, "Has no effect offline.", affects_learning=False)

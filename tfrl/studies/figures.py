@@ -87,6 +87,9 @@ def search_progress(search: Search, narrow: bool) -> Figure:
     figure, (by_step, by_trial) = _panels(2, narrow, names, sharey=True)
     lines, ended = [], search.in_state("complete", "stopped")
     numbers = {trial.name: number for number, trial in enumerate(search.trials, start=1)}
+    # A few disasters would otherwise flatten all the trials that matter.
+    top, last = max(score for t in ended for _, score in t.curve), [t.score for t in ended]
+    bottom = max(min(last), top - 8 * ((top - float(np.median(last))) or np.inf))
     for state, colour, marker in (("complete", "C0", "o"), ("stopped", "0.6", "x")):
         own = search.in_state(state)
         for trial in own:
@@ -96,16 +99,11 @@ def search_progress(search: Search, narrow: bool) -> Figure:
     complete = search.in_state("complete")
     best = np.maximum.accumulate([trial.score for trial in complete])
     lines += by_trial.step([numbers[t.name] for t in complete], best, "C1", where="post")
-    # A few disasters would otherwise flatten all the trials that matter.
-    if spread := np.ptp([trial.score for trial in complete]) if complete else 0:
-        top, typical = (
-            max(max(s for _, s in t.curve) for t in ended),
-            np.median([t.score for t in ended]),
-        )
-        by_step.set_ylim(
-            bottom=max(by_step.get_ylim()[0], top - 4 * max(top - typical, spread / 4))
-        )
-        by_step.set_ylim(top=top + (top - by_step.get_ylim()[0]) / 20)
+    if below := [numbers[trial.name] for trial in ended if trial.score < bottom]:
+        lines += by_trial.plot(below, [bottom] * len(below), "v", color="C3")
+        names.append("below the chart")
+    if margin := (top - bottom) / 20:
+        by_step.set_ylim(bottom - margin, top + margin)
     by_step.set(xlabel="steps", ylabel="evaluation return", xlim=(0, search.steps))
     by_step.xaxis.set_major_formatter(EngFormatter(sep=""))
     by_trial.set_xlabel("trial")

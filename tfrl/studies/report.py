@@ -30,15 +30,15 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 1100px; mar
 body > * { margin-inline: 16px; }
 h2 { margin-top: 1.8em; }
 p { color: #555; }
-picture { display: block; }
+picture { display: block; margin-block: 1em; }
 img { max-width: 100%; }
 body > img { max-width: calc(100% - 32px); }
 div { overflow-x: auto; }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; }
 th, td { padding: 4px 10px; border-bottom: 1px solid #ddd; }
 th { border-color: #555; white-space: nowrap; }
-td.note { color: #a8480a; }
-td:first-child { white-space: nowrap; }
+td.l { min-width: 7em; }
+td.note { color: #a8480a; min-width: 8em; }
 .l, .note { text-align: left; }
 .r { text-align: right; }
 </style>

@@ -96,8 +96,10 @@ def improvements(groups: Sequence[Group], ranking: Sequence[str]) -> Table:
             rows.append([first, second, len(shared), *cells, ", ".join(notes)])
     about = (
         "The chance that a run of A beats a run of B, on a task that both have. An interval that "
-        f"holds 0.5 settles nothing. The {_MOST_COMPARED} methods of highest IQM are compared."
+        "holds 0.5 settles nothing."
     )
+    if len(ranking) > _MOST_COMPARED:
+        about += f" Only the {_MOST_COMPARED} methods of highest interquartile mean are compared."
     columns = ["method A", "method B", "tasks", "P(A > B)", *_INTERVAL, "note"]
     return Table("improvement", "Probability of improvement", about, columns, rows)
 
