@@ -60,7 +60,7 @@ def show_scores(result: dict[str, Any]) -> None:
         print(f"  normalized score  {result['normalized_score']:.1f}")
     print(f"  episode length    {result['mean_length']:.1f}")
     for name, mean in result["info"].items():
-        print(f"  info/{name}  {mean:.4g}")
+        print(f"  {f'info/{name}':16}  {mean:,.6g} at an episode's end")
     for name, own in result["baselines"].items():
         mean, deviation = (return_text(own[name]) for name in ("mean_return", "std_return"))
         print(f"  baseline {name}: return {mean} +- {deviation}")

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 from tfrl.config import to_text
 from tfrl.errors import UsageError, needs_extra
@@ -60,6 +61,9 @@ class _MLflow:
             run = self._client.create_run(self._experiment(name), run_name=directory.name)
         self.id = run.info.run_id
         self._client.update_run(self.id, status="RUNNING")
+        if not settings.run.quiet:  # as Weights & Biases does by itself
+            uri = mlflow.get_tracking_uri()  # which may hold a password
+            print(f"MLflow: run {self.id} in {urlsplit(uri).hostname or uri}")
         history = self._client.get_metric_history(self.id, "wall_time")
         self.last_step: float = max((point.step for point in history), default=-1)
         # A parameter can never change, so the settings that a resume may change are tags.

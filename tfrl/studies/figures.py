@@ -180,7 +180,8 @@ def _draw(axes: Any, curves: Mapping[Result, Any], style: dict[str, Any]) -> Any
 
 def _count(group: Group) -> str:
     count = len(group.scores)
-    return ", ".join(filter(None, [f"{count} seed{'s' * (count != 1)}", group.caveat]))
+    caveat = group.caveat.replace("too few seeds", "too few")
+    return ", ".join(filter(None, [f"{count} seed{'s' * (count != 1)}", caveat]))
 
 
 def _tidy(axes: Any) -> None:

@@ -83,13 +83,14 @@ class Display:
         """Has the bar show the latest return: of training's episodes, or else of an evaluation."""
         latest = record.get("train/returns", record.get(SCORE))
         if self._bar is not None and latest is not None:
-            self._bar.set_postfix_str(f"return {return_text(latest)}", refresh=False)
+            name = "training return" if "train/returns" in record else "return"
+            self._bar.set_postfix_str(f"{name} {return_text(latest)}", refresh=False)
 
     def evaluation(self, record: Record, kept: bool) -> None:
         """One line for an evaluation or, where there is no environment, for the losses."""
         parts = [f"step {record['step']:>9,}"]
         if SCORE not in record:
-            parts += ["policy kept"] if kept else []
+            parts += ["policy saved"] if kept else []
             parts += [f"{tag[6:]} {value:>9.4g}" for tag, value in record.items() if "loss" in tag]
         else:
             mean, spread = (return_text(record[tag]) for tag in (SCORE, f"eval/{SPREAD}"))
@@ -114,7 +115,8 @@ class Display:
         """Ends a sentence about a finished run with its scores, or with how to estimate them."""
         if summary["last_score"] is None:
             self.say(
-                f"{news}: no environment scored it. `evaluate --dataset` estimates it from a log."
+                f"{news}: no environment scored it. To estimate it from a log, give "
+                "`tfrl evaluate` this folder as --run_dir, and --dataset."
             )
             return
         last, best = (return_text(summary[name]) for name in ("last_score", "best_score"))
