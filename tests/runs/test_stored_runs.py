@@ -45,7 +45,7 @@ def test_it_opens_scores_and_resumes(version, loop, tmp_path, monkeypatch, capsy
     assert tfrl.load_policy(folder)([0.6, 0.8, -1.0]) == pytest.approx(expected["action"], abs=1e-5)
     score = score_policy(ScoringConfig(run_dir=loop))["mean_return"]
     assert score == pytest.approx(before[-1]["eval/average returns"], rel=1e-4)
-    assert read_results(folder)[0].finished
+    assert read_results(folder)[0][0].finished
 
     train = tfrl.train_offline if loop == "offline" else tfrl.train_online
     run = train(config=f"{loop}/config.toml", max_timesteps=96)

@@ -2,11 +2,13 @@
 
 import contextlib
 import csv
+import shutil
 import tomllib
 
 import pytest
 
 import tfrl
+from tests.helpers import ROOT
 from tfrl import cli
 from tfrl.config import section
 from tfrl.runs.folder import save_settings
@@ -131,6 +133,12 @@ def test_it_goes_on_after_a_stop_and_is_extended_but_takes_no_other_settings(tun
         tune("--tau=0.1")
     with pytest.raises(tfrl.RunFolderError, match="mode: online there, offline here"):
         tune("--offline")
+
+
+def test_a_stored_search_goes_on(tune, tmp_path):
+    stored = Search.read(shutil.copytree(ROOT / "tests/stored/v2_search", tmp_path / "s"))
+    search, _ = tune("--trials=7", "--final_seeds=1")
+    assert (search.trials[:6], len(search.trials)) == (stored.trials, 7)
 
 
 def test_failed_trials_do_not_end_it_unless_all_fail(tune, cluster, tmp_path):

@@ -38,7 +38,7 @@ def test_a_change_holds_from_its_step_on_and_after_a_kill(trainer, train, tmp_pa
     loaded = tfrl.load_policy(resumed.directory)
     assert loaded.sample([0.3]) == pytest.approx(loaded([0.3]), abs=1e-6)
     train(agent="td3", run_name="unchanged")
-    assert len(group_results(read_results(tmp_path / "runs"))) == 2
+    assert len(group_results(read_results(tmp_path / "runs")[0])) == 2
 
 
 def test_a_run_whose_schedule_has_ended_can_go_on(train, caplog):

@@ -101,7 +101,7 @@ def test_a_users_lines_are_in_every_file_and_survive_a_resume(trainer):
     run.learn()
     assert curves(run.directory)[1]["mine/level"] == [(0, 1), (20, 2), (20, 3)]
     assert [line["step"] for line in records(run.directory) if "train/FPS" in line][:2] == [20, 40]
-    assert read_results(run.directory)[0].finished
+    assert read_results(run.directory)[0][0].finished
     for bad in [
         {"step": 1},
         {"eval/average returns": 1},
