@@ -84,6 +84,7 @@ def sines(inputs, outputs):
         ("Pendulum-v1", "ppo", {"networks": {"actor": sines}}),
     ],
 )
+@pytest.mark.long
 def test_agents_act_as_in_tensorflow(trainer, env, agent, settings):
     run = trainer(env, agent, **settings)
     run.learn(64)
@@ -98,6 +99,7 @@ def test_agents_act_as_in_tensorflow(trainer, env, agent, settings):
 
 
 @pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1"])
+@pytest.mark.long
 def test_rollouts_in_numpy_train_as_those_in_tensorflow(train, monkeypatch, env):
     made = []
     monkeypatch.setattr(on_policy, "translate", lambda *x: made.append(translate(*x)) or made[-1])

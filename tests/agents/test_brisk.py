@@ -100,6 +100,7 @@ def test_every_row_is_dealt_and_each_minibatch_spans_the_batch(rows, pairs):
 
 
 @pytest.mark.parametrize("kind", ["bounded", "discrete"])
+@pytest.mark.long
 def test_xla_takes_the_same_steps_and_hidden_units_keep_their_length(kind):
     variant = {"kind": kind, "minibatch_size": 4}
     (plain, spec), (compiled, _) = make("brisk", variant), make("brisk", variant)
@@ -116,6 +117,7 @@ def test_xla_takes_the_same_steps_and_hidden_units_keep_their_length(kind):
     np.testing.assert_allclose(np.linalg.norm(kernel, axis=0), 1, rtol=1e-5)
 
 
+@pytest.mark.long
 def test_training_does_not_depend_on_the_units(train):
     def in_units(seen, done, paid):
         env = gymnasium.wrappers.TimeLimit(Follow(), 17)

@@ -102,6 +102,7 @@ def values(agent):
 
 
 @every_variant
+@pytest.mark.long
 def test_compiled_equals_eager_and_every_trainable_variable_moves(name, settings):
     (eager, spec), (compiled, _) = make(name, settings), make(name, settings)
     before, update = values(eager), tf.function(compiled.update)
@@ -112,8 +113,9 @@ def test_compiled_equals_eager_and_every_trainable_variable_moves(name, settings
         )
     for key, value in expected.items():
         np.testing.assert_allclose(metrics[key], value, atol=1e-4, err_msg=key)
+    after = values(compiled)
     for path, variable in named_variables(eager).items():
-        np.testing.assert_allclose(values(compiled)[path], variable, atol=1e-4, err_msg=path)
+        np.testing.assert_allclose(after[path], variable, atol=1e-4, err_msg=path)
         # TD7's trials move at an episode's end, and the option of this split critic is illegal.
         idle = "trials" in path or ("q_network" in settings and "critics/0" in path)
         if variable.trainable and not idle:
@@ -405,6 +407,7 @@ def test_forgoes_a_reward_now_for_more_beyond_the_time_limit(train, name):
 @pytest.mark.parametrize(
     "name", marking_long([name for name in OFFLINE if name != "bc"], "algae", "td7", "rebrac")
 )
+@pytest.mark.long
 def test_learns_the_same_from_a_random_log(train_offline, name):
     settings = corridor_settings(name)
     if name == "algae":

@@ -108,6 +108,7 @@ def test_wrong_rules_are_refused_with_the_line_and_the_cause(text, message):
         read_rules(HEAD + text, 4, 2)
 
 
+@pytest.mark.long
 def test_an_edited_file_makes_another_run_and_a_wrong_one_none(train, tmp_path):
     file, directories = tmp_path / "my.rules", set()
     file.write_text(HEAD + "up")
@@ -123,6 +124,7 @@ def test_an_edited_file_makes_another_run_and_a_wrong_one_none(train, tmp_path):
     assert len(directories) == 2
 
 
+@pytest.mark.long
 def test_a_random_tree_learns_what_a_teacher_does(train):
     seen = []
 

@@ -193,6 +193,7 @@ def test_rows_of_actions_are_translated_as_each_alone(space, bins):
 
 
 @MODES
+@pytest.mark.long
 def test_replay_holds_only_true_transitions(train, mode):
     run = train(functools.partial(Drift, mode=mode), "td3", replay_capacity=400, max_timesteps=300)
     seen, action, reward, after, terminated, ended = stored_rows(run.directory)
@@ -209,6 +210,7 @@ def test_replay_holds_only_true_transitions(train, mode):
     ("agent", "mode"),
     [("ppo", "NextStep"), ("dqn", "NextStep"), ("td3", "SameStep"), ("a2c", "Disabled")],
 )
+@pytest.mark.long
 def test_a_run_resumes_to_the_bit_and_repeats_calls(train, agent, mode, caplog):
     def open_run(name):
         make = functools.partial(Drift, mode=mode, discrete=agent == "dqn")
@@ -226,6 +228,7 @@ def test_a_run_resumes_to_the_bit_and_repeats_calls(train, agent, mode, caplog):
     assert "Cannot go on" not in caplog.text
 
 
+@pytest.mark.long
 def test_a_crash_costs_nothing_and_noise_is_told(train, caplog):
     whole = train(Drift, "ppo", run_name="whole")
     faults = iter([14, None])  # in training, and in evaluation
@@ -271,6 +274,7 @@ def test_worlds_that_are_not_scored_take_no_illegal_option(train, choices, mask)
 
 
 @MODES
+@pytest.mark.long
 def test_evaluation_and_rules_play_whole_episodes_of_an_instance(train, mode, caplog):
     vector = ladders(mode)
     with train(vector, "dqn", live=True, eval_episodes=5, baselines=[top_legal]) as trainer:

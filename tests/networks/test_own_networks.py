@@ -77,6 +77,7 @@ def test_a_step_is_the_one_that_keras_takes(kind):
     "agent",
     ["td3", *(pytest.param(a, marks=pytest.mark.long) for a in ("ppo", "brisk"))],
 )
+@pytest.mark.long
 def test_such_layers_resume_exactly(train, tmp_path, agent):
     def copy_as_if_killed(record):
         if record["step"] == 80:

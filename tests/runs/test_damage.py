@@ -41,6 +41,7 @@ def test_without_any_curve_the_best_score_stays_true(train, caplog):
     assert (summary["best_score"], summary["best_step"], summary["last_score"]) == (15, 30, 3)
 
 
+@pytest.mark.long
 def test_a_finished_run_is_mended_by_its_command(train, caplog):
     run = train(agent="ddpg", max_timesteps=40)
     before = curves(run.directory)[0], weights(run.directory)
@@ -65,6 +66,7 @@ def test_a_finished_run_is_mended_by_its_command(train, caplog):
 
 
 @every_damage
+@pytest.mark.long
 def test_lost_settings_come_back_from_the_checkpoint(train, caplog, damage):
     file = train(max_timesteps=12).directory / "config.toml"
     before = file.read_text()

@@ -69,6 +69,7 @@ class Curriculum(tfrl.Callback):
         ),
     ],
 )
+@pytest.mark.long
 def test_a_curriculum_resumes_exactly(train, tmp_path, caplog, env, settings):
     def copy_as_if_killed(record):
         if record["step"] == 80:

@@ -39,6 +39,7 @@ def test_the_folder_holds_what_the_docs_say(train):
     assert run.summary["versions"]["gymnasium"] != "unknown"
 
 
+@pytest.mark.long
 def test_only_settings_that_affect_learning_affect_the_weights(train, tmp_path):
     learning = {"agent": "sac", "num_envs": 2, "normalize_observations": True}
     first = train(run_name="first", **learning)
@@ -70,6 +71,7 @@ def test_a_callback_stops_the_run_and_the_same_call_goes_on(train):
     assert curves(train().directory) == curves(train(run_name="whole").directory)
 
 
+@pytest.mark.long
 def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(train, caplog, capsys):
     whole = train(agent="td3", run_name="whole", keep_policies=True)
     broken = train(agent="td3", run_name="broken", keep_policies=True, max_timesteps=67)

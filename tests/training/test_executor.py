@@ -11,6 +11,7 @@ from tfrl.training import executor
     ("agent", "settings"),
     [("td3", {"update_interval": 3}), pytest.param("ppo", {"xla": True}, marks=pytest.mark.long)],
 )
+@pytest.mark.long
 def test_without_the_private_call_training_warns_and_gives_the_same_bits(
     trainer, monkeypatch, caplog, agent, settings
 ):

@@ -60,6 +60,7 @@ class Walk(gymnasium.Env):
         ("dqn", {"env_kwargs": {"image": True}}),
     ],
 )
+@pytest.mark.long
 def test_a_goal_comes_from_the_same_episode_with_its_reward_and_end(trainer, agent, settings):
     env = functools.partial(Walk, agent == "dqn")
     live = trainer(env, agent, hindsight_goals=3, sample_batch_size=400, discount=0.5, **settings)
@@ -104,6 +105,7 @@ def test_an_end_that_the_goal_does_not_explain_stays():
 @pytest.mark.parametrize(
     ("agent", "vector"), [("ddpg", False), pytest.param("brisk", True, marks=pytest.mark.long)]
 )
+@pytest.mark.long
 def test_a_run_resumes_to_the_bit(train, agent, vector):
     env = (lambda: gymnasium.vector.SyncVectorEnv([Walk] * 4)) if vector else Walk
     settings = {"hindsight_goals": 4, "n_step": 2, "num_envs": 4}

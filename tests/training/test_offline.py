@@ -84,6 +84,7 @@ def test_cloning_needs_no_rewards_and_gives_the_logs_units(
     np.testing.assert_allclose([policy([1e3 - 0.5]), policy([1e3 + 0.5])], expected, atol=0.9)
 
 
+@pytest.mark.long
 def test_without_an_environment_policies_are_kept_and_resume_is_exact(train_offline):
     whole = train_offline(run_name="whole")
     train_offline(run_name="broken", max_timesteps=47)
@@ -140,6 +141,7 @@ def test_mistakes_leave_no_folder(train, train_offline, tmp_path):
 @pytest.mark.parametrize(
     ("first", "second"), [("td3_bc", "td3"), ("cql", "sac"), ("algae", "algae")]
 )
+@pytest.mark.long
 def test_online_training_goes_on_from_the_offline_policy(train_offline, tmp_path, first, second):
     settings = {"normalize_observations": True, "normalize_rewards": True, "num_stack_frames": 2}
     offline = train_offline(agent=first, env_name="Follow-v0", max_timesteps=20, **settings)

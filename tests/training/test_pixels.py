@@ -33,6 +33,7 @@ def test_each_agent_learns_to_move_toward_the_spot(train, name):
     assert env.step(tfrl.load_policy(run.directory)(env.reset(seed=0)[0]))[1] > 0.9
 
 
+@pytest.mark.long
 def test_an_image_and_the_state_beside_it_are_both_used(train):
     settings = quick_settings("dqn") | {
         "image_features": 8,

@@ -25,6 +25,7 @@ def unbroken(trainer):
     return live_weights(whole)
 
 
+@pytest.mark.long
 def test_two_trainers_take_turns_and_one_that_is_opened_again_goes_on(trainer, train, unbroken):
     first, other = trainer(), trainer(seed=1)
     for _ in range(3):
@@ -147,6 +148,7 @@ def test_a_cell_that_is_run_again_takes_over_and_loses_nothing(trainer, caplog):
 @pytest.mark.parametrize(
     "mishap", ["signal", "interrupt", "error", "in evaluation", "in a callback"]
 )
+@pytest.mark.long
 def test_after_an_interruption_it_goes_on_to_the_same_bits(trainer, request, mishap):
     ignored = signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, ignored))
