@@ -11,7 +11,8 @@ import shlex
 from tfrl import cli, process
 from tfrl.config import section
 from tfrl.errors import TfrlError
-from tfrl.studies.planning import RayConfig, SweepConfig, plan_runs
+from tfrl.studies.planning import RayConfig
+from tfrl.studies.sweep_plan import SweepConfig, plan_runs
 
 SECTIONS = [SweepConfig, RayConfig]
 

@@ -11,7 +11,8 @@ from tfrl.runs.folder import save_settings
 from tfrl.runs.modes import ONLINE
 from tfrl.runs.settings import resolve
 from tfrl.runs.summary import write_summary
-from tfrl.studies.planning import RayConfig, SweepConfig, plan_runs
+from tfrl.studies.planning import RayConfig
+from tfrl.studies.sweep_plan import SweepConfig, plan_runs
 
 
 def plan(*flags):

@@ -1,1 +1,1 @@
-"""Many runs: sweeps, statistics and reports."""
+"""Many runs: sweeps, searches, statistics and reports."""
