@@ -48,7 +48,7 @@ LONGER = {"BipedalWalker-v3": 280, "benchmarks.tasks:minatar_breakout": 15}
 # These targets are to be met within a time, so a run ends sooner once it has made so many steps.
 ENOUGH_STEPS = {
     "LunarLander-v3": 300_000,
-    "LunarLanderContinuous-v3": 400_000,
+    "LunarLanderContinuous-v3": 300_000,
     "MountainCarContinuous-v0": 50_000,
     "CartPole-v1": 100_000,
     "Acrobot-v1": 100_000,
