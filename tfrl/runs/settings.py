@@ -25,7 +25,7 @@ from tfrl.types import ModeName
 
 Config = TypeVar("Config")
 
-_SPELLED_OUT = ("agent", "env_name", "seed")
+SPELLED_OUT = ("agent", "env_name", "seed")
 _PACKAGE = Path(__file__).parent.parent
 # A checkout keeps the presets beside the package. Installed there, they would hide a user's own
 # `configs` folder, so a wheel has them inside.
@@ -121,7 +121,7 @@ class Settings:
 
     def in_digest(self, names: Iterable[str]) -> list[str]:
         """Those of the names whose change a run's default name holds only in its digest."""
-        return [n for n in names if self.options[n].affects_learning and n not in _SPELLED_OUT]
+        return [n for n in names if self.options[n].affects_learning and n not in SPELLED_OUT]
 
     def changes(self) -> dict[str, Any]:
         """The values of such settings that depart from the preset."""
@@ -129,7 +129,7 @@ class Settings:
 
     def default_run_name(self, changes: Mapping[str, Any] | None = None) -> str:
         """Agent, task and seed, and a digest of the `changes`. Stored runs are found by it."""
-        agent, env_name, seed = (self.values[name] for name in _SPELLED_OUT)
+        agent, env_name, seed = (self.values[name] for name in SPELLED_OUT)
         task = env_name or Path(self.values.get("dataset", "")).stem[:100]
         name = re.sub(r"[^\w.-]+", "_", "-".join(filter(None, [agent, task, f"seed{seed}"])))
         changes = self.changes() if changes is None else changes

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from tfrl.config import to_text
 from tfrl.runs.finding import find_in, find_run
-from tfrl.runs.settings import Settings, holds_run, stored_settings
+from tfrl.runs.settings import SPELLED_OUT, Settings, holds_run, stored_settings
 
-_IN_THE_STEM = ("agent", "env_name", "seed")
 _LONGEST_VALUE, _LONGEST_NAME = 40, 200
 
 
@@ -25,7 +24,7 @@ class RunNames:
 
     def place(self, settings: Settings, swept: Sequence[str]) -> Settings:
         """The settings with their folder. `swept` are those that differ between the runs."""
-        swept = [name for name in swept if name not in _IN_THE_STEM]
+        swept = [name for name in swept if name not in SPELLED_OUT]
         found = self._stored(settings, swept) or self._new(settings, swept)
         self._taken.add(found.directory())
         return found

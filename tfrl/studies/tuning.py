@@ -51,8 +51,8 @@ def run_search(plan: SearchPlan) -> None:
         def cluster() -> Cluster:
             return closing.enter_context(open_cluster(plan.ray))
 
-        if search.in_state("open") or len(search.trials) < plan.config.trials:
-            _run_trials(plan, search, cluster())
+        if ended < wanted:
+            _run_trials(plan, search, cluster(), ended, wanted)
         if not search.ranking():
             raise TfrlError(f"Every trial has failed. The last: {search.trials[-1].error}")
         values = search.best_values(plan.config.finalists)
@@ -90,12 +90,14 @@ def _claimed(plan: SearchPlan) -> Iterator[None]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _run_trials(plan: SearchPlan, search: Search, cluster: Cluster) -> None:
-    due, wanted = _trials_due(plan, search), max(plan.config.trials, len(search.trials))
+def _run_trials(
+    plan: SearchPlan, search: Search, cluster: Cluster, ended: int, wanted: int
+) -> None:
+    due = _trials_due(plan, search)
     # Trials that start together cannot learn from each other, nor be stopped by each other.
     at_once = max(min(cluster.capacity(), max(wanted // 4, 2)), 1)
     failures: list[Trial] = []  # since the last trial that did not fail
-    with progress_bar(wanted, len(search.trials) - len(search.in_state("open")), "trial") as bar:
+    with progress_bar(wanted, ended, "trial") as bar:
 
         def end(trial: Trial, outcome: dict[str, Any] | str) -> None:
             curve = advice.read_curve(plan.folder / TRIALS / trial.name)
