@@ -9,8 +9,10 @@ import argparse
 
 from benchmarks.speed import Rounds, compare, train_in_rounds
 
-# In a round: whole rollouts and intervals.
-STEPS = {"ppo": 4_096, "dqn": 2_048, "pong": 1_024, "worlds": 131_072, "hindsight": 500}
+# In a round of the peer's: whole rollouts and intervals.
+STEPS = {"ppo": 4_096, "dqn": 4_096, "pong": 1_024, "worlds": 131_072, "hindsight": 500}
+# Rounds of tfrl's have more steps, so that both take about as long and meet as much disturbance.
+LONGER = {"ppo": 5, "dqn": 2, "pong": 2, "worlds": 5, "hindsight": 2}
 MAZE = "gymnasium_robotics:PointMaze_UMaze-v3"
 
 # Where the presets differ from what the peer gets below.
@@ -71,7 +73,7 @@ VARIANTS = {
 
 
 def train_tfrl(variant: str, case: str) -> None:
-    train_in_rounds("train_online", STEPS[case], **OURS[case] | VARIANTS[variant])
+    train_in_rounds("train_online", STEPS[case] * LONGER[case], **OURS[case] | VARIANTS[variant])
 
 
 def train_peer(case: str) -> None:

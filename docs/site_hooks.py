@@ -73,7 +73,8 @@ def python_reference():
 
     def entry(path, owner):
         names = [name for name in public.get(owner, []) if re.fullmatch(r"\w+", name)]
-        return f"::: {path}\n    options:\n      members: {names or 'false'}"
+        options = (f"      {key}: {names or 'false'}" for key in ("members", "inherited_members"))
+        return "\n".join([f"::: {path}", "    options:", *options])
 
     for package in PACKAGES:
         yield f"## `{package}`"

@@ -1,15 +1,16 @@
 """Acting in NumPy, against TensorFlow."""
 
+import gymnasium
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.helpers import loop_state
+from tests.helpers import loop_state, stored_rows, weights
 from tfrl import numpy_ops
 from tfrl.numpy_graph import Counter, translate
-from tfrl.training.loops import on_policy
+from tfrl.training.loops import off_policy, on_policy
 
 X = np.float32([[0.5, -2, 0, 90], [3, 0.25, -100, 1], [0, 0, 7, 7]])
 Y = np.float32([[1, -2, 0, 3], [0, 4, 5, 1], [-1, 2, 0.5, 9]])
@@ -69,6 +70,36 @@ def test_it_declines_unknown_ops_and_effects():
         assert translate(tf.function(function).get_concrete_function(tf.TensorSpec([2, 2]))) is None
 
 
+def test_variables_change_in_the_programs_order_and_reach_tensorflow_on_demand():
+    def run(total, last, x):
+        before = total.value()
+        total.assign_add(x * last)
+        last.assign(x)
+        total.assign_sub(last / 2)
+        return [before, total + last]
+
+    ours, theirs = ([tf.Variable([1.0, 2.0]), tf.Variable([3.0, 4.0])] for _ in range(2))
+    traced = tf.function(lambda x: run(*ours, x)).get_concrete_function(tf.TensorSpec([2]))
+    graph, given = translate(traced, writes=True), np.zeros(2, np.float32)
+    graph.read_weights()
+    for row in Y[:, :2]:
+        given[:] = row  # one array, as a loop may fill the same again and again
+        np.testing.assert_array_equal(graph(given), run(*theirs, row))
+    np.testing.assert_array_equal(ours[0], [1, 2])
+    graph.write_variables()
+    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("rows", [None, 70])
+def test_a_wide_layer_takes_many_rows(rows):
+    layer = keras.layers.Dense(100, bias_initializer=keras.initializers.RandomNormal(seed=0))
+    x = np.float32(np.random.default_rng(0).normal(size=(70, 100)))
+    wanted = layer(x)
+    graph = translate(tf.function(layer).get_concrete_function(tf.TensorSpec([rows, 100])))
+    graph.read_weights()
+    np.testing.assert_allclose(graph(x)[0], wanted, atol=1e-5)
+
+
 def sines(inputs, outputs):
     layers = [keras.layers.Dense(4, tf.sin), keras.layers.Dense(outputs)]
     return keras.Sequential([keras.Input((inputs,)), *layers])
@@ -109,3 +140,52 @@ def test_rollouts_in_numpy_train_as_those_in_tensorflow(train, monkeypatch, env)
     assert made[0]._drawn
     for name, value in plain.items():
         np.testing.assert_allclose(quick[name], value, rtol=1e-3, atol=1e-5, err_msg=name)
+
+
+BURSTS = {"update_interval": 80, "num_updates_per_env_step": 0.05, "max_timesteps": 300}
+BURSTS |= {"log_interval": 0, "eval_interval": 0, "checkpoint_interval": 0, "eval_episodes": 1}
+
+
+@pytest.mark.parametrize(
+    ("env", "agent", "settings"),
+    [
+        ("CartPole-v1", "dqn", {"num_envs": 1, "prioritized": True, "epsilon_timesteps": 200}),
+        ("Follow-v0", "algae", {"num_envs": 2, "normalize_observations": True}),
+        ("benchmarks.tasks:BitFlipping-v0", "dqn", {"num_envs": 3, "hindsight_goals": 4}),
+        ("CartPole-v1", "c51", {"num_envs": 4, "native_vector": True}),
+    ],
+)
+@pytest.mark.long
+def test_steps_between_updates_are_those_of_tensorflow(train, monkeypatch, env, agent, settings):
+    made = []
+    monkeypatch.setattr(
+        off_policy, "translate", lambda *x, **k: made.append(translate(*x, **k)) or made[-1]
+    )
+    quick = train(env, agent, **BURSTS, **settings, run_name="quick").directory
+    monkeypatch.setattr(off_policy, "translate", lambda *_, **__: None)
+    plain = train(env, agent, **BURSTS, **settings, run_name="plain").directory
+    assert made[-1]._drawn
+    for ours, theirs in zip(stored_rows(quick), stored_rows(plain), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    variables = loop_state(quick)["variables"]
+    for name, value in loop_state(plain)["variables"].items():
+        np.testing.assert_allclose(variables[name], value, rtol=1e-3, atol=1e-5, err_msg=name)
+
+
+def test_a_simulators_failure_between_updates_loses_no_step(train):
+    class Failing(gymnasium.Wrapper):
+        left = 150
+
+        def step(self, action):
+            Failing.left -= 1
+            if not Failing.left:
+                raise OSError("lost the connection")
+            return self.env.step(action)
+
+    def run(name):
+        settings = BURSTS | {"num_envs": 1, "run_name": name}
+        return train(lambda: Failing(gymnasium.make("CartPole-v1")), "dqn", **settings).directory
+
+    with pytest.raises(OSError, match="lost the connection"):
+        run("broken")
+    assert weights(run("broken")) == weights(run("whole"))

@@ -50,7 +50,7 @@ INTERNAL = {
     "RMSprop": _OF_OPTIMIZERS,
     "Spec": {"players", "stored_dtype"},
     "Style": {"hidden_layers", "kernel", "output_layer"},
-    "TFUniformReplayBuffer": {"blocks", "keep_latest", "read", "steps_after"},
+    "TFUniformReplayBuffer": {"blocks", "keep_latest", "quick_draws", "read", "steps_after"},
     "Transition": {"arrays"},
 }
 

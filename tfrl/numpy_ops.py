@@ -8,6 +8,9 @@ import tensorflow as tf
 
 Kernel: TypeAlias = Callable[..., Any]
 
+# For more products OpenBLAS wakes its threads, which then spin on the cores that TensorFlow needs.
+_ONE_THREAD = 2**18
+
 _PLAIN: dict[str, Kernel] = {
     "Abs": np.abs,
     "AddN": lambda first, *rest: sum(rest, first),
@@ -58,7 +61,9 @@ def kernel_of(op: tf.Operation) -> Kernel | None:
         case "Cast":
             return lambda x: x.astype(dtype)
         case "MatMul" if not (of("transpose_a") or of("transpose_b")):
-            return np.dot
+            rows = op.inputs[0].shape[0] if op.inputs[0].shape.rank else None
+            size = op.inputs[1].shape.num_elements()
+            return np.dot if rows and size and rows * size <= _ONE_THREAD else _product
         case "Max" | "Mean" | "Sum":
             return _reduction(op) if op.outputs[0].dtype.is_floating else None
         case "OneHot" if of("axis") == -1:
@@ -76,6 +81,13 @@ def kernel_of(op: tf.Operation) -> Kernel | None:
             axis = of("axis")
             return lambda x: list(np.moveaxis(x, axis, 0))
     return _PLAIN.get(op.type)
+
+
+def _product(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    rows = max(_ONE_THREAD // max(weights.size, 1), 1)
+    if len(x) <= rows:
+        return np.dot(x, weights)
+    return np.concatenate([np.dot(x[at : at + rows], weights) for at in range(0, len(x), rows)])
 
 
 def _log_softmax(x: np.ndarray) -> np.ndarray:

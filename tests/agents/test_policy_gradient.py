@@ -8,6 +8,8 @@ import tfrl
 from tests.agents.oracle import BATCH, ENDED, SEED, A, M, R, S, make
 from tests.helpers import records
 from tests.toys import Recall
+from tfrl.agents.policy_gradient import run_epochs
+from tfrl.types import Transition
 
 OLD_LOG_PROB, VALUE, NEXT_VALUE = np.float32(np.random.default_rng(2).normal(size=(3, 6)))
 OLD_LOG_PROB = OLD_LOG_PROB / 3 - 2.2
@@ -55,6 +57,19 @@ def test_the_entropy_bonus_widens_the_policy():
     agent = make("a2c", entropy_weight=100.0)
     agent.update(ROLLOUT, SEED)
     assert (agent.model.log_std.numpy() > 0).all()
+
+
+def test_each_epoch_deals_every_row_once_and_in_other_company():
+    seen, numbers = [], tf.range(64.0)
+    rows = Transition(*[numbers] * 6, {"advantage": numbers})
+
+    def learn(batch):
+        seen.append(frozenset(batch.reward.numpy()))
+        return {"loss": tf.zeros([])}
+
+    run_epochs(learn, ["loss"], rows, 16, 5, SEED)
+    assert len(set(seen)) == 20
+    assert all(len(frozenset().union(*seen[at : at + 4])) == 64 for at in range(0, 20, 4))
 
 
 def test_ppo_steps_once_for_each_minibatch_the_last_one_included():

@@ -14,6 +14,7 @@ from tfrl.networks import (
     move_targets,
     sample_tanh_gaussian,
 )
+from tfrl.networks.encoder import convolutions
 
 SEED = tf.constant([1, 2], tf.int64)
 
@@ -139,3 +140,20 @@ def test_an_input_of_an_images_size_gets_an_encoder_only_if_it_may_be_one(caplog
     assert caplog.text.count("reads the first 64 as pixels") == 1
     with pytest.raises(UsageError, match="Build it with observes=False"):
         networks.build("q", 63, 1, observes=True)
+
+
+def test_an_encoder_gives_a_batch_in_pieces_the_values_and_gradients_of_the_whole(tmp_path):
+    encoder = convolutions((36, 36, 1), 4, lambda: keras.initializers.HeNormal(seed=0))
+    encoder.save(tmp_path / "encoder.keras")
+    plain = keras.models.load_model(tmp_path / "encoder.keras")
+    assert "call" in vars(encoder).keys() - vars(plain).keys()
+
+    def outcome(network, images):
+        with tf.GradientTape() as tape:
+            features = network(images)
+        return [features, *tape.gradient(features, network.trainable_weights)]
+
+    for rows in (3, 8, 32):
+        images = tf.random.stateless_uniform([rows, 36, 36, 1], [0, rows])
+        for ours, theirs in zip(outcome(encoder, images), outcome(plain, images), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)

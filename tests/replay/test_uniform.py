@@ -37,6 +37,17 @@ def test_the_seed_decides_the_draws():
     assert draws(filled(1)) != draws(filled(2))
 
 
+@pytest.mark.parametrize("steps", [None, 3])
+def test_quick_draws_are_the_datasets_own_also_between_writes(steps):
+    buffers = filled(), filled()
+    iterators = iter(buffers[0].as_dataset(8, steps)), buffers[1].quick_draws(8, steps)
+    for first in range(100, 160, 20):
+        for buffer in buffers:
+            buffer.add_block(first + np.arange(20).reshape(10, 2))
+        plain, quick = map(next, iterators)
+        tf.nest.map_structure(np.testing.assert_array_equal, plain, quick)
+
+
 def test_a_checkpoint_continues_the_sequence_of_draws(tmp_path):
     buffer, restored = filled(), TFUniformReplayBuffer(NUMBER, 2, 20)
     first = draws(buffer)

@@ -18,13 +18,13 @@ def main_with_mishap(argv):
     mishap, step = argv.pop(1).split("@")
     advance, documents = OffPolicyLoop.advance, OffPolicyLoop.state
 
-    def advance_with_mishap(loop, until):
+    def advance_with_mishap(loop, until, by_episode):
         if loop.step == int(step) and mishap.startswith("SIG"):
             target = os.kill if mishap == "SIGKILL" else os.killpg
             target(os.getpid(), getattr(signal, mishap))
         if loop.step == int(step) and mishap == "disk":
             resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))  # less than a checkpoint
-        advance(loop, until)
+        advance(loop, loop.step + 1, by_episode)
 
     def documents_with_mishap(loop):
         for document in documents(loop):

@@ -156,12 +156,14 @@ def run_epochs(
         return totals
 
     totals = tf.zeros(len(metric_names))
-    for epoch in tf.range(epochs):
-        epoch_seed = tf.random.fold_in(seed, tf.cast(epoch, seed.dtype))
-        order = tf.argsort(tf.random.stateless_uniform([count], epoch_seed))
+    # Sorting is slow, so each further epoch shuffles the last one's order by the same permutation.
+    first_seed = tf.random.fold_in(seed, tf.zeros([], seed.dtype))
+    order = shuffle = tf.argsort(tf.random.stateless_uniform([count], first_seed))
+    for _ in tf.range(epochs):
         totals += learn_each(tf.reshape(order[: count // size * size], [-1, size]))
         if count % size:
             totals += learn_each(order[None, -(count % size) :])
+        order = tf.gather(order, shuffle)
     means = totals / (epochs * -(-count // size))
     return dict(zip(metric_names, tf.unstack(means), strict=True))
 

@@ -1,11 +1,14 @@
 """From an observation with images, or with legal options, to what a perceptron should see."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 
+from tfrl.devices import default_device
 from tfrl.types import Spec
 
 # Filters, size and stride of each layer.
@@ -16,12 +19,28 @@ _SMALLEST_NATURE_SIDE = 36
 
 def convolutions(shape: tuple[int, int, int], size: int, kernel: Callable[[], Any]) -> keras.Model:
     """An encoder from images to `size` features. `kernel` makes each layer's initialiser."""
+    large = min(shape[:2]) >= _SMALLEST_NATURE_SIDE
     layers = [
         keras.layers.Conv2D(*layer, activation="relu", kernel_initializer=kernel())
-        for layer in (_NATURE if min(shape[:2]) >= _SMALLEST_NATURE_SIDE else _SMALL)
+        for layer in (_NATURE if large else _SMALL)
     ]
     features = keras.layers.Dense(size, "relu", kernel_initializer=kernel())
-    return keras.Sequential([keras.Input(shape), *layers, keras.layers.Flatten(), features])
+    encoder = keras.Sequential([keras.Input(shape), *layers, keras.layers.Flatten(), features])
+    if large and "GPU" not in default_device():
+        # Not by a subclass, so that Keras can load a saved network without tfrl.
+        encoder.call = functools.partial(_in_pieces, encoder.layers)
+    return encoder
+
+
+def _in_pieces(layers: Sequence[keras.Layer], images: Any, **_: Any) -> Any:
+    """An op has one thread, so it takes several pieces of a batch to keep the cores busy."""
+    *convolving, last = layers
+    rows = images.shape[0] or 1
+    count = 4 if rows % 16 == 0 else 2 if rows % 8 == 0 else 1
+    pieces = tf.split(images, count) if count > 1 else [images]
+    for layer in convolving:
+        pieces = [layer(piece) for piece in pieces]
+    return last(tf.concat(pieces, 0) if count > 1 else pieces[0])
 
 
 def encode_observation(

@@ -86,9 +86,10 @@ class Table:
         self.repeatable = layout.library == "tfrl"
         if self.repeatable:
             self.buffer = TFUniformReplayBuffer(*layout[:3], seed=layout.seed)
+            self.draws: Iterator[Any] = self.buffer.quick_draws(layout.batch_size, steps)
         else:
             self.buffer = TFAgentsBuffer(*layout[:3])
-        self.draws: Iterator[Any] = iter(self.buffer.as_dataset(layout.batch_size, steps))
+            self.draws = iter(self.buffer.as_dataset(layout.batch_size, steps))
 
     def extras(self, places: Any) -> dict[str, tf.Tensor]:
         """What a batch is told about its draw."""

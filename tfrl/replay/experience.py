@@ -190,7 +190,9 @@ class LiveExperience(Experience):
         )
 
     def add(self, rows: Transition, starts: tf.Tensor) -> list[tf.Tensor]:
-        """Stores one step [width, ...], of which `starts` are their episode's first.
+        """Stores steps [T, width, ...], of which `starts` are their episode's first.
+
+        With images, T must be 1.
 
         Returns:
             What `draw` must wait for.
@@ -198,12 +200,13 @@ class LiveExperience(Experience):
         with tf.device(HOST):
             buffer, rows = self._buffers[_ROWS], self._as_stored(rows)
             if self._hindsight:
-                rows = rows.replace(extras={**rows.extras, _STREAM: tf.range(rows.ended.shape[0])})
-            stored = [buffer.add_block((self._frames.pack(rows) if self._frames else rows)[None])]
+                streams = tf.broadcast_to(tf.range(starts.shape[1]), tf.shape(starts))
+                rows = rows.replace(extras={**rows.extras, _STREAM: streams})
+            stored = [buffer.add_block(self._frames.pack(rows[0])[None] if self._frames else rows)]
             if self._frames:
                 stored.append(buffer.keep_latest(self._frames.whole_steps()))
             if _INITIAL in self._buffers:
-                first = tf.gather(rows.observation, tf.where(starts))
+                first = tf.gather_nd(rows.observation, tf.where(starts))[:, None]
                 stored.append(self._buffers[_INITIAL].add_block(first))
         return stored
 

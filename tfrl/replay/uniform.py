@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfrl.errors import UsageError
+from tfrl.replay.inline import inline_draws, on_demand
 from tfrl.replay.ring import BLOCK_BYTES, Ring, row_bytes
 
 
@@ -21,18 +22,6 @@ class _Variables(tuple):
 
     def __call__(self) -> list[tf.Variable]:
         return list(self)
-
-
-def on_demand(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """The dataset, computing each element when it is asked for and never ahead.
-
-    An element drawn ahead would race with the writes to the buffer, and equal seeds would differ.
-    """
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    options.experimental_optimization.apply_default_optimizations = False
-    options.experimental_optimization.inject_prefetch = False
-    return dataset.with_options(options)
 
 
 class TFUniformReplayBuffer(tf.Module):
@@ -163,6 +152,10 @@ class TFUniformReplayBuffer(tf.Module):
         """
         ticks = tf.data.Dataset.from_tensors(0).repeat()
         return on_demand(ticks.map(lambda _: self._draw(sample_batch_size, num_steps)))
+
+    def quick_draws(self, sample_batch_size: int, num_steps: int | None = None) -> Iterator[Any]:
+        """What an iterator over `as_dataset` gives, in less time. The buffer must be on the CPU."""
+        return inline_draws(lambda: self._draw(sample_batch_size, num_steps))
 
     def _draw(self, size: int | tf.Tensor | None, num_steps: int | None) -> tuple[Any, BufferInfo]:
         shape = tf.constant([], tf.int32) if size is None else tf.stack([size])

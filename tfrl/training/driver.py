@@ -206,7 +206,7 @@ class Driver:
                     return True
                 self._unsaved = True
                 try:  # without a context manager, as this runs for every step
-                    loop.advance(loop.step + 1 if callbacks.want_episodes else self._next_stop(end))
+                    loop.advance(self._next_stop(end), callbacks.want_episodes)
                 except BaseException as error:
                     self._inexact = isinstance(error, NumericalError) or not loop.failed_in_envs()
                     self._fail(error, can_save=not self._inexact)

@@ -14,12 +14,12 @@ from tfrl.datasets.dataset import Dataset, DatasetConfig
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import warn_of_inferences
 from tfrl.datasets.loading import read_dataset
-from tfrl.envs.collector import check_distinct
 from tfrl.envs.first_world import first_world
 from tfrl.envs.making import EnvConfig, make_env, time_limit
 from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.envs.resumable_worlds import ResumableWorlds
 from tfrl.envs.rewards import learned_rewards
+from tfrl.envs.stepper import check_distinct
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig, open_eval_envs
 from tfrl.eval.evaluation import Evaluation

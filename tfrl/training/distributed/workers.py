@@ -137,11 +137,11 @@ class ParallelLoop:
         """The other workers would not follow."""
         raise UsageError("A run with several workers cannot change its settings.")
 
-    def advance(self, until: int) -> None:
+    def advance(self, until: int, by_episode: bool = False) -> None:
         """Goes on to `until` or to the next update, so that workers seldom wait for each other."""
         loop = self._loop
         update = (loop.step // loop.first_update + 1) * loop.first_update
-        until = self._lead(_Call.ADVANCE, until)
+        until = self._lead(_Call.ADVANCE, self.step + 1 if by_episode else until)
         while loop.step < (stop := min(math.ceil(until / self._cluster.count), update)):
             loop.advance(stop)
 

@@ -17,10 +17,11 @@ class Loop(Protocol):
     def episodes(self) -> Sequence[Episode]:
         """Those that the last step ended."""
 
-    def advance(self, until: int) -> None:
+    def advance(self, until: int, by_episode: bool = False) -> None:
         """Does a short piece of work, after which the state can be saved.
 
-        Something is due at step `until`, so the piece ends there if it can.
+        Something is due at step `until`, so the piece ends there if it can. With `by_episode`, it
+        also ends with any episode.
         """
 
     def failed_in_envs(self) -> bool:

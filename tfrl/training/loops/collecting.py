@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -18,6 +19,8 @@ from tfrl.types import Transition
 from tfrl.wrappers.episodes import Episode
 
 Choice: TypeAlias = tuple[np.ndarray, dict[str, np.ndarray]]
+
+_SECONDS_AT_ONCE = 0.05  # so that Ctrl-C is answered soon
 
 
 class CollectingLoop(abc.ABC):
@@ -54,7 +57,7 @@ class CollectingLoop(abc.ABC):
         return self._collector.episodes
 
     @abc.abstractmethod
-    def advance(self, until: int) -> None: ...
+    def advance(self, until: int, by_episode: bool = False) -> None: ...
 
     @abc.abstractmethod
     def compile(self) -> None: ...
@@ -114,6 +117,15 @@ class CollectingLoop(abc.ABC):
     @abc.abstractmethod
     def _end_episodes(self, which: np.ndarray) -> None:
         """Marks the last transition of these environments as their episode's last."""
+
+    def _turns(self, until: int, by_episode: bool) -> Iterator[None]:
+        """One for each step that `advance` is to make."""
+        deadline = time.monotonic() + _SECONDS_AT_ONCE
+        yield
+        while self.step < until and time.monotonic() < deadline:
+            if by_episode and self.episodes:
+                return
+            yield
 
     def _decide(self, step: tf.Tensor, observation: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
         action, state, extras = self._learner.explore(observation, state, step)

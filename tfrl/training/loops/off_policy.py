@@ -10,19 +10,26 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.envs.resumable_collector import ResumableCollector
+from tfrl.numpy_graph import Counter, translate
 from tfrl.replay.experience import LiveExperience, LoggedExperience
 from tfrl.replay.hindsight import Hindsight
 from tfrl.settings.training import CollectionConfig, OffPolicyConfig
 from tfrl.training.executor import Engine, compile_step
 from tfrl.training.learner import Learner
 from tfrl.training.loops.collecting import Choice, CollectingLoop
+from tfrl.training.loops.in_numpy import ActingInNumPy
 from tfrl.training.loops.updater import Updater
 from tfrl.types import Transition
 from tfrl.wrappers.adapter import Adapter
 
+_FEWEST_IN_NUMPY = 6  # steps from one update to the next, or copying the weights would not pay
+
 
 class OffPolicyLoop(CollectingLoop):
-    """Each step makes one compiled call: store the last transition, act, draw a batch, update."""
+    """A step makes one compiled call: store the last transition, act, draw a batch, update.
+
+    Where updates are far apart, the steps between them run in NumPy.
+    """
 
     def __init__(
         self,
@@ -55,16 +62,21 @@ class OffPolicyLoop(CollectingLoop):
         self._adapter = adapter
         self._open_replay(keeps_masks=adapter.masks_in_info or adapter.layout.mask is not None)
 
-    def advance(self, until: int) -> None:
-        """One step of each environment, and the updates that are due."""
-        self._decision = self._decision or self._choose()
-        rows = self._collector.step(*self._decision)
-        if rows is not None:
-            self._pending, self._pending_starts = rows, self._collector.began
-        self._has_pending = rows is not None
-        self._note_step(rows)
-        if self.experience.would_lose_masks(self._pending):
-            self._move_replay(keeps_masks=True)
+    def advance(self, until: int, by_episode: bool = False) -> None:
+        """Steps of each environment, and the updates that are due."""
+        try:
+            for _ in self._turns(until, by_episode):
+                self._decision = self._decision or self._choose()
+                rows = self._collector.step(*self._decision)
+                if rows is not None:
+                    self._pending, self._pending_starts = rows, self._collector.began
+                self._has_pending = rows is not None
+                self._note_step(rows)
+                if self.experience.would_lose_masks(self._pending):
+                    self._catch_up()
+                    self._move_replay(keeps_masks=True)
+        finally:
+            self._catch_up()
 
     def compile(self) -> None:
         inline: Engine = "eager" if self._eager else "inline"
@@ -83,7 +95,10 @@ class OffPolicyLoop(CollectingLoop):
             [],
             inline,
         )
-        self._act = compile_step(self._store_and_act, signature, updater.saved, inline)
+        self._in_numpy = self._translate(signature)
+        self._act = self._in_numpy or compile_step(
+            self._store_and_act, signature, updater.saved, inline
+        )
         self._act_and_update = {
             due: compile_step(
                 partial(self._store_act_and_update, due), signature, updater.saved, threads
@@ -97,9 +112,11 @@ class OffPolicyLoop(CollectingLoop):
 
     def _choose(self) -> Choice:
         if not self._has_pending:
+            self._catch_up()
             act = self._act_alone() if self._collector.clock > self.step else self._act_first
             action, self._last_state, *extras = act(*self._inputs()[:3])
         elif self._updates_due():
+            self._catch_up()
             step = self._act_and_update[self._updater.due]
             action, self._last_state, *extras, metrics = step(*self._inputs())
             self._count_updates([metrics])
@@ -113,6 +130,22 @@ class OffPolicyLoop(CollectingLoop):
         if at_random:
             [action] = self._act_randomly(self._collector.clock, self._collector.observation)
         return action, dict(zip(self._extra_names, extras, strict=True))
+
+    def _catch_up(self) -> None:
+        if self._in_numpy:
+            self._in_numpy.hand_back()
+
+    def _translate(self, signature: list[tf.TensorSpec]) -> ActingInNumPy | None:
+        """Where updates are far apart, and NumPy can run the agent."""
+        width = self._collector.num_envs
+        apart = max(self._config.update_interval, 1 / self._ratio) / width
+        if self._eager or self._learner.spec.images or apart < _FEWEST_IN_NUMPY:
+            return None
+        traced = tf.function(self._observe_and_act).get_concrete_function(*signature)
+        graph = translate(traced, Counter(width, xla=False), writes=True)
+        if not graph or width > graph.most_rows:
+            return None
+        return ActingInNumPy(graph, self._add, signature[4:], self._updater.saved)
 
     def _updates_due(self) -> int:
         if self.step < self.first_update:
@@ -128,7 +161,11 @@ class OffPolicyLoop(CollectingLoop):
 
     def _inputs(self) -> list[Any]:
         current = [np.int64(self._collector.clock), self._collector.observation, self._memory()]
-        return [*current, self._pending_starts, self._pending_disturbed, *self._pending.arrays()]
+        return [*current, self._pending_disturbed, self._pending_starts, *self._pending.arrays()]
+
+    def _observe_and_act(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        self._observe(inputs[0], inputs[3], *inputs[5:])
+        return self._decide(*inputs[:3])
 
     def _store_and_act(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         self._store(inputs[0], *inputs[3:])
@@ -140,8 +177,15 @@ class OffPolicyLoop(CollectingLoop):
         return [*decision, self._learner.update_from(self._updater.sources, stored, due)]
 
     def _store(
-        self, clock: tf.Tensor, starts: tf.Tensor, disturbed: tf.Tensor, *pending: tf.Tensor
+        self, clock: tf.Tensor, disturbed: tf.Tensor, starts: tf.Tensor, *pending: tf.Tensor
     ) -> list[tf.Tensor]:
+        self._observe(clock, disturbed, *pending)
+        return self._add(*(field[None] for field in (starts, *pending)))
+
+    def _add(self, starts: tf.Tensor, *fields: tf.Tensor) -> list[tf.Tensor]:
+        return self.experience.add(tf.nest.pack_sequence_as(self._pending, fields), starts)
+
+    def _observe(self, clock: tf.Tensor, disturbed: tf.Tensor, *pending: tf.Tensor) -> None:
         rows = tf.nest.pack_sequence_as(self._pending, pending)
         shown = rows.replace(extras={**rows.extras, "disturbed": disturbed})
         if self._hindsight:
@@ -149,7 +193,6 @@ class OffPolicyLoop(CollectingLoop):
         self._learner.show(shown)
         self._learner.observe_observations(shown.replace(extras={})[None])
         self._learner.observe_rewards(rows[None])
-        return self.experience.add(rows, starts)
 
     def _open_replay(self, keeps_masks: bool) -> None:
         """Makes an empty buffer, and the compiled steps around it."""

@@ -27,7 +27,7 @@ class OfflineLoop:
         self._updater = Updater(self._learner, [self.experience], engine)
         self._updater.trace()
 
-    def advance(self, until: int) -> None:
+    def advance(self, until: int, by_episode: bool = False) -> None:
         for metrics in self._updater.repeat(until - self.step):
             self.step += 1
             self._averages.add(self._updater.count(metrics))

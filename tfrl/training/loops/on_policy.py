@@ -1,6 +1,5 @@
 """The loop of agents that learn from each rollout once."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
@@ -19,7 +18,6 @@ from tfrl.training.loops.collecting import Choice, CollectingLoop
 from tfrl.types import Transition, check_needs
 
 _NEXT_VALUE, _NEXT_STATE = "next_value", "next_state"
-_MOST_STEPS_AT_ONCE = 32  # so that Ctrl-C is answered soon, also where a step is slow
 _COPIES = 8  # of a rollout, on its way to the agent and as float32
 
 
@@ -66,14 +64,14 @@ class OnPolicyLoop(CollectingLoop):
         self._spec = row.map(lambda s: tf.TensorSpec([self._length, width, *s.shape], s.dtype))
         self.compile()
 
-    def advance(self, until: int) -> None:
+    def advance(self, until: int, by_episode: bool = False) -> None:
         """Collects a piece of the rollout, and learns once that is whole."""
-        steps = math.ceil((until - self.step) / self._collector.num_envs)
+        until = min(until, self.step + (self._length - self._collected) * self._collector.num_envs)
         rows: list[Transition] = []
         if self._in_numpy:  # which an update, a resume or the user may have changed
             self._in_numpy.read_weights()
         try:
-            for _ in range(min(steps, self._length - self._collected, _MOST_STEPS_AT_ONCE)):
+            for _ in self._turns(until, by_episode):
                 self._decision = self._decision or self._choose()
                 step = self._collector.step(*self._decision)
                 rows += [] if step is None else [step]
@@ -123,10 +121,11 @@ class OnPolicyLoop(CollectingLoop):
             cut = rollout.ended & ~rollout.terminated
             cut[-1] = True
             next_value = np.roll(extras["value"], -1, axis=0)
-            for time in np.flatnonzero(cut.any(axis=1)):
-                inputs = self._collector.clock, rollout.next_observation[time], next_state[time]
-                _, _, *given = self._act(*inputs)
-                next_value[time, cut[time]] = given[self._extra_names.index("value")][cut[time]]
+            while (left := cut.any(axis=0)).any():  # one call serves a cut of each environment
+                first = cut.argmax(axis=0), np.arange(len(left))
+                inputs = self._collector.clock, rollout.next_observation[first], next_state[first]
+                value = self._act(*inputs)[2 + self._extra_names.index("value")]
+                next_value[first[0][left], left], cut[first] = value[left], False
             extras[_NEXT_VALUE] = next_value
         return rollout.replace(extras=extras)
 
