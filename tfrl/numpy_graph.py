@@ -175,7 +175,7 @@ class NumPyGraph:
             stride = self._counter.stride
             counts = range(count, count + stride * _DRAWS_AT_ONCE, stride)
             with tf.device(HOST):
-                draws = [each.numpy() for each in self._draw(tf.constant(np.int64(counts)))]
+                draws = [each.numpy() for each in self._draw(tf.constant(np.array(counts)))]
             self._drawn, self._counts = list(zip(self._noise, draws, strict=True)), counts
         return self._counts.index(count)
 

@@ -138,7 +138,7 @@ class OffPolicyLoop(CollectingLoop):
     def _translate(self, signature: list[tf.TensorSpec]) -> ActingInNumPy | None:
         """Where updates are far apart, and NumPy can run the agent."""
         width = self._collector.num_envs
-        apart = max(self._config.update_interval, 1 / self._ratio) / width
+        apart = max(self._config.update_interval, float(1 / self._ratio)) / width
         if self._eager or self._learner.spec.images or apart < _FEWEST_IN_NUMPY:
             return None
         traced = tf.function(self._observe_and_act).get_concrete_function(*signature)
