@@ -90,6 +90,19 @@ def test_variables_change_in_the_programs_order_and_reach_tensorflow_on_demand()
     np.testing.assert_array_equal(ours, theirs)
 
 
+def test_noise_may_wait_for_a_write():
+    calls = tf.Variable(0)
+
+    def noisy(count):
+        with tf.control_dependencies([calls.assign_add(1)]):
+            return [tf.random.stateless_normal([3], tf.stack([7, count]))]
+
+    traced = tf.function(noisy).get_concrete_function(tf.TensorSpec([], tf.int64))
+    graph = translate(traced, Counter(1, False), writes=True)
+    graph.read_weights()
+    np.testing.assert_array_equal(graph(5), traced(tf.constant(5, tf.int64)))
+
+
 @pytest.mark.parametrize("rows", [None, 70])
 def test_a_wide_layer_takes_many_rows(rows):
     layer = keras.layers.Dense(100, bias_initializer=keras.initializers.RandomNormal(seed=0))

@@ -187,6 +187,8 @@ class NumPyGraph:
         part = tf.compat.v1.GraphDef(versions=whole.versions, library=whole.library)
         kept = {op.name for op, depends in self._depends.items() if not depends & ~_COUNTER}
         part.node.extend(node for node in whole.node if node.name in kept and node.op != "NoOp")
+        for node in part.node:  # which need not wait for anything
+            node.input[:] = [each for each in node.input if not each.startswith("^")]
 
         def draw(count: tf.Tensor) -> list[tf.Tensor]:
             return tf.import_graph_def(part, {name: count}, [each.name for each in noise])

@@ -67,3 +67,19 @@ def test_a_teacher_of_a_team_is_refused(train):
             "a2c",
             teacher=lambda observation: {"left": 0},
         )
+
+
+def test_a_rollout_is_learned_from_once_its_teacher_no_longer_raises(trainer):
+    faults = []
+
+    def teacher(observation):
+        if faults:
+            raise faults.pop()
+        return 0
+
+    run = trainer("CartPole-v1", "ppo", teacher=teacher, imitation_timesteps=100, num_epochs=1)
+    faults.append(OSError("no answer"))
+    with pytest.raises(Exception, match="no answer"):
+        run.learn(8)
+    run.learn(16)
+    assert int(run.agent.learned_steps) == run.step == 24

@@ -228,6 +228,21 @@ def test_a_run_resumes_to_the_bit_and_repeats_calls(train, agent, mode, caplog):
     assert "Cannot go on" not in caplog.text
 
 
+def test_a_simulator_that_is_seeded_only_when_it_is_made_resumes_to_the_bit(train, caplog):
+    class Pool(Drift):
+        def __init__(self):
+            super().__init__()
+            self.np_random = np.random.default_rng(0)
+
+        def reset(self, *, seed=None, options=None):
+            return super().reset(options=options)
+
+    for steps, name in [(80, "whole"), (40, "broken"), (80, "broken")]:
+        run = train(Pool, run_name=name, max_timesteps=steps)
+    assert weights(run.directory) == weights(run.directory.parent / "whole")
+    assert "Cannot go on" not in caplog.text
+
+
 @pytest.mark.long
 def test_a_crash_costs_nothing_and_noise_is_told(train, caplog):
     whole = train(Drift, "ppo", run_name="whole")

@@ -158,3 +158,13 @@ def test_brisk_suggests_it_and_a_scaling_wrapper_is_noticed(trainer, caplog):
     doubled = functools.partial(gymnasium.wrappers.TransformReward, func=lambda r: 2 * r)
     trainer(lambda: doubled(BitFlipping(4)), "dqn", hindsight_goals=4, eval_interval=0).learn(30)
     assert caplog.text.count("give different rewards") == 1
+
+
+@pytest.mark.parametrize("name", ["compute_reward", "compute_terminated"])
+def test_a_method_that_draws_the_next_goal_is_refused(train, name):
+    def drawing(self, *arguments):
+        self.goal += self.np_random.integers(1, 9)
+        return getattr(Walk, name)(self, *arguments)
+
+    with pytest.raises(tfrl.UsageError, match="draws from its generator"):
+        train(type("Restless", (Walk,), {name: drawing}), "sac", hindsight_goals=4)

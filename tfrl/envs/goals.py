@@ -39,6 +39,7 @@ class Goals:
         self._reward = _Rows(_method(env, _REWARD), space)
         self._terminated = _Rows(_method(env, _TERMINATED), space)
         self._doubted = False
+        drawn = _generator_state(env)
         try:
             reward = float(self._reward.singly(goal[None], goal[None])[0])
             try:
@@ -50,6 +51,12 @@ class Goals:
                 f"hindsight_goals calls {_REWARD} and {_TERMINATED} with two goals and an empty "
                 f"info, which gave {error!r}. Put all that they need into the goals."
             ) from error
+        if _generator_state(env) != drawn:
+            raise UsageError(
+                f"The environment's {_REWARD} or {_TERMINATED} draws from its generator, as when "
+                "it picks the next goal. Hindsight calls them all the time, so they must change "
+                "nothing. Of Gymnasium-Robotics' AntMaze, take v4 or later."
+            )
         self.on_arrival = reward, ends
 
     def relabel(
@@ -117,6 +124,12 @@ class _Rows:
 
     def _shaped(self, goals: np.ndarray) -> np.ndarray:
         return goals.reshape(len(goals), *self._space.shape or ()).astype(self._space.dtype)
+
+
+def _generator_state(env: gymnasium.Env) -> str:
+    simulator = getattr(_method(env, _REWARD), "__self__", None)
+    generator = getattr(getattr(simulator, "np_random", None), "bit_generator", None)
+    return repr(generator and generator.state)
 
 
 def _method(env: gymnasium.Env, name: str) -> Callable[..., Any] | None:

@@ -21,6 +21,7 @@ class ResumableWorlds(ResumableCollector):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._start_record(self._seed)
+        self._unplayed = True
 
     def offers(self, name: str) -> bool | None:
         try:
@@ -46,6 +47,7 @@ class ResumableWorlds(ResumableCollector):
         return ()
 
     def lend(self) -> dict[str, Any]:
+        self._unplayed = False
         self._warn_once(
             "Evaluation borrows the vector environment that trains, and so cuts its open episodes. "
             "To avoid that, give tfrl a function that makes one, without eval_in_training_env."
@@ -90,6 +92,7 @@ class ResumableWorlds(ResumableCollector):
         return np.ones(self.num_envs, bool)
 
     def _step_worlds(self, action: Array) -> Transition:
+        self._unplayed = False
         rows = super()._step_worlds(action)
         self._checksum = zlib.crc32(rows.reward, self._checksum)
         if self._actions is not None:
@@ -110,8 +113,10 @@ class ResumableWorlds(ResumableCollector):
                 self.make_call(calls.pop(0))
 
         make_calls(before=began)
-        self._start_record(state["seed"])
-        self._reset_worlds(state["seed"])
+        # A simulator that takes its seed when it is made, as envpool does, repeats only one reset.
+        if not (self._unplayed and state["seed"] == self._record_seed):
+            self._start_record(state["seed"])
+            self._reset_worlds(state["seed"])
         for time, action in enumerate(state["actions"], began):
             make_calls(before=time + 1)
             self._step_worlds(np.array(action))

@@ -121,11 +121,10 @@ class CollectingLoop(abc.ABC):
     def _turns(self, until: int, by_episode: bool) -> Iterator[None]:
         """One for each step that `advance` is to make."""
         deadline = time.monotonic() + _SECONDS_AT_ONCE
-        yield
-        while self.step < until and time.monotonic() < deadline:
-            if by_episode and self.episodes:
-                return
+        while self.step < until:
             yield
+            if (by_episode and self.episodes) or time.monotonic() > deadline:
+                return
 
     def _decide(self, step: tf.Tensor, observation: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
         action, state, extras = self._learner.explore(observation, state, step)
