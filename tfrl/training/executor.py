@@ -99,6 +99,8 @@ class PackedStep:
         self._inputs = _record_type(signature)
         self._bytes = _aligned_bytes(self._inputs.itemsize)
         self._record = np.ndarray(1, self._inputs, self._bytes)
+        # Another device would keep its first copy of a tensor, so it needs a new one in each call.
+        self._packed = self._as_tensor() if device == HOST else None
         self._copies_input = engine != "xla"  # XLA never hands an input on
         executor = "SINGLE_THREADED_EXECUTOR" if engine == "inline" else ""
         with tf.experimental.function_executor_type(executor):
@@ -110,11 +112,14 @@ class PackedStep:
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
         self._record[0] = arrays
-        packed = tf.experimental.dlpack.from_dlpack(self._bytes.__dlpack__())  # copies nothing
+        packed = self._as_tensor() if self._packed is None else self._packed
         with self._outside():
             inputs = [packed, *self._captures]
             [result] = self._execute(self._name, 1, inputs, self._attributes, self._context)
         return list(np.frombuffer(result.numpy(), self._outputs)[0])
+
+    def _as_tensor(self) -> tf.Tensor:
+        return tf.experimental.dlpack.from_dlpack(self._bytes.__dlpack__())  # copies nothing
 
     def _on_bytes(self, packed: tf.Tensor) -> tf.Tensor:
         if self._copies_input:  # or a variable could keep memory that the next call overwrites
