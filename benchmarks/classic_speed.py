@@ -6,13 +6,20 @@ The peers' environment and the interleaved rounds are those of benchmarks/speed.
 """
 
 import argparse
+import math
 
 from benchmarks.speed import Rounds, compare, train_in_rounds
 
-# In a round of the peer's: whole rollouts and intervals.
-STEPS = {"ppo": 4_096, "dqn": 4_096, "pong": 1_024, "worlds": 131_072, "hindsight": 500}
-# Rounds of tfrl's have more steps, so that both take about as long and meet as much disturbance.
-LONGER = {"ppo": 5, "dqn": 2, "pong": 2, "worlds": 5, "hindsight": 2}
+# The steps in a round of the peer's, which are whole rollouts and intervals. tfrl's rounds have so
+# many times more, so that both take about as long and meet as much disturbance.
+ROUNDS = {
+    "ppo": (4_096, 5),
+    "dqn": (4_096, 2),
+    "pong": (1_024, 2),
+    "native_pong": (1_024, 2),
+    "worlds": (131_072, 5),
+    "hindsight": (500, 2),
+}
 MAZE = "gymnasium_robotics:PointMaze_UMaze-v3"
 
 # Where the presets differ from what the peer gets below.
@@ -46,6 +53,12 @@ OURS = {
         "xla": False,
     },
     "pong": {"env_name": "PongNoFrameskip-v4", "agent": "ppo"},
+    "native_pong": {
+        "env_name": "ALE/Pong-v5",
+        "env_kwargs": {"repeat_action_probability": 0.0},
+        "agent": "ppo",
+        "native_vector": True,
+    },
     "worlds": {
         "env_name": "CartPole-v1",
         "agent": "ppo",
@@ -65,15 +78,11 @@ OURS = {
         "start_training_timesteps": 400,
     },
 }
-VARIANTS = {
-    "tfrl": {},
-    "tfrl-4096": {"num_envs": 4_096},
-    "tfrl-native": {"native_vector": True},
-}
+VARIANTS = {"tfrl": {}, "tfrl-4096": {"num_envs": 4_096}}
 
 
 def train_tfrl(variant: str, case: str) -> None:
-    train_in_rounds("train_online", STEPS[case] * LONGER[case], **OURS[case] | VARIANTS[variant])
+    train_in_rounds("train_online", math.prod(ROUNDS[case]), **OURS[case] | VARIANTS[variant])
 
 
 def train_peer(case: str) -> None:
@@ -84,7 +93,7 @@ def train_peer(case: str) -> None:
 
     if case == "ppo":
         model = PPO("MlpPolicy", "HalfCheetah-v4", n_steps=2_048, n_epochs=10, batch_size=64)
-    elif case == "pong":
+    elif case in ("pong", "native_pong"):
         envs = VecFrameStack(make_atari_env("PongNoFrameskip-v4", 8, seed=0), 4)
         model = PPO("CnnPolicy", envs, n_steps=128, n_epochs=4, batch_size=256, clip_range=0.1)
     elif case == "worlds":
@@ -109,15 +118,16 @@ def train_peer(case: str) -> None:
             exploration_fraction=8_000 / 10**7,
             exploration_final_eps=0.04,
         )
-    rounds = Rounds(STEPS[case])
-    model.learn(10**7, callback=lambda *_: bool(model.num_timesteps % STEPS[case]) or not rounds())
+    steps, _ = ROUNDS[case]
+    rounds = Rounds(steps)
+    model.learn(10**7, callback=lambda *_: bool(model.num_timesteps % steps) or not rounds())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", help="the Python that has the peers")
     parser.add_argument("--earlier", help="a checkout of another commit, in the peer's place")
-    parser.add_argument("--cases", nargs="+", default=list(STEPS))
+    parser.add_argument("--cases", nargs="+", default=list(ROUNDS))
     parser.add_argument("--contenders", nargs="+", help="as in tfrl:worlds tfrl-4096:worlds")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--play", help=argparse.SUPPRESS)

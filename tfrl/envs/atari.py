@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from tfrl.errors import UsageError, needs_extra
 from tfrl.wrappers.episodes import LIFE_LOST
@@ -41,8 +42,11 @@ def make_atari(
             'For RAM or another frameskip, add "preprocess": false to env_kwargs.'
         )
     # The emulator's own sticky actions have a generator that only loading the ROM can seed.
-    given: dict[str, Any] = {"obs_type": "grayscale", "frameskip": 1, **kwargs, _STICKINESS: 0.0}
+    given: dict[str, Any] = {**kwargs, "obs_type": "ram", "frameskip": 1, _STICKINESS: 0.0}
     env: gymnasium.Env = _QuickResets(gymnasium.make(name, **given))
+    # The preprocessing reads the screens that it needs itself, so the game need give only its RAM.
+    screen = env.get_wrapper_attr("ale").getScreenDims()
+    env.observation_space = gymnasium.spaces.Box(0, 255, screen, np.uint8)
     if stickiness := (gymnasium.spec(name.rpartition(":")[2]).kwargs | kwargs)[_STICKINESS]:
         env = gymnasium.wrappers.StickyAction(env, stickiness)
     env = _Game(gymnasium.wrappers.AtariPreprocessing(env, frame_skip=_FRAME_SKIP))

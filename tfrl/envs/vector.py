@@ -26,14 +26,17 @@ class _InTurn(SyncVectorEnv):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if not (type(actions) is np.ndarray and type(self._observations) is np.ndarray):
             return super().step(actions)
-        results = [env.step(action) for env, action in zip(self.envs, actions, strict=True)]
-        seen, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        self._env_obs[:], joined = seen, dict[str, Any]()
-        for index, info in enumerate(infos):
-            joined = self._add_info(joined, info, index) if info else joined
-        outcome = np.array(rewards), np.array(terminated, bool), np.array(truncated, bool)
-        like = self._observations
-        return np.array(seen, like.dtype).reshape(like.shape), *outcome, joined
+        count, like, joined = self.num_envs, self._observations, dict[str, Any]()
+        rewards, terminated, truncated = (
+            np.empty(count),
+            np.empty(count, bool),
+            np.empty(count, bool),
+        )
+        for i, env in enumerate(self.envs):
+            self._env_obs[i], rewards[i], terminated[i], truncated[i], info = env.step(actions[i])
+            joined = self._add_info(joined, info, i) if info else joined
+        seen = np.array(self._env_obs, like.dtype).reshape(like.shape)
+        return seen, rewards, terminated, truncated, joined
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from tfrl.wrappers.episodes import Episode
 
 Choice: TypeAlias = tuple[np.ndarray, dict[str, np.ndarray]]
 
-_SECONDS_AT_ONCE = 0.05  # so that Ctrl-C is answered soon
+_SECONDS_AT_ONCE = 0.1  # so that Ctrl-C is answered soon
 
 
 class CollectingLoop(abc.ABC):
