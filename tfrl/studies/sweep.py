@@ -1,12 +1,12 @@
 """Training a list of runs side by side, under one progress bar."""
 
-import json
 import os
 import sys
 from collections.abc import Sequence
 
 from tqdm import tqdm
 
+from tfrl.runs.metrics import parse_line
 from tfrl.studies.cluster import Cluster, open_cluster
 from tfrl.studies.planning import PlannedRun, RayConfig
 
@@ -62,6 +62,7 @@ def _step(run: PlannedRun) -> int:
     try:
         with (run.directory / "metrics.jsonl").open("rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - 16_384, 0))
-            return json.loads(file.read().split(b"\n")[-2])["step"]
-    except (OSError, ValueError, IndexError):
+            record = parse_line(file.read().split(b"\n")[-2])
+    except (OSError, IndexError):
         return 0
+    return int(record["step"]) if record else 0
