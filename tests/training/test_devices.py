@@ -26,6 +26,7 @@ CASES = [
     ("dqn", {"xla": True, "n_step": 2, "update_interval": 4}),
     ("sac", {"xla": True, "normalize_observations": True, "normalize_rewards": True}),
     ("ppo", {"xla": True}),
+    ("td3", {"update_interval": 8, "normalize_observations": True}),  # which acts in NumPy
 ]
 # docs/devices.md states these. They count each copy once, also where it lies in a loop.
 MOST_CROSSINGS, MOST_WITH_MANY_LOOPS = 30, 60

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl.devices import HOST
 from tfrl.numpy_graph import NumPyGraph
 from tfrl.training.executor import compile_step
 
@@ -25,7 +26,8 @@ class ActingInNumPy:
         """`store` takes a block [T, ...] of each of the graph's last arguments, `signature`."""
 
         def store_first(count: tf.Tensor, *blocks: tf.Tensor) -> list[tf.Tensor]:
-            store(*(block[:count] for block in blocks))
+            with tf.device(HOST):
+                store(*(block[:count] for block in blocks))
             return [count]
 
         self._graph, self._waiting = graph, 0

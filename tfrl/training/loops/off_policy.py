@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl.devices import HOST
 from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.numpy_graph import Counter, translate
 from tfrl.replay.experience import LiveExperience, LoggedExperience
@@ -180,7 +181,8 @@ class OffPolicyLoop(CollectingLoop):
         self, clock: tf.Tensor, disturbed: tf.Tensor, starts: tf.Tensor, *pending: tf.Tensor
     ) -> list[tf.Tensor]:
         self._observe(clock, disturbed, *pending)
-        return self._add(*(field[None] for field in (starts, *pending)))
+        with tf.device(HOST):  # or each field would travel to the networks' device and back
+            return self._add(*(field[None] for field in (starts, *pending)))
 
     def _add(self, starts: tf.Tensor, *fields: tf.Tensor) -> list[tf.Tensor]:
         return self.experience.add(tf.nest.pack_sequence_as(self._pending, fields), starts)
