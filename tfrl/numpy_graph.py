@@ -160,6 +160,7 @@ class NumPyGraph:
 
     def _plan(self, op: tf.Operation, kernel: Kernel, inputs: list[int]) -> int:
         steps = self._each_call if self._depends[op] & (_ROWS | _COUNTER) else self._once
+        # Only for two places or more does itemgetter give a sequence, so fewer become a slice.
         places = inputs if len(inputs) > 1 else [slice(sum(inputs), sum(inputs) + len(inputs))]
         steps.append((kernel, operator.itemgetter(*places), self._new_place()))
         return steps[-1][-1]
