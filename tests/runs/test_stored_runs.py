@@ -4,12 +4,14 @@
 resuming to step 96. `v1_default_names` has runs under the names that their commands made, and
 `checkpoint_keys.jsonl` the name and shape of every variable in each agent's checkpoints.
 `v1_own_layers` has a critic with dropout and the like, `v2_live` all that a `Trainer` adds,
-and `v2_table` runs on a table with labels, gaps, held-out episodes and an estimate.
+`v2_table` runs on a table with labels, gaps, held-out episodes and an estimate, and `v2_commands`
+runs beside the commands that began them, several of which would begin another kind of run today.
 """
 
 import importlib
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,11 +23,13 @@ from tfrl.files import FORMAT_VERSION
 from tfrl.runs.checkpoints import load_checkpoint
 from tfrl.runs.choices import ScoringConfig
 from tfrl.runs.scoring import score_policy
+from tfrl.runs.settings import stored_settings
 from tfrl.studies.decision import read_estimate
 from tfrl.studies.results import read_results
 
 NAMED = ROOT / "tests/stored/v1_default_names"
 COMMANDS = json.loads((NAMED / "commands.json").read_text())
+BY_COMMAND = json.loads((ROOT / "tests/stored/v2_commands/expected.json").read_text())
 KEYS = [*map(json.loads, (ROOT / "tests/stored/checkpoint_keys.jsonl").read_text().splitlines())]
 
 
@@ -134,3 +138,24 @@ def test_checkpoints_keep_their_keys_and_shapes(released, train, train_offline):
         for name, value in document[group].items()
     }
     assert keys == released["keys"]
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(x, marks=[pytest.mark.long] * ("no_agent" not in x)) for x in BY_COMMAND]
+)
+def test_a_run_acts_the_same_and_resumes_by_its_command_as_the_agent_that_it_was(
+    case, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/stored/v2_commands", tmp_path / "copy"))
+    monkeypatch.syspath_prepend(tmp_path / "copy")
+    expected, folders = BY_COMMAND[case], set(Path("runs").iterdir())
+    folder, command = Path(expected["folder"]), expected["command"].split()
+
+    action = tfrl.load_policy(folder)(expected["observation"], **expected["arguments"])
+    assert np.asarray(action).tolist() == pytest.approx(expected["action"], rel=1e-4, abs=1e-5)
+
+    importlib.import_module(f"binaries.{command[0]}").main([*command, "--max_timesteps=96"])
+    assert f"Resuming {folder} at step 64" in capsys.readouterr().out
+    assert set(Path("runs").iterdir()) == folders
+    assert stored_settings(folder)["agent"] == expected["agent"]
+    assert weights_size(folder) == pytest.approx(expected["weights_size"], rel=1e-4)
