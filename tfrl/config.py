@@ -30,6 +30,7 @@ def option(
     from_file: bool = False,
     changeable: bool = False,
     inherited: bool = False,
+    formerly: Any = None,
 ) -> Any:
     """Declares a setting as a field of a frozen dataclass.
 
@@ -49,6 +50,8 @@ def option(
         changeable: `Trainer.change` may give it another value. The agent's constructor then runs
             again, and all its variables keep their values.
         inherited: The meaning of the weights depends on it, so `init_from` takes it over.
+        formerly: The value for runs that were stored before the setting existed, if they did not
+            behave as the default does.
     """
     metadata = {
         "help": help,
@@ -59,6 +62,7 @@ def option(
         "from_file": from_file,
         "changeable": changeable,
         "inherited": inherited,
+        "formerly": formerly,
     }
     return dataclasses.field(default_factory=lambda: default, metadata=metadata)
 
@@ -78,6 +82,12 @@ class Option:
     from_file: bool = False
     changeable: bool = False
     inherited: bool = False
+    formerly: Any = None
+
+    def in_run(self, stored: Mapping[str, Any]) -> Any:
+        """The value in a stored run's settings, which may be older than this setting."""
+        absent = self.default if self.formerly is None else self.formerly
+        return self.parse(stored[self.name]) if self.name in stored else absent
 
     def parse(self, given: Any) -> Any:
         """The checked value of a flag's text, a TOML value or a keyword argument."""

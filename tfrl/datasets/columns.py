@@ -32,7 +32,10 @@ _FIELDS = {
         "(episodes?|eps?|trajectory|traj)_?(ids?|index|idx|number|num|no)?",
         "episode_column",
     ),
-    "propensities": ("", "propensity_column"),
+    "propensities": (
+        "propensity(_score)?|propensities|p_?score|act(ion)?_prob(ability)?",
+        "propensity_column",
+    ),
     "dones": ("(is_)?dones?(_float)?", ""),
     "masks": ("masks", ""),  # jaxrl's: 0 where the task ended
     "starts": ("episode_starts?|is_first", ""),

@@ -59,6 +59,14 @@ class DatasetConfig:
         at_least=1,
         at_most=100_000,
     )
+    reading_version: int = option(
+        2,
+        "The rules by which a log is read and held out. A stored run keeps those that it began "
+        "with, so that it resumes on the same transitions.",
+        at_least=1,
+        at_most=2,
+        formerly=1,
+    )
 
     def __post_init__(self) -> None:
         if bool(self.action_low) != bool(self.action_high):
@@ -119,6 +127,9 @@ class Dataset:
         notes: What the reader had to infer or correct.
         table: For a log with named columns, how they became observations and actions.
         propensities: The probability of each logged action, if the log has it.
+        units: If the log has an episode column, a number for each transition's id in it. One unit,
+            such as a customer or a machine, may have many episodes.
+        times: If the log has a column of times, each transition's, as a number.
         action_masks: The legal options of each observation and of the next, shape [N, 2, options],
             if the log has them.
         uncorrected: Where terminal flags or the order of keys were corrected, gives the
@@ -143,6 +154,8 @@ class Dataset:
     notes: list[str]
     table: Table | None = None
     propensities: np.ndarray | None = None
+    units: np.ndarray | None = None
+    times: np.ndarray | None = None
     action_masks: np.ndarray | None = None
     uncorrected: Callable[[], "Dataset"] | None = None
     reported: set[str] = dataclasses.field(default_factory=set)

@@ -14,20 +14,32 @@ _WINDOWS = (1, 2, 4, 8, 16, 32, 64)
 _MOST_RECURRING = 0.005
 _OF_EACH_ROW = (
     *("observations", "actions", "rewards", "next_observations", "terminals", "ends", "rows"),
-    *("propensities", "action_masks"),
+    *("propensities", "units", "times", "action_masks"),
 )
 
 
-def split_episodes(dataset: Dataset, share: float) -> tuple[Dataset, Dataset]:
-    """The transitions to train on, and those held out. The choice is the same for every seed."""
-    count = int(dataset.ends.sum())
+def unit_numbers(dataset: Dataset) -> np.ndarray:
+    """Each transition's unit, counted in the order of the log. Without ids, an episode is one."""
+    if dataset.units is None:
+        return np.cumsum(dataset.ends) - dataset.ends
+    _, firsts, units = np.unique(dataset.units, return_index=True, return_inverse=True)
+    return firsts.argsort().argsort()[units]
+
+
+def split_episodes(
+    dataset: Dataset, share: float, reading_version: int = 2
+) -> tuple[Dataset, Dataset]:
+    """The transitions to train on, and those of the units that are held out, whatever the seed."""
+    by_unit = reading_version > 1
+    units = unit_numbers(dataset if by_unit else dataclasses.replace(dataset, units=None))
+    count = int(units.max()) + 1
     if not 0 < (held := round(share * count)) < count:
         raise DatasetError(
-            f"holdout_share={share:g} of {count:,} episodes leaves none on one side. Choose "
-            "another share, or name the column of episodes with --episode_column."
+            f"holdout_share={share:g} of {count:,} units leaves none on one side. Choose "
+            "another share, or name the column that tells units apart with --episode_column."
         )
     ranks = _scramble(np.arange(1, count + 1, dtype=np.uint64)).argsort().argsort()
-    is_held = (ranks < held)[np.cumsum(dataset.ends) - dataset.ends]
+    is_held = (ranks < held)[units]
 
     def part(rows: np.ndarray) -> Dataset:
         own = {name: getattr(dataset, name) for name in _OF_EACH_ROW}

@@ -51,6 +51,7 @@ def _pair_rows(log: Log, episodes: Episodes) -> Dataset:
 
     if (masks := fields.get("action_masks")) is not None:  # after an end, none is known
         masks = np.stack([masks, np.roll(masks, -1, axis=0) | episodes.ends[:, None]], 1)[kept]
+    ids = fields.get("episodes")
     action_space = log.action_space or infer_action_space(fields["actions"])
     return Dataset(
         observations=observations[kept],
@@ -70,5 +71,7 @@ def _pair_rows(log: Log, episodes: Episodes) -> Dataset:
         notes=log.notes + episodes.notes,
         table=log.table,
         propensities=fields["propensities"][kept] if "propensities" in fields else None,
+        units=np.unique(ids, return_inverse=True)[1][kept] if ids is not None else None,
+        times=fields["times"][kept] if "times" in fields else None,
         action_masks=masks,
     )

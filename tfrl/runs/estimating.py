@@ -132,9 +132,10 @@ class _Log:
         self._warnings = suspicions(dataset)
         self._is_own = bool(self._facts and self._facts["digest"] == dataset.digest())
         self._held_out = self._is_own and bool(stored.get("holdout_share"))
-        self._dataset = (
-            split_episodes(dataset, stored["holdout_share"])[1] if self._held_out else dataset
-        )
+        self._dataset = dataset
+        if self._held_out:
+            version = options_of(ReadingConfig)["reading_version"].in_run(stored)
+            self._dataset = split_episodes(dataset, stored["holdout_share"], version)[1]
         self._steps = read_log(self._dataset, self._adapter, self._seed)
         chosen = section(EstimateConfig, given).discount
         self.discount: float = (

@@ -78,9 +78,8 @@ def _as_stored(settings: Settings, folder: Path) -> Settings:
         changed = {*settings.changes(), *(k for k in options if not options[k].affects_learning)}
     if stored["agent"] != settings.values["agent"]:
         return settings
-    # A setting that is newer than the run has, as its declared default, what was done before it.
     then = {
-        name: declared.parse(stored[name]) if name in stored else declared.default
+        name: declared.in_run(stored)
         for name, declared in options.items()
         if name not in changed and (name in stored or declared.affects_learning)
     }
@@ -99,8 +98,8 @@ def _announced(stored: Settings, todays: Settings) -> Settings:
     lines = [
         f"  {name}: {to_text(value)} there, {to_text(todays.values[name])} today"
         for name, value in stored.values.items()
-        # That one is named only for the networks that it affects, once those are built.
-        if value != todays.values[name] and name != "keras_training"
+        # A setting with a former value is named only where it turns out to matter.
+        if value != todays.values[name] and stored.options[name].formerly is None
     ]
     if lines and not _clashes(stored):
         logging.getLogger(__name__).warning(

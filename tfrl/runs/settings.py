@@ -115,8 +115,7 @@ class Settings:
         return {
             name: theirs
             for name, declared in self.options.items()
-            if declared.affects_learning
-            and (theirs := declared.parse(other.get(name, declared.default))) != self.values[name]
+            if declared.affects_learning and (theirs := declared.in_run(other)) != self.values[name]
         }
 
     def in_digest(self, names: Iterable[str]) -> list[str]:
@@ -194,7 +193,6 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
         # A capacity that suits collecting would cut a data set short.
         defaults = {k: v for k, v in defaults.items() if k in options and k != "replay_capacity"}
     base = [
-        {"keras_training": True},
         defaults,
         traits.offline_defaults if mode.name == "offline" else {},
         *presets_for(name, chosen),

@@ -103,9 +103,10 @@ class NetworksConfig:
     """Networks"""
 
     init_from: str = option("", "The folder of another run, whose networks to start from.")
-    # A new run has it on. This default is that of the runs which are older than the setting.
     keras_training: bool = option(
-        False, "Apply the dropout, batch statistics, regularisers and constraints of own networks."
+        True,
+        "Apply the dropout, batch statistics, regularisers and constraints of own networks.",
+        formerly=False,
     )
 
 

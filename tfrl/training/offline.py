@@ -65,7 +65,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         adapter.table = dataset.table
     replay = settings.section(OfflineConfig)
     if replay.holdout_share:
-        dataset = split_episodes(whole, replay.holdout_share)[0]
+        dataset = split_episodes(whole, replay.holdout_share, settings.values["reading_version"])[0]
 
     scaling = settings.section(NormalizationConfig)
     scale = scaling.reward_scale * (_reward_scale(dataset) if scaling.normalize_rewards else 1)
