@@ -47,6 +47,23 @@ def test_every_op_agrees():
         np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-5, atol=1e-7, strict=True)
 
 
+def test_ops_agree_on_nan_infinity_empty_axes_and_an_axis_in_a_list():
+    def edges(x):
+        reductions = tf.reduce_max, tf.reduce_sum, tf.argmax
+        return [
+            *(reduce(x, axis) for reduce in reductions for axis in (0, 1)),
+            *(tf.reduce_max(x[:, :0], 1), tf.reduce_sum(x[:, :0], 1)),
+            *(tf.expand_dims(x, [1]), tf.argmax(x > 0, 1)),
+        ]
+
+    x = np.random.default_rng(0).choice(np.float32([np.nan, np.inf, -np.inf, 0, -1, 2]), (200, 3))
+    traced = tf.function(edges).get_concrete_function(tf.TensorSpec([None, 3]))
+    graph = translate(traced)
+    graph.read_weights()
+    for ours, theirs in zip(graph(x), traced(x), strict=True):
+        np.testing.assert_array_equal(ours, theirs.numpy(), strict=True)
+
+
 @pytest.mark.parametrize("xla", [False, True])
 def test_noise_is_tensorflows_own_at_any_count_and_weights_are_read_on_demand(xla):
     weight = tf.Variable(2.0)

@@ -26,14 +26,25 @@ def replacing(path: Path, partial_name: str = ".partial") -> Iterator[BinaryIO]:
     A run's files share one `partial_name`, so that the next write reclaims what a kill left behind.
     """
     partial = path.with_name(partial_name)
+    partial.unlink(missing_ok=True)  # in a received folder, it may be a link to any other file
     try:
-        with partial.open("w+b") as file:
+        with partial.open("x+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def inside(folder: Path, path: Path) -> Path:
+    """Returns the path of a folder's file, and refuses it if a link leads out of the folder."""
+    if not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
+        raise RunFolderError(
+            f"{path} is a link to {os.path.realpath(path)}, outside the run's folder, so it is not "
+            "read. If you trust it, replace the link with a copy of what it points to."
+        )
+    return path
 
 
 def check_version(version: int, path: Path) -> None:

@@ -1,5 +1,6 @@
 """TensorFlow's ops in NumPy: those of perceptrons, recurrent cells and sampling."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -15,12 +16,12 @@ _PLAIN: dict[str, Kernel] = {
     "Abs": np.abs,
     "AddN": lambda first, *rest: sum(rest, first),
     "AddV2": np.add,
-    "ConcatV2": lambda *parts: np.concatenate(parts[:-1], int(parts[-1])),
+    "ConcatV2": lambda *parts: np.concatenate(parts[:-1], parts[-1].item()),
     "DivNoNan": lambda x, y: np.where(y == 0, y, x / y),
     "Elu": lambda x: np.where(x < 0, np.expm1(x), x),
     "Equal": np.equal,
     "Exp": np.exp,
-    "ExpandDims": lambda x, axis: np.expand_dims(x, int(axis)),
+    "ExpandDims": lambda x, axis: np.expand_dims(x, axis.item()),
     "Fill": np.full,
     "Greater": np.greater,
     "GreaterEqual": np.greater_equal,
@@ -47,15 +48,21 @@ _PLAIN: dict[str, Kernel] = {
     "Tanh": np.tanh,
     "ZerosLike": np.zeros_like,
 }
-_REDUCTIONS: dict[str, Kernel] = {"Max": np.maximum.reduce, "Sum": np.add.reduce}
+_REDUCTIONS: dict[str, Kernel] = {
+    "Max": functools.partial(np.maximum.reduce, initial=-np.inf),  # also of no numbers
+    "Sum": np.add.reduce,
+}
 
 
 def kernel_of(op: tf.Operation) -> Kernel | None:
     """From its inputs to its output, or to a list of them if it splits. None if it is unknown."""
     dtype, of = op.outputs[0].dtype.as_numpy_dtype, op.get_attr
     match op.type:
+        case "ArgMax" if op.inputs[0].dtype.is_floating:
+            lowest = op.inputs[0].dtype.min  # TensorFlow passes over a NaN, and NumPy picks it
+            return lambda x, axis: np.fmax(x, lowest).argmax(axis.item()).astype(dtype)
         case "ArgMax":
-            return lambda x, axis: x.argmax(int(axis)).astype(dtype)
+            return lambda x, axis: x.argmax(axis.item()).astype(dtype)
         case "BiasAdd" if of("data_format") == b"NHWC":
             return np.add
         case "Cast":

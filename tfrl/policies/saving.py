@@ -17,8 +17,9 @@ import tensorflow as tf
 
 from tfrl.devices import HOST, grow_gpu_memory
 from tfrl.errors import RunFolderError, UsageError
-from tfrl.files import DamagedFileError, read_archive, replacing, write_archive
+from tfrl.files import DamagedFileError, inside, read_archive, replacing, write_archive
 from tfrl.networks.variables import assign_all, read_all
+from tfrl.policies.allowed_ops import forbidden_parts
 from tfrl.policies.graph import Actor, PolicyGraph, Query, Variables
 from tfrl.wrappers.adapter import Adapter
 
@@ -55,7 +56,7 @@ class PolicyWriter:
         self._query_weights = {k: v for k, v in variables.items() if k not in self._graph.weights}
         module.query_weights = dict(self._query_weights)
         partial, final = self._directory / "policy-graph.partial", self._directory / "policy-graph"
-        shutil.rmtree(partial, ignore_errors=True)
+        _remove(partial)
         tf.get_logger().addFilter(_is_warning)  # or a notebook is told of the temporary folder
         try:
             tf.saved_model.save(module, os.fspath(partial))
@@ -63,7 +64,7 @@ class PolicyWriter:
             raise OSError(error.message) from error
         finally:
             tf.get_logger().removeFilter(_is_warning)
-        shutil.rmtree(final, ignore_errors=True)
+        _remove(final)
         partial.replace(final)
         self._saved_act = self._graph.act
 
@@ -101,6 +102,12 @@ class PolicyWriter:
             (self._directory / "policy-best.zip").unlink(missing_ok=True)
         else:
             self.save("best", best)
+
+
+def _remove(folder: Path) -> None:
+    if folder.is_symlink():  # through which the graph would be written somewhere else
+        folder.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_warning(record: logging.LogRecord) -> bool:
@@ -144,22 +151,34 @@ def load_graph(run_dir: Path, best: bool, step: int | None) -> tuple[LoadedGraph
         raise UsageError("Give best or step, not both.")
     try:
         snapshot = read_snapshot(run_dir, "best" if best else "latest" if step is None else step)
-        module = _read_graph(run_dir / "checkpoints" / "policy-graph")
+        module = _read_graph(run_dir)
     except DamagedFileError as error:
         error.add_note("The run's training command rebuilds its latest and best policy.")
         raise
     return LoadedGraph(module, snapshot), Adapter.rebuild(snapshot["adapter"]), snapshot["step"]
 
 
-def _read_graph(path: Path) -> Any:
+def _read_graph(run_dir: Path) -> Any:
+    path = run_dir / "checkpoints" / "policy-graph"
+    files = [path / "saved_model.pb", *path.glob("variables/variables.*")]
+    files = [inside(run_dir, file) for file in files]
     grow_gpu_memory()
     try:
         # TensorFlow takes the path for a shell pattern, so it gets a copy under a plain one.
         with tempfile.TemporaryDirectory() as scratch, tf.device(HOST):
-            return tf.saved_model.load(shutil.copytree(path, f"{scratch}/graph"))
+            Path(scratch, "variables").mkdir()
+            for file in files:
+                shutil.copyfile(file, scratch / file.relative_to(path))
+            if not (forbidden := forbidden_parts(Path(scratch, "saved_model.pb").read_bytes())):
+                return tf.saved_model.load(scratch)
     except Exception as error:  # of another type for each file that can be damaged
         cause = error if isinstance(error, PermissionError) else type(error).__name__
         raise DamagedFileError(f"{path} is missing or damaged ({cause}).") from error
+    raise RunFolderError(
+        f"{path} is not loaded, as it has {', '.join(forbidden[:5])}. A policy may only compute, "
+        "and may not use files, the network or Python. If the network is your own, write it with "
+        "TensorFlow's numerical ops alone, and train it again."
+    )
 
 
 def kept_steps(run_dir: Path) -> list[int]:
@@ -174,7 +193,7 @@ def read_snapshot(run_dir: Path, which: str | int) -> dict[str, Any]:
     path = directory / f"policy-{which}.zip"
     if not path.is_file():
         for other in (directory / "policy-latest.zip", directory / "policy-best.zip"):
-            for snapshot in read_archive(other) if other.is_file() else ():
+            for snapshot in read_archive(inside(run_dir, other)) if other.is_file() else ():
                 if snapshot["step"] == which:
                     return snapshot
         saved = [p.stem.removeprefix("policy-") for p in sorted(directory.glob("policy-*.zip"))]
@@ -183,5 +202,5 @@ def read_snapshot(run_dir: Path, which: str | int) -> dict[str, Any]:
         runs = [str(p.parent) for p in sorted(run_dir.glob("*/config.toml"))]
         hint = f" Runs inside it: {', '.join(runs[:5])}." if runs else ""
         raise RunFolderError(f"{run_dir} is not the folder of a run with a saved policy.{hint}")
-    [snapshot] = read_archive(path)
+    [snapshot] = read_archive(inside(run_dir, path))
     return snapshot

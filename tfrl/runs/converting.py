@@ -48,10 +48,14 @@ def to_onnx(
     trials: Mapping[str, np.ndarray],
 ) -> bytes:
     """An input has the very name of its column. The metadata holds the labels, as JSON."""
+    # ONNX Runtime reads this as it is imported. On Windows it also needs the call below.
+    private = os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") == "1"
     with needs_extra("onnx", "An ONNX export"), _quietly():
         import onnx
         import onnxruntime
         import tf2onnx
+    if private:
+        onnxruntime.disable_telemetry_events()
 
     specs = signature.structured_input_signature[1]
     names, outputs = onnx_names(signature, columns)
