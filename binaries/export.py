@@ -24,8 +24,13 @@ def main(argv: list[str]) -> None:
     for side in ("inputs", "outputs"):
         for name, spec in signature[side].items():
             shape = ", ".join(map(str, ["batch", *spec.shape[1:]]))
-            labels = list_labels(signature["labels"].get(name, ()))
-            print(f"  {side[:-1]:6}  {name}: {spec.dtype.name} [{shape}]  {labels}".rstrip())
+            notes = [f"  {side[:-1]:6}  {name}: {spec.dtype.name} [{shape}]"]
+            for kind, key in ("column", "columns"), ("player", "players"):
+                notes += [f"{kind} {signature[key][name]!r}"] if name in signature[key] else []
+            labels = signature["labels"].get("action" if name == "action_mask" else name, ())
+            print("  ".join([*notes, list_labels(labels)]).rstrip())
+            for part, (start, end) in signature["parts"].items() if name == "observations" else ():
+                print(f"            observations[:, {start}:{end}] is {part!r}")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """Exported policies, played in a process that cannot import tfrl."""
 
 import json
+import zipfile
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 
 import tfrl
 from binaries import export
@@ -14,6 +17,7 @@ from tests.helpers import run_python, weights
 from tests.toys import match_log
 from tfrl.agents.registry import AGENTS
 from tfrl.envs.making import make_bare
+from tfrl.policies.by_columns import input_names
 from tfrl.runs import converting
 from tfrl.runs.choices import ExportConfig
 from tfrl.runs.exporting import export_policy
@@ -164,3 +168,79 @@ def test_a_tflite_file_that_acts_otherwise_is_refused(train, tmp_path, monkeypat
     with pytest.raises(tfrl.UsageError, match="it computes another action"):
         export(1)
     assert not (tmp_path / "1.tflite").exists()
+
+
+def exported(run, form, path):
+    """A function that plays the export, and the description that it holds."""
+    export.main(["export", f"--run_dir={run.directory}", f"--format={form}", f"--output={path}"])
+    if form == "saved_model":
+        serve = tf.saved_model.load(str(path)).signatures["serving_default"]
+        description = json.loads((path / "assets.extra/description.json").read_text())
+        return lambda **x: serve(**{k: tf.constant(v) for k, v in x.items()}), description
+    if form == "tflite":
+        description = json.loads(zipfile.Path(path, "description.json").read_text())
+        return Interpreter(str(path)).get_signature_runner(), description
+    import onnxruntime  # after the export, which has turned its usage reporting off
+
+    session = onnxruntime.InferenceSession(path)
+    names = [each.name.removeprefix("next_") for each in session.get_outputs()]
+    description = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    return lambda **x: dict(zip(names, session.run(None, x), strict=True)), description
+
+
+FORMATS = ["saved_model", *(pytest.param(x, marks=pytest.mark.long) for x in ("tflite", "onnx"))]
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_row_that_the_policy_would_refuse_gets_an_invalid_action(train, tmp_path, form, capsys):
+    parts = [("z", gymnasium.spaces.Box(-9, 9, (2,))), ("a", gymnasium.spaces.Discrete(3))]
+    space = gymnasium.spaces.Dict([*parts, ("b", gymnasium.spaces.MultiBinary(1))])
+
+    def make():
+        env = gymnasium.make("Match-v0", mask="info", start=5)
+        return gymnasium.wrappers.TransformObservation(
+            env, lambda x: {"z": np.zeros(2), "a": x, "b": [0]}, space
+        )
+
+    run = train(make, "dqn", num_stack_frames=2, max_timesteps=1, eval_episodes=1)
+    play, description = exported(run, form, tmp_path / "policy")
+    assert description["parts"] == {"z": [0, 2], "a": [2, 3], "b": [3, 4]}
+    assert "observations[:, 2:3] is 'a'" in capsys.readouterr().out
+    rows = np.tile(np.float32([0.5, 2, 1, 1, *[0, 1, 0], *[0] * 7]), (12, 1))
+    faults = [(0, np.nan), (1, np.inf), (0, -np.inf), (2, np.nan), (2, 3), (2, 0.5), (3, 2)]
+    for row, (place, value) in enumerate([*faults, (3, 0.5), (4, np.nan), (5, 0), (9, np.nan)], 1):
+        rows[row, place] = value
+    names = "observations", "action_mask", "state"
+    inputs = dict(zip(names, map(np.copy, np.split(rows, [4, 7], axis=1)), strict=True))
+    outputs = play(**inputs)
+    assert np.array(outputs["action"]).tolist() == [6] + [4] * 11
+    np.testing.assert_array_equal(outputs["state"][1:], inputs["state"][1:])
+    if form == "saved_model":
+        model = tf.saved_model.load(str(tmp_path / "policy"))
+        assert model(**inputs)["action"][0] == 6
+        for name in names[1:]:
+            with pytest.raises(ValueError, match=name):
+                model(**{k: v for k, v in inputs.items() if k != name})
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_each_input_is_its_own_column_and_nan_gives_nan(train_offline, tmp_path, form, capsys):
+    names = ["Cost ($)", "cost", "温度", "湿度"]
+    numbers = np.random.default_rng(0).normal(size=(40, 6)).astype(np.float32)
+    log = pd.DataFrame(numbers, columns=[*names, "action", "reward"])
+    reading = {"observation_columns": ",".join(names), "max_episode_steps": 1}
+    run = train_offline(log, "bc", max_timesteps=1, **reading)
+    play, description = exported(run, form, tmp_path / "policy")
+    printed, columns = capsys.readouterr().out, description["columns"]
+    assert (columns["cost"], list(columns.values())) == ("cost", names)
+    assert all(f"{k}: float32 [batch]  column {v!r}" in printed for k, v in columns.items())
+    expected = tfrl.load_policy(run.directory).batch(log)
+    log.loc[0, "cost"], log.loc[1, "温度"], expected[:2] = np.nan, np.inf, np.nan
+    found = play(**{name: log[column].to_numpy().copy() for name, column in columns.items()})
+    np.testing.assert_allclose(found["action"], expected, atol=1e-5)
+
+
+def test_no_column_takes_the_name_that_is_anothers_by_right():
+    columns = ["state", "state_", "A b", "a-b", "A_B", "x__y", "x y", "Цена 1", "column_1", "in"]
+    names = ["state__", "state_", "a_b_", "a_b__", "a_b", "x__y", "x_y", "column_1_", "column_1"]
+    assert input_names(columns) == [*names, "in_"]

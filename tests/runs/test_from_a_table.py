@@ -143,9 +143,9 @@ def test_plain_numbers_go_by_name_or_by_position(tmp_path):
         policy({"obs_b": None, "obs_a": 0.25})
     export.main(["export", f"--run_dir={run.directory}", f"--output={tmp_path}/policy"])
     served = tf.saved_model.load(str(tmp_path / "policy")).signatures
-    by_name = served["columns"](obs_a=tf.constant([0.25]), obs_b=tf.constant([0.75]))
-    by_position = served["serving_default"](observations=tf.constant([[0.25, 0.75]]))
-    assert by_name["action"] == by_position["action"]
+    assert list(served) == ["serving_default"]
+    by_name = served["serving_default"](obs_a=tf.constant([0.25]), obs_b=tf.constant([0.75]))
+    assert by_name["action"][0].numpy() == pytest.approx(policy([0.25, 0.75]), abs=1e-5)
 
 
 @pytest.mark.parametrize("agent", ["cql", "iql"])

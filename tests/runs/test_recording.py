@@ -55,4 +55,4 @@ def test_a_masked_policy_is_recorded_legally_and_its_log_serves_other_agents(
     estimate = estimate_policies({"run_dir": run.directory, "dataset": log, "fqe_updates": 5})
     assert [policy["step"] for policy in estimate["policies"]] == [90]
     train(agent="dqn", dataset=log, n_step=2, clip_rewards=True, **task)
-    assert "count every action as legal" in caplog.text
+    assert "count every action as legal" not in caplog.text

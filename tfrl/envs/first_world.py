@@ -9,7 +9,7 @@ from gymnasium.vector import VectorEnv
 
 from tfrl.envs.worlds import Worlds, info_of
 from tfrl.types import combine_leaves
-from tfrl.wrappers.frames import MASK
+from tfrl.wrappers.masks import MASK, mask_paths
 
 
 class FirstWorld(gymnasium.Env):
@@ -46,8 +46,9 @@ class FirstWorld(gymnasium.Env):
 
     def for_all(self, worlds: Worlds, actions: list[Any]) -> Any:
         """Those of the first worlds. The others copy them or, under a mask, take a legal option."""
-        space, seen = self.action_space, worlds.observation
-        masks = worlds.info.get(MASK, seen.get(MASK) if isinstance(seen, dict) else None)
+        space, masks = self.action_space, worlds.info.get(MASK)
+        if masks is None and len(paths := mask_paths(self.observation_space, space)) == 1:
+            masks = worlds.observation[paths[0][0]]
         rows = [actions[index % len(actions)] for index in range(worlds.count)]
         if masks is not None and isinstance(space, Discrete | MultiDiscrete):
             for index in range(len(actions), worlds.count):

@@ -12,7 +12,8 @@ from tfrl.errors import UsageError
 from tfrl.types import Array, Transition, combine_leaves
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.batches import BatchEncoder
-from tfrl.wrappers.episodes import Episode
+from tfrl.wrappers.episodes import Episode, info_figures
+from tfrl.wrappers.masks import MasksInInfos
 from tfrl.wrappers.observations import Misfit, checked_parts
 
 _MODES = ", ".join(f"AutoresetMode.{mode.name}" for mode in AutoresetMode)
@@ -38,6 +39,7 @@ class Worlds:
         self._vector, self._adapter, self._limit = vector, adapter, limit
         self.count, self._mode = vector.num_envs, autoreset_mode(vector)
         self._encoder = BatchEncoder(adapter, self.count) if adapter else None
+        self._with_masks = MasksInInfos(vector, adapter.detect_masks if adapter else True)
         self._nobody = np.zeros(self.count, bool)
         self._doubted = False
 
@@ -45,21 +47,23 @@ class Worlds:
         """Begins an episode in every world."""
         # Simulators seed world i with seed + i, by which neighbouring seeds would share episodes.
         seed = None if seed is None else int(np.random.SeedSequence(seed).generate_state(1)[0] >> 2)
-        seen, self.info = self._vector.reset(seed=seed)
+        seen, info = self._vector.reset(seed=seed)
+        self.info = self._with_masks(info)
         self.starting, self._resetting = ~self._nobody, self._nobody
         self._totals, self._lengths = np.zeros(self.count), np.zeros(self.count, int)
         self.finished: dict[int, Episode] = {}
         self.observation = self._encode(seen, self.info, self.starting)
+        self._check_masks()
 
     def step(self, action: Array) -> Transition:
         """One step of the simulator, with no extras."""
-        seen, reward, terminated, truncated, info = self._vector.step(self._to_env(action))
+        seen, reward, terminated, truncated, given = self._vector.step(self._to_env(action))
         self.real = ~self._resetting
         reward = np.where(self.real, self._column(reward, "rewards"), 0.0)
         terminated = self._column(terminated, "terminations").astype(bool) & self.real
         ended = (terminated | self._column(truncated, "truncations").astype(bool)) & self.real
         before, some_ended = self.observation, ended.any()
-        self.info = self.last_info = info
+        self.info = self.last_info = info = self._with_masks(given)
         if some_ended and ("final_obs" in info) != (self._mode is AutoresetMode.SAME_STEP):
             raise UsageError(
                 f"The vector environment declares {self._mode}, but the info of a step that ends "
@@ -77,6 +81,7 @@ class Worlds:
             self._reset_some(ended, _copied(seen), after)
         self.starting = ended | self._resetting
         self._resetting = ended if self._mode is AutoresetMode.NEXT_STEP else self._nobody
+        self._check_masks()
         return Transition(before, action, reward.astype(np.float32), after, terminated, ended)
 
     def play(
@@ -97,7 +102,8 @@ class Worlds:
         return [(cut | played)[index] for index in range(count)], len(cut)
 
     def _reset_some(self, which: np.ndarray, before: Any, encoded: Array) -> None:
-        seen, info = self._vector.reset(options={"reset_mask": which.copy()})
+        seen, given = self._vector.reset(options={"reset_mask": which.copy()})
+        info = self._with_masks(given)
         self.observation = self._restart(seen, info, which, encoded)
         self.info = _merged_info({**self.info, "final_info": info}, which)
         moved: list[Any] = []
@@ -109,6 +115,10 @@ class Worlds:
                 'noise, the vector environment ignores options["reset_mask"], and the agent '
                 "will learn from steps that never happened."
             )
+
+    def _check_masks(self) -> None:
+        if self._adapter:
+            self._adapter.check_masks(self.observation, self.info, final=self._resetting)
 
     def _count(self, reward: np.ndarray, ended: np.ndarray) -> None:
         self._totals += reward
@@ -122,12 +132,9 @@ class Worlds:
         self._totals[ended], self._lengths[ended] = 0, 0
 
     def _episodes(self, indices: np.ndarray) -> dict[int, Episode]:
-        figures: list[dict[str, float]] = [{} for _ in indices]
-        for key, (values, given) in _columns(self.last_info, self.count).items():
-            if values.ndim == 1 and values.dtype.kind in "biuf":
-                known = (given & np.isfinite(values))[indices]
-                for place in np.flatnonzero(known):
-                    figures[place][key] = float(values[indices[place]])
+        columns = _columns(self.last_info, self.count).items()
+        single = [(key, x, given) for key, (x, given) in columns if x.size == self.count]
+        figures = [info_figures({k: x[i] for k, x, given in single if given[i]}) for i in indices]
         totals, lengths = self._totals[indices].tolist(), self._lengths[indices].tolist()
         return dict(zip(indices.tolist(), map(Episode, totals, lengths, figures), strict=True))
 

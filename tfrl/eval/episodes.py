@@ -122,6 +122,7 @@ def summarize(
 ) -> dict[str, float]:
     """Mean return, mean length, and each `info` number's mean over the episodes that gave it.
 
+    A flag's mean is over all episodes, as one that lacks it did not set it.
     With `reference_scores`, also the return on the scale where those two are 0 and 100.
     """
     metrics = {
@@ -132,7 +133,9 @@ def summarize(
         low, high = reference_scores
         metrics["normalized score"] = 100 * (metrics["average returns"] - low) / (high - low)
     for key in sorted({key for episode in episodes for key in episode.info}):
-        metrics[f"info/{key}"] = float(np.mean([e.info[key] for e in episodes if key in e.info]))
+        values = [episode.info[key] for episode in episodes if key in episode.info]
+        is_flag = any(isinstance(value, bool) for value in values)
+        metrics[f"info/{key}"] = float(np.sum(values) / len(episodes if is_flag else values))
     return metrics
 
 

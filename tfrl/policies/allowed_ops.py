@@ -63,7 +63,7 @@ def forbidden_parts(content: bytes) -> list[str]:
     used |= objects.concrete_functions.keys()
     # TensorFlow's optimiser may run such a function in the place of another.
     used |= {f.signature.name for f in functions if "api_implements" in f.attr}
-    bodies = [(graph.graph_def.node, [])]
+    bodies: list[tuple[Any, list[str]]] = [(graph.graph_def.node, [])]
     bodies += [(f.node_def, [] if f.signature.name in used else _OF_THE_SAVER) for f in functions]
     for nodes, exempt in bodies:
         for node in nodes:

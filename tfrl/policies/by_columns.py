@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -11,29 +11,24 @@ from tfrl.policies.standalone import StandalonePolicy
 from tfrl.wrappers.rows import Column, Table
 
 UNKNOWN = "unknown_category"
-_TAKEN = ("action", "action_mask", "self", "state", UNKNOWN)
+_RESERVED = ("action", "action_mask", "next_state", "self", "state", UNKNOWN)
 
 
 class ColumnPolicy:
     """A tensor for each column in, and the log's own label out.
 
-    Not every format can raise an error. So a row with an unknown category gets no valid action, and
-    the output "unknown_category" has the name of its column.
+    A row with an unknown category gets the invalid action of `StandalonePolicy`, or empty text for
+    a label, and the output "unknown_category" has the name of its column.
 
     Attributes:
         inputs: The tensors that a call takes, in order.
         columns: The column of each of those that has one, by the tensor's name.
     """
 
-    def __init__(self, policy: StandalonePolicy, table: Table, action_space: Any) -> None:
-        self._policy, self._table, self._action_space = policy, table, action_space
-        self.columns: dict[str, Column] = {}
-        for column in table.columns:
-            name = re.sub(r"[^a-z0-9]+", "_", column.name.lower()).strip("_")
-            name = name if name[:1].isalpha() else f"column_{name}"
-            while name in self.columns or name in _TAKEN or keyword.iskeyword(name):
-                name += "_"
-            self.columns[name] = column
+    def __init__(self, policy: StandalonePolicy, table: Table) -> None:
+        self._policy, self._table = policy, table
+        names = input_names([column.name for column in table.columns])
+        self.columns: dict[str, Column] = dict(zip(names, table.columns, strict=True))
         self.inputs = [*map(_input_spec, self.columns, table.columns), *policy.inputs[1:]]
 
     def __call__(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -54,16 +49,38 @@ class ColumnPolicy:
                 if self._table.fill_missing:  # a NaN is neither, and TFLite has no test for one
                     part = tf.where((part > 0) | (part <= 0), part, usual)
             parts.append(part)
-        outputs = self._policy(tf.concat(parts, axis=1), **inputs)
-        action, labels = outputs["action"], self._table.action_labels
+        frames, outputs = tf.concat(parts, axis=1), {}
         if unknown is not None:
             outputs[UNKNOWN] = tf.gather(names, tf.cast(unknown, tf.int32))
-            if action.dtype == tf.float32:
-                known = tf.reshape(unknown < 1, [-1] + [1] * (len(action.shape) - 1))
-                action = tf.where(known, action, np.float32(np.nan))
-            else:
-                action = tf.where(unknown < 1, action, int(self._action_space.start) - 1)
-        return outputs | {"action": tf.gather(["", *labels], action + 1) if labels else action}
+            frames = tf.where(unknown[:, None] < 1, frames, np.float32(np.nan))
+        outputs |= self._policy(frames, **inputs)
+        if labels := self._table.action_labels:
+            outputs["action"] = tf.gather(["", *labels], outputs["action"] + 1)
+        return outputs
+
+
+def input_names(columns: Sequence[str]) -> list[str]:
+    """For each column, a distinct name that TensorFlow allows: its own, if that is one."""
+
+    def plain(column: str) -> str:
+        name = re.sub(r"[^a-z0-9]+", "_", column.lower()).strip("_")
+        name = name if name[:1].isalpha() else f"column_{name}"
+        return column if re.fullmatch(r"[a-z][a-z0-9_]*", column) else name
+
+    def is_reserved(name: str) -> bool:
+        return name in _RESERVED or keyword.iskeyword(name)
+
+    def claim(column: str) -> tuple[bool, ...]:
+        """Columns choose in this order, so that none takes the name that is another's by right."""
+        return is_reserved(name := plain(column)), name != column, name != column.lower()
+
+    names: dict[str, str] = {}
+    for column in sorted(columns, key=claim):
+        name = plain(column)
+        while name in names.values() or is_reserved(name):
+            name += "_"
+        names[column] = name
+    return [names[column] for column in columns]
 
 
 def _input_spec(name: str, column: Column) -> tf.TensorSpec:

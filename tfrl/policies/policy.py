@@ -1,6 +1,5 @@
 """A policy in the environment's own terms, whether it is being trained or was loaded."""
 
-import copy
 import logging
 import os
 import reprlib
@@ -16,7 +15,8 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from tfrl.devices import HOST
 from tfrl.errors import UsageError
 from tfrl.policies.graph import PolicyGraph
-from tfrl.policies.saving import kept_steps, load_graph
+from tfrl.policies.memory import Memory, OpenEpisode
+from tfrl.policies.saving import kept_steps, load_graph, read_facts
 from tfrl.wrappers.adapter import Adapter, ObservationEncoder
 from tfrl.wrappers.frames import is_nested, leaves
 from tfrl.wrappers.observations import Misfit, flatten, flatten_rows
@@ -37,11 +37,21 @@ class Origin(NamedTuple):
     dataset: Mapping[str, Any] | None = None
     picked: bool = False
 
+    def episodes(self) -> tuple[list[str], bool]:
+        """The columns that named the units of its log, and whether each row was an episode."""
+        settings, dataset = self.settings, self.dataset
+        if self.directory and not settings:
+            settings = read_facts(self.directory / "config.toml")
+            dataset = read_facts(self.directory / "summary.json").get("dataset")
+        columns = (dataset or {}).get("columns", {})
+        return columns.get("episodes", []), settings.get("max_episode_steps") == 1
+
 
 class Policy:
     """A trained policy: the environment's own observation in, its own action out.
 
     One that learned from a table also takes a row by column names, and gives the log's own label.
+    Rows with the run's `episode_column` may come from several units, which are remembered apart.
 
     A call and `sample` each take a step of an episode. `probabilities` and `values` take none: they
     are about the last step if they get its observation, and otherwise about the next.
@@ -62,7 +72,9 @@ class Policy:
         self.graph, self.adapter, self.origin, self._step = graph, adapter, origin, step
         self._labels = adapter.table.action_labels if adapter.table else ()
         self._warned_of_rewards = False
-        self.reset()
+        carries = adapter.table and (adapter.table.fill_missing == "previous" or self._has_memory)
+        units, one_step = origin.episodes() if carries else ([], False)
+        self._memory = Memory(adapter, graph.state_size, units, one_step)
 
     @property
     def step(self) -> int:
@@ -71,22 +83,22 @@ class Policy:
 
     def reset(self) -> None:
         """Call at an episode's start: forgets earlier observations, the time and any memory."""
-        self._encode = ObservationEncoder(self.adapter, for_policy=True)
-        self._state = self._earlier_state = np.zeros((1, self.graph.state_size), np.float32)
+        self._memory.clear()
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
         """The deterministic action for one observation.
 
         Args:
             observation: As the environment gives it.
-            action_mask: Nonzero for each legal action. Give it whenever training had one in
-                `info`: the policy has learned nothing about the actions that were ruled out.
+            action_mask: Nonzero for each legal action. It is required if training had masks that
+                the observation does not hold.
 
         Raises:
-            UsageError: If the observation holds a NaN or an infinity, or is not of its space.
+            UsageError: If the observation holds a NaN or an infinity, or is not of its space, or
+                if the mask is missing or allows no action.
         """
-        action, state = self._act(self._encode(observation, action_mask)[None], self._state)
-        return self._take(action, state)
+        episode, encoded = self._advance(observation, action_mask)
+        return self._take(episode, *self._act(encoded, episode.state))
 
     def batch(self, observations: Any, action_masks: Any = None) -> Any:
         """The deterministic action for each of many observations, as a vector environment takes it.
@@ -94,31 +106,31 @@ class Policy:
         Args:
             observations: A list, an array with a row for each, or a dict or tuple of such arrays.
                 For a policy from a table, also a data frame, a dict of columns or a list of rows.
+                With `fill_missing="previous"`, they count as calls in their order.
             action_masks: One for each observation.
         """
         adapter = self.adapter
-        timed = adapter.time_feature_limit is not None
-        if self.graph.remembers or adapter.num_stack_frames > 1 or timed:
+        if self._has_memory:
             raise UsageError(
                 "This policy depends on the episode so far, through stacked frames, the time "
                 "feature or a memory, so it takes no batch. Call it with one observation a step."
             )
         if adapter.table and (rows := table_rows(observations)) is not None:
-            observations = [adapter.table.encode(row) for row in rows]
+            observations = [self._memory.frame_of(row) for row in rows]
             masks = [adapter.table.mask_in(row) for row in rows]
             if action_masks is None and any(mask is not None for mask in masks):
-                every = np.ones(adapter.spec.action_size)
-                action_masks = [every if mask is None else mask for mask in masks]
+                action_masks = masks
         frames = self._flatten_many(observations)
         if action_masks is not None:
             if len(action_masks) != len(frames):
                 raise UsageError(f"Give {len(frames)} action_masks, not {len(action_masks)}.")
-            action_masks = np.array([adapter.read_mask(mask) for mask in action_masks])
+            action_masks = np.array([self._read_mask(mask) for mask in action_masks])
         result: Any = create_empty_array(self.action_space, len(frames))
         if not len(frames):
             return result
         state = np.zeros((len(frames), self.graph.state_size), np.float32)
-        actions, _ = self._act(adapter.assemble([frames], 0, action_masks), state)
+        self._check_mask_given(action_masks)
+        actions, _ = self._act(self._checked(adapter.assemble([frames], 0, action_masks)), state)
         if self._labels:
             return np.array(self._labels, object)[actions]
         return concatenate(self.action_space, [*map(adapter.actions.to_env, actions)], result)
@@ -126,9 +138,9 @@ class Policy:
     def sample(self, observation: Any, *, seed: int | None = None, action_mask: Any = None) -> Any:
         """An action with the exploration of training. The same `seed` gives the same draw."""
         key = np.random.SeedSequence(seed).generate_state(2).astype(np.int64)
-        encoded = self._encode(observation, action_mask)[None]
-        answers = self._ask(encoded, self._state, seed=key)
-        return self._take(answers["sample"], answers["state"])
+        episode, encoded = self._advance(observation, action_mask)
+        answers = self._ask(encoded, episode.state, seed=key)
+        return self._take(episode, answers["sample"], answers["state"])
 
     def probabilities(self, observation: Any, action_mask: Any = None) -> Any:
         """The chance that `sample` takes each option; for several choices, an array for each.
@@ -151,7 +163,7 @@ class Policy:
         With an action, it is that action's. Without, it is that of each option, with minus infinity
         for illegal ones, if the agent has those, and otherwise the state's.
         """
-        encoded, state = self._look(observation, action_mask)
+        encoded, state = self._look(observation, action_mask, needs_mask=action is None)
         own = self._act(encoded, state)[0] if action is None else self._read_action(action)
         answers = self._ask(encoded, state, own)
         self._warn_of_changed_rewards()
@@ -183,22 +195,65 @@ class Policy:
     def _act(self, encoded: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
         return self.graph.actor().act(encoded, state)
 
-    def _take(self, action: np.ndarray, state: Any) -> Any:
+    def _take(self, episode: OpenEpisode, action: np.ndarray, state: Any) -> Any:
         if self.graph.remembers:  # any other state is exploration's, and would tie draws together
-            self._earlier_state, self._state = self._state, state
+            episode.earlier_state, episode.state = episode.state, state
         return self._labels[action[0]] if self._labels else self.adapter.actions.to_env(action[0])
 
-    def _look(self, observation: Any, action_mask: Any) -> tuple[np.ndarray, Any]:
-        """The agent's observation and state, with no step taken."""
+    @property
+    def _has_memory(self) -> bool:
+        timed = self.adapter.time_feature_limit is not None
+        return self.graph.remembers or self.adapter.num_stack_frames > 1 or timed
+
+    def _check_mask_given(self, mask: Any) -> None:
+        if mask is None and self.adapter.needs_mask:
+            raise UsageError(
+                "This policy was trained with action masks, and has learned nothing about illegal "
+                "actions. Pass the mask, as in policy(observation, action_mask=mask), or a batch's "
+                "as action_masks. Where every action is legal, pass a mask of ones."
+            )
+
+    def _read_mask(self, mask: Any) -> np.ndarray:
+        self._check_mask_given(mask)
+        adapter = self.adapter
+        return np.ones(adapter.spec.action_size, bool) if mask is None else adapter.read_mask(mask)
+
+    def _checked(self, encoded: np.ndarray) -> np.ndarray:
+        if self.adapter.actions.choices and self.adapter.lacks_legal_action(encoded).any():
+            raise UsageError("The action mask allows no action. Give 1 for each legal action.")
+        return encoded
+
+    def _trial(
+        self, observation: Any, action_mask: Any, needs_mask: bool = True
+    ) -> tuple[OpenEpisode, ObservationEncoder, np.ndarray]:
+        """Encodes with a copy of the episode's encoder, so that a refusal leaves no trace."""
         if action_mask is None and self.adapter.table and hasattr(observation, "items"):
             action_mask = self.adapter.table.mask_in(observation)
-        last, trial = self._encode, copy.copy(self._encode)
-        trial.frames = copy.copy(last.frames)
-        encoded = trial(observation, action_mask)
+        episode = self._memory.episode_of(observation)
+        trial = episode.encode.copy()
+        encoded = trial(observation, action_mask)[None]
+        if needs_mask:
+            self._check_mask_given(action_mask)
+        if action_mask is not None or self.adapter.has_masks:
+            self._checked(encoded)
+        return episode, trial, encoded
+
+    def _advance(self, observation: Any, action_mask: Any) -> tuple[OpenEpisode, np.ndarray]:
+        """The observation's episode, which takes a step, and the agent's observation."""
+        episode, encoder, encoded = self._trial(observation, action_mask)
+        episode.encode = encoder
+        return episode, encoded
+
+    def _look(
+        self, observation: Any, action_mask: Any, needs_mask: bool = True
+    ) -> tuple[np.ndarray, Any]:
+        """The agent's observation and state, with no step taken."""
+        episode, trial, encoded = self._trial(observation, action_mask, needs_mask)
+        last = episode.encode
         if not (last.frames and np.array_equal(last.frames[-1], trial.frames[-1])):
-            return encoded[None], self._state
-        mask = None if action_mask is None else self.adapter.read_mask(action_mask)
-        return self.adapter.assemble(last.frames, last.steps, mask)[None], self._earlier_state
+            return encoded, episode.state
+        mask = encoded[0, self.adapter.spec.numbers.stop :]
+        return self.adapter.assemble(last.frames, last.steps, mask)[None], episode.earlier_state
 
     def _ask(
         self, encoded: np.ndarray, state: Any, action: Any = None, seed: Any = None

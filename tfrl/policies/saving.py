@@ -5,10 +5,12 @@ saved once, as that takes a hundred times longer than saving weights.
 """
 
 import functools
+import json
 import logging
 import os
 import shutil
 import tempfile
+import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -179,6 +181,16 @@ def _read_graph(run_dir: Path) -> Any:
         "and may not use files, the network or Python. If the network is your own, write it with "
         "TensorFlow's numerical ops alone, and train it again."
     )
+
+
+def read_facts(path: Path) -> dict[str, Any]:
+    """A run's JSON or TOML file that a policy can do without. It is empty if it cannot be read."""
+    parse: Any = tomllib.loads if path.suffix == ".toml" else json.loads
+    try:
+        content = parse(inside(path.parent, path).read_text("utf-8-sig"))
+    except (OSError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
 
 
 def kept_steps(run_dir: Path) -> list[int]:

@@ -1,5 +1,6 @@
 """A policy with its adapter as TensorFlow ops: what `Policy` does in NumPy, for a batch."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from tfrl.wrappers.frames import leaves
 
 class StandalonePolicy:
     """Raw observations in, the environment's own actions out.
+
+    Not every format can raise an error. So a row that `Policy` would refuse gets an invalid action:
+    NaN, or one less than the first discrete action. Its state stays as it was.
 
     Attributes:
         inputs: The tensors that a call takes, in order. "state" holds the steps so far, the earlier
@@ -42,8 +46,13 @@ class StandalonePolicy:
     ) -> dict[str, tf.Tensor]:
         """The action's parts by name and, for a policy with memory, the next "state"."""
         adapter, graph = self._adapter, self._graph
-        frame = self._flatten(observations)
-        count = tf.shape(frame)[0]
+        frame, valid = self._flatten(observations)
+        for each in frame, action_mask, state:
+            valid &= True if each is None else _all(tf.abs(each) < np.inf)
+        count, kept = tf.shape(frame)[0], state
+        # The networks get zeros instead, as the arg max of NaN may be no index at all.
+        frame = tf.where(valid[:, None], frame, 0.0)
+        state = None if state is None else tf.where(valid[:, None], state, 0.0)
         steps, earlier, memory = self._split_state(state)
         if earlier is None or steps is None:
             frames = frame
@@ -51,13 +60,15 @@ class StandalonePolicy:
             first = tf.tile(frame, [1, adapter.num_stack_frames - 1])
             frames = tf.concat([tf.where(steps > 0, earlier, first), frame], axis=1)
         given = tf.zeros([count, graph.state_size]) if memory is None else memory
-        action, next_memory = graph.act(self._assemble(frames, steps, action_mask), given)
-        outputs = self._to_env(action)
+        encoded = self._assemble(frames, steps, action_mask)
+        action, next_memory = graph.act(encoded, given)
+        valid &= self._has_legal_action(encoded) if adapter.has_masks else True
+        outputs = self._to_env(action, valid)
         if state is not None:
             parts = [] if steps is None else [steps + 1]
             parts += [] if earlier is None else [frames[:, adapter.frame_size :]]
             parts += [] if memory is None else [next_memory]
-            outputs["state"] = tf.concat(parts, axis=1)
+            outputs["state"] = tf.where(valid[:, None], tf.concat(parts, axis=1), kept)
         return outputs
 
     def _split_state(self, state: tf.Tensor | None) -> list[tf.Tensor | None]:
@@ -65,9 +76,10 @@ class StandalonePolicy:
         spans = zip(self._state_sizes, ends, strict=True)
         return [state[:, end - n : end] if n and state is not None else None for n, end in spans]
 
-    def _flatten(self, observations: tf.Tensor) -> tf.Tensor:
-        """As `gymnasium.spaces.flatten`, which makes each discrete number a one-hot code."""
+    def _flatten(self, observations: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """As `gymnasium.spaces.flatten`, and whether each row's whole numbers fit their spaces."""
         rows, parts = tf.reshape(observations, [-1, sum(self._sizes)]), []
+        fits = [tf.ones_like(rows[:, :1]) > 0]
         for leaf, part in zip(self._leaves, tf.split(rows, self._sizes, axis=1), strict=True):
             if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
                 counts = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec)
@@ -76,8 +88,24 @@ class StandalonePolicy:
                 ]
                 repeated = tf.gather(part, np.arange(len(counts)).repeat(counts), axis=1)
                 part = tf.cast(tf.equal(repeated, np.float32(np.concatenate(values))), tf.float32)
+                fits.append(tf.reduce_sum(part, axis=1, keepdims=True) > len(counts) - 0.5)
+            elif leaf.dtype.kind != "f":
+                binary = isinstance(leaf, spaces.MultiBinary) or leaf.dtype == bool
+                low, high = (
+                    (0, 1) if binary else (np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max)
+                )
+                nearest = tf.clip_by_value(tf.floor(part), float(low), float(high))
+                fits.append(tf.equal(part, nearest))
             parts.append(part)
-        return tf.concat(parts, axis=1)
+        return tf.concat(parts, axis=1), functools.reduce(tf.logical_and, map(_all, fits))
+
+    def _has_legal_action(self, encoded: tf.Tensor) -> tf.Tensor:
+        """The opposite of `Adapter.lacks_legal_action`."""
+        adapter = self._adapter
+        mask = encoded[:, adapter.spec.numbers.stop :]
+        is_team = isinstance(adapter.action_space, spaces.Dict)
+        parts = [mask] if is_team else tf.split(mask, adapter.actions.choices, 1)
+        return _all(tf.stack([tf.reduce_max(part, axis=1) for part in parts], axis=1) > 0)
 
     def _assemble(self, frames: tf.Tensor, steps: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
         """As `Adapter.assemble`, from the stack's frames side by side."""
@@ -97,28 +125,45 @@ class StandalonePolicy:
             parts.append(tf.ones([tf.shape(frames)[0], adapter.actions.size]))
         return tf.concat(parts, axis=1)
 
-    def _to_env(self, action: tf.Tensor) -> dict[str, tf.Tensor]:
-        """As `ActionCoder.to_env`."""
+    def _to_env(self, action: tf.Tensor, valid: tf.Tensor) -> dict[str, tf.Tensor]:
+        """As `ActionCoder.to_env`, with an invalid action in the rows that are not `valid`."""
         coder, space = self._adapter.actions, self._adapter.action_space
+
+        def numbers(values: tf.Tensor) -> tf.Tensor:
+            return _or_else(valid, values, np.float32(np.nan))
+
+        def choices(indices: tf.Tensor, space: Any) -> tf.Tensor:
+            start = np.asarray(space.start, np.int32)
+            indices = tf.reshape(tf.cast(indices, tf.int32), [-1, *np.shape(start)])
+            return _or_else(valid, indices, -1) + start
+
         match space:
             case spaces.Box() if coder.choices:
                 grid = [coder.to_env(np.array(index)) for index in range(coder.size)]
-                return {"action": tf.gather(np.array(grid, np.float32), action)}
+                return {"action": numbers(tf.gather(np.array(grid, np.float32), action))}
             case spaces.Box():
-                return {"action": _in_range(action, space)}
+                return {"action": numbers(_in_range(action, space))}
             case spaces.Discrete() | spaces.MultiDiscrete():
-                start = np.asarray(space.start, np.int32)
-                return {"action": tf.reshape(action, [-1, *np.shape(start)]) + start}
+                return {"action": choices(action, space)}
             case spaces.Dict():
                 players = enumerate(leaves(space))
-                return {f"action_{i}": action[:, i] + int(own.start) for i, (_, own) in players}
+                return {f"action_{i}": choices(action[:, i], own) for i, (_, own) in players}
         (_, choice), *boxes = leaves(space)
-        outputs = {"action": tf.cast(action[:, 0], tf.int32) + int(choice.start)}
+        outputs = {"action": choices(action[:, 0], choice)}
         parameters = tf.split(action[:, 1:], self._adapter.spec.parameter_sizes, axis=1)
         for index, ((_, box), part) in enumerate(zip(boxes, parameters, strict=True)):
             if part.shape[1]:
-                outputs[f"parameters_{index}"] = _in_range(part, box)
+                outputs[f"parameters_{index}"] = numbers(_in_range(part, box))
         return outputs
+
+
+def _all(conditions: tf.Tensor) -> tf.Tensor:
+    """For each row, in ops that every format has."""
+    return tf.reduce_sum(1 - tf.cast(conditions, tf.float32), axis=1) < 0.5
+
+
+def _or_else(valid: tf.Tensor, rows: tf.Tensor, other: Any) -> tf.Tensor:
+    return tf.where(tf.reshape(valid, [-1] + [1] * (len(rows.shape) - 1)), rows, other)
 
 
 def _in_range(action: tf.Tensor, space: spaces.Box) -> tf.Tensor:

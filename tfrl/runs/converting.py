@@ -5,6 +5,7 @@ import importlib.util
 import io
 import json
 import logging
+import math
 import os
 import re
 import tempfile
@@ -14,8 +15,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from gymnasium import spaces
 
 from tfrl.errors import UsageError, needs_extra
+from tfrl.wrappers.frames import leaves
 from tfrl.wrappers.rows import Column
 
 _TRIALS = 64
@@ -44,10 +47,10 @@ def onnx_names(signature: Any, columns: Mapping[str, Column]) -> list[dict[str, 
 def to_onnx(
     signature: Any,
     columns: Mapping[str, Column],
-    labels: list[str],
+    description: Mapping[str, Any],
     trials: Mapping[str, np.ndarray],
 ) -> bytes:
-    """An input has the very name of its column. The metadata holds the labels, as JSON."""
+    """An input has the very name of its column. The metadata holds the description as JSON."""
     # ONNX Runtime reads this as it is imported. On Windows it also needs the call below.
     private = os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") == "1"
     with needs_extra("onnx", "An ONNX export"), _quietly():
@@ -86,8 +89,7 @@ def to_onnx(
         if any(spec.dtype == tf.string for spec in specs.values()):
             next(each for each in model.opset_import if not each.domain).version = _TEXT_OPSET
             model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
-        known = {column.name: column.labels for column in columns.values() if column.labels}
-        onnx.helper.set_model_props(model, {"labels": json.dumps(known | {"action": labels})})
+        onnx.helper.set_model_props(model, {k: json.dumps(v) for k, v in description.items()})
         content, options = model.SerializeToString(), onnxruntime.SessionOptions()
         options.log_severity_level = 4
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
@@ -141,9 +143,12 @@ def _convert_to_tflite(saved_model: str) -> bytes:
 
 
 def trial_inputs(
-    signature: Any, columns: Mapping[str, Column], weights: Mapping[str, tf.Variable]
+    signature: Any,
+    columns: Mapping[str, Column],
+    weights: Mapping[str, tf.Variable],
+    space: spaces.Space,
 ) -> dict[str, np.ndarray]:
-    """Random rows, around the observations' mean where the policy's weights tell it."""
+    """Random rows of the observation space, around their mean where the weights tell it."""
     generator, inputs, start = np.random.default_rng(0), {}, 0
     mean, deviation = _moments(weights)
     specs = signature.structured_input_signature[1]
@@ -156,13 +161,28 @@ def trial_inputs(
             values = generator.choice(np.array(column.labels, object), _TRIALS)
         elif name == "action_mask":
             values[np.arange(_TRIALS), generator.integers(shape[1], size=_TRIALS)] = 1
-        elif span.start < span.stop <= len(mean):  # half stay whole numbers, for any Discrete
+        elif span.start < span.stop <= len(mean):
             noise = generator.normal(size=(_TRIALS, span.stop - span.start))
             values[::2] = (mean[span] + deviation[span] * noise).reshape(shape)[::2]
+        if name == "observations":
+            values = _with_whole_numbers(values, space, generator)
         if column.usual and not column.labels:
             values[generator.random(_TRIALS) < 0.2] = np.nan
         inputs[name] = values
     return inputs
+
+
+def _with_whole_numbers(
+    values: np.ndarray, space: spaces.Space, generator: np.random.Generator
+) -> np.ndarray:
+    """Draws the parts that are no Box of floats, as a row outside them would test no network."""
+    rows, start = values.reshape(_TRIALS, -1), 0
+    for _, leaf in leaves(space):
+        span = slice(start, start := start + math.prod(leaf.shape))
+        if leaf.dtype.kind != "f":
+            leaf.seed(int(generator.integers(2**31)))
+            rows[:, span] = [np.ravel(leaf.sample()) for _ in range(_TRIALS)]
+    return rows.reshape(values.shape)
 
 
 def _moments(weights: Mapping[str, tf.Variable]) -> tuple[np.ndarray, np.ndarray]:
@@ -189,8 +209,8 @@ def _check(
         if expected.dtype == object:
             same = found == expected.astype(bytes)
         else:
-            scale = max(abs(expected).max(), 1)
-            same = np.isclose(found, expected, rtol=0, atol=tolerance * scale)
+            scale = np.nanmax(abs(expected), initial=1)
+            same = np.isclose(found, expected, rtol=0, atol=tolerance * scale, equal_nan=True)
         if same.mean() < 0.95:  # not all, as rounding may decide a near tie between two choices
             raise UsageError(
                 f"{form} cannot hold this policy: it computes another {name}. Use "

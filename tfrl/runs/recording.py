@@ -33,15 +33,16 @@ def record(config: RecordingConfig) -> Path:
         raise UsageError(f"{path} exists already. Delete it, or choose another output.")
     if not isinstance(adapter.action_space, Box | Discrete | MultiDiscrete):
         raise UsageError(f"D4RL's layout has no place for actions of {adapter.action_space}.")
-    rows = _allocate(adapter, config.num_steps)
     env_config, _ = run_environment(config)
     with contextlib.ExitStack() as closing:
         env = closing.enter_context(make_env(env_config.env_name, env_config))
         env.get_wrapper_attr("play")(adapter)
+        first, _ = env.reset(seed=config.seed)  # which shows whether it gives masks
+        rows = _allocate(env.get_wrapper_attr("adapter"), config.num_steps)
         try:  # opened before the long work, so that an unwritable place is refused at once
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path, f".{path.name}.partial") as raw, h5py.File(raw, "w") as file:
-                _play(graph.actor(), env, adapter, config, rows)
+                _play(graph.actor(), env, first, config, rows)
                 file.update(rows)
                 file.attrs["tfrl_format_version"] = FORMAT_VERSION
         except OSError as error:
@@ -62,18 +63,20 @@ def _allocate(adapter: Adapter, count: int) -> dict[str, np.ndarray]:
             ("timeouts", bool),
         ]
     )
+    if adapter.has_masks and not isinstance(space, Box):
+        row = np.dtype([*row.descr, ("action_masks", bool, (adapter.spec.action_size,))])
     check_memory(count * row.itemsize, f"Recording {count:,} steps", "Lower num_steps.")
     return {name: np.zeros(count, row[name]) for name in row.names or ()}
 
 
 def _play(
-    policy: Any, env: gymnasium.Env, adapter: Adapter, config: RecordingConfig, rows: dict
+    policy: Any, env: gymnasium.Env, first: np.ndarray, config: RecordingConfig, rows: dict
 ) -> None:
     generator = np.random.default_rng([config.seed, 1])  # apart from the environment's own
-    ended = True
+    adapter, ended = env.get_wrapper_attr("adapter"), True
     for index in tqdm(range(config.num_steps), unit="step", disable=None):
         if ended:
-            observation, _ = env.reset(seed=None if index else config.seed)
+            observation = env.reset()[0] if index else first
             state = np.zeros((1, policy.state_size), np.float32)
         actions, state = policy.act(observation[None], state)
         action = _explore(
@@ -89,8 +92,9 @@ def _play(
         ended = terminated or truncated
         cut = not terminated and (truncated or index == config.num_steps - 1)
         taken = np.ravel(adapter.actions.to_env(action))
-        values = frame, taken, reward, frames[-1], terminated, cut
-        for array, value in zip(rows.values(), values, strict=True):
+        mask = observation[adapter.spec.numbers.stop :]
+        values = frame, taken, reward, frames[-1], terminated, cut, mask
+        for array, value in zip(rows.values(), values, strict=False):
             array[index : index + 1] = value
         observation = following
 

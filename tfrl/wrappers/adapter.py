@@ -5,8 +5,10 @@ this is a plain object that both use, rather than a stack of Gymnasium's wrapper
 """
 
 import collections
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, Self
 
 import gymnasium
@@ -16,8 +18,9 @@ from gymnasium import spaces
 from tfrl.errors import UsageError
 from tfrl.types import Array, Field, Player, Spec
 from tfrl.wrappers.actions import action_coder
-from tfrl.wrappers.frames import MASK, FrameLayout, leaves
+from tfrl.wrappers.frames import FrameLayout, leaves
 from tfrl.wrappers.interface import read_outcome
+from tfrl.wrappers.masks import MASK, MaskInInfo, mask_paths, observes_mask
 from tfrl.wrappers.observations import Misfit, flatten, moment
 from tfrl.wrappers.rows import Table
 from tfrl.wrappers.spaces import check_sizes, describe_space, ordered_like, rebuild_space
@@ -35,13 +38,15 @@ class Adapter:
         action_bins: int | None = None,
         masks_in_info: bool = False,
         table: Table | None = None,
+        detect_masks: bool = True,
     ) -> None:
         """With `time_feature_limit`, observations also hold the share of that many steps used.
 
         `masks_in_info` is set once the environment or the log has given one. `table` is that of
-        the log that a policy learned from.
+        the log that a policy learned from. Without `detect_masks`, only an "action_mask" is a
+        mask, and an environment may give one that allows nothing or that has no use.
         """
-        self.masks_in_info, self.table = masks_in_info, table
+        self.masks_in_info, self.table, self.detect_masks = masks_in_info, table, detect_masks
         check_sizes(observation_space, action_space, num_stack_frames)
         describe_space(observation_space)  # refuses what a saved policy could not hold
         self.observation_space = observation_space
@@ -50,10 +55,12 @@ class Adapter:
         self.time_feature_limit = time_feature_limit
         self.action_bins = action_bins
         self.actions = actions = action_coder(action_space, action_bins)
-        self.layout = layout = FrameLayout(observation_space, masked=bool(actions.choices))
+        paths = mask_paths(observation_space, action_space) if detect_masks else []
+        self.layout = layout = FrameLayout(observation_space, bool(actions.choices), paths)
+        self._observes_mask = observes_mask(observation_space, action_space)
         self.frame_size, self.near_images = layout.size, layout.near_images
 
-        seen = layout.size - (0 if layout.mask is None else len(layout.mask))
+        seen = layout.size - layout.hidden
         timed = time_feature_limit is not None
         self.spec = Spec(
             seen * stack + timed + sum(actions.choices),
@@ -100,7 +107,7 @@ class Adapter:
         frame[layout.pixels] = observation[stack - 1 : numbers.start : stack]
         end = numbers.stop - (self.time_feature_limit is not None)
         frame[layout.others] = observation[end - (end - numbers.start) // stack : end]
-        if layout.mask is not None:
+        if layout.hidden:
             frame[layout.mask] = observation[numbers.stop :]
         return spaces.unflatten(self.observation_space, frame)
 
@@ -160,15 +167,56 @@ class Adapter:
         """Booleans from one entry for each option, flat or in a part for each choice."""
         mask = self.table.mask(mask) if self.table else mask
         mask = list(mask.values()) if isinstance(mask, dict) else mask
-        flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
+        parts = mask if isinstance(mask, tuple | list) and len(mask) else [mask]
+        flat = np.hstack([*map(np.ravel, parts)]) if np.ndim(parts[0]) else np.ravel(mask)
         if flat.shape != (self.actions.size,) or not self.actions.choices:
             raise UsageError(
                 f"An {MASK} needs one entry for each option of Discrete or MultiDiscrete actions, "
                 f"but this has {flat.size} for {self.action_space}."
             )
-        if flat.dtype.kind not in "biu" and (flat != flat).any():
-            raise UsageError(f"An {MASK} holds a NaN. Give 1 for each legal option, and else 0.")
+        if flat.dtype.kind not in "biu" and not all(_is_finite(each) for each in flat.tolist()):
+            raise UsageError(
+                f"An {MASK} holds a NaN, an infinity or something that is no number. Give 1 for "
+                "each legal action, and else 0."
+            )
         return flat != 0
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether there have been masks, in the observations or beside them."""
+        return self.masks_in_info or self.layout.mask is not None
+
+    @property
+    def needs_mask(self) -> bool:
+        """Whether training had masks that the observations do not hold."""
+        return self.masks_in_info and not self.layout.hidden
+
+    def lacks_legal_action(self, observations: np.ndarray) -> np.ndarray:
+        """For an agent's observations, whether the mask leaves one of the choices no action.
+
+        In a team some players may have none, as when they have left the game.
+        """
+        starts = [0, *itertools.accumulate(self.actions.choices[:-1])]
+        legal = np.maximum.reduceat(observations[..., self.spec.numbers.stop :], starts, axis=-1)
+        combine = np.any if isinstance(self.action_space, spaces.Dict) else np.all
+        return ~combine(legal, axis=-1)
+
+    def check_masks(self, observations: np.ndarray, info: Mapping[str, Any], final: Any) -> None:
+        """Refuses an environment's masks that mean nothing. `final` marks an episode's end."""
+        if not self.detect_masks:
+            return
+        if not self.actions.choices:
+            if info.get(MASK) is not None or self._observes_mask:
+                raise UsageError(
+                    f"The environment gives an action mask, but its actions, {self.action_space}, "
+                    "are not discrete. Remove the mask, or ignore it with --nodetect_masks."
+                )
+        elif self.has_masks and (self.lacks_legal_action(observations) > final).any():
+            raise UsageError(
+                "The environment's action mask allows no action, though the episode has not "
+                "ended. End the episode there, or allow an action that does nothing. If its "
+                'entry "mask" is not about actions, add --nodetect_masks.'
+            )
 
     def check_matches(self, env: Self) -> None:
         """Refuses an environment that a policy trained on these spaces cannot play."""
@@ -200,6 +248,7 @@ class Adapter:
             "action_bins": self.action_bins,
             "masks_in_info": self.masks_in_info,
             "table": self.table and self.table.describe(),
+            "detect_masks": self.detect_masks,
         }
 
     @classmethod
@@ -208,7 +257,12 @@ class Adapter:
         keys = "observation_space", "action_space"
         rebuilt: dict[str, Any] = {key: rebuild_space(description[key]) for key in keys}
         rebuilt["table"] = (table := description.get("table")) and Table.rebuild(table)
+        rebuilt["detect_masks"] = description.get("detect_masks", False)  # as older runs trained
         return cls(**description | rebuilt)
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, Real | np.bool_) and math.isfinite(value)
 
 
 def _keys(space: spaces.Space) -> list[tuple]:
@@ -245,6 +299,12 @@ class ObservationEncoder:
         self.steps += 1
         return adapter.assemble(self.frames, self.steps, mask)
 
+    def copy(self) -> "ObservationEncoder":
+        """One that goes on from here, and leaves this one as it is."""
+        other = ObservationEncoder(self._adapter, self._for_policy)
+        other.frames, other.steps = self.frames.copy(), self.steps
+        return other
+
     def _flatten(self, observation: Any) -> np.ndarray:
         space = self._adapter.observation_space
         try:
@@ -262,7 +322,8 @@ class Adapted(gymnasium.Wrapper):
     """An environment with an agent's observations and actions."""
 
     def __init__(self, env: gymnasium.Env, adapter: Adapter) -> None:
-        super().__init__(env)
+        self._masked = MaskInInfo(env, adapter.detect_masks)
+        super().__init__(self._masked)
         self.adapter = adapter
         self.encoder = ObservationEncoder(adapter)
         spec = adapter.spec
@@ -300,23 +361,25 @@ class Adapted(gymnasium.Wrapper):
         settings.update(
             observation_space=ordered_like(given, seen), action_space=theirs, table=None
         )
-        self.adapter = Adapter(**settings)
+        self.adapter, self._masked.detect_masks = Adapter(**settings), policy.detect_masks
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self.encoder = ObservationEncoder(self.adapter)
-        return self._encode(observation, info), info
+        return self._encode(observation, info, final=False), info
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(
             self.adapter.actions.to_env(action)
         )
         outcome = read_outcome(reward, terminated, truncated, self.encoder.steps + 1)
-        return self._encode(observation, info), *outcome, info
+        return self._encode(observation, info, final=any(outcome[1:])), *outcome, info
 
-    def _encode(self, observation: Any, info: dict[str, Any]) -> np.ndarray:
+    def _encode(self, observation: Any, info: dict[str, Any], final: bool) -> np.ndarray:
         mask = info.get(MASK) if self.adapter.actions.choices else None
         self.adapter.masks_in_info |= mask is not None
-        return self.encoder(observation, mask)
+        encoded = self.encoder(observation, mask)
+        self.adapter.check_masks(encoded, info, final)
+        return encoded

@@ -1,5 +1,6 @@
 """Turning the observations of many worlds into an agent's, all at once."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from tfrl.errors import UsageError
 from tfrl.wrappers.adapter import Adapter
-from tfrl.wrappers.frames import MASK
+from tfrl.wrappers.masks import MASK
 from tfrl.wrappers.observations import flatten_rows
 
 
@@ -55,10 +56,12 @@ class BatchEncoder:
         shape = self._count, adapter.actions.size
         if isinstance(masks, np.ndarray) and masks.dtype == object:  # Gymnasium stacks only arrays
             masks = [np.ones(shape[1]) if m is None else adapter.read_mask(m) for m in masks]
-        if np.shape(masks) != shape:
+        if np.shape(masks)[:1] != shape[:1] or np.size(masks) != math.prod(shape):
             raise UsageError(
                 f"A vector environment's {MASK} needs the shape {shape}, with an entry for each "
                 f"option in each world, and not {np.shape(masks)}."
             )
         given = np.asarray(info.get(f"_{MASK}", True), bool).reshape(-1, 1)
-        return (np.asarray(masks) != 0) | ~given
+        if not np.isfinite(masks := np.where(given, np.reshape(masks, shape), True)).all():
+            adapter.read_mask(masks[np.isfinite(masks).all(axis=1).argmin()])  # which refuses it
+        return masks != 0

@@ -4,6 +4,7 @@ import collections
 import copy
 import math
 import numbers
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,14 +23,37 @@ LIFE_LOST = "tfrl_life_lost"
 PLAYER_REWARDS = "tfrl_player_rewards"
 # The methods by which an environment may offer what it carries from one episode to the next.
 _GET, _SET = "get_carried_state", "set_carried_state"
+_SUCCESS = re.compile(r"(?i)(.*[\W_]|is)?(success(ful)?|succeeded|solved|won)")
 
 
 class Episode(NamedTuple):
-    """An episode's return and length, and the finite numbers in its last step's `info`."""
+    """An episode's return and length, and the numbers and flags in its last step's `info`."""
 
     total_reward: float
     length: int
     info: dict[str, float]
+
+
+def info_figures(info: Mapping[Any, Any]) -> dict[str, float]:
+    """The entries that are one finite number, also in an array or a list. Flags are given as bool.
+
+    Many environments set a flag only when it is true, so its mean must count every episode.
+    """
+    figures: dict[str, float] = {}
+    for key, value in info.items():
+        if isinstance(value, list | tuple) and len(value) == 1:
+            value = value[0]
+        if hasattr(value, "__array__") and math.prod(getattr(value, "shape", [0])) == 1:
+            value = value.item() if hasattr(value, "item") else np.asarray(value).item()
+        if isinstance(value, numbers.Real) and math.isfinite(value) and key != LIFE_LOST:
+            is_flag = isinstance(value, bool) or (value in (0, 1) and names_success(str(key)))
+            figures[str(key)] = bool(value) if is_flag else float(value)
+    return figures
+
+
+def names_success(key: str) -> bool:
+    """Whether a key of `info`, such as is_success, says that the episode succeeded."""
+    return bool(_SUCCESS.fullmatch(key))
 
 
 class RecordedEpisodes(gymnasium.Wrapper):
@@ -61,14 +85,7 @@ class RecordedEpisodes(gymnasium.Wrapper):
 
     def episode(self) -> Episode:
         """The statistics of the episode since the last reset."""
-        info = {
-            str(key): float(value)
-            for key, value in self._info.items()
-            if isinstance(value, numbers.Real | np.bool_)
-            and math.isfinite(value)
-            and key != LIFE_LOST
-        }
-        return Episode(self._total_reward, self._length, info)
+        return Episode(self._total_reward, self._length, info_figures(self._info))
 
     @property
     def carried_state(self) -> Any:

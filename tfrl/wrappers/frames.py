@@ -1,14 +1,14 @@
 """What lies where in a frame: one of the environment's observations, flattened by Gymnasium."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.wrappers.masks import MASK
 from tfrl.wrappers.observations import same_order
 
-MASK = "action_mask"
 _SMALLEST_SIDE = 8
 _IMAGE_LIKE_SIDE = 32
 
@@ -26,9 +26,13 @@ class FrameLayout:
         image_names: The keys of each image, as one name.
         shapes: Such a name, and the shape, of each part among `others`.
         mask: With `masked`, the entry "action_mask" of a Dict that has one, or of each player's.
+            Without one, it is the parts at `mask_paths`, which also stay among the `others`.
+        hidden: The number of entries that are only a mask, and which networks do not see.
     """
 
-    def __init__(self, space: spaces.Space, masked: bool) -> None:
+    def __init__(
+        self, space: spaces.Space, masked: bool, mask_paths: Collection[tuple] = ()
+    ) -> None:
         self.size = 0
         self.images: list[tuple[int, int, int]] = []
         self.near_images: list[spaces.Space] = []
@@ -37,11 +41,14 @@ class FrameLayout:
         pixels: list[np.ndarray] = []
         others: list[np.ndarray] = []
         mask: list[np.ndarray] = []
+        visible_mask: list[np.ndarray] = []
         codes: list[int] = []
         for path, leaf in leaves(space):
             places = self.size + np.arange(spaces.flatdim(leaf))
             self.size += len(places)
             name = "/".join(map(str, path)) if path else "observation"
+            if path in mask_paths:
+                visible_mask.append(places)
             if masked and MASK in path[:2]:
                 mask.append(places)
             elif (image := _as_image(leaf, places)) is not None:
@@ -55,7 +62,8 @@ class FrameLayout:
                 codes += _code_lengths(leaf)
                 if sum(side >= _IMAGE_LIKE_SIDE for side in leaf.shape or ()) >= 2:
                     self.near_images.append(leaf)
-        self.mask = np.concatenate(mask) if mask else None
+        self.hidden = sum(map(len, mask))
+        self.mask = np.concatenate(mask or visible_mask) if mask or visible_mask else None
         self.pixels, self.others = _compact(pixels), _compact(others)
         self.choices = tuple(codes) if sum(codes) == sum(map(len, others)) and not pixels else ()
 

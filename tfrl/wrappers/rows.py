@@ -196,6 +196,16 @@ def table_rows(given: Any) -> Sequence[Mapping[Any, Any]] | None:
     return given if isinstance(given, list) and given and hasattr(given[0], "items") else None
 
 
+def unit_of(row: Mapping[Any, Any], columns: Sequence[str]) -> tuple[str, ...] | None:
+    """The id in a row's columns for its unit, or None if it has none."""
+    cells = {str(name).strip().casefold(): cell for name, cell in row.items()}
+    found = [cells.get(name.casefold()) for name in columns]
+    if not found or any(label_key(cell) in GAPS_IN_TEXT for cell in found):
+        return None
+    # Unlike labels, two ids may differ only in their case.
+    return tuple(cell.strip() if isinstance(cell, str) else label_key(cell) for cell in found)
+
+
 def split_labels(cell: str) -> list[str]:
     """The labels in a cell such as low|mid or ["low", "mid"]."""
     parts = cell.strip("[]{} ").replace("|", ",").replace(";", ",").replace("' '", ",").split(",")

@@ -11,8 +11,8 @@ from gymnasium import spaces
 
 from tfrl.errors import UsageError
 from tfrl.wrappers.episodes import PLAYER_REWARDS
-from tfrl.wrappers.frames import MASK
 from tfrl.wrappers.interface import read_reward
+from tfrl.wrappers.masks import MASK, mask_size, plain_mask
 from tfrl.wrappers.spaces import check_sizes
 
 
@@ -67,9 +67,14 @@ class Team(gymnasium.Env):
         self._latest = {name: observations.get(name, self._latest[name]) for name in self._names}
         own = {name: infos.get(name) or {} for name in self._names}
         info = {f"{name}/{key}": value for name in own for key, value in own[name].items()}
+        actions: Any = self.action_space
+        sizes = {name: mask_size(actions[name]) for name in own}
         if any(MASK in each for each in own.values()):
-            options: Any = self.action_space
-            info[MASK] = [each.get(MASK, np.ones(options[name].n)) for name, each in own.items()]
+            info[MASK] = [each.get(MASK, np.ones(sizes[name])) for name, each in own.items()]
+        plain = [plain_mask(each, sizes[name]) for name, each in own.items()]
+        if any(mask is not None for mask in plain):
+            pairs = zip(plain, sizes.values(), strict=True)
+            info["mask"] = [np.ones(size) if mask is None else mask for mask, size in pairs]
         return self._latest, info
 
 
