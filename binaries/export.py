@@ -6,7 +6,6 @@ python -m binaries.export --run_dir=runs/sac-Hopper-v4-seed42 --format=onnx --ou
 
 from tfrl import cli, process
 from tfrl.config import section
-from tfrl.notices import hidden_notices
 from tfrl.runs.choices import ExportConfig
 from tfrl.wrappers.rows import list_labels
 
@@ -18,8 +17,7 @@ def main(argv: list[str]) -> None:
     process.set_up_tensorflow_on_host()
     from tfrl.runs.exporting import export_policy
 
-    with hidden_notices():
-        signature = export_policy(config)
+    signature = export_policy(config)
     print(f"Wrote {config.output}.")
     for side in ("inputs", "outputs"):
         for name, spec in signature[side].items():

@@ -245,11 +245,12 @@ def answers(policy):
     seen, found = policy.observation_space.sample(), {}
     if isinstance(seen, dict):
         seen["action_mask"][:] = 1
+    mask = np.ones(3) if policy.adapter.needs_mask else None
     for question, ask in {
-        "sample": lambda: policy.sample(seen, seed=1),
-        "probabilities": lambda: policy.probabilities(seen),
-        "values": lambda: policy.values(seen),
-        "action's value": lambda: policy.values(seen, policy(seen)),
+        "sample": lambda: policy.sample(seen, seed=1, action_mask=mask),
+        "probabilities": lambda: policy.probabilities(seen, mask),
+        "values": lambda: policy.values(seen, action_mask=mask),
+        "action's value": lambda: policy.values(seen, policy(seen, mask)),
     }.items():
         policy.reset()
         with contextlib.suppress(tfrl.UsageError):

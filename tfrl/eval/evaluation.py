@@ -15,6 +15,7 @@ from tfrl.wrappers.episodes import RecordedEpisodes
 
 SPREAD, ACTION_RANGE, AT_BOUNDS = "std returns", "action range", "actions at bounds"
 _NEAR_BOUND = 0.999
+_FEWEST_FRESH_EPISODES = 10
 
 
 class Evaluation:
@@ -22,6 +23,7 @@ class Evaluation:
 
     Attributes:
         baselines: The mean return of each that the settings list, by name.
+        borrows_training_envs: Whether it plays in the environments that train, which may be real.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Evaluation:
         """
         self._policy, self._envs, self._config, self._seed = policy, envs, config, seed
         self._reference_scores, self._borrowing = reference_scores, borrowing or self._as_made
+        self.borrows_training_envs = borrowing is not None
         self._first_states = [env.carried_state for env in envs]
         self._returns: dict[str, list[float]] = {}
         self.baselines = {
@@ -72,6 +75,21 @@ class Evaluation:
                 for name in self.baselines
             }
         return scores(episodes, self._reference_scores, baselines)
+
+    def fresh_returns(self, other: BatchPolicy, draw: int) -> list[list[float]]:
+        """The returns of the policy and of another, on the same episodes that no evaluation plays.
+
+        Each `draw` gives other episodes.
+        """
+        count = max(self._config.eval_episodes, _FEWEST_FRESH_EPISODES)
+        config = dataclasses.replace(self._config, eval_episodes=count)
+        seed = int(np.random.SeedSequence(self._seed, spawn_key=[draw]).generate_state(1)[0] >> 1)
+        returns = []
+        for policy in self._policy(), other:
+            with self._borrowing():
+                episodes = run_episodes(policy, self._envs, config, seed)
+            returns.append([episode.total_reward for episode in episodes])
+        return returns
 
     def returns_of(self, baseline: str) -> list[float]:
         """Those of each episode."""

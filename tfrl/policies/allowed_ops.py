@@ -23,6 +23,7 @@ _ALLOWED = """
     Einsum GatherNd ScatterNd TensorScatter* PreventGradient RaggedTensorToTensor CudnnRNN*
     DataFormat* ExtractGlimpse* ImageProjectiveTransform* ScaleAndTranslate*
     Assert CheckNumerics* AsString StringFormat StringJoin
+    Fingerprint StringToHashBucket* SparseCrossV2
 """.split()  # noqa: SIM905
 # Every SavedModel has two functions that save and restore it in a TensorFlow 1 session.
 _OF_THE_SAVER = [

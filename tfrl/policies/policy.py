@@ -14,9 +14,10 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from tfrl.devices import HOST
 from tfrl.errors import UsageError
+from tfrl.policies.collapse import load_default
 from tfrl.policies.graph import PolicyGraph
 from tfrl.policies.memory import Memory, OpenEpisode
-from tfrl.policies.saving import kept_steps, load_graph, read_facts
+from tfrl.policies.saving import kept_steps, read_facts
 from tfrl.wrappers.adapter import Adapter, ObservationEncoder
 from tfrl.wrappers.frames import is_nested, leaves
 from tfrl.wrappers.observations import Misfit, flatten, flatten_rows
@@ -318,14 +319,17 @@ class Policy:
 def load_policy(
     run_dir: str | os.PathLike[str], *, best: bool = False, step: int | None = None
 ) -> Policy:
-    """Loads a run's latest policy. It needs neither the environment nor the agent's code.
+    """Loads a run's policy. It needs neither the environment nor the agent's code.
+
+    It takes the last policy, unless the run has shown that one to be clearly worse than its best.
+    It then takes the best, and logs why.
 
     Args:
         run_dir: The run's folder.
-        best: Load the policy with the highest evaluation instead.
-        step: Load the policy of that step's evaluation instead, from a run with `keep_policies`.
+        best: Load the policy with the highest evaluation.
+        step: Load the policy of that step: the last, the best, or one that `keep_policies` kept.
     """
     directory = Path(run_dir).expanduser()
-    graph, adapter, saved_at = load_graph(directory, best, step)
+    graph, adapter, saved_at = load_default(directory, best, step)
     picked = step is not None and step < max(kept_steps(directory), default=0)
     return Policy(graph, adapter, lambda: saved_at, Origin(directory.absolute(), picked=picked))

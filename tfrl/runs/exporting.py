@@ -14,8 +14,9 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tfrl.errors import UsageError
+from tfrl.notices import hidden_notices
 from tfrl.policies.by_columns import ColumnPolicy
-from tfrl.policies.saving import load_graph
+from tfrl.policies.collapse import load_default
 from tfrl.policies.standalone import StandalonePolicy
 from tfrl.runs import converting
 from tfrl.runs.choices import ExportConfig
@@ -34,7 +35,7 @@ def export_policy(config: ExportConfig) -> dict[str, dict[str, Any]]:
         the "labels" of categories and actions, the "columns" of a table's inputs, the places of the
         "parts" of a Dict or Tuple in `observations`, and the "players" of a team's outputs.
     """
-    graph, adapter, _ = load_graph(config.directory, config.best, config.step)
+    graph, adapter, _ = load_default(config.directory, config.best, config.step)
     path = Path(config.output).expanduser()
     if not config.output or path.exists():
         raise UsageError("Name a path where nothing is yet, as in --output=policy.")
@@ -54,7 +55,10 @@ def export_policy(config: ExportConfig) -> dict[str, dict[str, Any]]:
     trials = converting.trial_inputs(signature, columns, graph.weights, adapter.observation_space)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as scratch:
+        with (
+            hidden_notices(),
+            tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as scratch,
+        ):
             result = Path(scratch) / "policy"
             if config.format == "tflite":
                 result.write_bytes(converting.to_tflite(module, signature, trials))

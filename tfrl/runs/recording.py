@@ -16,7 +16,7 @@ from tfrl.envs.making import make_env
 from tfrl.errors import NumericalError, UsageError
 from tfrl.files import replacing
 from tfrl.memory import check_memory
-from tfrl.policies.saving import load_graph
+from tfrl.policies.collapse import load_default
 from tfrl.runs.choices import RecordingConfig
 from tfrl.runs.scoring import run_environment
 from tfrl.types import Spec
@@ -25,7 +25,7 @@ from tfrl.wrappers.adapter import Adapter
 
 def record(config: RecordingConfig) -> Path:
     """Plays the policy and writes its transitions in the layout of D4RL's v2 files."""
-    graph, adapter, _ = load_graph(config.directory, config.best, config.step)
+    graph, adapter, _ = load_default(config.directory, config.best, config.step)
     path = Path(config.output).expanduser()
     if path.suffix.lower() not in (".hdf5", ".h5"):
         raise UsageError("Name a file that ends in .hdf5, as in --output=data.hdf5.")

@@ -1,0 +1,128 @@
+"""Which of a run's policies is the default: the last, unless it is clearly worse than the best.
+
+The best score is the highest of many on the same episodes, and so is partly luck. A run that
+finishes therefore plays both policies on fresh episodes. Any other is judged by its evaluations.
+"""
+
+import contextlib
+import json
+import logging
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtr
+
+from tfrl.errors import NumericalError, RunFolderError
+from tfrl.eval.evaluation import SPREAD, Evaluation
+from tfrl.files import inside, replacing
+from tfrl.policies.saving import LoadedGraph, load_graph, read_facts, read_snapshot
+from tfrl.types import SCORE, Record
+from tfrl.wrappers.adapter import Adapter
+
+_FINDING = "checkpoints/last-against-best.json"
+_SIGNIFICANCE = 0.01
+_MOST_ROUNDS = 3  # of fresh episodes
+_FEWEST_EPISODES = 5  # in a stored evaluation; a few can be equal by chance
+_FEWEST_STEPS = 1_000  # before which the range of a run's scores says nothing about the task
+
+
+def load_default(run_dir: Path, best: bool, step: int | None) -> tuple[LoadedGraph, Adapter, int]:
+    """As `load_graph`, but with no choice made it takes the best policy after a collapse."""
+    if not best and step is None and (reason := why_best(run_dir)):
+        logging.getLogger(__name__).warning(reason)
+        best = True
+    return load_graph(run_dir, best, step)
+
+
+def compare_last_with_best(
+    run_dir: Path, evaluation: Evaluation, evaluations: Sequence[Record]
+) -> None:
+    """As a run finishes with a low score, plays both on fresh episodes and stores the finding."""
+    if not (margin := _margin_missed(evaluations)) or evaluation.borrows_training_envs:
+        return
+    returns = np.zeros((2, 0))
+    try:
+        graph = load_graph(run_dir, best=True, step=None)[0]
+        for round_ in range(_MOST_ROUNDS):
+            returns = np.hstack([returns, evaluation.fresh_returns(graph.actor(), round_)])
+            gaps = returns[1] - returns[0]
+            error = gaps.std(ddof=1) / math.sqrt(len(gaps))
+            worse = gaps.mean() > margin and _chance(gaps.mean(), error, len(gaps)) < _SIGNIFICANCE
+            if worse or gaps.mean() + error < margin:
+                break
+    except (NumericalError, RunFolderError):  # the run must finish all the same
+        return
+    last, best = (read_snapshot(run_dir, which) for which in ("latest", "best"))
+    finding = {"step": last["step"], "policies": _checksums(last, best), "worse": bool(worse)}
+    finding |= {"episodes": len(gaps), "mean_returns": returns.mean(axis=1).tolist()}
+    with replacing(run_dir / _FINDING) as file:
+        file.write(json.dumps(finding).encode())
+
+
+def why_best(run_dir: Path) -> str | None:
+    """Says why the run's best policy is its default, or gives None if the last one is."""
+    if not _margin_missed(evaluations := _read_evaluations(run_dir)):
+        return None
+    try:
+        last, best = (read_snapshot(run_dir, which) for which in ("latest", "best"))
+    except RunFolderError:  # which loading the policy reports, if it matters
+        return None
+    finding, recent = read_facts(run_dir / _FINDING), evaluations[-1]
+    if finding.get("step", -1) >= recent["step"]:
+        if not (finding.get("worse") and finding.get("policies") == _checksums(last, best)):
+            return None
+        low, high = finding["mean_returns"]
+        evidence = f"On {finding['episodes']} fresh episodes the last policy scores {low:.4g}"
+    else:
+        top = max(evaluations, key=lambda record: record[SCORE])
+        count = read_facts(run_dir / "config.toml").get("eval_episodes", 0)
+        spreads = [record.get(f"eval/{SPREAD}", math.inf) for record in (recent, top)]
+        if count < _FEWEST_EPISODES or top["step"] != best["step"]:
+            return None
+        low, high, error = recent[SCORE], top[SCORE], math.hypot(*spreads) / math.sqrt(count - 1)
+        # Any of the evaluations could have been the lucky one.
+        if _chance(high - low, error, count) * (len(evaluations) - 1) >= _SIGNIFICANCE:
+            return None
+        evidence = f"The run's last evaluation scored {low:.4g}"
+    return (
+        f"{evidence}, against {high:.4g} for the best policy, of step {best['step']:,}. So "
+        "evaluate, collect, export and load_policy take the best. For the last, give "
+        f"--step={last['step']}, or step={last['step']} in Python."
+    )
+
+
+def _margin_missed(evaluations: Sequence[Record]) -> float | None:
+    """The least loss of return that matters, if the last score is below the best by more."""
+    if not (scores := [record[SCORE] for record in evaluations]):
+        return None
+    best, span = max(scores), max(scores) - min(scores)
+    # The size of a return says little where a constant is added to the rewards.
+    scale = min(abs(best), span) if evaluations[-1]["step"] >= _FEWEST_STEPS else abs(best)
+    margin = max(scale, span / 10) / 10
+    return margin if best - scores[-1] > margin else None
+
+
+def _chance(gap: float, error: float, episodes: int) -> float:
+    """The p-value of a one-sided t-test of a mean gap with that standard error."""
+    return float(stdtr(episodes - 1, -gap / error)) if error else float(gap <= 0)
+
+
+def _checksums(*snapshots: Mapping[str, Any]) -> list[int]:
+    weights = [sorted(snapshot["weights"].items()) for snapshot in snapshots]
+    return [zlib.crc32(b"".join(np.asarray(x).tobytes() for _, x in each)) for each in weights]
+
+
+def _read_evaluations(run_dir: Path) -> list[Record]:
+    evaluations = []
+    with (
+        contextlib.suppress(OSError, RunFolderError),
+        inside(run_dir, run_dir / "metrics.jsonl").open("rb") as lines,
+    ):
+        for line in lines:
+            with contextlib.suppress(ValueError):  # a kill may have cut it short
+                evaluations += [json.loads(line)] if f'"{SCORE}"'.encode() in line else []
+    return evaluations
