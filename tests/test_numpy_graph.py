@@ -83,7 +83,7 @@ def test_noise_is_tensorflows_own_at_any_count_and_weights_are_read_on_demand(xl
 def test_it_declines_unknown_ops_and_effects():
     count = tf.Variable(0.0)
     functions = tf.sin, lambda x: x + count.assign_add(1), lambda x: tf.matmul(x, x, True)
-    for function in functions:
+    for function in [*functions, lambda x: tf.argmax(tf.sqrt(x))]:
         assert translate(tf.function(function).get_concrete_function(tf.TensorSpec([2, 2]))) is None
 
 

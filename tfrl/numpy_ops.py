@@ -58,6 +58,8 @@ def kernel_of(op: tf.Operation) -> Kernel | None:
     """From its inputs to its output, or to a list of them if it splits. None if it is unknown."""
     dtype, of = op.outputs[0].dtype.as_numpy_dtype, op.get_attr
     match op.type:
+        case "ArgMax" | "Max" if op.inputs[0].op.type in ("Log", "Rsqrt", "Sqrt"):
+            return None  # TensorFlow's optimiser swaps the two ops, which changes what NaN does
         case "ArgMax" if op.inputs[0].dtype.is_floating:
             lowest = op.inputs[0].dtype.min  # TensorFlow passes over a NaN, and NumPy picks it
             return lambda x, axis: np.fmax(x, lowest).argmax(axis.item()).astype(dtype)

@@ -45,7 +45,8 @@ class Origin(NamedTuple):
             settings = read_facts(self.directory / "config.toml")
             dataset = read_facts(self.directory / "summary.json").get("dataset")
         columns = (dataset or {}).get("columns", {})
-        return columns.get("episodes", []), settings.get("max_episode_steps") == 1
+        units = columns.get("episodes") or columns.get("units", [])
+        return units, settings.get("max_episode_steps") == 1
 
 
 class Policy:

@@ -45,6 +45,10 @@ def record(config: RecordingConfig) -> Path:
                 _play(graph.actor(), env, first, config, rows)
                 file.update(rows)
                 file.attrs["tfrl_format_version"] = FORMAT_VERSION
+                # The masks must fit the actions, of which the policy may never take the last.
+                space = adapter.action_space
+                if "action_masks" in rows and isinstance(space, Discrete):
+                    file.attrs["tfrl_discrete_actions"] = [space.n, space.start]
         except OSError as error:
             raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from error
     return path
