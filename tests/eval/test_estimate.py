@@ -12,7 +12,7 @@ from binaries import evaluate
 from tests.toys import follow_log
 from tfrl.eval import verdict
 from tfrl.eval.evidence import Evidence
-from tfrl.eval.intervals import Interval, interval, membership, student_quantile
+from tfrl.eval.intervals import Interval, interval, membership
 
 
 def switch_log(episodes=100, seed=0, chance=0.3, length=20):
@@ -44,24 +44,25 @@ def test_the_jackknife_of_a_mean_is_students_interval():
     found = interval(members @ values / members.sum(axis=1), -np.inf, np.inf)
     expected = scipy.stats.ttest_1samp(values, 0).confidence_interval()
     assert found[1:] == pytest.approx(expected, rel=1e-3)
-    for freedom in (1, 2, 3, 39):
-        assert student_quantile(freedom) == pytest.approx(
-            scipy.stats.t.ppf(0.975, freedom), rel=0.01
-        )
 
 
 @pytest.mark.parametrize("logged", [{"propensity_column": "p"}, {}])
 def test_every_estimator_finds_the_value_beyond_the_logs_time_limit(logged):
-    found = tfrl.estimate(always(1), switch_log(400, chance=0.5), discount=0.9, **logged)
-    assert found.logged_low < switch_value(0.5) < found.logged_high
+    found = tfrl.estimate(always(1), switch_log(400, chance=0.8), discount=0.9, **logged)
+    assert found.logged_low < switch_value(0.8) < found.logged_high
     assert len(found.details["estimators"]) == 3
     for each in found.details["estimators"].values():
         assert each["value"][0] == pytest.approx(switch_value(1), abs=0.4)
     assert (found.verdict, found.value - found.logged) == ("better", pytest.approx(found.gain))
     assert found.details["propensities"] == ("logged" if logged else "estimated")
-    assert found.details["effective_steps"] == pytest.approx(400 * 19 / 2, rel=0.05)
+    assert found.details["effective_steps"] == pytest.approx(400 * 19 * 0.8, rel=0.05)
     assert "chooses action 1 everywhere" in str(found)
     assert tfrl.estimate(always(0), switch_log(), discount=0.9, **logged).verdict == "worse"
+
+
+def test_importance_sampling_that_mostly_repeats_the_fitted_values_is_no_evidence():
+    found = tfrl.estimate(always(1), switch_log(), discount=0.9)
+    assert list(found.details["estimators"]) == ["doubly robust", "fitted Q evaluation"]
 
 
 @pytest.mark.long
@@ -73,25 +74,28 @@ def test_intervals_hold_the_truth_and_are_not_idly_wide():
     assert np.mean(high - low) < 6 * gain.std()
 
 
-def test_propensities_correct_what_the_observations_hide():
+@pytest.mark.parametrize("name", ["propensity", "pscore", "action_prob"])
+def test_propensities_correct_what_the_observations_hide(name):
     generator = np.random.default_rng(0)
     sick = generator.random(4_000) < 0.5  # and so more often treated, but not in the log's columns
     chance = np.where(sick, 0.9, 0.1)
     treated = generator.random(4_000) < chance
     log = {"obs": np.zeros(4_000), "action": 1 * treated, "reward": 0.5 * treated - 2 * sick}
-    log["p"] = np.where(treated, chance, 1 - chance)
-    found = tfrl.estimate(always(1), log, max_episode_steps=1, propensity_column="p")
+    log[name] = np.where(treated, chance, 1 - chance)
+    found = tfrl.estimate(always(1), log, max_episode_steps=1)
     weighted = np.average(log["reward"], weights=treated / chance)
     estimators = {name: each["value"][0] for name, each in found.details["estimators"].items()}
     assert estimators == pytest.approx(
-        {
-            "doubly robust": weighted,
-            "weighted importance sampling": weighted,
-            "fitted Q evaluation": log["reward"][treated].mean(),
-        }
+        {"doubly robust": weighted, "weighted importance sampling": weighted}
     )
     assert found.logged == pytest.approx(log["reward"].mean())
-    assert (found.verdict, "estimators disagree" in found.sentence) == ("unclear", True)
+    assert found.verdict == "better"
+
+
+def test_estimators_that_disagree_give_no_verdict():
+    gains = {"one": Interval(2, 1, 3), "other": Interval(-2, -3, -1)}
+    evidence = Evidence(50, 50, Interval(10, 9, 11), Interval(0, -1, 1), gains, gains)
+    assert "estimators disagree" in verdict.judge(evidence, {}, [], {}).sentence
 
 
 def test_a_task_of_fixed_length_is_valued_exactly():
@@ -151,7 +155,9 @@ def test_thin_evidence_is_unclear_and_within_what_rewards_allow(log, options, re
 def test_values_that_miss_the_logs_return_give_no_verdict():
     gains = {"any": Interval(2, 1, 3)}
     for misfit, expected in [(Interval(2, -1, 5), "better"), (Interval(2, 1.5, 2.5), "unclear")]:
-        evidence = Evidence(50, Interval(10, 9, 11), misfit, {"any": Interval(12, 11, 13)}, gains)
+        evidence = Evidence(
+            50, 50, Interval(10, 9, 11), misfit, {"any": Interval(12, 11, 13)}, gains
+        )
         assert verdict.judge(evidence, {}, [], {}).verdict == expected
 
 
@@ -189,7 +195,7 @@ def test_the_command_ranks_kept_policies_and_takes_rules(train_offline, tmp_path
         evaluate.main(command)
     with pytest.raises(tfrl.UsageError, match=r"--discount .* needs --dataset"):
         evaluate.main([*command, "--discount=0.9"])
-    command += [data := f"--dataset={tmp_path / 'follow.npz'}", "--fqe_updates=300"]
+    command += [data := f"--dataset={tmp_path / 'follow.npz'}"]
     with pytest.raises(tfrl.UsageError, match="drop --eval_episodes"):
         evaluate.main([*command, "--eval_episodes=3"])
     capsys.readouterr()

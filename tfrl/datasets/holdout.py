@@ -1,4 +1,4 @@
-"""Keeping episodes out of training, and telling later whether a log has any that were in it."""
+"""Keeping units out of training, and telling later whether a log has rows that were in it."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -20,10 +20,12 @@ _OF_EACH_ROW = (
 
 def unit_numbers(dataset: Dataset) -> np.ndarray:
     """Each transition's unit, counted in the order of the log. Without ids, an episode is one."""
+    episodes = np.cumsum(dataset.ends) - dataset.ends
     if dataset.units is None:
-        return np.cumsum(dataset.ends) - dataset.ends
-    _, firsts, units = np.unique(dataset.units, return_index=True, return_inverse=True)
-    return firsts.argsort().argsort()[units]
+        return episodes
+    ids = dataset.units[np.r_[True, dataset.ends[:-1]]]
+    _, firsts, units = np.unique(ids, return_index=True, return_inverse=True)
+    return firsts.argsort().argsort()[units][episodes]
 
 
 def split_episodes(

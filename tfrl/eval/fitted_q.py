@@ -5,17 +5,21 @@ linear system (LSTD; Bradtke and Barto 1996). So it takes no gradient steps, and
 be solved again for each replicate of the jackknife.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tfrl.eval.features import Features
-from tfrl.eval.logged_steps import LoggedSteps
+from tfrl.eval.logged_steps import LoggedSteps, row_blocks
 
 _RIDGES = 4.0 ** np.arange(12)  # in rows
-_BLOCK_ROWS = 4_096
 
 
 class FittedValues:
-    """The state values of a policy, fitted on each replicate of the episodes.
+    """The state values of a policy, fitted on each replicate of the units.
+
+    The steps' controls take part in each row's equation but not in its value, which is therefore
+    that of an average period and unit.
 
     Attributes:
         initial: The replicates of the mean value of the episodes' first states.
@@ -44,9 +48,7 @@ class FittedValues:
             systems[0] + ridge,
             weights,
         )
-        self.initial = steps.mean(
-            self._values(steps.state[steps.firsts], steps.chosen[steps.firsts])
-        )
+        self.initial = steps.mean(self._values(features.now, steps.firsts))
 
     def visits(self) -> np.ndarray:
         """The weights under which the logged rewards add up to the value, for rows that have one.
@@ -54,27 +56,29 @@ class FittedValues:
         They estimate how often the policy comes by each row. A negative one is an extrapolation.
         """
         steps, first = self._steps, np.zeros(len(self._system))
-        for rows in _blocks(steps.firsts):
-            features = self._features(steps.state[rows], steps.chosen[rows])
+        for rows in row_blocks(steps.firsts):
+            features = self._features.now(rows)
             first[: features.shape[1]] += features.sum(axis=0) / len(steps.firsts)
         dual = np.linalg.solve(self._system.T, first)
-        blocks = _blocks(np.flatnonzero(self._weights))
+        blocks = row_blocks(np.flatnonzero(self._weights))
         return np.concatenate([self._weights[rows] * (self._now(rows) @ dual) for rows in blocks])
 
     def after(self, rows: np.ndarray) -> np.ndarray:
         """The value of what follows each row, shape [replicates, rows]; 0 where the task ended."""
-        steps = self._steps
-        values = np.zeros((len(steps.members), len(rows)))
-        going = ~steps.terminated[rows]
-        values[:, going] = self._values(
-            steps.next_state[rows[going]], steps.next_chosen[rows[going]]
-        )
+        values = np.zeros((len(self._solutions), len(rows)))
+        going = ~self._steps.terminated[rows]
+        values[:, going] = self._values(self._features.next, rows[going])
         return values
 
-    def _values(self, state: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        values = np.empty((len(self._solutions), len(state)))
-        for block in _blocks(np.arange(len(state))):
-            features = self._features(state[block], chosen[block])
+    def controlled(self) -> np.ndarray:
+        """The part of each row's reward that the fit puts down to its period, unit or label."""
+        controls, solution = self._steps.controls, self._solutions[0]
+        return controls @ solution[len(solution) - controls.shape[1] :]
+
+    def _values(self, of: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        values = np.empty((len(self._solutions), len(rows)))
+        for block in row_blocks(np.arange(len(rows))):
+            features = of(rows[block])
             values[:, block] = self._solutions[:, : features.shape[1]] @ features.T
         return values
 
@@ -84,11 +88,11 @@ class FittedValues:
         gram = np.zeros((size, size))
         systems = np.zeros((len(steps.members), size, size))
         rewards = np.zeros((len(steps.members), size))
-        group_of = steps.members.argmin(axis=0).repeat(steps.lengths)  # 0 with one episode
+        group_of = steps.members.argmin(axis=0).repeat(steps.lengths)  # 0 with one unit
         for group in np.unique(group_of):
-            for rows in _blocks(np.flatnonzero((group_of == group) & (weights > 0))):
+            for rows in row_blocks(np.flatnonzero((group_of == group) & (weights > 0))):
                 now = self._now(rows)
-                following = self._features(steps.next_state[rows], steps.next_chosen[rows])
+                following = self._features.next(rows)
                 following[steps.terminated[rows]] = 0
                 weighted = now.T * weights[rows]
                 gram += (square := weighted @ now)
@@ -101,17 +105,8 @@ class FittedValues:
         return gram, systems, rewards
 
     def _now(self, rows: np.ndarray) -> np.ndarray:
-        steps, features = self._steps, self._features
-        state, chosen = steps.state[rows], steps.chosen[rows]
-        if not self._departures:
-            return features(state, chosen)
-        return np.hstack(
-            [features(state, chosen), features.of_departure(state, chosen, steps.action[rows])]
-        )
-
-
-def _blocks(rows: np.ndarray) -> list[np.ndarray]:
-    return [rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS)]
+        departures = [self._features.departures(rows)] if self._departures else []
+        return np.hstack([self._features.now(rows), *departures, self._steps.controls[rows]])
 
 
 def _stable_ridge(

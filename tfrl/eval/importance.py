@@ -1,18 +1,20 @@
 """How likely the log was to do what a policy does, and the estimate that weighs episodes by it."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from tfrl.eval.features import Features
 from tfrl.eval.fitted_q import FittedValues
-from tfrl.eval.logged_steps import LoggedSteps
+from tfrl.eval.logged_steps import LoggedSteps, row_blocks
 
 _FEWEST_FOLLOWED = 20  # effective episodes that are still going, or fitted values take over
 _FITTED_ROWS = 20_000
-_BLOCK_ROWS = 4_096
 _NEWTON_STEPS = 8
 _NEGLIGIBLE = 1e-4
+_MOST_FITTED = 0.5  # of the return; with more, the estimate would only repeat the fitted one
 
 
 class Sampled(NamedTuple):
@@ -37,24 +39,27 @@ def effective_size(weights: np.ndarray) -> float:
 
 def chance_of_agreeing(steps: LoggedSteps, features: Features) -> np.ndarray:
     """The log's probability of the policy's discrete action in each row, by logistic regression."""
-    rows = _spread_rows(steps)
-    inputs = features(steps.state[rows], steps.chosen[rows])
-    agrees, weights = steps.action[rows] == steps.chosen[rows], np.zeros(inputs.shape[1])
+    count = len(steps.state)
+
+    def inputs(rows: np.ndarray) -> np.ndarray:
+        return np.hstack([features.now(rows), steps.peers[rows]])
+
+    rows = np.random.default_rng(0).choice(count, min(count, _FITTED_ROWS), replace=False)
+    fitted, agrees = inputs(rows), steps.action[rows] == steps.chosen[rows]
+    weights = np.zeros(fitted.shape[1])
     ridge = np.r_[0.01, np.ones(len(weights) - 1)]
     for _ in range(_NEWTON_STEPS):
-        chance = _sigmoid(inputs @ weights)
-        curvature = (inputs.T * (chance * (1 - chance))) @ inputs + np.diag(ridge)
-        weights += np.linalg.solve(curvature, inputs.T @ (agrees - chance) - ridge * weights)
-    return _sigmoid(_predict(steps, features, weights))
+        chance = special.expit(fitted @ weights)
+        curvature = (fitted.T * (chance * (1 - chance))) @ fitted + np.diag(ridge)
+        weights += np.linalg.solve(curvature, fitted.T @ (agrees - chance) - ridge * weights)
+    logits = [inputs(rows) @ weights for rows in row_blocks(np.arange(count))]
+    return special.expit(np.concatenate(logits))
 
 
-def far_from_logged(steps: LoggedSteps, features: Features) -> np.ndarray:
+def far_from_logged(steps: LoggedSteps, seed: int) -> np.ndarray:
     """Where a continuous action is further from the log's usual one than 99% of logged actions."""
-    rows = _spread_rows(steps)
-    inputs = features(steps.state[rows], 0 * steps.chosen[rows])
-    gram = inputs.T @ inputs + np.eye(inputs.shape[1])
-    weights = np.linalg.solve(gram, inputs.T @ steps.action[rows])
-    usual = _predict(steps, features, weights, 0 * steps.chosen)
+    of_states = Features(dataclasses.replace(steps, chosen=0 * steps.chosen), seed)
+    usual = of_states.regress(steps.action, steps.peers)[0]
     scatter = np.maximum((steps.action - usual).std(axis=0), 1e-3)
     logged, chosen = (np.square((a - usual) / scatter).sum(1) for a in (steps.action, steps.chosen))
     return chosen > max(np.quantile(logged, 0.99), 1)
@@ -63,9 +68,10 @@ def far_from_logged(steps: LoggedSteps, features: Features) -> np.ndarray:
 def weighted_importance_sampling(
     steps: LoggedSteps, ratios: np.ndarray, fitted: FittedValues, discount: float
 ) -> Sampled | None:
-    """The per-decision form (Precup et al. 2000). None if not even first steps agree enough."""
+    """The per-decision form (Precup et al. 2000). None if it would rest mostly on fitted values."""
     members, weights = steps.members.astype(float), np.ones(len(steps.firsts))
     total, onward, last = np.zeros(len(members)), np.zeros(len(members)), None
+    at_cuts, fitted_share = 0.0, 1.0
     for time in range(int(steps.lengths.max())):
         going = np.flatnonzero(steps.lengths > time)
         rows = steps.firsts[going] + time
@@ -78,26 +84,12 @@ def weighted_importance_sampling(
         later = discount * shares * fitted.after(rows)
         total += discount**time * (shares @ steps.reward[rows] + later @ steps.ended[rows])
         onward = discount**time * (later @ ~steps.ended[rows])
+        handed_on = discount ** (time + 1) * shares[0] * ~steps.terminated[rows]
+        fitted_share = at_cuts + handed_on.sum()
+        at_cuts += handed_on @ steps.ended[rows]
         last = Sampled(
             total + onward, time + 1, bool(steps.ended[rows].all()), effective_size(weights)
         )
         if last.whole:
             break
-    return last
-
-
-def _spread_rows(steps: LoggedSteps) -> np.ndarray:
-    count = len(steps.state)
-    return np.random.default_rng(0).choice(count, min(count, _FITTED_ROWS), replace=False)
-
-
-def _predict(
-    steps: LoggedSteps, features: Features, weights: np.ndarray, chosen: np.ndarray | None = None
-) -> np.ndarray:
-    chosen = steps.chosen if chosen is None else chosen
-    blocks = (slice(start, start + _BLOCK_ROWS) for start in range(0, len(chosen), _BLOCK_ROWS))
-    return np.concatenate([features(steps.state[each], chosen[each]) @ weights for each in blocks])
-
-
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(logits / 2)
+    return last if fitted_share <= _MOST_FITTED else None

@@ -1,16 +1,16 @@
-"""Intervals over episodes, by the grouped jackknife.
+"""Intervals over units, by the grouped jackknife.
 
-Every figure is computed on all episodes, and again without each group of them. These replicates
-travel as one array, so that a difference of two figures is paired by episode.
+Every figure is computed on all units, and again without each group of them. These replicates
+travel as one array, so that a difference of two figures is paired by unit.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 _MOST_GROUPS = 40
-_NORMAL_QUANTILE = 1.959964
 
 
 class Interval(NamedTuple):
@@ -21,10 +21,10 @@ class Interval(NamedTuple):
     high: float
 
 
-def membership(episodes: int) -> np.ndarray:
-    """Whether each replicate has each episode, shape [1 + groups, episodes]. The first has all."""
-    groups = min(episodes, _MOST_GROUPS) if episodes > 1 else 0
-    return np.arange(episodes) % max(groups, 1) != np.arange(-1, groups)[:, None]
+def membership(units: int) -> np.ndarray:
+    """Whether each replicate has each unit, shape [1 + groups, units]. The first has all."""
+    groups = min(units, _MOST_GROUPS) if units > 1 else 0
+    return np.arange(units) % max(groups, 1) != np.arange(-1, groups)[:, None]
 
 
 def interval(replicates: np.ndarray, low: float, high: float, bias: float = 0.0) -> Interval:
@@ -33,16 +33,6 @@ def interval(replicates: np.ndarray, low: float, high: float, bias: float = 0.0)
     reach = math.inf
     if len(others) > 1 and np.isfinite(others).all():
         error = math.sqrt((len(others) - 1) * others.var())
-        reach = student_quantile(len(others) - 1) * error + bias
+        reach = special.stdtrit(len(others) - 1, 0.975) * error + bias
     value = min(max(value, low), high)
     return Interval(value, float(max(value - reach, low)), float(min(value + reach, high)))
-
-
-def student_quantile(freedom: int) -> float:
-    """At 97.5%, by the series in Abramowitz and Stegun, 26.7.5, which is poor below 3 degrees."""
-    z = _NORMAL_QUANTILE
-    if freedom < 3:
-        return (12.7062, 4.3027)[freedom - 1]
-    terms = (z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96
-    last = (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384
-    return z + sum(term / freedom**power for power, term in enumerate([*terms, last], start=1))

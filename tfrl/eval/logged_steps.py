@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.encoding import encoded_blocks, observation_moments
+from tfrl.datasets.holdout import unit_numbers
 from tfrl.errors import DatasetError
 from tfrl.eval.intervals import membership
 from tfrl.wrappers.adapter import Adapter
@@ -16,6 +17,8 @@ from tfrl.wrappers.adapter import Adapter
 Choose = Callable[[np.ndarray], np.ndarray]
 
 _WIDEST, _PROJECTED = 1_200, 128
+_MOST_FLAGS = 500  # the cost of a fit grows with the cube of its features
+_BLOCK_ROWS = 4_096
 _CLIP = 6.0
 
 
@@ -28,6 +31,12 @@ class LoggedSteps:
         action: The logged one, as an agent gives it: an index, or a vector.
         chosen: The policy's, in the same state.
         options: The number of discrete actions, or 0.
+        unit: The number of the machine, customer or the like that the row belongs to.
+        clock: The row's time or, where the log has none, the number of its episode.
+        categories: Each category's labels as numbers, if `state` leaves the rarer ones out.
+        history: Sums over earlier steps, in which values are linear as well.
+        controls: What describes the row's period, unit or label. A fit takes their effects out.
+        peers: The same without the row's own action, so that they can predict it.
     """
 
     state: np.ndarray
@@ -39,6 +48,13 @@ class LoggedSteps:
     terminated: np.ndarray
     ended: np.ndarray
     options: int
+    unit: np.ndarray
+    clock: np.ndarray
+    categories: dict[str, np.ndarray]
+    history: np.ndarray
+    next_history: np.ndarray
+    controls: np.ndarray
+    peers: np.ndarray
 
     @functools.cached_property
     def firsts(self) -> np.ndarray:
@@ -57,8 +73,8 @@ class LoggedSteps:
 
     @functools.cached_property
     def members(self) -> np.ndarray:
-        """See `membership`."""
-        return membership(len(self.firsts))
+        """Whether each replicate has each episode, shape [replicates, episodes]."""
+        return membership(int(self.unit.max()) + 1)[:, self.unit[self.firsts]]
 
     def mean(self, of_episodes: np.ndarray) -> np.ndarray:
         """The replicates of a mean, from a number for each episode or a row for each replicate."""
@@ -74,26 +90,53 @@ def read_log(dataset: Dataset, adapter: Adapter, seed: int) -> LoggedSteps:
     # A flag or a label's code stays 0 or 1, so that a rare one counts for little.
     binary = np.isclose(deviation**2, mean * (1 - mean), rtol=1e-6, atol=0)
     scale = np.where(binary, 1, 1 / np.where(deviation > 0, deviation, np.inf))
-    projection = None
-    if len(mean) > _WIDEST:  # such as images
+    flags, numbers = np.flatnonzero(binary), np.flatnonzero(~binary)
+    kept = np.sort(flags[np.argsort(-deviation[flags], kind="stable")[:_MOST_FLAGS]])
+    columns, projection = np.union1d(numbers, kept), None
+    if len(numbers) > _WIDEST or (len(flags) > _WIDEST and not dataset.table):  # such as images
+        columns = np.arange(len(mean))
         projection = np.random.default_rng(seed).normal(size=(len(mean), _PROJECTED))
 
     def standardize(observation: np.ndarray) -> np.ndarray:
-        numbers = ((observation[:, seen] - mean) * scale).clip(-_CLIP, _CLIP)
+        state = ((observation[:, columns] - mean[columns]) * scale[columns]).clip(-_CLIP, _CLIP)
         if projection is not None:
-            numbers = numbers @ projection / len(mean) ** 0.5
-        return numbers.astype(np.float32)
+            state = state @ projection / len(mean) ** 0.5
+        return state.astype(np.float32)
 
     blocks = [
         (standardize(block.observation), standardize(block.next_observation), block.action)
         for block in encoded_blocks(dataset, adapter)
     ]
     state, next_state, action = map(np.concatenate, zip(*blocks, strict=True))
-    rest = dataset.rewards.astype(np.float64), dataset.terminals, dataset.ends
-    options = sum(adapter.spec.action_choices)
+    state, next_state = _with_time_left(state, next_state, dataset)
+    table, nothing = dataset.table, np.zeros((len(state), 0))
     return LoggedSteps(
-        *_with_time_left(state, next_state, dataset), action, action, action, *rest, options
+        state=state,
+        next_state=next_state,
+        action=action,
+        chosen=action,
+        next_chosen=action,
+        reward=dataset.rewards.astype(np.float64),
+        terminated=dataset.terminals,
+        ended=dataset.ends,
+        options=sum(adapter.spec.action_choices),
+        unit=unit_numbers(dataset),
+        clock=np.cumsum(dataset.ends) - dataset.ends if dataset.times is None else dataset.times,
+        categories={
+            column.name: dataset.observations[:, span].argmax(axis=1)
+            for column, span in (zip(table.columns, table.spans, strict=True) if table else ())
+            if column.labels and len(kept) < len(flags)
+        },
+        history=nothing,
+        next_history=nothing,
+        controls=nothing,
+        peers=nothing,
     )
+
+
+def row_blocks(rows: np.ndarray) -> list[np.ndarray]:
+    """The rows in pieces whose features take little memory."""
+    return [rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS)]
 
 
 def with_policy(

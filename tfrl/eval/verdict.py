@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from tfrl.eval.evidence import IMPORTANCE, Evidence
 
-_FEWEST_EPISODES, _FEWEST_STEPS = 20, 30
+_FEWEST_UNITS, _FEWEST_STEPS = 20, 30
 _MOST_UNSUPPORTED, _NOTABLY_UNSUPPORTED = 0.05, 0.01
 _NOTABLY_EXTRAPOLATED = 0.05
 _RATIO_TOLERANCE = 0.1
@@ -24,7 +24,8 @@ class Estimate:
         gain: The first less the second, between `gain_low` and `gain_high`.
         sentence: The verdict in plain words.
         warnings: What speaks against the estimate, and what is suspect in the data.
-        details: As JSON values: each estimator, the support, and where the policy differs.
+        details: As JSON values: each estimator, the support, the tests of the assumptions, and
+            where the policy differs.
     """
 
     value: float
@@ -62,14 +63,18 @@ class Estimate:
 
     def basis(self) -> str:
         """What the figures are."""
-        episodes = f"{self.details['episodes']:,}{' held-out' * self.details['held_out']} episodes"
-        return f"Return at discount {self.details['discount']:g} on {episodes}, with 95% intervals"
+        details = self.details
+        units = details.get("units", details["episodes"])  # which an older estimate lacks
+        basis = f"{details['episodes']:,}{' held-out' * details['held_out']} episodes"
+        basis += f" of {units:,} units" if units < details["episodes"] else ""
+        return f"Return at discount {details['discount']:g} on {basis}, with 95% intervals"
 
     def notes(self) -> list[str]:
-        """Sentences on the support, the propensities and the actions."""
+        """Sentences on the assumptions, the support, the propensities and the actions."""
         details = self.details
         notes = [
-            f"In {details['unsupported']:.1%} of steps the policy leaves what the log supports."
+            *details.get("assumptions", []),
+            f"In {details['unsupported']:.1%} of steps the policy leaves what the log supports.",
         ]
         if details["extrapolated"] > _NOTABLY_EXTRAPOLATED:
             notes.append(
@@ -114,7 +119,9 @@ def judge(
     )
     verdict: Any = "unclear"
     # Below this, a difference between two fits may be only their rounding.
-    least = 1e-6 * max(abs(logged.value), abs(value.value))
+    least = max(
+        1e-6 * abs(logged.value), 1e-6 * abs(value.value), 1e-4 * (logged.high - logged.low)
+    )
     if doubts:
         sentence = f"It is unclear whether the policy is better, as {' and '.join(doubts)}."
     elif gain.low > least or gain.high < -least:
@@ -133,6 +140,9 @@ def judge(
         estimators[IMPORTANCE] |= followed | {"effective_episodes": sampled.effective_size}
     details = details | {
         "episodes": evidence.episodes,
+        "units": evidence.units,
+        "assumptions": _assumptions(evidence),
+        "findings": dataclasses.asdict(evidence.findings),
         "estimators": estimators,
         "extrapolated": evidence.extrapolated,
         "unsupported": evidence.unsupported,
@@ -143,14 +153,53 @@ def judge(
     )
 
 
-def _doubts(evidence: Evidence) -> dict[str, str]:
-    doubts, (gain, *_) = {}, evidence.gains.values()
-    if evidence.episodes < _FEWEST_EPISODES:
-        doubts["there are too few episodes"] = (
-            f"The estimate rests on {evidence.episodes} episodes, and a verdict needs "
-            f"{_FEWEST_EPISODES}. Give it a longer log, or hold out a larger share."
+def _assumptions(evidence: Evidence) -> list[str]:
+    """What each test found, and what the estimate does about it."""
+    found, plain = evidence.findings, evidence.plain
+    said = []
+    if found.memory:
+        said.append(
+            "Earlier steps predict what the row does not, so the estimate takes in the last "
+            f"{found.memory}."
         )
-    if evidence.unsupported > _MOST_UNSUPPORTED:
+    elif found.searched:
+        said.append(f"No hidden effect of an action was found, up to {found.searched} steps later.")
+    said.append("Outcomes drift with time." if found.drift else "No drift with time was found.")
+    if evidence.units < evidence.episodes or found.unit_share >= 0.01:
+        said.append(f"Units differ by {found.unit_share:.0%} of the rewards' unexplained variance.")
+    if found.within:
+        said.append(f"Actions are compared only within {' and within '.join(found.within)}.")
+    if evidence.lately:
+        said.append("The gain has changed with time, so it is that of the log's last quarter.")
+    if plain:
+        gain = _number(plain.gain.value, plain.gain.high - plain.gain.low)
+        said.append(f"With each row taken by itself, the gain would seem to be {gain}.")
+    return said
+
+
+def _doubts(evidence: Evidence) -> dict[str, str]:
+    doubts, gain, found = {}, evidence.gain, evidence.findings
+    if evidence.units < _FEWEST_UNITS:
+        kind = "units" if evidence.units < evidence.episodes else "episodes"
+        doubts[f"there are too few {kind}"] = (
+            f"The estimate rests on {evidence.units} {kind}, and a verdict needs {_FEWEST_UNITS}. "
+            "Give it a log of more, or hold out a larger share."
+        )
+    if found.carry_over:
+        doubts["actions bear on a unit's later episodes"] = (
+            "An action predicts the outcomes of the same unit's later episodes, which a return "
+            "leaves out. Read each unit as one episode: without terminal flags, and without "
+            "max_episode_steps."
+        )
+    plain = evidence.plain
+    if found.within and plain and plain.unsupported <= _MOST_UNSUPPORTED < evidence.unsupported:
+        kinds = " or ".join(found.within)
+        doubts[f"its effect cannot be told from the differences between {kinds}"] = (
+            f"In {evidence.unsupported:.0%} of steps, the log hardly ever took the policy's action "
+            f"in the same {kinds}. Try the actions side by side. If they were assigned at random, "
+            "give their probabilities with --propensity_column."
+        )
+    elif evidence.unsupported > _MOST_UNSUPPORTED:
         doubts["it often does what the log hardly ever did"] = _of_support(evidence)
     elif evidence.effective_steps is not None and evidence.effective_steps < _FEWEST_STEPS:
         doubts["too few logged steps agree with it"] = (

@@ -60,9 +60,6 @@ class ScoringConfig(PolicyChoice):
 class EstimateConfig:
     """Estimates from a log"""
 
-    fqe_updates: int = option(
-        20_000, "Has no effect, and is accepted so that older commands run.", at_least=1
-    )
     discount: float | None = option(
         None,
         "The discount of the estimated return. none means the run's own.",
