@@ -168,7 +168,7 @@ def test_no_unit_is_on_both_sides_of_the_holdout():
 
 @pytest.mark.parametrize("confounder", ["a number", "the label"])
 def test_a_confounder_is_not_lost_among_many_labels(confounder, generator, monkeypatch):
-    monkeypatch.setattr("tfrl.eval.logged_steps._MOST_FLAGS", 10)
+    monkeypatch.setattr("tfrl.eval.logged_steps._MOST_LABELS", 10)
     shop, size = generator.integers(150, size=6_000), generator.normal(size=6_000)
     hidden = size if confounder == "a number" else generator.normal(size=150)[shop]
     call = generator.random(6_000) < 0.5 + 0.3 * np.tanh(hidden)
@@ -176,6 +176,15 @@ def test_a_confounder_is_not_lost_among_many_labels(confounder, generator, monke
     log["reward"] = 2 * hidden - 0.5 * call + generator.normal(0, 0.3, 6_000)
     found = tfrl.estimate(always(1), log, max_episode_steps=1)
     assert (found.verdict, found.gain) == ("worse", pytest.approx(-0.25, abs=0.1))
+
+
+def test_observations_that_must_be_projected_give_no_verdict(generator, monkeypatch):
+    monkeypatch.setattr("tfrl.eval.logged_steps._WIDEST", 3)
+    action = generator.integers(2, size=500)
+    log = {"obs": generator.normal(size=(500, 4)), "action": action, "reward": action}
+    assert "too wide" in tfrl.estimate(always(1), log, max_episode_steps=1).sentence
+    log["propensity"] = np.full(500, 0.5)
+    assert tfrl.estimate(always(1), log, max_episode_steps=1).verdict == "better"
 
 
 def test_groups_that_are_alike_seldom_seem_to_differ(generator):

@@ -18,7 +18,7 @@ from tfrl.eval.logged_steps import LoggedSteps
 
 _LONGEST_DELAY = 256
 _LEVEL = 0.02  # of each test; a false alarm costs only a wider interval
-_LEVEL_IF_DECISIVE = 0.25  # for a delayed effect that would reverse the gain
+_LEVEL_IF_DECISIVE = 0.15  # for a delayed effect that would reverse the gain
 # In a long log, even the features' small errors are significant. A residual or a link must also be
 # able to move the gain by this share of it.
 _MATERIAL = 0.1

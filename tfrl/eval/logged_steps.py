@@ -17,7 +17,7 @@ from tfrl.wrappers.adapter import Adapter
 Choose = Callable[[np.ndarray], np.ndarray]
 
 _WIDEST, _PROJECTED = 1_200, 128
-_MOST_FLAGS = 500  # the cost of a fit grows with the cube of its features
+_MOST_LABELS = 500  # the cost of a fit grows with the cube of its features
 _BLOCK_ROWS = 4_096
 _CLIP = 6.0
 
@@ -34,6 +34,7 @@ class LoggedSteps:
         unit: The number of the machine, customer or the like that the row belongs to.
         clock: The row's time or, where the log has none, the number of its episode.
         categories: Each category's labels as numbers, if `state` leaves the rarer ones out.
+        projected: Whether `state` is only a random projection of an observation that is too wide.
         history: Sums over earlier steps, in which values are linear as well.
         controls: What describes the row's period, unit or label. A fit takes their effects out.
         peers: The same without the row's own action, so that they can predict it.
@@ -51,6 +52,7 @@ class LoggedSteps:
     unit: np.ndarray
     clock: np.ndarray
     categories: dict[str, np.ndarray]
+    projected: bool
     history: np.ndarray
     next_history: np.ndarray
     controls: np.ndarray
@@ -90,17 +92,17 @@ def read_log(dataset: Dataset, adapter: Adapter, seed: int) -> LoggedSteps:
     # A flag or a label's code stays 0 or 1, so that a rare one counts for little.
     binary = np.isclose(deviation**2, mean * (1 - mean), rtol=1e-6, atol=0)
     scale = np.where(binary, 1, 1 / np.where(deviation > 0, deviation, np.inf))
-    flags, numbers = np.flatnonzero(binary), np.flatnonzero(~binary)
-    kept = np.sort(flags[np.argsort(-deviation[flags], kind="stable")[:_MOST_FLAGS]])
-    columns, projection = np.union1d(numbers, kept), None
-    if len(numbers) > _WIDEST or (len(flags) > _WIDEST and not dataset.table):  # such as images
-        columns = np.arange(len(mean))
-        projection = np.random.default_rng(seed).normal(size=(len(mean), _PROJECTED))
+    table = dataset.table
+    labels = np.flatnonzero(binary & bool(table and any(x.labels for x in table.columns)))
+    rarer = labels[np.argsort(-deviation[labels], kind="stable")[_MOST_LABELS:]]
+    columns, projection = np.setdiff1d(np.arange(len(mean)), rarer), None
+    if len(columns) > _WIDEST:  # such as images
+        projection = np.random.default_rng(seed).normal(size=(len(columns), _PROJECTED))
 
     def standardize(observation: np.ndarray) -> np.ndarray:
         state = ((observation[:, columns] - mean[columns]) * scale[columns]).clip(-_CLIP, _CLIP)
         if projection is not None:
-            state = state @ projection / len(mean) ** 0.5
+            state = state @ projection / len(columns) ** 0.5
         return state.astype(np.float32)
 
     blocks = [
@@ -109,7 +111,7 @@ def read_log(dataset: Dataset, adapter: Adapter, seed: int) -> LoggedSteps:
     ]
     state, next_state, action = map(np.concatenate, zip(*blocks, strict=True))
     state, next_state = _with_time_left(state, next_state, dataset)
-    table, nothing = dataset.table, np.zeros((len(state), 0))
+    nothing = np.zeros((len(state), 0))
     return LoggedSteps(
         state=state,
         next_state=next_state,
@@ -125,8 +127,9 @@ def read_log(dataset: Dataset, adapter: Adapter, seed: int) -> LoggedSteps:
         categories={
             column.name: dataset.observations[:, span].argmax(axis=1)
             for column, span in (zip(table.columns, table.spans, strict=True) if table else ())
-            if column.labels and len(kept) < len(flags)
+            if column.labels and rarer.size
         },
+        projected=projection is not None,
         history=nothing,
         next_history=nothing,
         controls=nothing,

@@ -52,7 +52,7 @@ class Estimate:
         ]
         lines = [textwrap.fill(self.sentence, 100), "", f"{self.basis()}:"]
         lines += [f"  {name:34}{show(x):>10}   {show(a)} to {show(b)}" for name, x, a, b in rows]
-        lines += ["", *(textwrap.fill(note, 100) for note in self.notes())]
+        lines += ["", *(textwrap.fill(note, 100) for note in [*self.assumptions(), *self.notes()])]
         indent: dict[str, Any] = {"initial_indent": "- ", "subsequent_indent": "  "}
         lines += ["", "Warnings:"] if self.warnings else []
         return "\n".join(lines + [textwrap.fill(each, 100, **indent) for each in self.warnings])
@@ -69,11 +69,14 @@ class Estimate:
         basis += f" of {units:,} units" if units < details["episodes"] else ""
         return f"Return at discount {details['discount']:g} on {basis}, with 95% intervals"
 
+    def assumptions(self) -> list[str]:
+        """Sentences on what the tests of the assumptions found. An older estimate has none."""
+        return self.details.get("assumptions", [])
+
     def notes(self) -> list[str]:
-        """Sentences on the assumptions, the support, the propensities and the actions."""
+        """Sentences on the support, the propensities and the actions."""
         details = self.details
         notes = [
-            *details.get("assumptions", []),
             f"In {details['unsupported']:.1%} of steps the policy leaves what the log supports.",
         ]
         if details["extrapolated"] > _NOTABLY_EXTRAPOLATED:
@@ -201,7 +204,7 @@ def _doubts(evidence: Evidence) -> dict[str, str]:
         )
     elif evidence.unsupported > _MOST_UNSUPPORTED:
         doubts["it often does what the log hardly ever did"] = _of_support(evidence)
-    elif evidence.effective_steps is not None and evidence.effective_steps < _FEWEST_STEPS:
+    if evidence.effective_steps is not None and evidence.effective_steps < _FEWEST_STEPS:
         doubts["too few logged steps agree with it"] = (
             f"The steps in which the log did what the policy does are worth only "
             f"{evidence.effective_steps:.0f}, and a verdict needs {_FEWEST_STEPS}."

@@ -52,7 +52,7 @@ def estimate(
         policy: A run's folder, for its latest policy; a `Policy`; or a rule. A rule gets a table's
             row as a dict by column name, or else the observation, and gives the log's own action.
         dataset: Anything that `load_dataset` takes. If it is a run's own data, and that run had
-            `holdout_share`, only the episodes that were held out are used.
+            `holdout_share`, only the units that were held out are used.
         seed: Decides the random part of the features in which values are fitted.
         discount: By default the run's, and for a rule 0.99.
         **settings: As for `load_dataset`. A run's own hold unless others are given.
@@ -192,6 +192,13 @@ class _Log:
                 "is right only if these hold all that the logged choices depended on. If the "
                 "probabilities were logged, give --propensity_column."
             )
+        weighted = dataset.propensities is not None and dataset.terminals.all()
+        if steps.projected and not weighted:
+            doubts = doubts | {
+                "the observations are too wide": "The estimate sees only a random projection of "
+                "the observations, which may lose what the logged choices went by. Name fewer "
+                "with --observation_columns."
+            }
         if step is not None and self._facts and not (self._is_own or "fingerprints" in self._facts):
             warnings.append(
                 "This run is from an earlier release, so nothing shows whether it trained on some "

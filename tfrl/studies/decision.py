@@ -60,6 +60,7 @@ def decision_page(found: Estimate, run_name: str) -> str:
     ]
     gains = [(name[0].upper() + name[1:], *x["gain"]) for name, x in details["estimators"].items()]
     warnings = "".join(f"<li>{escape(each)}</li>" for each in found.warnings)
+    tested = "".join(f"<li>{escape(each)}</li>" for each in found.assumptions())
     return f"""{_STYLE}
 <title>{escape(title)}</title>
 <h1>{escape(title)}</h1>
@@ -76,6 +77,7 @@ ones count for less. Each bar is the range in which the true figure is likely to
 <p>It acts otherwise in {details["differ"]:.0%} of the logged steps.</p>
 {_actions(details)}
 {_segments(details)}
+{f"<h2>Assumptions that were tested</h2><ul>{tested}</ul>" if tested else ""}
 <h2>Warnings</h2>
 {f"<ul>{warnings}</ul>" if warnings else "<p>There are none.</p>"}
 <h2>What this rests on</h2>
