@@ -110,34 +110,28 @@ CARTPOLE = Spec(6, 2, "discrete", (2,))
 
 
 @pytest.mark.parametrize(
-    ("size", "observes", "unseen", "warnings"),
-    [
-        (8, False, [], 0),
-        (8, True, [4, 5], 0),
-        (11, True, [4, 5], 0),
-        (8, None, [4, 5], 1),
-        (11, None, [], 0),
-    ],
+    ("size", "observes", "unseen"), [(8, False, []), (8, True, [4, 5]), (11, True, [4, 5])]
 )
-def test_columns_are_dropped_only_on_request_or_with_a_warning(
-    caplog, size, observes, unseen, warnings
-):
+def test_columns_are_dropped_only_on_request(size, observes, unseen):
     [network], _ = Networks([], spec=CARTPOLE).build_with_targets(
         "dynamics", size, 8, observes=observes
     )
     assert np.flatnonzero(~network(np.eye(size)).numpy().any(axis=1)).tolist() == unseen
-    assert caplog.text.count("ignores the columns 4:6") == len(caplog.records) == warnings
 
 
-def test_an_input_of_an_images_size_gets_an_encoder_only_if_it_may_be_one(caplog):
+@pytest.mark.parametrize("spec", [CARTPOLE, Spec(64, 1, images=((8, 8, 1),))])
+def test_whether_an_input_is_an_observation_is_never_guessed(spec):
+    with pytest.raises(UsageError, match=r"observes=True.*observes=False"):
+        Networks([], spec=spec).build("q", spec.observation_size, 1)
+
+
+def test_an_input_of_an_images_size_gets_an_encoder_only_if_it_is_one():
     networks = Networks([], spec=Spec(64, 1, images=((8, 8, 1),)))
     shapes = {
         observes: [w.shape for w in networks.build("q", 64, 1, observes=observes).weights]
-        for observes in (False, True, None)
+        for observes in (False, True)
     }
-    assert shapes[False] == [(64, 1), (1,)]
-    assert shapes[None] == shapes[True] != shapes[False]
-    assert caplog.text.count("reads the first 64 as pixels") == 1
+    assert shapes[True] != shapes[False] == [(64, 1), (1,)]
     with pytest.raises(UsageError, match="Build it with observes=False"):
         networks.build("q", 63, 1, observes=True)
 

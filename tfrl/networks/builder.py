@@ -4,7 +4,6 @@ import collections
 import contextlib
 import copy
 import itertools
-import logging
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -70,7 +69,6 @@ class Networks:
         self._hidden_sizes = hidden_sizes
         self._factories = factories or {}
         self._weights: list[keras.Variable] = []
-        self._guessed: set[tuple[str, int]] = set()
         self._weight_counts: list[int] = []
         self.roles: set[str] = set()
 
@@ -92,9 +90,8 @@ class Networks:
             style: Does not apply to a user's own network.
             observes: True if an input begins with a whole observation. Its images then pass
                 through an encoder of the network's own, its legal options stay unseen, and what
-                follows it is read as it is. False reads every column as it is. None means true
-                for the size of an observation, or of that and an action or its parameters, and
-                warns where that guess makes a difference.
+                follows it is read as it is. False reads every column as it is. It may be left
+                out only where that makes no difference: on tasks without images or choices.
         """
         return self._build(role, input_size, output_size, style, observes, is_target=False)
 
@@ -168,7 +165,13 @@ class Networks:
                 )
             spec = None
         has_parts = spec and (spec.images or spec.action_choices or self._encoder_trained_by)
-        if spec and has_parts and (observes or self._guess(spec, role, input_size)):
+        if has_parts and observes is None:
+            raise UsageError(
+                f"If the input of the network {role!r} begins with an observation, build it with "
+                "observes=True, which encodes images and hides the action mask. If it does not, "
+                "build it with observes=False."
+            )
+        if spec and has_parts:
             network = self._encoding(spec, role, input_size, output_size, style, is_target)
         else:
             network = self._body(role, input_size, output_size, style)
@@ -198,24 +201,6 @@ class Networks:
         if self._shared:
             share(network, self._shared, borrows)
         return network
-
-    def _guess(self, spec: Spec, role: str, input_size: int) -> bool:
-        """Whether an input begins with an observation. Stored runs' shapes rest on this rule."""
-        beside = 0, spec.action_size, sum(spec.parameter_sizes), *spec.parameter_sizes
-        if input_size - spec.observation_size not in beside:
-            return False
-        if (role, input_size) not in self._guessed:
-            self._guessed.add((role, input_size))
-            effects = [f"reads the first {spec.numbers.start} as pixels"] if spec.images else []
-            if spec.action_choices:
-                columns = f"{spec.numbers.stop}:{spec.observation_size}"
-                effects.append(f"ignores the columns {columns}, where the legal options would be")
-            logging.getLogger(__name__).warning(
-                f"By their number, the {input_size} inputs of the network {role!r} are taken to "
-                f"begin with an observation, so it {' and '.join(effects)}. If they do, build it "
-                "with observes=True. If not, build it with observes=False and start a new run."
-            )
-        return True
 
     def _body(self, role: str, input_size: int, output_size: int, style: Style) -> keras.Model:
         self.roles.add(role)
