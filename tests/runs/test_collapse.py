@@ -41,19 +41,21 @@ class Noisy(gymnasium.Env):
 
 @pytest.fixture
 def folder(tmp_path):
-    """A run whose best policy is of step 30, and whose last, of step 60, always gives 0."""
+    """A run whose best policy is of step 3,000, and whose last, of step 6,000, always gives 0."""
     folder = shutil.copytree(ROOT / "tests/stored/v2/offline", tmp_path / "run")
     saved = read_snapshot(folder, "latest")
-    write_archive(folder / "checkpoints/policy-best.zip", [saved | {"step": 30}])
+    write_archive(folder / "checkpoints/policy-best.zip", [saved | {"step": 3000}])
     zeros = {name: 0 * value for name, value in saved["weights"].items()}
-    write_archive(folder / "checkpoints/policy-latest.zip", [saved | {"weights": zeros}])
+    write_archive(
+        folder / "checkpoints/policy-latest.zip", [saved | {"weights": zeros, "step": 6000}]
+    )
     return folder
 
 
 def score(folder, scores, spread, episodes=10):
-    """Gives the run these evaluations, of which the last is at step 60 and the others at 30."""
-    records = [{"step": 30, SCORE: each, "eval/std returns": spread} for each in scores]
-    records[-1]["step"] = 60
+    """Gives the run these evaluations, of which only the last is of the last policy."""
+    records = [{"step": 3000, SCORE: each, "eval/std returns": spread} for each in scores]
+    records[-1]["step"] = 6000
     (folder / "metrics.jsonl").write_text("".join(json.dumps(x) + "\n" for x in records) + '{"s')
     (folder / "config.toml").write_text(f"eval_episodes = {episodes}")
     return records
@@ -70,17 +72,17 @@ def compare(folder, records, bonus, borrowing=None):
 def test_fresh_episodes_decide_and_only_for_the_policy_that_played_them(folder, caplog):
     seeds = compare(folder, score(folder, [100, 10], spread=1_000), bonus=90)
     assert seeds[:10] == seeds[10:] and 1 not in seeds  # paired, and not the evaluation's
-    assert (tfrl.load_policy(folder).step, tfrl.load_policy(folder, step=60).step) == (30, 60)
-    assert caplog.text.count("On 10 fresh episodes") == caplog.text.count("--step=60") == 1
+    assert (tfrl.load_policy(folder).step, tfrl.load_policy(folder, step=6000).step) == (3000, 6000)
+    assert caplog.text.count("On 10 fresh episodes") == caplog.text.count("--step=6000") == 1
 
-    other = read_snapshot(folder, "best") | {"step": 60}
+    other = read_snapshot(folder, "best") | {"step": 6000}
     write_archive(folder / "checkpoints/policy-latest.zip", [other])
-    assert tfrl.load_policy(folder).step == 60
+    assert tfrl.load_policy(folder).step == 6000
 
 
 def test_a_best_score_that_was_luck_leaves_the_last_policy(folder):
     assert compare(folder, score(folder, [100, 10], spread=1), bonus=0)
-    assert tfrl.load_policy(folder).step == 60
+    assert tfrl.load_policy(folder).step == 6000
 
 
 def test_nothing_is_played_after_a_good_last_score_or_in_the_training_environment(folder):
@@ -91,13 +93,14 @@ def test_nothing_is_played_after_a_good_last_score_or_in_the_training_environmen
 @pytest.mark.parametrize(
     ("scores", "spread", "episodes", "step"),
     [
-        ([300, 10], 30, 10, 30),
-        ([-150, -600], 100, 10, 30),
-        ([300, 10], 300, 10, 60),
-        ([300, 10], 0, 1, 60),
-        ([300, 299], 0, 10, 60),
-        ([300, 200], 60, 10, 30),
-        ([200] * 50 + [300, 200], 60, 10, 60),  # the highest of many
+        ([300, 10], 30, 10, 3000),
+        ([-150, -600], 100, 10, 3000),
+        ([300, 10], 300, 10, 6000),
+        ([300, 10], 0, 1, 6000),
+        ([300, 299], 0, 10, 6000),
+        ([-1_000, -1_040], 1, 10, 3000),
+        ([300, 200], 60, 10, 3000),
+        ([200] * 50 + [300, 200], 60, 10, 6000),  # the highest of many
     ],
 )
 def test_without_fresh_episodes_the_evaluations_decide(folder, scores, spread, episodes, step):

@@ -27,7 +27,7 @@ _FINDING = "checkpoints/last-against-best.json"
 _SIGNIFICANCE = 0.01
 _MOST_ROUNDS = 3  # of fresh episodes
 _FEWEST_EPISODES = 5  # in a stored evaluation; a few can be equal by chance
-_FEWEST_STEPS = 1_000  # before which the range of a run's scores says nothing about the task
+_FEWEST_STEPS = 1_000  # a shorter run only tries a command, and its scores wander
 
 
 def load_default(run_dir: Path, best: bool, step: int | None) -> tuple[LoadedGraph, Adapter, int]:
@@ -100,9 +100,10 @@ def _margin_missed(evaluations: Sequence[Record]) -> float | None:
     if not (scores := [record[SCORE] for record in evaluations]):
         return None
     best, span = max(scores), max(scores) - min(scores)
-    # The size of a return says little where a constant is added to the rewards.
-    scale = min(abs(best), span) if evaluations[-1]["step"] >= _FEWEST_STEPS else abs(best)
-    margin = max(scale, span / 10) / 10
+    if evaluations[-1]["step"] < _FEWEST_STEPS:
+        margin = max(abs(best), abs(scores[-1])) * 2 / 3
+    else:  # the range too, as a return's size says little where rewards have an offset
+        margin = float(np.clip(abs(best), span / 10, span)) / 10
     return margin if best - scores[-1] > margin else None
 
 
