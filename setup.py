@@ -24,7 +24,7 @@ setup(
         "charset-normalizer>=3.3",
         "filelock>=3.15",
         "gymnasium[mujoco]>=1.2,<2",
-        "h5py",
+        "h5py>=3.11",
         "keras>=3.10,<4",
         # MuJoCo has announced the removal of `settotalmass`, which HalfCheetah's model uses.
         "mujoco<4.3",

@@ -71,8 +71,11 @@ def test_done_beside_a_mark_of_every_end_is_reported(caplog):
 @pytest.mark.parametrize(("at_limit", "shorter"), [(20, [13]), (2, []), (6, range(2, 20))])
 def test_terminals_at_the_time_limit_are_reported_and_can_be_cut(caplog, limit, at_limit, shorter):
     log = episodes(*[20] * at_limit, *shorter)
-    assert load_dataset(log, max_episode_steps=limit).terminals.sum() == at_limit + len(shorter)
-    assert "terminal after exactly 20 steps. If a time limit" in caplog.text
+    plain = load_dataset(log, max_episode_steps=limit)
+    assert plain.terminals.sum() == len(shorter) + at_limit * (limit != 20)
+    assert ("terminal after exactly 20 steps. If a time limit" in caplog.text) == (limit != 20)
+    named = load_dataset(log, max_episode_steps=limit, terminal_column="done")
+    assert named.terminals.sum() == at_limit + len(shorter)
     caplog.clear()
     data = load_dataset(log, max_episode_steps=limit, cut_at_time_limit=True)
     assert "If a time limit" not in caplog.text

@@ -146,17 +146,16 @@ def test_a_first_row_of_labels_is_not_taken_for_units(load):
     assert len(load(rows, observation_columns="region")) == 30
 
 
-def test_duplicate_times_long_gaps_and_a_backward_clock_are_reported(load):
-    [note] = load([*ROWS, ROWS[4]]).notes
+def test_repeated_rows_are_dropped_and_other_repeated_times_reported(load):
+    assert load([*ROWS, ROWS[4]]).digest() == load().digest()
+    [note] = load([*ROWS, ROWS[4] | {"level": 9}]).notes
     assert "when repeats inside an episode, in 1 of the rows (from 0): 32." in note
-    [note] = load(ROWS[:4] + ROWS[9:]).notes
-    assert "up to 6 times its usual step, after 1 of the rows (from 0): 3." in note
-    rows = [row | {"Timestamp": row["when"]} for row in ROWS]
-    assert not load(rows, time_column="").notes
-    [note] = load(rows[::-1], time_column="").notes
-    assert "Timestamp runs backward inside an episode, after 30 of the rows" in note
-    cure = note.split("--time_column=")[1].split(",")[0]
-    assert load(rows[::-1], time_column=cure).digest() == load().digest()
+
+
+def test_a_long_gap_cuts_an_episode(load):
+    data = load(ROWS[:4] + ROWS[9:])
+    assert data.episode_lengths.tolist() == [4, 7, 16]
+    assert "up to 6 times its usual step, after 1 of the rows (from 0): 3." in data.notes[0]
 
 
 @pytest.mark.parametrize("gap", ["", "NaN", "N/A", "null"])

@@ -30,7 +30,8 @@ def test_names_addresses_and_reference_scores_agree(d4rl):
         for name, url in d4rl.infos.DATASET_URLS.items()
         if name.split("-")[0] in FAMILIES.split() and "-eval-" not in name
     }
-    assert {name: BASE_URL + entry.path for name, entry in CATALOGUE.items()} == theirs
+    base = BASE_URL.replace("https:", "http:")  # d4rl downloads without TLS
+    assert {name: base + entry.path for name, entry in CATALOGUE.items()} == theirs
     for name in CATALOGUE.keys() - {"ant-random-expert-v0"}:  # which has none there
         references = d4rl.infos.REF_MIN_SCORE[name], d4rl.infos.REF_MAX_SCORE[name]
         assert CATALOGUE[name].task.reference_scores == references

@@ -108,7 +108,7 @@ def test_columns_are_ordered_by_number_and_paired_by_name(load):
     [
         (CLEAN.replace("11.5", "offline"), {}, "state_flow is 'offline', not a number, in row 2 "),
         (CLEAN.replace("11.5", ""), {}, "state_flow is empty in row 2 "),
-        (CLEAN.replace("-4", "NaN"), {}, "reward is nan in row 4 "),
+        (CLEAN.replace("-4", "NaN"), {}, "reward is empty in row 4 "),
         (CLEAN.replace("1400", '"1,400"'), {}, "'1,400'.*thousands.* row 5 "),
         (CLEAN.replace("1400", "1,400"), {}, "more cells than names in row 5 "),
         (CLEAN.replace(",0.5,-5,0", ""), {}, "fewer cells than names in row 5 "),
@@ -116,7 +116,7 @@ def test_columns_are_ordered_by_number_and_paired_by_name(load):
         (CLEAN.replace("state_flow", "state_level"), {}, "Two columns are called"),
         (CLEAN, {"reward_column": "rewrad"}, "'rewrad'.*Did you mean reward"),
         (SAVED["lists"].replace("[2 13]", "[2]"), {}, "as long as the first, in row 4 "),
-        (CLEAN.encode("utf-16"), {}, "UTF-8"),
+        (CLEAN.encode() + b"\x81\x8d", {}, "UTF-8"),
         (CLEAN.replace("11.5", "F"), {}, "state_flow is 'F', not a number, in row 2 "),
         (CLEAN.replace("\n8,3", "\n,3"), {}, "episode is empty in row 5 "),
         (CLEAN.replace("-4", "-1e300"), {}, "reward is -1e.300 in row 4 .*float32"),
@@ -197,11 +197,6 @@ def test_a_bad_first_row_is_not_taken_for_units(load, row):
         load(f"{HEADER}\n{row}\n{BODY}")
 
 
-def test_a_row_of_totals_is_reported(load, caplog):
-    load("day,obs,action\nmon,1,2\ntue,3,4\nTotal,4,6\n")
-    assert "looks like a total" in caplog.text
-
-
 def test_packed_files_and_long_lists_are_read(load):
     packed = gzip.compress(CLEAN.encode())
     assert load(packed, "log.csv.gz").digest() == load(CLEAN).digest()
@@ -244,7 +239,7 @@ def test_parquet_types_give_the_same(parquet, observations, episode):
         ([[1, 2], [3]], "as long as the first, in row 2"),
         ([[], []], "no numbers"),
         (["1", "high"], "'high', not a number, in row 2"),
-        ([{"x": 1}] * 2, "must hold numbers"),
+        ([[{"x": 1}]] * 2, "must hold numbers"),
         ([b"\x89PNG"] * 2, "must hold numbers"),
         (np.zeros(2, "datetime64[s]"), "must hold numbers"),
     ],

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import operator
+import re
 import tokenize
 import zipfile
 import zlib
@@ -14,15 +15,16 @@ import h5py
 import numpy as np
 
 from tfrl.datasets.cells import CellRules, read_text
-from tfrl.datasets.columns import VECTOR_FIELDS, choose_columns
+from tfrl.datasets.columns import HINTS, VECTOR_FIELDS, choose_columns
 from tfrl.datasets.dataset import DatasetConfig
 from tfrl.datasets.episode_groups import episode_groups, joined_entries
+from tfrl.datasets.hdf5_files import check_self_contained
 from tfrl.datasets.log import KEYS, Log, check_size, gather_fields, name_array_row
 from tfrl.datasets.times import join_keys
 from tfrl.errors import DatasetError
 
 FORMAT_VERSION = 1  # of the files that `collect` writes
-_DEEPEST_GROUP = 32
+_SCOPE_RL = re.compile("(state|action)_(dim|keys|type|meaning)")
 _BYTES_PER_ROW = 32  # for the flags, row numbers and returns that are worked out
 # What h5py, zipfile and NumPy raise on a damaged file.
 _DAMAGE = (
@@ -55,9 +57,15 @@ class _Packed:
 
 def read_arrays(source: Mapping[str, Any], config: DatasetConfig) -> Log:
     """Reads only the entries that are needed."""
+    # SCOPE-RL's log has entries such as action_dim beside its arrays.
+    if "step_per_trajectory" in source and "state" in source and config.reading_version > 1:
+        source = {n: x for n, x in source.items() if x is not None and not _SCOPE_RL.fullmatch(n)}
+        if not (config.terminal_column or config.timeout_column) and "terminal" in source:
+            config = dataclasses.replace(config, timeout_column="terminal")
     columns = choose_columns([name for name in source if isinstance(name, str)], config)
-    if "clock" in columns and not _is_clock(source[columns["clock"][0]], _rows(source, columns)):
-        del columns["clock"]
+    for hint in columns.keys() & HINTS:
+        if not all(_is_column(source[name], _rows(source, columns)) for name in columns[hint]):
+            del columns[hint]
     entries = {name: (source[name], field) for field, names in columns.items() for name in names}
     # Without next observations, the rows that are kept and those that follow them are copies.
     copied = [] if "next_observations" in columns else 2 * columns["observations"]
@@ -78,8 +86,10 @@ def read_arrays(source: Mapping[str, Any], config: DatasetConfig) -> Log:
     return log
 
 
-def _is_clock(entry: Any, rows: int) -> bool:
-    """Whether an entry that only has the name of one can be read as one."""
+def _is_column(entry: Any, rows: int) -> bool:
+    """Whether an entry that only has the name of a time or an id can be read as one."""
+    if isinstance(entry, list):
+        return len(entry) == rows and all(map(np.isscalar, entry))
     pickled = isinstance(entry, _Packed) and entry.dtype.hasobject
     return getattr(entry, "shape", None) == (rows,) and not pickled
 
@@ -105,6 +115,8 @@ def read_hdf5(path: Path, config: DatasetConfig) -> Log:
     """Entries inside groups go by their path, as in "infos/goal"."""
     try:
         with h5py.File(path, "r") as file:
+            if config.reading_version > 1:
+                check_self_contained(file)
             if file.attrs.get("tfrl_format_version", 0) > FORMAT_VERSION:
                 raise DatasetError("A later tfrl wrote it. Upgrade tfrl.")
             if "num_episodes" in file and "actions_0" in file:
@@ -147,15 +159,7 @@ def _read_episodes(episodes: Mapping[str, Mapping[str, Any]], config: DatasetCon
 
 def _hdf5_entries(file: h5py.File) -> dict[str, h5py.Dataset]:
     names: list[str] = []
-
-    def visit(name: str) -> str | None:
-        names.append(name)
-        return name if name.count("/") > _DEEPEST_GROUP else None  # which ends the visit
-
-    if file.visit(visit):
-        raise DatasetError(
-            f"Its groups are nested more than {_DEEPEST_GROUP} deep. Save the arrays at its top."
-        )
+    file.visit(names.append)
     return {name: entry for name in names if getattr(entry := file[name], "shape", ())}
 
 
@@ -218,6 +222,9 @@ def _read_entry(entry: Any, name: str, field: str = "") -> np.ndarray:
     try:
         if isinstance(entry, h5py.Dataset) and field in VECTOR_FIELDS and entry.dtype == np.float64:
             return entry.astype(np.float32)[()]  # without a float64 copy in memory
+        if isinstance(entry, list) and field in ("episodes", "units"):
+            whole = all(type(cell) is int for cell in entry) and max(entry, default=0) >= 2**63
+            return np.array(entry, object if whole else None)  # which NumPy might round
         return np.asarray(entry)
     except ValueError as error:
         raise DatasetError(

@@ -1,7 +1,9 @@
 """Reading through Arrow: Parquet files, JSON lines, and data frames."""
 
 import contextlib
-import gzip
+import itertools
+import json
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,21 +11,36 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.datasets.cells import CellRules, read_text
+from tfrl.datasets.cells import read_text
 from tfrl.datasets.dataset import DatasetConfig
 from tfrl.datasets.log import Log
-from tfrl.datasets.tables import check_table_size, key_names, table_columns, table_log, value_names
+from tfrl.datasets.nested import flatten_objects, holds_objects, object_columns
+from tfrl.datasets.tables import (
+    TOTAL,
+    check_table_size,
+    key_names,
+    table_columns,
+    table_log,
+    table_rules,
+    value_names,
+)
+from tfrl.datasets.text_files import text_lines
 from tfrl.errors import DatasetError, needs_extra
 from tfrl.memory import check_memory
 
 with needs_extra("tables", "Reading Parquet, JSON lines or a data frame"):
     import pyarrow as pa
-    import pyarrow.json
     import pyarrow.parquet as pq
 
 _NO_NUMBERS = pa.types.is_temporal, pa.types.is_nested, pa.types.is_binary
+_AS_THEY_ARE = (
+    *(pa.types.is_timestamp, pa.types.is_date, pa.types.is_duration),
+    *(pa.types.is_integer, pa.types.is_floating),
+)
 _TEXT = pa.string(), pa.large_string(), pa.string_view()
-_LONGEST_LINE = 2**24
+_NOT_SPACE = re.compile(r"\S")
+_FIRST_ROWS = 100  # that show what a column holds
+_BYTES_PER_CHARACTER = 8  # of JSON, as Python's objects
 
 
 def read_parquet(path: Path, config: DatasetConfig) -> Log:
@@ -31,27 +48,59 @@ def read_parquet(path: Path, config: DatasetConfig) -> Log:
     cure = "Copy it again if it was cut short, or save it with columns of numbers, lists or text."
     with path.open("rb") as raw, _refusing("Parquet", cure):
         file = pq.ParquetFile(raw)
-        columns = table_columns(file.schema_arrow.names, config)
-        check_table_size(file.metadata.num_rows * _numbers_per_row(file, value_names(columns)))
-        used = list(dict.fromkeys(value_names(columns) + key_names(columns)))
-        return _to_log(file.read(used, use_threads=False), columns, config)
+        names, schema = file.schema_arrow.names, file.schema_arrow
+        opened: dict[str, Any] = {}
+        may_nest = [x.name for x in schema if x.type in _TEXT or pa.types.is_struct(x.type)]
+        if may_nest and file.metadata.num_rows:
+            top = next(file.iter_batches(_FIRST_ROWS, columns=may_nest, use_threads=False))
+            for name in dict.fromkeys(may_nest):
+                if names.count(name) == 1 and holds_objects(name, top[name].to_pylist(), config):
+                    opened[name] = _opened(name, file.read([name], use_threads=False)[name])
+        inner = {name: column for each in opened.values() for name, column in each.items()}
+        columns = table_columns([n for name in names for n in opened.get(name, [name])], config)
+        values = [name for name in value_names(columns) if name not in inner]
+        check_table_size(file.metadata.num_rows * _numbers_per_row(file, values))
+        used = [name for name in dict.fromkeys(values + key_names(columns)) if name not in inner]
+        table = file.read(used, use_threads=False)
+        return _to_log(inner | {name: table[name] for name in used}, columns, config)
 
 
 def read_json_lines(path: Path, config: DatasetConfig) -> Log:
-    """The keys of a nested object go by their path, as in "state.level"."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    cure = "Write one object on each line, and give each key values of one type."
-    with opener(path, "rb") as file, _refusing("JSON lines", cure):
-        length = 0
-        while piece := file.read(_LONGEST_LINE):
+    """Reads objects that follow one another, or a list of them.
+
+    Python's parser keeps long whole numbers exact and lets a key hold a number or "n/a", neither of
+    which Arrow's does. The first rules read as Arrow's.
+    """
+    with text_lines(path) as lines:
+        pieces, length = [], 0
+        while piece := "".join(itertools.islice(lines, 1_000)):
+            pieces.append(piece)
             length += len(piece)
-            check_memory(2 * length, "Its text", "Keep fewer rows.", DatasetError)
-        file.seek(0)
-        options = pyarrow.json.ReadOptions(use_threads=False, block_size=_LONGEST_LINE)
-        table = pyarrow.json.read_json(file, options)
-        while any(pa.types.is_struct(kind) for kind in table.schema.types):
-            table = table.flatten()
-        return _to_log(table, table_columns(table.column_names, config), config)
+            check_memory(
+                _BYTES_PER_CHARACTER * length, "Its text", "Save it as Parquet.", DatasetError
+            )
+    rounding = _as_arrow_reads if config.reading_version == 1 else None
+    cells = flatten_objects(_json_objects("".join(pieces), json.JSONDecoder(parse_int=rounding)))
+    with _refusing("JSON lines", "Give each key numbers, lists of numbers or text."):
+        return _read_columns(list(cells.items()), config)
+
+
+def _as_arrow_reads(digits: str) -> float:
+    return number if -(2**63) <= (number := int(digits)) < 2**63 else float(digits)
+
+
+def _json_objects(text: str, decoder: json.JSONDecoder) -> list[dict[str, Any]]:
+    objects, end = [], 0
+    cure = "Write one object on each line, with a key for each column."
+    while start := _NOT_SPACE.search(text, end):
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            raise DatasetError(f"It cannot be read as JSON lines ({error}). {cure}") from None
+        objects += value if isinstance(value, list) else [value]
+    for index in (index for index, each in enumerate(objects) if not isinstance(each, dict)):
+        raise DatasetError(f"There is no object in {_name_row(index)}. {cure}")
+    return objects
 
 
 def read_frame(frame: Any, config: DatasetConfig) -> Log:
@@ -59,19 +108,68 @@ def read_frame(frame: Any, config: DatasetConfig) -> Log:
     with _refusing("a table", "Give it columns of numbers, lists of numbers or text."):
         if not hasattr(frame, "reset_index"):
             table = pa.table(frame.collect() if hasattr(frame, "collect") else frame)  # if lazy
-            return _to_log(table, table_columns(table.column_names, config), config)
+            return _read_columns(list(zip(table.column_names, table.columns, strict=True)), config)
+        if not any(frame.index.names) and config.reading_version > 1:
+            frame = frame.rename_axis(["_index"] * frame.index.nlevels)  # which may say "Total"
         levels = [name for name in frame.index.names if name and name not in frame.columns]
-        frame = (frame.reset_index(levels) if levels else frame).rename(columns=str)
-        columns = table_columns(list(frame.columns), config)
-        used = value_names(columns) + key_names(columns)
-        return _to_log(pa.table({n: _from_pandas(frame[n]) for n in used}), columns, config)
+        frame = frame.reset_index(levels) if len(set(levels)) == len(levels) > 0 else frame
+        return _read_columns([(str(name), series) for name, series in frame.items()], config)
 
 
-def _from_pandas(series: Any) -> Any:
-    try:
-        return pa.array(series)
-    except pa.ArrowException:  # numbers among text, which the reading of cells will name
-        return pa.array(series.map(str, na_action="ignore"))
+def _read_columns(given: list[tuple[str, Any]], config: DatasetConfig) -> Log:
+    """Each is a list, or a column of Arrow or pandas. Only those that are used are converted."""
+    pairs: list[tuple[str, Any]] = []
+    for name, cells in given:
+        nests = holds_objects(name, _as_list(cells[:_FIRST_ROWS]), config)
+        pairs += _opened(name, cells).items() if nests else [(name, cells)]
+    columns = table_columns([name for name, _ in pairs], config)
+    table, notes = dict(pairs), []
+    if config.reading_version > 1 and any(_ends_in_total(cells) for _, cells in given):
+        table = {name: cells[: len(cells) - 1] for name, cells in pairs}
+        notes = ["The last row holds totals, and was dropped."]
+    used = value_names(columns) + key_names(columns)
+    log = _to_log({name: _as_arrow(table[name]) for name in used}, columns, config)
+    log.notes += notes
+    return log
+
+
+def _ends_in_total(cells: Any) -> bool:
+    [last] = _as_list(cells[max(len(cells) - 1, 0) :]) or [None]
+    if not (isinstance(last, str) and TOTAL.fullmatch(last)):
+        return False
+    return sum(cell == last for cell in _as_list(cells) if isinstance(cell, str)) == 1
+
+
+def _opened(name: str, cells: Any) -> dict[str, Any]:
+    """The columns inside one that holds objects."""
+    if not (isinstance(cells, pa.ChunkedArray) and pa.types.is_struct(cells.type)):
+        return {n: _as_arrow(each) for n, each in object_columns(name, _as_list(cells)).items()}
+    table = pa.table({name: cells})
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def _as_list(cells: Any) -> list[Any]:
+    if isinstance(cells, pa.ChunkedArray):  # of the other types, some have no Python form
+        plain = cells.type in _TEXT or pa.types.is_struct(cells.type)
+        return cells.to_pylist() if plain else []
+    return list(cells)
+
+
+def _as_arrow(cells: Any) -> Any:
+    if isinstance(cells, pa.ChunkedArray):
+        return cells
+    kind = getattr(cells, "dtype", None)
+    # The bands that pandas.cut makes are labels.
+    if not str(getattr(getattr(kind, "categories", None), "dtype", kind)).startswith("interval"):
+        with contextlib.suppress(pa.ArrowException, OverflowError):
+            values = pa.array(cells)
+            return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+    # Numbers among text are left to the reading of cells, which names any that it cannot read.
+    gaps = cells.isna() if hasattr(cells, "isna") else [cell is None for cell in cells]
+    texts = [None if gap else str(cell) for cell, gap in zip(cells, gaps, strict=True)]
+    return pa.chunked_array([texts], pa.large_string())
 
 
 @contextlib.contextmanager
@@ -91,10 +189,10 @@ def _numbers_per_row(file: Any, names: list[str]) -> float:
     return 0
 
 
-def _to_log(table: Any, columns: dict[str, list[str]], config: DatasetConfig) -> Log:
-    if not table.num_rows:
+def _to_log(table: dict[str, Any], columns: dict[str, list[str]], config: DatasetConfig) -> Log:
+    if not (rows := len(table[columns["actions"][0]])):
         raise DatasetError("It has no rows.")
-    arrays, texts, rules = {}, {}, CellRules.of(columns, config)
+    arrays, texts, rules = {}, {}, table_rules(columns, config)
     for name in value_names(columns):
         values = table[name].combine_chunks()
         if name in columns.get("action_masks", []) and _holds_labels(values):
@@ -110,15 +208,14 @@ def _to_log(table: Any, columns: dict[str, list[str]], config: DatasetConfig) ->
         if any(is_kind(values.type) for is_kind in _NO_NUMBERS):
             raise DatasetError(f"{name} must hold numbers or lists of numbers, not {values.type}.")
         if values.null_count and not rules.allows_gap(name):
-            where = _name_row(values.is_null().index(True).as_py() * len(table) // len(values))
+            where = _name_row(values.is_null().index(True).as_py() * rows // len(values))
             raise DatasetError(f"{name} is empty in {where}.{rules.cure_for_gap(name)}")
         if values.type not in (pa.float32(), pa.uint8()):
             values = values.cast(pa.float64(), safe=False)
         arrays[name] = values.to_numpy(zero_copy_only=False, writable=True).reshape(shape)
     arrays |= read_text(texts, _name_row, rules)
-    keys = {
-        name: _key(table[name], name in columns.get("episodes", [])) for name in key_names(columns)
-    }
+    ids = columns.get("episodes", []) + columns.get("units", [])
+    keys = {name: _key(table[name], name in ids) for name in key_names(columns)}
     return table_log(arrays, keys, columns, _name_row, rules)
 
 
@@ -129,9 +226,7 @@ def _holds_labels(values: Any) -> bool:
 def _key(values: Any, is_id: bool) -> np.ndarray:
     """Text, as a file would have it, unless it is a time that NumPy can take as it is."""
     kind = values.type
-    if not is_id and (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
-        return values.to_numpy()
-    if not is_id and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+    if not is_id and any(is_kind(kind) for is_kind in _AS_THEY_ARE):
         return values.to_numpy()
     if pa.types.is_temporal(kind):
         values = values.cast(pa.string())

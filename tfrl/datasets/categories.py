@@ -13,7 +13,8 @@ from tfrl.wrappers.rows import Column, Table, label_key, list_labels
 
 MOST_LABELS = 1_000
 _MOST_QUANTITIES = 12  # such as 10 mg and 20 mg, that may still be meant as labels
-_QUANTITY = re.compile(r"\W{0,3}\d[\d.,:/' -]*\D{0,8}")
+# A band such as (18, 25] is a label.
+_QUANTITY = re.compile(r"(?![(\[].*,.*[)\]]$)\W{0,3}\d[\d.,:/' -]*\D{0,8}")
 
 
 def code_labels(

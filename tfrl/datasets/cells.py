@@ -6,7 +6,7 @@ import contextlib
 import math
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -32,6 +32,8 @@ class CellRules(NamedTuple):
         categories: Those of them that are text even where they look like numbers.
         fillable: The columns whose gaps can be filled.
         fills: Whether they will be.
+        closable: The columns that are empty in a row that only closes an episode. Their gaps
+            are judged once all columns have been read.
         words: Gets the two spellings of each column that turns out to say no and yes.
     """
 
@@ -40,6 +42,7 @@ class CellRules(NamedTuple):
     fillable: set[str]
     fills: bool
     words: dict[str, Sequence[str]]
+    closable: Collection[str] = ()
 
     @classmethod
     def of(cls, columns: dict[str, list[str]], config: DatasetConfig) -> Self:
@@ -50,7 +53,7 @@ class CellRules(NamedTuple):
 
     def allows_gap(self, name: str) -> bool:
         """Whether reading goes on past a gap in that column."""
-        return self.fills and name in self.fillable
+        return (self.fills and name in self.fillable) or name in self.closable
 
     def cure_for_gap(self, name: str) -> str:
         """The end of a message."""

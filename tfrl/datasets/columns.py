@@ -41,7 +41,8 @@ _FIELDS = {
     "starts": ("episode_starts?|is_first", ""),
 }
 _MOST_LISTED = 30
-NO_MASKS = "none"
+NONE = "none"  # as the columns of a mask or of propensities, reads none
+_NO_PROPENSITIES = ("propensities", NONE)
 VECTOR_FIELDS = ("observations", "next_observations", "actions")
 _NEXT = "^new_?|^next_?|_(next|prime|tp1)(?=$|_)"
 _EVERY_END = re.compile("episode_terminals|episode_ends?|is_last")
@@ -51,20 +52,26 @@ _ABOUT_A_VALUE = re.compile(
 _ABOUT_ACTIONS = re.compile("act[a-z]*_(log_?p|prob|mask|dist)")
 _MASK = re.compile(r"act(ion)?s?_masks?(_.+|\d+)?")
 _CLOCK = re.compile(
-    r"((event|log|record)_)?((date_?)?time(_?stamp)?|date|day|ts|t|(time_?)?step)(_(s|ms|utc))?"
+    r"((event|log|record)_)?((date_?)?time(_?stamp)?|date|day|ts)(_(s|ms|utc))?"
     r"|(created|recorded|logged)_at"
 )
+_STEP = re.compile(r"t|((time|episode|env)_?)?step(_?(id|index|idx|number|num|no|count))?")
+_UNIT = re.compile(
+    "(customer|client|user|patient|subject|participant|person|member|account|subscriber|student"
+    "|visitor|player|household|unit|machine|device|vehicle|asset)_?(id|uuid|key|number|num|no)?"
+)
+HINTS = ("clock", "steps", "units")  # found by name alone, so used only if their values fit
 
 
 def choose_columns(names: Sequence[str], config: DatasetConfig) -> dict[str, list[str]]:
     """The names that make up each field. Fields that the source lacks are left out.
 
-    "times" is the column to sort by. Without one, "clock" is a column that is only checked.
+    "times" is the column that the user named to sort by. See also `HINTS`.
     """
     chosen = {
         field: _matching(names, patterns, setting)
         for field, (_, setting) in _FIELDS.items()
-        if (patterns := getattr(config, setting, ""))
+        if (patterns := getattr(config, setting, "")) and (field, patterns) != _NO_PROPENSITIES
     }
     if named := chosen.get("observations"):
         # 'state_*' also matches state_x_next.
@@ -75,7 +82,7 @@ def choose_columns(names: Sequence[str], config: DatasetConfig) -> dict[str, lis
     for field in _FIELDS:
         taken = {name for columns in chosen.values() for name in columns}
         free = [name for name in names if name not in taken] if _FIELDS[field][0] else []
-        if field not in chosen and (found := _usual(field, free)):
+        if not getattr(config, _FIELDS[field][1], "") and (found := _usual(field, free)):
             chosen[field] = found
     counts = collections.Counter(names)
     for field, (_, setting) in _FIELDS.items():
@@ -110,7 +117,7 @@ def _side_columns(
     taken = {name for columns in chosen.values() for name in columns}
     free = [name for name in names if name not in taken]
     found = {"action_masks": _by_number([name for name in free if _MASK.fullmatch(_plain(name))])}
-    if config.action_mask_columns == NO_MASKS:
+    if config.action_mask_columns == NONE:
         del found["action_masks"]
     elif config.action_mask_columns:
         found["action_masks"] = _matching(names, config.action_mask_columns, "action_mask_columns")
@@ -121,9 +128,30 @@ def _side_columns(
                 f"Each of {_listed(found['times'])} could hold the time. Name one with "
                 "--time_column, or a date and a time of day."
             )
-    else:
-        found["clock"] = [name for name in free if _CLOCK.fullmatch(_plain(name))][:1]
+    if config.reading_version > 1:
+        found |= _hints(free, config)
     return {field: columns for field, columns in found.items() if columns}
+
+
+def _hints(names: Sequence[str], config: DatasetConfig) -> dict[str, list[str]]:
+    def like(pattern: str | re.Pattern[str]) -> list[str]:
+        return [name for name in names if re.fullmatch(pattern, _plain(name))][:1]
+
+    found = {} if config.episode_column else {"units": like(_UNIT)}
+    if not config.time_column:
+        in_two = like("date") + like("time|hour")
+        found |= {"clock": in_two if len(in_two) == 2 else like(_CLOCK), "steps": like(_STEP)}
+    return found
+
+
+def names_a_unit(name: str) -> bool:
+    """Whether a column is called as the id of a customer, a machine or the like is."""
+    return bool(_UNIT.fullmatch(_plain(name)))
+
+
+def is_named(name: str, patterns: str) -> bool:
+    """Whether a flag's list has this very name."""
+    return name.lower() in map(str.lower, _split(patterns, [name]))
 
 
 def marks_every_end(columns: dict[str, list[str]], config: DatasetConfig) -> bool:
@@ -163,11 +191,12 @@ def _matching(names: Sequence[str], patterns: str, setting: str) -> list[str]:
     by_lower_case = collections.defaultdict(list)
     for name in names:
         by_lower_case[name.lower()].append(name)
-    for pattern in [patterns] if patterns in names else map(str.strip, patterns.split(",")):
+    for pattern in _split(patterns, names):
         # Equality first, for names such as "speed [m/s]" that a shell pattern misreads.
         matches = by_lower_case.get(pattern.lower()) or [
             name for name in names if fnmatch.fnmatchcase(name.lower(), pattern.lower())
         ]
+        matches = matches or [n for n in names if n.lower().startswith(f"{pattern.lower()}.")]
         if not matches:
             raise DatasetError(
                 f"{setting} names {pattern!r}, which is not among {_listed(names)}."
@@ -175,6 +204,18 @@ def _matching(names: Sequence[str], patterns: str, setting: str) -> list[str]:
             )
         found += _by_number(matches)
     return list(dict.fromkeys(found))
+
+
+def _split(patterns: str, names: Sequence[str]) -> list[str]:
+    """At each comma, except those inside a name such as "Vibration, mm/s"."""
+    whole = {name.lower() for name in names if "," in name}
+    pieces, found = patterns.split(","), []
+    while pieces:
+        lengths = range(len(pieces), 1, -1) if whole else ()
+        length = next((n for n in lengths if ",".join(pieces[:n]).strip().lower() in whole), 1)
+        found.append(",".join(pieces[:length]).strip())
+        pieces = pieces[length:]
+    return [patterns] if patterns in names else found
 
 
 def _usual(field: str, names: Sequence[str]) -> list[str]:

@@ -7,18 +7,27 @@ import gzip
 import itertools
 import statistics
 import sys
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tfrl.datasets.cells import CellRules, TextColumns, are_units
+from tfrl.datasets.cells import TextColumns, are_units
+from tfrl.datasets.columns import HINTS
 from tfrl.datasets.dataset import DatasetConfig
 from tfrl.datasets.log import Log
-from tfrl.datasets.tables import check_table_size, key_names, table_columns, table_log, value_names
-from tfrl.datasets.times import CHECKED_ROWS
+from tfrl.datasets.nested import holds_objects, object_columns
+from tfrl.datasets.tables import (
+    TOTAL,
+    check_table_size,
+    key_names,
+    table_columns,
+    table_log,
+    table_rules,
+    value_names,
+)
+from tfrl.datasets.text_files import refusing_damage, text_lines
 from tfrl.errors import DatasetError
 from tfrl.memory import check_memory
 
@@ -39,23 +48,32 @@ class _Header(NamedTuple):
 
 
 def read_csv(path: Path, config: DatasetConfig) -> Log:
-    """Reads a file of UTF-8 text, which is unpacked if its name ends in .gz."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    """Reads a text file, which is unpacked if its name ends in .gz."""
+    with refusing_damage():
+        line_count = _count_lines(path)
+    with text_lines(path, _LONGEST_LINE) as lines:
+        return read_lines(lines, line_count, config)
+
+
+def read_lines(lines: Iterator[str], line_count: float, config: DatasetConfig) -> Log:
+    """Reads the lines of a table, of which there are about `line_count`."""
     usual_limit = csv.field_size_limit(2 * _LONGEST_LINE)  # which is too low for long lists
     try:
-        line_count = _count_lines(path)
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            lines = _lines(file)
-            top = _take_top(lines)
-            header = _find_header(top, config)
-            rows = _rows(itertools.chain(top[header.line :], lines), header)
-            return _read_rows(header, rows, line_count, config)
-    except UnicodeDecodeError:
-        raise DatasetError('It is not text in UTF-8. Save it as "CSV UTF-8".') from None
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise DatasetError(f"It is not a whole gzip file ({error}). Copy it again.") from error
+        top = _take_top(lines)
+        header = _find_header(top, config)
+        rows = _rows(itertools.chain(top[header.line :], lines), header)
+        return _read_rows(*_open_objects(header, rows, config), line_count, config)
     finally:
         csv.field_size_limit(usual_limit)
+
+
+def has_header(lines: Iterable[str], config: DatasetConfig) -> bool:
+    """Whether one of the first lines names the log's columns."""
+    try:
+        table_columns(_find_header(_take_top(iter(lines)), config).names, config)
+    except (DatasetError, csv.Error):
+        return False
+    return True
 
 
 def _count_lines(path: Path) -> float:
@@ -74,16 +92,6 @@ def _count_lines(path: Path) -> float:
                 cure = "Unpack it first, or keep fewer rows."
                 check_memory(length * scale, "Its unpacked text", cure, DatasetError)
     return lines * scale
-
-
-def _lines(file: IO[str]) -> Iterator[str]:
-    while line := file.readline(_LONGEST_LINE):
-        if len(line) == _LONGEST_LINE:
-            raise DatasetError(
-                f"A line has {_LONGEST_LINE:,} characters or more. Write one step on each line, "
-                "and save large observations as .npz or HDF5."
-            )
-        yield line
 
 
 def _take_top(lines: Iterator[str]) -> list[str]:
@@ -141,20 +149,76 @@ def _rows(lines: Iterable[str], header: _Header) -> Iterator[list[_Row]]:
         yield block
 
 
+def _open_objects(
+    header: _Header, blocks: Iterator[list[_Row]], config: DatasetConfig
+) -> tuple[_Header, Iterator[list[_Row]]]:
+    """Puts a column for each of its keys in the place of a column of JSON objects."""
+    first, names = next(blocks, []), list(header.names)
+    whole = [cells for _, cells in first if len(cells) >= len(names)]
+    places = [i for i, n in enumerate(names) if holds_objects(n, (row[i] for row in whole), config)]
+    blocks = itertools.chain([first], blocks)
+    if places:
+        every = list(blocks)  # as a key may first appear in any row
+        rows, blocks = [cells for block in every for _, cells in block], iter(every)
+    for place in reversed(places):
+        inner = object_columns(names[place], ["".join(row[place : place + 1]) for row in rows])
+        names[place : place + 1] = inner
+        for row, *cells in zip(rows, *inner.values(), strict=True):
+            row[place : place + 1] = ["" if cell is None else str(cell) for cell in cells]
+    return header._replace(names=names), blocks
+
+
+def _without_totals(
+    blocks: Iterator[list[_Row]], used: Collection[int], dropped: list[int]
+) -> Iterator[list[_Row]]:
+    """Leaves out rows such as "Total", and adds their lines to `dropped`.
+
+    Such a word may also be a label. So the row must lack a value that a step has, or have the word
+    in a column that holds numbers or dates in other rows, or be the only one with it, at the end.
+    """
+    labels: set[str] = set()
+    for block, following in itertools.pairwise(itertools.chain(blocks, [[]])):
+        words = {
+            word for word in {_first_cell(row)[1] for _, row in block} if TOTAL.fullmatch(word)
+        }
+        kept: list[_Row] = []
+        for index, (line, cells) in enumerate(block if words else ()):
+            place, word = _first_cell(cells)
+            if word in words:
+                last = not following and all(_first_cell(x)[1] in words for _, x in block[index:])
+                partial = not all("".join(cells[i : i + 1]).strip() for i in used)
+                above = "".join((kept or block)[-1][1][place : place + 1])
+                if partial or any(map(str.isdigit, above)) or (last and word not in labels):
+                    dropped.append(line)
+                    continue
+                labels.add(word)
+            kept.append((line, cells))
+        if kept or (block and not words):
+            yield kept or block
+
+
+def _first_cell(cells: list[str]) -> tuple[int, str]:
+    """The place and the text of the first that is not empty."""
+    return (0, cells[0]) if cells[0] else next(((i, c) for i, c in enumerate(cells) if c), (0, ""))
+
+
 def _read_rows(
     header: _Header, blocks: Iterator[list[_Row]], line_count: float, config: DatasetConfig
 ) -> Log:
     columns = table_columns(header.names, config)
     places = {name: place for place, name in enumerate(header.names)}
-    rules, clock = CellRules.of(columns, config), columns.get("clock", [])
+    rules, hints = table_rules(columns, config), [n for f in HINTS for n in columns.get(f, [])]
     keys: dict[str, list[str]] = {name: [] for name in key_names(columns)}
     used = {places[name]: name for name in value_names(columns)}
+    totals: list[int] = []
+    if config.reading_version > 1:
+        blocks = _without_totals(blocks, used, totals)
     first, notes = _skip_units(next(blocks, []), list(used))
     if not first:
         raise DatasetError("It has no rows.")
     usual_length = statistics.mode(len(cells) for _, cells in first)
     named = max(place for name, place in places.items() if name) + 1
-    last_is_used = named - 1 in used or header.names[named - 1] in keys.keys() - clock
+    last_is_used = named - 1 in used or header.names[named - 1] in keys.keys() - hints
     lines = array.array("q")
 
     def name_row(index: int) -> str:
@@ -170,18 +234,16 @@ def _read_rows(
         lines.extend([line for line, _ in block])
         numbers.add([cells for _, cells in block])
         for name, texts in keys.items():
-            unread = name in clock and len(texts) > CHECKED_ROWS
-            texts += ["" if unread else sys.intern(row[places[name]].strip()) for _, row in block]
+            texts += [sys.intern(row[places[name]].strip()) for _, row in block]
         if block is first:
             rows_per_line = len(block) / (lines[-1] - header.line)
             check_table_size(line_count * rows_per_line * (numbers.numbers_per_row + 2))
     key_arrays = {name: np.array(texts, object) for name, texts in keys.items()}
     log = table_log(numbers.finish(), key_arrays, columns, name_row, rules)
     log.notes += notes
-    if block[-1][1][0].strip(" :").lower() in ("total", "totals", "grand total", "sum"):
-        log.notes.append(
-            "The last row is read as a step, but looks like a total. If so, delete it."
-        )
+    if totals:
+        where = _name_line(totals[0], header.line)
+        log.notes.append(f"Rows of totals were dropped: {len(totals):,}, the first in {where}.")
     return log
 
 

@@ -12,7 +12,7 @@ import h5py
 from tfrl.datasets.dataset import Task
 from tfrl.errors import DatasetError
 
-BASE_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl/"
+BASE_URL = "https://rail.eecs.berkeley.edu/datasets/offline_rl/"
 # Only ever named in a message: whether to trust it is the user's choice.
 _UNOFFICIAL_MIRROR = "https://huggingface.co/datasets/imone/D4RL/resolve/main/{file}"
 _RETRIES = 3

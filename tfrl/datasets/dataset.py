@@ -39,7 +39,7 @@ class DatasetConfig:
         "", "A column of dates or numbers, by which each episode's rows are sorted."
     )
     propensity_column: str = option(
-        "", "A column of the probability with which each logged action was chosen."
+        "", "A column of the probability with which each logged action was chosen, or none."
     )
     action_mask_columns: str = option(
         "", "The legal actions: 1 or 0 for each, or their labels. none reads no mask."
@@ -127,13 +127,15 @@ class Dataset:
         notes: What the reader had to infer or correct.
         table: For a log with named columns, how they became observations and actions.
         propensities: The probability of each logged action, if the log has it.
-        units: If the log has an episode column, a number for each transition's id in it. One unit,
-            such as a customer or a machine, may have many episodes.
+        units: If the log has ids, a number for each transition's. One unit, such as a customer or a
+            machine, may have many episodes.
         times: If the log has a column of times, each transition's, as a number.
         action_masks: The legal options of each observation and of the next, shape [N, 2, options],
             if the log has them.
         uncorrected: Where terminal flags or the order of keys were corrected, gives the
             transitions without that.
+        read_again: From `load_dataset`, gives what its source is under another `reading_version`.
+            A changed copy lacks it.
         reported: The findings that have been logged, so that none is logged twice.
     """
 
@@ -158,6 +160,7 @@ class Dataset:
     times: np.ndarray | None = None
     action_masks: np.ndarray | None = None
     uncorrected: Callable[[], "Dataset"] | None = None
+    read_again: Callable[[int], "Dataset"] | None = dataclasses.field(default=None, init=False)
     reported: set[str] = dataclasses.field(default_factory=set)
 
     def __len__(self) -> int:

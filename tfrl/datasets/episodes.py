@@ -5,9 +5,10 @@ import itertools
 
 import numpy as np
 
-from tfrl.datasets.dataset import row_blocks
+from tfrl.datasets.dataset import DatasetConfig, row_blocks
 from tfrl.datasets.log import Log
 
+_FLAGS = {"dones", "terminals", "timeouts", "masks"}
 _FEWEST_AT_A_LIMIT = 5  # episodes, where they are a minority and no limit is known
 
 
@@ -18,6 +19,36 @@ class Episodes:
     terminals: np.ndarray
     ends: np.ndarray
     notes: list[str]
+
+
+def flagged_ends(log: Log) -> np.ndarray:
+    """The rows that any flag marks as an episode's last."""
+    fields = log.fields
+    return _terminals(fields) | fields.get("dones", False) | fields.get("timeouts", False)
+
+
+def settle_flags(log: Log, config: DatasetConfig) -> None:
+    """Tells from the data what "done" means beside another flag, as libraries differ on that."""
+    fields, flags = log.fields, log.fields.keys() & _FLAGS
+
+    def read_as(meant: str, field: str) -> None:
+        fields[meant], log.columns[meant] = fields.pop(field), log.columns.pop(field)
+
+    if flags == {"dones", "terminals"} and not config.terminal_column:
+        # In SCOPE-RL, "done" is any end, and "terminal" is the time limit.
+        lasts = np.flatnonzero(fields["dones"] | fields["terminals"] | _marked_ends(fields))
+        lengths, marked = np.diff(lasts, prepend=-1), fields["terminals"][lasts]
+        at_limit = np.array_equal(marked, lengths == lengths.max())
+        if at_limit and marked.sum() > 1 and (fields["dones"][lasts] & ~marked)[:-1].any():
+            log.notes.append(
+                f"{log.columns['terminals'][0]} marks exactly the longest episodes, so it is read "
+                f"as the time limit, and any other {log.columns['dones'][0]} as the task's end. If "
+                "it is the task's end, name it with terminal_column."
+            )
+            read_as("timeouts", "terminals")
+    every_end = flags == {"dones", "timeouts"} and log.timeouts_mark_every_end
+    if every_end and (fields["timeouts"] & ~fields["dones"])[:-1].any():
+        read_as("terminals", "dones")  # which is then not a second mark of every end
 
 
 def find_episodes(log: Log, limit: int | None, trust_flags: bool = False) -> Episodes:
@@ -39,8 +70,11 @@ def find_episodes(log: Log, limit: int | None, trust_flags: bool = False) -> Epi
     return Episodes(terminals, ends, notes + said)
 
 
-def settle_time_limits(episodes: Episodes, limit: int | None, cut: bool) -> None:
-    """Reports terminal flags that look like a time limit's or, with `cut`, clears them."""
+def settle_time_limits(log: Log, episodes: Episodes, limit: int | None, cut: bool) -> None:
+    """Clears terminal flags that are a time limit's, and reports those that only look so.
+
+    They are if `cut` says so, or if "done" is the log's only flag and the limit is known.
+    """
     lasts = np.flatnonzero(episodes.ends)
     lengths, terminal = np.diff(lasts, prepend=-1), episodes.terminals[lasts]
     known = limit is not None and (terminal & (lengths == limit)).any()
@@ -53,7 +87,18 @@ def settle_time_limits(episodes: Episodes, limit: int | None, cut: bool) -> None
     )
     suspect = (known or piled_up) and 2 * count > (lengths == length).sum()
     which = f"{count:,} of the {len(lasts):,} episodes are terminal after exactly {length:,} steps"
-    if cut and (known or suspect):
+    if (
+        found.any()
+        and known
+        and log.fields.keys() & _FLAGS == {"dones"}
+        and log.reading_version > 1
+    ):
+        episodes.terminals[lasts[found]] = False
+        episodes.notes += [
+            f"{log.columns['dones'][0]} at the limit of {length:,} steps is read as a timeout, "
+            f"in {count:,} episodes. If the task itself ends there, name it with terminal_column."
+        ] * (not cut)
+    elif cut and (known or suspect):
         episodes.terminals[lasts[found]] = False
         if not known:
             episodes.notes.append(f"{which}, which cut_at_time_limit takes for the time limit.")
@@ -67,6 +112,12 @@ def settle_time_limits(episodes: Episodes, limit: int | None, cut: bool) -> None
             f"{which}. If a time limit ended them, set cut_at_time_limit, or values will be too "
             "low near it."
         )
+
+
+def cut_at_limit(ends: np.ndarray, limit: int) -> None:
+    """Adds an end after every `limit` rows of an episode."""
+    for before, last in itertools.pairwise([-1, *np.flatnonzero(ends)]):
+        ends[before + limit : last : limit] = True
 
 
 def continues(observations: np.ndarray, next_observations: np.ndarray) -> np.ndarray:
@@ -154,7 +205,7 @@ def _marked_ends(fields: dict[str, np.ndarray]) -> np.ndarray:
 
 def _find_ends(log: Log, flagged: np.ndarray, limit: int | None) -> tuple[np.ndarray, list[str]]:
     fields = log.fields
-    ends = flagged | _marked_ends(fields)
+    ends = flagged | _marked_ends(fields) | fields.get("cuts", False)
     notes = []
     if (ids := fields.get("episodes")) is not None:
         stretches = ids[np.r_[True, ids[1:] != ids[:-1]]]
@@ -167,7 +218,8 @@ def _find_ends(log: Log, flagged: np.ndarray, limit: int | None) -> tuple[np.nda
             )
     marked = fields.keys() & {"timeouts", "starts", "episodes"}
     if not marked and not ("dones" in fields and fields.keys() & {"terminals", "masks"}):
-        notes.append(f"Nothing marks time limits, so {_infer_ends(log, ends, limit)}.")
+        how = _infer_ends(log, ends, limit)
+        notes += [] if "cuts" in fields else [f"Nothing marks time limits, so {how}."]
     return ends, notes + _end_or_join_files(log, ends)
 
 
@@ -180,7 +232,7 @@ def _end_or_join_files(log: Log, ends: np.ndarray) -> list[str]:
             pair = slice(last, last + 2)
             [joined] = continues(fields["observations"][pair], fields["next_observations"][pair])
             ends[last] = not joined
-    elif lasts.size:
+    elif lasts.size and not fields.keys() & {"times", "clock", "steps"}:
         return [
             f"{lasts.size:,} of the files stop inside an episode, which is taken to go on in the "
             "next file. If it does not, mark their last rows as timeouts."
@@ -197,7 +249,6 @@ def _infer_ends(log: Log, ends: np.ndarray, limit: int | None) -> str:
         return f"{added}, where a next observation is not the next row's"
     ends[np.cumsum(log.file_lengths, dtype=int) - 1] = True
     if limit:
-        for before, last in itertools.pairwise([-1, *np.flatnonzero(ends)]):
-            ends[before + limit : last : limit] = True
+        cut_at_limit(ends, limit)
         return f"{ends.sum() - flagged:,} ends were inferred, from a limit of {limit:,} steps"
     return "episodes end only at terminal rows and with a file. If not so, set max_episode_steps"

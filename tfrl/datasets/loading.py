@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import logging
 import os
@@ -15,7 +16,7 @@ from gymnasium import spaces
 from tfrl.config import option, options_of, stack
 from tfrl.datasets import d4rl
 from tfrl.datasets.arrays import read_arrays, read_hdf5, read_npz
-from tfrl.datasets.columns import NO_MASKS, flag_notes, marks_every_end, natural_order
+from tfrl.datasets.columns import NONE, flag_notes, marks_every_end, natural_order
 from tfrl.datasets.csv_files import read_csv
 from tfrl.datasets.dataset import COLUMN_SETTINGS, Dataset, DatasetConfig, Task
 from tfrl.datasets.inspection import warn_of_data
@@ -27,19 +28,34 @@ from tfrl.errors import DatasetError, UsageError, did_you_mean
 from tfrl.wrappers.adapter import Adapter
 
 
-def _through_arrow(reader: str) -> Callable[[Any, DatasetConfig], Log]:
-    """Arrow is an extra, and so is imported only when it is needed."""
-    return lambda *given: getattr(importlib.import_module("tfrl.datasets.arrow"), reader)(*given)
+def _from_extra(module: str, reader: str) -> Callable[[Any, DatasetConfig], Log]:
+    """A reader that needs an extra, and so is imported only when it is used."""
+    return lambda *given: getattr(importlib.import_module(f"tfrl.datasets.{module}"), reader)(
+        *given
+    )
 
 
+# In a folder, these are often notes beside the data.
+_JSON, _EXCEL = (".json", ".json.gz"), (".xlsx", ".xlsm", ".xls", ".ods")
 _READERS = {
     (".hdf5", ".h5"): read_hdf5,
     (".npz",): read_npz,
     (".csv", ".tsv", ".csv.gz", ".tsv.gz"): read_csv,
-    (".parquet", ".pq"): _through_arrow("read_parquet"),
-    (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz"): _through_arrow("read_json_lines"),
+    (".parquet", ".pq"): _from_extra("arrow", "read_parquet"),
+    (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz", *_JSON): _from_extra(
+        "arrow", "read_json_lines"
+    ),
+    _EXCEL: _from_extra("excel_files", "read_excel"),
 }
 _ENDINGS = tuple(ending for endings in _READERS for ending in endings)
+# The columns that training can do without: their setting, and how an error speaks of them.
+_OPTIONAL = {
+    "action_mask_columns": ("The mask of legal actions", r"(?i)act(ion)?s?[\W_]masks?"),
+    "propensity_column": (
+        "The probability of the logged action",
+        r"(?i)propensit|p\W?_?score|act(ion)?[\W_]prob",
+    ),
+}
 
 
 @runtime_checkable
@@ -72,9 +88,9 @@ def load_dataset(dataset: DataSource, **settings: Any) -> Dataset:
     """Reads and checks a data set. What is suspect in it is logged as a warning.
 
     Args:
-        dataset: A D4RL name; a Minari id or folder; an HDF5, .npz, CSV, Parquet or JSON lines file,
-            or a folder of them; a pandas, Polars or Arrow frame; a dict of arrays; or an object
-            with `get_dataset()`.
+        dataset: A D4RL name; a Minari id or folder; an HDF5, .npz, CSV, Excel, Parquet or JSON
+            lines file, or a folder of them; a pandas, Polars or Arrow frame; a dict of arrays; or
+            an object with `get_dataset()`.
         **settings: Any "Data" flag of `binaries.inspect_dataset`, as in `reward_column="profit"`.
 
     Raises:
@@ -82,8 +98,15 @@ def load_dataset(dataset: DataSource, **settings: Any) -> Dataset:
     """
     config = ReadingConfig(**stack(options_of(ReadingConfig), [settings]))
     loaded = read_dataset(dataset, config, config.max_episode_steps)
+    if not isinstance(dataset, Dataset | HasDataset):
+        object.__setattr__(loaded, "read_again", functools.partial(_read_under, dataset, config))
     warn_of_data(loaded)
     return loaded
+
+
+def _read_under(source: DataSource, config: ReadingConfig, version: int) -> Dataset:
+    config = dataclasses.replace(config, reading_version=version)
+    return read_dataset(source, config, config.max_episode_steps)
 
 
 def read_dataset(
@@ -91,18 +114,30 @@ def read_dataset(
 ) -> Dataset:
     """`load_dataset`, without its warnings. `like` is that of a policy which the data is for."""
     if isinstance(source, Dataset):
-        if dataclasses.replace(config, dataset="") != type(config)():
+        if config != type(config)(dataset=config.dataset, reading_version=config.reading_version):
             raise UsageError(
                 "A Dataset is read already: give its columns and bounds to load_dataset."
             )
+        if config.reading_version == 1 and source.read_again:  # for a stored run that resumes
+            with contextlib.suppress(DatasetError):
+                if (former := source.read_again(1)).digest() != source.read_again(2).digest():
+                    return former
         return source
+    if (
+        like and like.table
+    ):  # in a part of a log, the labels N and 3 may look like a no and a number
+        labelled = [column.name for column in like.table.columns if column.labels]
+        labelled += like.table.action_columns if like.table.action_labels else []
+        config = dataclasses.replace(
+            config, category_columns=config.category_columns or ",".join(labelled)
+        )
     try:
-        log = _read_without_bad_masks(source, config)
+        log = _read_without_misfits(source, config)
+        log.reading_version = config.reading_version
         log.timeouts_mark_every_end = marks_every_end(log.columns, config)
         log.notes += flag_notes(log.columns, config)
-        limit = time_limit or log.task.max_episode_steps
-        prepare(log, config, limit, like)
-        return to_dataset(log, limit, config.cut_at_time_limit)
+        prepare(log, config, time_limit or log.task.max_episode_steps, like)
+        return to_dataset(log, time_limit, config.cut_at_time_limit)
     except MemoryError:
         raise DatasetError(
             "The data set does not fit in the memory that is left. Keep fewer rows or columns, "
@@ -110,23 +145,25 @@ def read_dataset(
         ) from None
 
 
-def _read_without_bad_masks(source: object, config: DatasetConfig) -> Log:
-    """A column that is a mask only by its name must not keep a file from being read."""
+def _read_without_misfits(source: object, config: DatasetConfig) -> Log:
+    """A mask or a propensity that is one only by its name must not keep a file from being read."""
     try:
         return _read_source(source, config)
     except DatasetError as error:
-        if config.action_mask_columns or not re.search(r"(?i)act(ion)?s?[\W_]masks?", str(error)):
-            raise
-        log = _read_source(source, dataclasses.replace(config, action_mask_columns=NO_MASKS))
-        log.notes.append(f"The mask of legal actions is not used. {error}")
-        return log
+        for setting, (what, pattern) in _OPTIONAL.items():
+            if not getattr(config, setting) and re.search(pattern, str(error)):
+                without: dict[str, Any] = {setting: NONE}
+                log = _read_without_misfits(source, dataclasses.replace(config, **without))
+                log.notes.append(f"{what} is not used. {error}")
+                return log
+        raise
 
 
 def _read_source(source: object, config: DatasetConfig) -> Log:
     if isinstance(source, str | os.PathLike):
         log = _read_named(os.fspath(source), config)
     elif any(hasattr(source, n) for n in ("__arrow_c_stream__", "reset_index", "collect_schema")):
-        log = _through_arrow("read_frame")(source, config)
+        log = _from_extra("arrow", "read_frame")(source, config)
     elif isinstance(source, HasDataset):
         log = read_arrays(source.get_dataset(), config)
         _take_declarations(log, source)
@@ -155,18 +192,21 @@ def _read_named(name: str, config: DatasetConfig) -> Log:
             raise DatasetError(f"{name} is not a file, a folder, a D4RL name or a Minari id.{hint}")
         with _about(f"{name} is not a file, a folder or a D4RL name.{hint} As a Minari id"):
             return _read_minari(name, config)
+    if path.is_dir() and config.reading_version > 1:
+        _check_links(path)
     if folder := minari_folder(path):
         with _about(name):
             return _read_minari(folder, config)
     if not path.is_dir():
         return _read_file(path, config)
-    shards = [
+    found = [
         shard
         for shard in sorted(path.rglob("*"), key=lambda shard: natural_order(str(shard)))
         if shard.is_file()
         and shard.name.lower().endswith(_ENDINGS)
-        and not any(part[0] in "._" for part in shard.relative_to(path).parts)
+        and not any(part.startswith((".", "_", "~$")) for part in shard.relative_to(path).parts)
     ]
+    shards = [shard for shard in found if not shard.name.lower().endswith(_JSON + _EXCEL)] or found
     if inner := [folder for shard in shards if (folder := minari_folder(shard))]:
         raise DatasetError(f"{name} holds Minari data sets. Name one, such as {inner[0].parent}.")
     if not shards:
@@ -177,7 +217,28 @@ def _read_named(name: str, config: DatasetConfig) -> Log:
         held += sum(array.nbytes for array in log.fields.values())
         with _about(name):
             check_size(held)
-    return join_logs(logs)
+    log = join_logs(logs)
+    if others := [shard.name for shard in found if str(shard) not in logs]:
+        log.notes.append(
+            f"Workbooks and .json files, such as {others[0]}, are not read beside files of other "
+            "kinds. If they hold steps, save them as those are."
+        )
+    return log
+
+
+def _check_links(folder: Path) -> None:
+    """A folder from someone else must not bring this machine's other files into a policy."""
+    for path in folder.rglob("*"):
+        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if (
+            path.is_symlink()
+            and not hidden
+            and not Path(os.path.realpath(path)).is_relative_to(folder.resolve())
+        ):
+            raise DatasetError(
+                f"{path} is a link to a place outside {folder}. If you mean that to be read, copy "
+                "the folder with its links followed, as `cp -rL` does."
+            )
 
 
 def _read_minari(source: str | Path, config: DatasetConfig) -> Log:

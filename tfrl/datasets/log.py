@@ -7,14 +7,14 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.datasets.cells import CellRules
-from tfrl.datasets.columns import VECTOR_FIELDS
+from tfrl.datasets.columns import HINTS, VECTOR_FIELDS
 from tfrl.datasets.dataset import Task
 from tfrl.errors import DatasetError
 from tfrl.memory import check_memory
 from tfrl.wrappers.rows import Table
 
 _FLAGS = ("terminals", "timeouts", "dones", "masks", "starts")
-KEYS = ("times", "clock")  # fields that readers hand on as they are
+KEYS = ("times", *HINTS)  # fields that readers hand on as they are
 _MAY_BE_TEXT = (*VECTOR_FIELDS, "action_masks")
 _SURELY_FITS = 10**7
 
@@ -28,7 +28,7 @@ class Log:
         widths: The numbers in each of the observation's columns.
         words: See `CellRules`.
         is_table: Whether the source is rows under names, and not whole arrays.
-        order: Where rows were sorted, the place that each had.
+        order: Where rows were sorted or dropped, the place that each had.
         timeouts_mark_every_end: Whether "timeouts" is true on terminal episodes' last rows too.
         notes: What the reader had to infer.
     """
@@ -46,6 +46,21 @@ class Log:
     is_table: bool = False
     order: np.ndarray | None = None
     table: Table | None = None
+    reading_version: int = 2
+
+    def file_numbers(self) -> np.ndarray:
+        """The number of each row's file."""
+        lengths = self.file_lengths or [len(self.fields["actions"])]
+        return np.arange(len(lengths)).repeat(lengths)
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Keeps these rows, in this order. If that mixes files, `file_lengths` is void."""
+        if np.array_equal(rows, np.arange(len(self.fields["actions"]))):
+            return
+        if self.file_lengths:
+            self.file_lengths = [n for n in np.bincount(self.file_numbers()[rows]).tolist() if n]
+        self.order = self.logged_rows(rows)
+        self.fields.update({field: values[rows] for field, values in self.fields.items()})
 
     def logged_rows(self, rows: np.ndarray) -> np.ndarray:
         """The numbers that rows had in the source."""
@@ -111,10 +126,19 @@ def join_logs(logs: Mapping[str, Log]) -> Log:
     (first_name, first), *others = logs.items()
     if not others:
         return first
-    if any(log.columns.get("clock") != first.columns.get("clock") for _, log in others):
-        for log in logs.values():
-            log.fields.pop("clock", None)
-            log.columns.pop("clock", None)
+    for hint in HINTS:
+        if any(log.columns.get(hint) != first.columns.get(hint) for _, log in others):
+            for log in logs.values():
+                log.fields.pop(hint, None)
+                log.columns.pop(hint, None)
+    if any("closing" in log.fields for log in logs.values()):
+        for name, log in logs.items():
+            errors = log.fields.get("closing", [""] * len(log.fields["actions"]))
+            log.fields["closing"] = np.array([e and f"{name}: {e}" for e in errors], object)
+    # NumPy would join signed and unsigned ids as floats, which round long ones.
+    if {"i", "u"} <= {log.fields.get("episodes", np.zeros(0)).dtype.kind for log in logs.values()}:
+        for log in (log for log in logs.values() if "episodes" in log.fields):
+            log.fields["episodes"] = log.fields["episodes"].astype(object)
     for name, log in others:
         for field in sorted(first.fields.keys() | log.fields.keys()):
             if "/" in field and not (field in first.fields and field in log.fields):

@@ -1,75 +1,245 @@
-"""Putting a log's rows in the order of time, and what is suspect in its times."""
+"""Putting a log's rows in the order of time, and ending episodes where the time breaks off."""
 
+import contextlib
 import itertools
 import shlex
 
 import numpy as np
 
-from tfrl.datasets.columns import natural_order
-from tfrl.datasets.episodes import name_rows
+from tfrl.datasets.episodes import flagged_ends, name_rows
 from tfrl.datasets.log import Log
-from tfrl.datasets.times import CHECKED_ROWS, read_times
+from tfrl.datasets.times import DAY, are_times_of_day, has_zone, read_times
+from tfrl.datasets.units import id_ranks, separate_files
 from tfrl.errors import DatasetError
 
 _LONG_GAP = 3.5  # times the usual step, so that a weekend in a daily log is none
+_MOST = 0.8
+_EARLIEST_DATE = 1e8  # in seconds since 1970; smaller numbers count something else
+_HOUR = 3600
 
 
-def sort_rows(log: Log, one_step: bool) -> None:
-    """By episode id and then by time, so that the order of the file makes no difference."""
-    times = log.fields["times"] = read_times(log.fields["times"], log.columns["times"])
+def order_rows(log: Log, one_step: bool) -> None:
+    """By episode id and then by time. Gives the log numeric "times", and "cuts" that end episodes.
+
+    The time is the column that --time_column names, or else one with a usual name whose values
+    behave as a time does.
+    """
+    fields, named = log.fields, "times" in log.fields
+    if log.reading_version == 1:
+        if named:
+            fields["times"] = read_times(fields["times"], log.columns["times"], 1)
+            _take_files_for_units(log, one_step)
+            log.keep(np.lexsort((fields["times"], _ids(log))))
+            log.file_lengths = ()
+        return
+    if named:
+        fields["times"] = _read_times(log, "times")
+        _take_files_for_units(log, one_step)
+    key = "times" if named else _read_clocks(log)
+    separate_files(log, fields.get("times", fields.get(key)))
+    if "episodes" in fields:
+        fields["episodes"] = _ids(log)  # once, as it is slow for text
+    paired = "next_observations" in fields and "episodes" not in fields
+    if key and (named or not (one_step or paired or flagged_ends(log).all())):
+        fields["files"] = log.file_numbers()
+        log.keep(_true_order(log, key))
+        if not one_step:
+            _drop_repeats(log, key)
+            _cut_at_breaks(log, key)
+        files = log.fields.pop("files")
+        lasts = np.flatnonzero(np.diff(files, append=-1))
+        whole = log.file_lengths and "episodes" not in log.fields
+        log.file_lengths = np.diff(lasts, prepend=-1).tolist() if whole else ()
+
+
+def _ids(log: Log) -> np.ndarray:
+    return id_ranks(log.fields.get("episodes", np.zeros(len(log.fields["actions"]))))
+
+
+def _histories(log: Log) -> np.ndarray:
+    """A number for each row, which is the same for rows whose times can be compared."""
+    return _ids(log) if "episodes" in log.fields else log.file_numbers()
+
+
+def _steps(times: np.ndarray, groups: np.ndarray, order: np.ndarray | None = None) -> np.ndarray:
+    """The time from each row to the next of its group, in the order of the file by default."""
+    order = groups.argsort(stable=True) if order is None else order
+    return np.diff(times[order])[np.diff(groups[order]) == 0]
+
+
+def _backward_share(steps: np.ndarray) -> float:
+    return int(np.sum(steps < 0)) / max(int(np.count_nonzero(steps)), 1)
+
+
+def _is_regular(steps: np.ndarray) -> bool:
+    usual = np.median(steps) if steps.size else 0
+    return bool(usual > 0 and np.mean(abs(steps - usual) <= usual / 4) >= _MOST)
+
+
+def _restarts(times: np.ndarray, groups: np.ndarray, order: np.ndarray | None = None) -> bool:
+    """Whether the time is a count within episodes, of which some group has several."""
+    order = groups.argsort(stable=True) if order is None else order
+    steps, ordered = _steps(times, groups, order), times[order]
+    firsts = np.r_[True, np.diff(groups[order]) != 0]
+    begins = np.flatnonzero(firsts | np.r_[True, np.diff(ordered) < 0])
+    again = ~firsts[begins[1:]]
+    usual = np.median(steps[steps > 0]) if (steps > 0).any() else 0
+    if not (again.any() and (np.diff(ordered[begins])[again] <= usual).all()):
+        return False
+    repeats = np.sum(_steps(times, groups, np.lexsort((times, groups))) == 0) - np.sum(steps == 0)
+    measured = (times % 1).any() and times.max() < _EARLIEST_DATE  # which repeat only roughly
+    if measured:
+        return _backward_share(steps) <= 1 - _MOST or repeats >= again.sum()
+    return repeats >= again.sum() and np.mean(steps == 0) <= 1 - _MOST
+
+
+def _read_times(log: Log, field: str) -> np.ndarray:
+    """Where a clock goes back, at midnight or as summer time ends, the file's order shows it."""
+    cells, names, groups = log.fields[field], log.columns[field], _histories(log)
+    times, order = read_times(cells, names), groups.argsort(stable=True)
+    steps, of_day = _steps(times, groups), are_times_of_day(cells, times)
+    if of_day:
+        steps = (steps + DAY / 2) % DAY - DAY / 2  # the shorter way round the clock
+    backward = _backward_share(steps)
+    sign = -1 if backward > 0.5 else 1
+    falls = -sign * np.diff(times[order]) * (np.diff(groups[order]) == 0)
+    if not of_day:
+        turns, size = falls > 0, _HOUR
+        sunday_night = (times[order][1:] + 4 * DAY) % (7 * DAY) < 4 * _HOUR
+        repeats_an_hour = (sunday_night & (falls < _HOUR))[turns].all()
+        if times.min() < _EARLIEST_DATE or has_zone(cells) or not repeats_an_hour:
+            return times
+    elif not 1 - _MOST < backward < _MOST:
+        usual = np.median(abs(steps)) if steps.size else 0
+        turns, size = falls > min(_LONG_GAP * usual, DAY / 2), DAY
+    elif np.ptp(times) <= DAY / 2:
+        return times
+    else:
+        raise DatasetError(
+            f"{' '.join(names)} has times of day alone, in no order, so nothing shows where "
+            "midnight falls. Write the date too, or name it, as in --time_column=date,time."
+        )
+    counts = np.cumsum(np.r_[0, turns])
+    times[order] += sign * size * (counts - counts[np.searchsorted(groups[order], groups[order])])
+    return times
+
+
+def _read_clocks(log: Log) -> str:
+    """Reads the columns that have only the name of a time. Gives the field to go by, if any."""
+    fields, groups, key = log.fields, _histories(log), ""
+    for field in (field for field in ("clock", "steps") if field in fields):
+        times = None
+        with contextlib.suppress(DatasetError):
+            times = _read_times(log, field)
+        if times is None or not _behaves_as_time(times, groups, flagged_ends(log)):
+            del fields[field], log.columns[field]
+            continue
+        # A count within episodes says nothing of when they took place.
+        if field == "clock" and (times.min() > _EARLIEST_DATE or not _restarts(times, groups)):
+            fields["times"] = times
+        fields[field], key = times, field
+    return key
+
+
+def _behaves_as_time(times: np.ndarray, groups: np.ndarray, ended: np.ndarray) -> bool:
+    """A column called t or time may well be a temperature, a treatment or a duration."""
+    if not np.ptp(times) or times.min() > _EARLIEST_DATE:
+        return bool(np.ptp(times))
+    steps = _steps(times, groups)
+    if (backward := _backward_share(steps)) >= _MOST:  # the newest first, or the steps left
+        return not ended.any() or times[ended].mean() >= times.mean()
+    in_order = steps.any() and backward <= 1 - _MOST
+    shuffled = _is_regular(_steps(times, groups, np.lexsort((times, groups))))
+    return bool(in_order or shuffled or _restarts(times, groups))
+
+
+def _take_files_for_units(log: Log, one_step: bool) -> None:
     if log.file_lengths and "episodes" not in log.fields and not one_step:
-        files = np.split(times, np.cumsum(log.file_lengths)[:-1])
+        files = np.split(log.fields["times"], np.cumsum(log.file_lengths)[:-1])
         spans = sorted((each.min(), each.max()) for each in files)
         if any(earlier[1] > later[0] for earlier, later in itertools.pairwise(spans)):
-            log.fields["episodes"] = np.arange(len(files)).repeat(log.file_lengths)
-            log.columns["episodes"] = ["the files"]
+            log.fields["episodes"], log.columns["episodes"] = log.file_numbers(), ["the files"]
             log.notes.append("The files overlap in time, so each is taken for a unit of its own.")
-    ids = log.fields.get("episodes", np.zeros(len(times)))
-    if ids.dtype.kind in "OU":
-        labels = sorted(set(ids), key=lambda label: (natural_order(label), label))
-        ranks = {label: rank for rank, label in enumerate(labels)}
-        ids = np.array([ranks[label] for label in ids])
-    log.order, log.file_lengths = np.lexsort((times, ids)), ()
-    log.fields = {field: values[log.order] for field, values in log.fields.items()}
 
 
-def time_notes(log: Log, ends: np.ndarray) -> list[str]:
-    """Duplicate times and long gaps inside the episodes of a sorted log."""
-    name, inside = " ".join(log.columns["times"]), np.flatnonzero(~ends[:-1])
-    steps, notes = np.diff(log.fields["times"])[inside], []
-    if "episodes" not in log.fields and 2 * np.sum(steps == 0) >= max(len(steps) - 1, 2):
+def _true_order(log: Log, key: str) -> np.ndarray:
+    times, groups = log.fields[key], _histories(log)
+    named, has_ids, dated = key == "times", "episodes" in log.fields, times.min() > _EARLIEST_DATE
+    if named and log.file_lengths and not has_ids:
+        earliest = np.minimum.reduceat(times, np.cumsum([0, *log.file_lengths[:-1]]))
+        groups = earliest.argsort(stable=True).argsort()[groups]
+    rows, by_time = np.arange(len(times)), np.lexsort((times, groups))
+    backward = _backward_share(_steps(times, groups))
+    if not (named or backward) and np.count_nonzero(np.diff(groups)) == groups.max():
+        return rows
+    order = np.lexsort((-rows if backward >= _MOST else rows, groups))
+    backward = _backward_share(_steps(times, groups, order))
+    # Dates that begin again are another unit's, which a user who sorts by them is asked to name.
+    if not backward or (_restarts(times, groups, order) and (has_ids or not (named and dated))):
+        return order
+    steps = _steps(times, groups, by_time)
+    distinct, shuffled = np.mean(steps == 0) <= 1 - _MOST, backward > 1 - _MOST
+    if named or _is_regular(steps) or (dated and distinct and (has_ids or shuffled)):
+        return by_time
+    if shuffled and "next_observations" not in log.fields:
+        name = ",".join(log.columns[key])
         raise DatasetError(
-            f"Half of the rows or more share their {name} with another, as those of several units "
-            "do. Name the column that tells the units apart with --episode_column. If each row "
-            "is a decision of its own, add --max_episode_steps=1."
+            f"The rows are not in the order of {name}, which does not tell them apart either. To "
+            f"sort them all the same, add --time_column={shlex.quote(name)}, with --episode_column "
+            "if there are several units. If it is not the time of a step, rename it."
         )
-    if (steps == 0).any():
-        rows = name_rows(log.logged_rows(inside[steps == 0] + 1))
-        notes.append(
-            f"{name} repeats inside an episode, in {rows}. Each is kept as a step, in the order "
-            "of the file. Delete any that were exported twice."
-        )
-    usual = np.median(steps[steps > 0]) if (steps > 0).any() else np.inf
-    if (long := steps > _LONG_GAP * usual).any():
-        rows = name_rows(log.logged_rows(inside[long]))
-        notes.append(
-            f"{name} has long gaps, of up to {steps.max() / usual:.0f} times its usual step, after "
-            f"{rows}. Each is taken for one step. If an episode ends there, flag the row as a "
-            "timeout."
-        )
-    return notes
+    return order
 
 
-def backward_notes(clock: np.ndarray, name: str, ends: np.ndarray) -> list[str]:
-    """For a column that was not named as the time, and so may be anything."""
-    try:
-        times = read_times(clock[:CHECKED_ROWS], [name])
-    except DatasetError:
-        return []
-    if not (rows := np.flatnonzero((np.diff(times) < 0) & ~ends[: len(times) - 1])).size:
-        return []
-    return [
-        f"{name} runs backward inside an episode, after {name_rows(rows)}. Rows are read in the "
-        f"order of the file. To sort them, add --time_column={shlex.quote(name)}, with "
-        "--episode_column if there are several units."
-    ]
+def _inside(log: Log) -> np.ndarray:
+    """For each row but the last, whether the ids and flags let its episode go on."""
+    return (np.diff(_ids(log)) == 0) & ~flagged_ends(log)[:-1]
+
+
+def _drop_repeats(log: Log, key: str) -> None:
+    """Rows at the same time were exported twice, or are several units', or the clock is coarse."""
+    fields, name, inside = log.fields, " ".join(log.columns[key]), _inside(log)
+    tied = np.flatnonzero((np.diff(fields[key]) == 0) & (np.diff(_ids(log)) == 0))
+    if 2 * inside[tied].sum() >= max(inside.sum() - 1, 2):
+        several = "units" in fields and (fields["units"][tied] != fields["units"][tied + 1]).any()
+        if "episodes" not in fields and (key != "clock" or several):
+            raise DatasetError(
+                f"Half of the rows or more share their {name} with another, as those of several "
+                "units do. Name the column that tells the units apart with --episode_column. If "
+                "each row is a decision of its own, add --max_episode_steps=1."
+            )
+    same = np.full(len(tied), len(tied) <= (1 - _MOST) * len(inside) and inside.any())
+    for values in (values for field, values in fields.items() if field != "files" and tied.size):
+        one, other = (values[rows].reshape(len(tied), -1) for rows in (tied, tied + 1))
+        same &= ((one == other) | ((one != one) & (other != other))).all(axis=1)
+    if key == "times" and (others := tied[~same & inside[tied]] + 1).size:
+        log.notes.append(
+            f"{name} repeats inside an episode, in {name_rows(log.logged_rows(others))}. Each is "
+            "kept as a step, in the order of the file."
+        )
+    if (twice := tied[same] + 1).size:
+        rows = name_rows(log.logged_rows(twice))
+        log.notes.append(f"Rows that repeat another, {name} included, were dropped: {rows}.")
+        log.keep(np.delete(np.arange(len(fields[key])), twice))
+
+
+def _cut_at_breaks(log: Log, key: str) -> None:
+    """A row is not paired with the next where the time goes back, or where steps are missing."""
+    fields, name, inside = log.fields, " ".join(log.columns[key]), _inside(log)
+    steps = _steps(fields[key], np.zeros(len(fields[key])))
+    forward, cuts = steps[inside & (steps > 0)], inside & (steps < 0)
+    if forward.size and "next_observations" not in fields:
+        # Events at irregular times have long gaps by nature, and an outcome may be noted late.
+        expected = _is_regular(forward) | (np.diff(fields["files"]) != 0)
+        expected &= ~flagged_ends(log)[1:] & (
+            fields["closing"][1:] == "" if "closing" in fields else True
+        )
+        if (gaps := inside & expected & (steps > _LONG_GAP * np.median(forward))).any():
+            longest = steps[gaps].max() / np.median(forward)
+            log.notes.append(
+                f"{name} has long gaps, of up to {longest:.0f} times its usual step, after "
+                f"{name_rows(log.logged_rows(np.flatnonzero(gaps)))}. Each cuts an episode."
+            )
+        cuts |= gaps
+    if cuts.any():
+        fields["cuts"] = np.r_[cuts, True]

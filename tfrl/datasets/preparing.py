@@ -5,14 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.datasets.actions import declared_action_space, infer_action_space
+from tfrl.datasets.actions import declared_action_space
 from tfrl.datasets.categories import code_labels, one_hot
+from tfrl.datasets.closing_rows import fold_closing_rows
 from tfrl.datasets.columns import category_names
 from tfrl.datasets.dataset import DatasetConfig
-from tfrl.datasets.episodes import find_episodes
+from tfrl.datasets.episodes import find_episodes, settle_flags
 from tfrl.datasets.log import Log, text_key
 from tfrl.datasets.masks import read_masks
-from tfrl.datasets.ordering import backward_notes, sort_rows, time_notes
+from tfrl.datasets.ordering import order_rows
+from tfrl.datasets.propensities import check_propensities
+from tfrl.datasets.units import check_long_ids
 from tfrl.errors import DatasetError
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.rows import Column, Table
@@ -31,21 +34,25 @@ def prepare(log: Log, config: DatasetConfig, limit: int | None, like: Adapter | 
     if like and not log.action_space and isinstance(like.action_space, spaces.Discrete):
         log.action_space = like.action_space
     masks = read_masks(log, action_labels, named=bool(config.action_mask_columns))
-    _check_propensities(log)
+    check_propensities(log, named=bool(config.propensity_column))
     columns = _code_observations(log, declared, known)
-    if "times" in log.fields:
-        sort_rows(log, one_step=limit == 1)
-    if config.fill_missing or log.fields.keys() & {"times", "clock"}:
+    if config.reading_version > 1:
+        check_long_ids(log, columns)
+    order_rows(log, one_step=limit == 1)
+    if config.reading_version > 1:
+        settle_flags(log, config)
+    if config.fill_missing and columns:
         ends = find_episodes(log, limit).ends
-        log.notes += time_notes(log, ends) if "times" in log.fields else []
-        if "clock" in log.fields:
-            log.notes += backward_notes(log.fields.pop("clock"), log.columns.pop("clock")[0], ends)
-        if config.fill_missing and columns:
-            columns = _fill_gaps(log, columns, ends, config.fill_missing == "previous")
+        if "closing" in log.fields:  # each belongs to the episode before it, whatever its flags
+            closing = log.fields["closing"] != ""
+            ends = (ends & ~np.roll(closing, -1)) | closing
+        columns = _fill_gaps(log, columns, ends, config.fill_missing == "previous")
     table = Table(columns, log.columns["actions"], action_labels, *masks, config.fill_missing)
     if any(column.labels for column in columns):
         for field in log.fields.keys() & _SEEN:
             log.fields[field] = one_hot(log.fields[field], columns)
+    if "closing" in log.fields:
+        fold_closing_rows(log, find_episodes(log, None).ends)
     if columns and (log.is_table or len(columns) > 1 or table.has_labels or config.fill_missing):
         log.table = table
 
@@ -75,21 +82,6 @@ def _code_actions(
         )
     fields["actions"], log.action_space = codes.astype(np.int64), spaces.Discrete(len(labels))
     return labels
-
-
-def _check_propensities(log: Log) -> None:
-    if (given := log.fields.get("propensities")) is None:
-        return
-    name, space = log.columns["propensities"][0], log.action_space
-    if not isinstance(space or infer_action_space(log.fields["actions"]), spaces.Discrete):
-        del log.fields["propensities"]
-        log.notes.append(f"{name} is not used, as actions that are quantities have no probability.")
-    elif (bad := (given <= 0) | (given > 1 + 1e-6)).any():
-        row = int(bad.argmax())
-        raise DatasetError(
-            f"{name} is {given[row]:g} in row {row:,} (from 0), but the probability of an action "
-            "that was taken is above 0 and at most 1. Give no percentages and no logarithms."
-        )
 
 
 def _code_observations(log: Log, declared: set[str], known: Table) -> list[Column]:

@@ -1,10 +1,12 @@
 """What all tables have in common: named columns, with one step in each row."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from tfrl.datasets.cells import CellRules
+from tfrl.datasets.closing_rows import CLOSABLE, find_closing_rows
 from tfrl.datasets.columns import choose_columns
 from tfrl.datasets.dataset import DatasetConfig
 from tfrl.datasets.log import KEYS, Log, check_size, gather_fields
@@ -14,6 +16,7 @@ from tfrl.errors import DatasetError
 _KEYS = ("episodes", *KEYS)
 _MOST_COLUMNS = 25_000  # a spreadsheet has at most 16,384
 _MOST_INFERRED_ACTIONS = 256  # a wider range of whole numbers is a quantity, such as a speed
+TOTAL = re.compile(r"(?i)\W*((grand|sub)\W?)?(totals?|sum|summe|gesamt|average|mean)\W*")
 _BYTES_PER_NUMBER = 16  # as float64, and once more while pieces are joined
 
 
@@ -25,6 +28,13 @@ def table_columns(names: Sequence[str], config: DatasetConfig) -> dict[str, list
             "vector in one column of lists, or save arrays as .npz or HDF5."
         )
     return choose_columns(names, config)
+
+
+def table_rules(columns: dict[str, list[str]], config: DatasetConfig) -> CellRules:
+    """What the cells of the chosen columns may hold."""
+    closable = {name for field in CLOSABLE for name in columns.get(field, [])}
+    rules = CellRules.of(columns, config)
+    return rules._replace(closable=closable - rules.fillable)
 
 
 def check_table_size(numbers: float) -> None:
@@ -43,7 +53,7 @@ def value_names(columns: dict[str, list[str]]) -> list[str]:
 
 
 def table_log(
-    arrays: Mapping[str, np.ndarray],
+    arrays: dict[str, np.ndarray],
     keys: Mapping[str, np.ndarray],
     columns: dict[str, list[str]],
     name_row: Callable[[int], str],
@@ -51,7 +61,9 @@ def table_log(
 ) -> Log:
     """The log of a table, whose `keys` are numbers, or text as objects."""
     values = {field: names for field, names in columns.items() if field not in _KEYS}
+    closing = find_closing_rows(arrays, columns, name_row)
     log = gather_fields(arrays, values, name_row, rules)
+    log.fields |= {} if closing is None else {"closing": closing}
     log.columns, log.is_table = columns, True
     for field in columns.keys() & _KEYS:
         log.fields[field] = join_keys([keys[name] for name in columns[field]])

@@ -5,19 +5,40 @@ import datetime
 import functools
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from dateutil import parser
 
 from tfrl.errors import DatasetError
 
-CHECKED_ROWS = 100_000  # of a column that looks like a time, but is not named as one
+DAY = 86_400
 
 _NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 _ENDS_IN_A_COUNT = re.compile(r".+ \d+(\.0)?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _DAY_AND_MONTH = re.compile(r"[0-3]\d\.(0[1-9]|1[0-2])")
+_CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?")
+_TIME_OF_DAY = re.compile(r"(?i)\d\d?:\d\d[\d:.,]*\s*([ap]m)?")
+_AMOUNT = re.compile(
+    r"(?i)(\d+(?:\.\d+)?)\s*"
+    r"(weeks?|w|days?|d|h(?:ours?|rs?)?|ms|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)(?![a-z]{2})"
+)
+_SECONDS = {"w": 7 * DAY, "d": DAY, "h": 3600, "m": 60, "s": 1, "ms": 1e-3}
+_MONTH_AND_YEAR = re.compile(r"([^\W\d]{3,9})[-/' ]+(\d\d)")
+_QUARTER = re.compile(r"(?i)Q([1-4])\W?(\d{4})|(\d{4})\W?Q([1-4])")
+_HOUR_24 = re.compile(r"(?<![\d:+-])24(?=:00(:00(\.0+)?)?(?![\d:.]))")
+_OFFSET = re.compile(r"(?:UTC|GMT) ?([+-])(\d\d?):?(\d\d)?(?: \(.*\))?")
+_ZONE = re.compile(r"(?<=[\dMm]) ?\b(?![AP]M\b)([A-Z]{2,4}T|UTC|MES?Z|MSK)\b(?![+-]\d)")
+# Hours ahead of UTC. CST, BST and IST have other meanings too, but not beside these.
+_ZONES: list[Mapping[str, float]] = [
+    {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+    | {"AST": -4, "ADT": -3, "NST": -3.5, "NDT": -2.5, "AKST": -9, "AKDT": -8, "HST": -10},
+    {"GMT": 0, "UTC": 0, "BST": 1, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2}
+    | {"EET": 2, "EEST": 3, "MSK": 3},
+    {"AEST": 10, "AEDT": 11, "ACST": 9.5, "ACDT": 10.5, "AWST": 8, "NZST": 12, "NZDT": 13},
+]
 _EPOCH = datetime.datetime(1970, 1, 1)
 _CURE = "Write it as in 2024-01-31 13:45."
 
@@ -29,20 +50,32 @@ class _NoDate(Exception):
 def join_keys(parts: Sequence[np.ndarray]) -> np.ndarray:
     """One column, or a date and a time of day as one text. Dates become seconds."""
     if len(parts) > 1:
+        if parts[0].dtype.kind == "M" and (parts[0] == parts[0].astype("M8[D]")).all():
+            parts = [parts[0].astype("M8[D]"), *parts[1:]]
         return np.array([" ".join(map(str, cells)) for cells in zip(*parts, strict=True)], object)
     if parts[0].dtype.kind == "M":
         return (parts[0] - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     return parts[0] / np.timedelta64(1, "s") if parts[0].dtype.kind == "m" else parts[0]
 
 
-def read_times(cells: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """The numbers of a column of numbers, or else seconds since 1970."""
+def are_times_of_day(cells: np.ndarray, times: np.ndarray) -> bool:
+    """Whether the cells, which were read as these times, have no date."""
+    return bool(_TIME_OF_DAY.fullmatch(str(cells[0])) and times.min() >= 0 and times.max() <= DAY)
+
+
+def has_zone(cells: np.ndarray) -> bool:
+    """Whether the cells are text that names a time zone or an offset."""
+    return bool(_ZONE.search(str(cells[0])) or re.search(r":\d\d.*(Z$|[+-]\d)", str(cells[0])))
+
+
+def read_times(cells: np.ndarray, names: Sequence[str], reading_version: int = 2) -> np.ndarray:
+    """The numbers of a column of numbers, or else seconds: of a duration, or since 1970."""
     name = " ".join(names)
     if cells.dtype.kind not in "biuf":
         texts = [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in cells]
         if len(names) > 1 and all(map(_ENDS_IN_A_COUNT.fullmatch, texts)):  # such as of hours
             days, counts = (
-                read_times(np.array(part, object), [each])
+                read_times(np.array(part, object), [each], reading_version)
                 for part, each in zip(
                     zip(*(t.rsplit(" ", 1) for t in texts), strict=True), names, strict=True
                 )
@@ -52,7 +85,7 @@ def read_times(cells: np.ndarray, names: Sequence[str]) -> np.ndarray:
         try:
             cells = np.array([float(text.replace(",", ".")) for text in texts])
         except ValueError:
-            return _read_dates(texts, name)
+            return _read_dates(texts, name) if reading_version == 1 else _read_texts(texts, name)
         marked = [text for text in texts if "," in text]
         if marked and all(map(_THOUSANDS.fullmatch, marked)) and len(marked) < len(texts):
             raise DatasetError(f"{name} is {marked[0]!r}, which has two readings. Drop the comma.")
@@ -63,7 +96,75 @@ def read_times(cells: np.ndarray, names: Sequence[str]) -> np.ndarray:
             return _read_dates([str(int(cell)) for cell in cells], name)
     if not np.isfinite(cells).all():
         raise DatasetError(f"{name} is {cells[~np.isfinite(cells)][0]}, which is no time. {_CURE}")
+    months, years = np.divmod(np.round(cells * 1e4, 2), 1e4)  # as in 01.2023
+    if (
+        reading_version > 1
+        and np.isin(months, range(1, 13)).all()
+        and np.isin(years, range(1970, 2070)).all()
+    ):
+        return join_keys(
+            [(12 * (years - 1970) + months - 1).astype(int).astype("M8[M]").astype("M8[s]")]
+        )
     return cells.astype(np.float64)
+
+
+def _read_texts(texts: list[str], name: str) -> np.ndarray:
+    """Durations, and dates once they are spelled so that dateutil reads them rightly."""
+    distinct = list(dict.fromkeys(texts))
+    if all(_duration(text) is not None for text in distinct):
+        # Beside 1:00:00, the time 59:59 is in minutes and seconds.
+        short = [
+            int(text.split(":")[0])
+            for text in distinct
+            if _CLOCK.fullmatch(text) and text.count(":") == 1
+        ]
+        scale = 60 if max(short, default=0) > 24 and len(short) < len(distinct) else 1
+        seconds = np.array([_duration(t) / (scale if t.count(":") == 1 else 1) for t in distinct])
+    elif all(map(_MONTH_AND_YEAR.fullmatch, distinct)):
+        spelled = [_MONTH_AND_YEAR.sub(r"1 \1 \2", text) for text in distinct]
+        seconds = _read_dates(spelled, name)
+        if len(distinct) > 1 and np.median(np.diff(np.sort(seconds))) > 200 * DAY:  # they are days
+            raise DatasetError(f"{name} is {texts[0]!r}, which is no date with a year. {_CURE}")
+    else:
+        spelled = _with_offsets([_QUARTER.sub(_as_month, text) for text in distinct], name)
+        seconds = _read_dates([_HOUR_24.sub("00", text) for text in spelled], name)
+        seconds += DAY * np.array([bool(_HOUR_24.search(text)) for text in spelled])
+        if seconds.max() < -1900 * 365 * DAY:  # times of day alone, which fall in the year 1
+            seconds %= DAY
+    places = {text: place for place, text in enumerate(distinct)}
+    return seconds[[places[text] for text in texts]]
+
+
+def _duration(text: str) -> Any:
+    """The seconds of a text such as 36:15:00, 2 days 01:00:00, 1h 30m or PT90S, or else None."""
+    amounts = _AMOUNT.findall(text)
+    rest = _AMOUNT.sub("", text).strip(" ,PT")
+    if not ((clock := _CLOCK.fullmatch(rest)) or (amounts and not rest)):
+        return None
+    parts = zip(clock.groups("0"), "hms", strict=True) if clock else ()
+    return sum(
+        float(number.replace(",", ".")) * _SECONDS.get(unit.lower(), _SECONDS[unit[0].lower()])
+        for number, unit in [*amounts, *parts]
+    )
+
+
+def _as_month(quarter: re.Match[str]) -> str:
+    return f"{quarter[2] or quarter[3]}-{3 * int(quarter[1] or quarter[4]) - 2:02}-01"
+
+
+def _with_offsets(texts: list[str], name: str) -> list[str]:
+    """dateutil reads UTC+2 with the opposite sign, and drops the names of zones."""
+    texts = [_OFFSET.sub(lambda m: f"{m[1]}{m[2]:0>2}:{m[3] or '00'}", text) for text in texts]
+    zones = {match[1] for text in texts if (match := _ZONE.search(text))} - {"OCT", "SEPT", "SAT"}
+    if len(zones) < 2:
+        return texts
+    if not (hours := next((each for each in _ZONES if zones <= each.keys()), None)):
+        raise DatasetError(
+            f"{name} has the time zones {', '.join(sorted(zones))}, whose names do not say enough. "
+            "Write each as an offset, as in 2024-01-31 13:45+05:30."
+        )
+    offsets = {z: f" {int(hours[z]):+03}:{int(hours[z] % 1 * 60):02}" for z in zones}
+    return [_ZONE.sub(lambda match: offsets.get(match[1], match[0]), text) for text in texts]
 
 
 def _read_dates(texts: list[str], name: str) -> np.ndarray:

@@ -8,18 +8,24 @@ from gymnasium import spaces
 
 from tfrl.datasets.actions import fit_actions, infer_action_space
 from tfrl.datasets.dataset import Dataset
-from tfrl.datasets.episodes import Episodes, find_episodes, settle_time_limits
+from tfrl.datasets.episodes import Episodes, cut_at_limit, find_episodes, settle_time_limits
 from tfrl.datasets.log import Log
+from tfrl.datasets.units import find_units
 from tfrl.errors import DatasetError
 
 
-def to_dataset(log: Log, max_episode_steps: int | None, cut_at_time_limit: bool = False) -> Dataset:
-    """`max_episode_steps` ends episodes only where nothing in the log marks time limits."""
-    episodes = find_episodes(log, max_episode_steps)
-    as_flagged = find_episodes(log, max_episode_steps, trust_flags=True)
+def to_dataset(log: Log, time_limit: int | None, cut_at_time_limit: bool = False) -> Dataset:
+    """`time_limit` ends episodes unless the log has timeouts of its own."""
+    limit = time_limit or log.task.max_episode_steps
+    episodes = find_episodes(log, limit)
+    as_flagged = find_episodes(log, limit, trust_flags=True)
     corrected = (episodes.terminals != as_flagged.terminals) | (episodes.ends != as_flagged.ends)
-    settle_time_limits(episodes, max_episode_steps, cut_at_time_limit)
-    dataset = _pair_rows(log, episodes)
+    settle_time_limits(log, episodes, limit, cut_at_time_limit)
+    if time_limit and "timeouts" not in log.fields and log.reading_version > 1:
+        cut_at_limit(episodes.ends, time_limit)
+    units, notes = find_units(log, episodes.ends)
+    log.notes += notes
+    dataset = _pair_rows(log, episodes, units)
     if 2 * len(dataset) < (count := len(episodes.ends)):
         raise DatasetError(
             f"Only {len(dataset):,} of the {count:,} rows make a transition, as the others are "
@@ -29,10 +35,11 @@ def to_dataset(log: Log, max_episode_steps: int | None, cut_at_time_limit: bool 
         )
     if not corrected.any():
         return dataset
-    return dataclasses.replace(dataset, uncorrected=functools.partial(_pair_rows, log, as_flagged))
+    uncorrected = functools.partial(_pair_rows, log, as_flagged, units)
+    return dataclasses.replace(dataset, uncorrected=uncorrected)
 
 
-def _pair_rows(log: Log, episodes: Episodes) -> Dataset:
+def _pair_rows(log: Log, episodes: Episodes, units: np.ndarray | None) -> Dataset:
     fields, terminals, ends = log.fields, episodes.terminals, episodes.ends.copy()
     count, shape = len(fields["observations"]), fields["observations"].shape[1:]
     observations = fields["observations"].reshape(count, -1)
@@ -45,13 +52,16 @@ def _pair_rows(log: Log, episodes: Episodes) -> Dataset:
         next_observations = fields["next_observations"].reshape(count, -1)
     else:
         # A row that a time limit ended has no successor. A terminal one needs none.
-        kept = np.flatnonzero(terminals | ~ends)
+        kept = np.flatnonzero(terminals | ~ends | fields.get("closed", False))
         next_observations = observations[np.where(ends[kept], kept, kept + 1)]
+        if (closed := fields.get("closed")) is not None:
+            next_observations[closed[kept]] = fields["final_observations"].reshape(count, -1)[
+                closed
+            ]
         ends[kept] = np.diff(np.searchsorted(starts, kept, side="right"), append=-1) != 0
 
     if (masks := fields.get("action_masks")) is not None:  # after an end, none is known
         masks = np.stack([masks, np.roll(masks, -1, axis=0) | episodes.ends[:, None]], 1)[kept]
-    ids = fields.get("episodes")
     action_space = log.action_space or infer_action_space(fields["actions"])
     return Dataset(
         observations=observations[kept],
@@ -71,7 +81,7 @@ def _pair_rows(log: Log, episodes: Episodes) -> Dataset:
         notes=log.notes + episodes.notes,
         table=log.table,
         propensities=fields["propensities"][kept] if "propensities" in fields else None,
-        units=np.unique(ids, return_inverse=True)[1][kept] if ids is not None else None,
+        units=None if units is None else units[kept],
         times=fields["times"][kept] if "times" in fields else None,
         action_masks=masks,
     )

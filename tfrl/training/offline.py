@@ -13,13 +13,14 @@ from tfrl.datasets.dataset import Dataset, DatasetConfig, Task
 from tfrl.datasets.encoding import encoded_blocks, fit_dataset, observation_moments
 from tfrl.datasets.holdout import split_episodes
 from tfrl.datasets.inspection import warn_of_inferences
-from tfrl.datasets.loading import read_dataset
+from tfrl.datasets.loading import DataSource, read_dataset
 from tfrl.datasets.twins import check_twin
 from tfrl.envs.making import EnvConfig, EnvSource, adapter_for, time_limit
 from tfrl.errors import DatasetError, UsageError, did_you_mean
 from tfrl.eval.episodes import EvalConfig, open_eval_envs
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
+from tfrl.policies.saving import read_snapshot
 from tfrl.replay.experience import LoggedExperience
 from tfrl.runs.modes import DISCRETE_DEFAULT
 from tfrl.runs.settings import Settings
@@ -30,6 +31,7 @@ from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.learner import Learner
 from tfrl.training.loops.offline import OfflineLoop
 from tfrl.training.request import Request
+from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
 
 
@@ -40,6 +42,7 @@ class NeedsDiscreteAgent(Exception):
 def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembly:
     """All that has to be closed goes onto `closing`."""
     settings, run = request.settings, request.settings.run
+    init_from = settings.values["init_from"]
     scoring, agent = settings.section(EvalConfig), find_agent(settings.agent)
     dataset, task, envs = _open_data_and_envs(request, closing)
     if envs:
@@ -52,7 +55,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     if adapter.spec.action_kind == "discrete" and stand_in:
         raise NeedsDiscreteAgent(request.for_agent(stand_in, dataset))
     check_agent_fits(agent, run.agent, adapter.spec, adapter.action_space, "offline")
-    if init_from := settings.values["init_from"]:
+    if init_from:
         check_column_order(dataset, Path(init_from).expanduser())
     whole = dataset = fit_dataset(dataset, adapter) if envs else dataset
     warn_of_inferences(dataset)
@@ -123,17 +126,34 @@ def _open_data_and_envs(
             raise _no_dataset(env_source)
         data_source = env_source
     env, reading = settings.section(EnvConfig), settings.section(DatasetConfig)
+    # What was read for another agent was read by today's rules, and not by a stored run's.
+    read = request.read if reading.reading_version > 1 else None
 
     if env_source and not d4rl:  # made first, as its time limit may be needed to read the data
         envs = open_eval_envs(env_source, env, settings.section(EvalConfig), closing)
         limit = time_limit(envs[0])
-        dataset = request.read or read_dataset(data_source, reading, limit)
+        dataset = read or read_dataset(data_source, reading, limit)
         return dataset, Task(env.env_name, {}, limit, dataset.task.reference_scores), envs
 
     limit = env.max_episode_steps or (d4rl.task.max_episode_steps if d4rl else None)
-    dataset = request.read or read_dataset(data_source, reading, limit)
+    dataset = read or _read_like_first_run(
+        data_source, reading, limit, settings.values["init_from"]
+    )
     task = d4rl.task if d4rl else dataset.task
     return dataset, *_open_own_envs(task, dataset, settings, closing)
+
+
+def _read_like_first_run(
+    source: DataSource, reading: DatasetConfig, limit: int | None, init_from: str
+) -> Dataset:
+    """The run that `init_from` names gives the bounds and labels, of which a log may lack some."""
+    if not init_from or reading.reading_version == 1:
+        return read_dataset(source, reading, limit)
+    first = Adapter.rebuild(read_snapshot(Path(init_from).expanduser(), "latest")["adapter"])
+    dataset = read_dataset(source, reading, limit, like=first)
+    check_column_order(dataset, Path(init_from).expanduser())
+    declared = dataset.action_space_declared and dataset.action_space != first.action_space
+    return dataset if declared else fit_dataset(dataset, first)
 
 
 def _open_own_envs(

@@ -1,0 +1,100 @@
+"""Which rows belong to the same unit, such as a customer or a machine."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfrl.datasets.columns import names_a_unit, natural_order
+from tfrl.datasets.log import Log
+from tfrl.errors import DatasetError
+from tfrl.wrappers.rows import Column
+
+_LONG = 1e15
+_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)")
+
+
+def id_ranks(ids: np.ndarray) -> np.ndarray:
+    """A number for each id, in their natural order."""
+    if ids.dtype.kind not in "OSU":
+        return np.unique(ids, return_inverse=True)[1]
+    texts = [*map(str, ids.tolist())]
+    labels = sorted(set(texts), key=lambda label: (natural_order(label), label))
+    ranks = {label: rank for rank, label in enumerate(labels)}
+    return np.array([ranks[text] for text in texts])
+
+
+def check_long_ids(log: Log, columns: Sequence[Column]) -> None:
+    """Refuses ids and labels that were taken for numbers, and have too many digits for that."""
+    ids = log.fields.get("episodes", np.zeros(0))
+    if ids.dtype.kind == "f":
+        rounded = (abs(ids) >= 2 ** (np.finfo(ids.dtype).nmant + 1)).any()
+    else:
+        rounded = ids.dtype.kind in "OU" and any(map(_ROUNDED.fullmatch, map(str, set(ids))))
+    if rounded:
+        raise DatasetError(
+            f"{log.columns['episodes'][0]} holds long ids as floating-point numbers, which have "
+            "lost their last digits. Export them again as text or as integers."
+        )
+    if not log.is_table:
+        return
+    count, ends = len(log.fields["actions"]), np.cumsum(log.widths)
+    seen, actions = (log.fields[field].reshape(count, -1) for field in ("observations", "actions"))
+    singles = [
+        (c.name, seen[:, end - 1]) for c, end in zip(columns, ends, strict=True) if c.size == 1
+    ]
+    for name, values in singles + list(zip(log.columns["actions"], actions.T, strict=False)):
+        if values[0] >= _LONG and values.min() >= _LONG and 2 * len(np.unique(values)) <= count:
+            raise DatasetError(
+                f"{name} repeats numbers of 16 digits or more, which float32 cannot keep apart. "
+                f"If they are labels, add --category_columns={name!r}. If not, scale them down."
+            )
+
+
+def separate_files(log: Log, times: np.ndarray | None) -> None:
+    """Gives each file ids of its own, where the same id does not mean the same unit in two."""
+    if "episodes" not in log.fields or not log.file_lengths:
+        return
+    files, ids = log.file_numbers(), id_ranks(log.fields["episodes"])
+    own = files * (ids.max() + 1) + ids
+    if not (shared := len(np.unique(own)) - len(np.unique(ids))):
+        return
+    starts = np.cumsum(log.file_lengths)[:-1]
+    # In shards, an id is shared only by the end of one file and the start of the next.
+    in_shards = shared == np.sum(ids[starts] == ids[starts - 1]) and ids.any()
+    apart = not in_shards and _each_counts_anew(log, ids)
+    if times is not None:
+        order = np.lexsort((times, ids))
+        same = np.diff(ids[order]) == 0
+        steps, crossing = np.diff(times[order])[same], (np.diff(files[order]) != 0)[same]
+        if np.sum(steps[crossing] == 0) >= shared and np.mean(steps == 0) > 0.2:
+            apart = True  # no unit is in two places at once
+        elif np.allclose(steps[crossing], np.median(steps), rtol=0.01):
+            apart = False  # each goes on in another file without missing a step
+    if apart:
+        log.fields["episodes"] = own
+
+
+def find_units(log: Log, ends: np.ndarray) -> tuple[np.ndarray | None, list[str]]:
+    """Each row's unit, and notes. A column with a unit's name wins if it holds whole episodes."""
+    ids = id_ranks(log.fields["episodes"]) if "episodes" in log.fields else None
+    if "units" not in log.fields:
+        return ids, []
+    units, [name] = id_ranks(log.fields["units"]), log.columns["units"]
+    inside = ((np.diff(units) != 0) & ~ends[:-1]).any()
+    if not inside and 1 < units.max() + 1 < len(units):
+        return units, []
+    del log.columns["units"]
+    note = (
+        f"{name} changes inside an episode. If each has a history of its own, add "
+        f"--episode_column={name!r}."
+    )
+    return ids, [note] if inside and ids is None else []
+
+
+def _each_counts_anew(log: Log, ids: np.ndarray) -> bool:
+    """Customers keep their numbers from one day's file to the next, but episodes do not."""
+    starts = np.cumsum([0, *log.file_lengths[:-1]])
+    first = str(log.fields["episodes"][ids.argmin()])
+    counts = re.fullmatch(r"\D*0*[01](\.0*)?", first) and not np.minimum.reduceat(ids, starts).any()
+    return bool(counts) and not names_a_unit(log.columns["episodes"][0])
