@@ -1,11 +1,13 @@
 """The `tfrl` command: `tfrl NAME ...` is `python -m binaries.NAME ...`."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
 
 from tfrl import __version__
 from tfrl.errors import did_you_mean
+from tfrl.settings.stored_names import holds_run_or_data
 
 COMMANDS = {
     "train_online": "Train an agent in a simulator.",
@@ -30,7 +32,10 @@ def main() -> None:
         print(f"tfrl {__version__}")
     elif name in COMMANDS:
         del sys.argv[1]
-        sys.path.insert(0, str(Path.cwd()))  # as `python -m` has it, for my_module:name
+        # Inside someone else's run, a file such as numpy.py would take the library's place.
+        names_code = any(re.search(r"(^|[=,])[\w.]+:\w", word) for word in sys.argv[1:])
+        if names_code or not holds_run_or_data(Path.cwd()):
+            sys.path.insert(0, str(Path.cwd()))  # as `python -m` has it, for my_module:name
         runpy.run_module(f"binaries.{name}", run_name="__main__", alter_sys=True)
     else:
         sys.exit(f"Error: Unknown command {name}.{did_you_mean(name, COMMANDS)} `tfrl` lists them.")

@@ -211,3 +211,19 @@ def test_a_flag_takes_its_setting_out_of_the_space():
 def test_a_mistake_ends_it_before_any_run(flag, message):
     with pytest.raises(tfrl.UsageError, match=message):
         plan("--agent=sac", "--env_name=A", flag)
+
+
+@pytest.mark.parametrize(
+    "trial",
+    [
+        Trial("trial-1", {"env_name": "os:mkdir"}),
+        Trial("trial-1", {"env_kwargs": {"xml_file": "/other.xml"}}),
+        Trial("../elsewhere", {}),
+    ],
+)
+def test_a_stored_search_names_no_code_file_or_place(tmp_path, trial):
+    planned = plan("--env_name=A", SPACE, f"--save_dir={tmp_path}")
+    (search := planned.search()).trials.append(trial)
+    search.write(tmp_path)
+    with pytest.raises(tfrl.RunFolderError, match="cannot have chosen"):
+        planned.search()

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from tfrl.datasets.dataset import Task
 from tfrl.datasets.log import Log, gather_fields
-from tfrl.datasets.minari_files import MISMATCH_CURE, check_folder, fetch
+from tfrl.datasets.minari_files import MISMATCH_CURE, check_folder, fetch, may_make
 from tfrl.envs.atari import SCREEN, is_atari
 from tfrl.errors import DatasetError, TfrlError, needs_extra
 from tfrl.memory import check_memory
@@ -43,7 +43,7 @@ def read_minari(source: str | Path) -> Log:
         folder = source if isinstance(source, Path) else fetch(source)
         check_folder(folder)
         dataset = minari.MinariDataset(folder)
-        arrays, task = _arrays(dataset), _task(dataset)
+        arrays, task = _arrays(dataset), _task(dataset, folder)
     except TfrlError as error:
         raise DatasetError(str(error)) from error.__cause__
     except Exception as error:  # Minari passes on whatever its storage raises
@@ -118,7 +118,7 @@ def _other_fields(episode: Any) -> dict[str, np.ndarray]:
     }
 
 
-def _task(dataset: Any) -> Task:
+def _task(dataset: Any, folder: Path) -> Task:
     metadata = dataset.storage.metadata
     low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
     references = None if low is None or high is None else (float(low), float(high))
@@ -130,7 +130,8 @@ def _task(dataset: Any) -> Task:
     if name not in gymnasium.registry:
         name = f"{re.split('[.:]', str(spec.entry_point))[0]}:{name}"
     # Without a version, "package:id" could name a function, which would then be called.
-    if ":" in name and not re.fullmatch(r"\w+:[\w./-]+-v\d+", name):
+    is_id = ":" not in name or re.fullmatch(r"\w+:[\w./-]+-v\d+", name)
+    if not (is_id and may_make(name, spec.kwargs, folder)):
         return Task(max_episode_steps=spec.max_episode_steps, reference_scores=references)
     kwargs = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
     if is_atari(name) and dataset.observation_space.shape != SCREEN:

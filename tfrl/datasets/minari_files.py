@@ -9,7 +9,8 @@ from typing import Any
 import gymnasium
 import h5py
 
-from tfrl.errors import DatasetError
+from tfrl.errors import DatasetError, UsageError
+from tfrl.settings.stored_names import check_stored
 
 MISMATCH_CURE = "Get the data set again, or correct its metadata.json if the files are right."
 
@@ -50,7 +51,7 @@ def check_folder(folder: Path) -> None:
         if key not in metadata:
             raise DatasetError(f"Its metadata.json lacks {key}. {MISMATCH_CURE}")
     for key in ("observation_space", "action_space"):
-        if key not in metadata and not _names_registered_env(metadata):
+        if key not in metadata and not _names_registered_env(metadata, folder):
             raise DatasetError(
                 f"Its metadata.json lacks {key}, and names no registered environment to take it "
                 f"from. Add the text that `minari.serialization.serialize_space(env.{key})` gives."
@@ -72,12 +73,23 @@ def check_folder(folder: Path) -> None:
         )
 
 
-def _names_registered_env(metadata: dict[str, Any]) -> bool:
+def may_make(env_name: str, kwargs: Any, folder: Path) -> bool:
+    """Whether the environment that a data set names can be made without trusting the data set."""
+    whole = folder.absolute().parent if folder.absolute().name == "data" else folder
+    try:
+        check_stored({"env_name": env_name, "env_kwargs": kwargs}, whole)
+    except UsageError:
+        return False
+    return True
+
+
+def _names_registered_env(metadata: dict[str, Any], folder: Path) -> bool:
     """For a missing space, Minari calls the entry points in `env_spec`, whatever they are."""
     spec = json.loads(metadata.get("env_spec") or "{}")
     known = gymnasium.registry.get(spec.get("id"))
     same = known is not None and known.entry_point == spec.get("entry_point")
-    return same and not spec.get("additional_wrappers")
+    plain = same and not spec.get("additional_wrappers")
+    return plain and may_make(spec["id"], spec.get("kwargs"), folder)
 
 
 def _count_groups(path: Path) -> int:

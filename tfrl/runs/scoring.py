@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfrl.config import section
+from tfrl.config import options_of, section
 from tfrl.datasets.dataset import Task
 from tfrl.envs.making import EnvConfig
 from tfrl.errors import UsageError
@@ -16,11 +17,12 @@ from tfrl.policies.saving import load_graph
 from tfrl.runs.choices import PolicyChoice, ScoringConfig
 from tfrl.runs.settings import stored_settings
 from tfrl.runs.summary import read_summary
+from tfrl.settings.stored_names import ARGUMENTS, check_stored
 
 
 def run_task(run_dir: Path) -> tuple[EnvConfig, tuple[float, float] | None]:
     """A run's environment, which may have no name, and its reference scores."""
-    env = section(EnvConfig, stored_settings(run_dir))
+    env = _stored_env(run_dir)
     summary = read_summary(run_dir) or {}
     if summary.get("mode") != "offline":
         return env, None
@@ -28,18 +30,33 @@ def run_task(run_dir: Path) -> tuple[EnvConfig, tuple[float, float] | None]:
     return task.applied_to(env), task.reference_scores
 
 
-def run_environment(choice: PolicyChoice) -> tuple[EnvConfig, tuple[float, float] | None]:
-    """As `run_task`, with the name that was chosen or else the run's own."""
+def run_environment(
+    choice: PolicyChoice, overrides: Mapping[str, Any] | None = None
+) -> tuple[EnvConfig, tuple[float, float] | None]:
+    """As `run_task`, with the name that was chosen or else the run's own, once that is checked.
+
+    `overrides` are the user's arguments for evaluation, which replace the stored ones.
+    """
     env, references = run_task(choice.directory)
-    if choice.env_name:
-        own = section(EnvConfig, stored_settings(choice.directory))
+    if choice.env_name and choice.env_name != env.env_name:
+        own = _stored_env(choice.directory)
         env = dataclasses.replace(own, env_name=choice.env_name, native_vector=False)
     if not env.env_name:
         raise UsageError(
             f"{choice.directory} names no environment. Give one with --env_name, or have "
             "`evaluate` estimate from logged data with --dataset."
         )
-    return env, references
+    given = dict(overrides or {})
+    stored: dict[str, Any] = {"env_name": env.env_name}
+    for key in ARGUMENTS:
+        stored[key] = {k: v for k, v in getattr(env, key).items() if k not in given}
+    check_stored(stored, choice.directory, given=["env_name"] if choice.env_name else [])
+    return dataclasses.replace(env, eval_env_kwargs=env.eval_env_kwargs | given), references
+
+
+def _stored_env(run_dir: Path) -> EnvConfig:
+    stored = stored_settings(run_dir)
+    return EnvConfig(**{name: each.in_run(stored) for name, each in options_of(EnvConfig).items()})
 
 
 def score_policy(config: ScoringConfig) -> dict[str, Any]:
@@ -53,10 +70,8 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
     if config.render or (stored.get("eval_in_training_env") and config.num_eval_envs is None):
         values["num_eval_envs"] = 1
     evaluation = section(EvalConfig, values)
-    env, references = run_environment(config)
-    overrides = section(EnvConfig, stored).eval_env_kwargs | (config.eval_env_kwargs or {})
-    overrides = overrides | ({"render_mode": "human"} if config.render else {})
-    env = dataclasses.replace(env, eval_env_kwargs=overrides)
+    overrides = (config.eval_env_kwargs or {}) | ({"render_mode": "human"} if config.render else {})
+    env, references = run_environment(config, overrides)
 
     with contextlib.ExitStack() as closing:
         envs = open_eval_envs(env.env_name, env, evaluation, closing)

@@ -10,8 +10,9 @@ from tfrl.config import Option, option, options_of
 from tfrl.datasets.d4rl import CATALOGUE
 from tfrl.errors import UsageError
 from tfrl.runs.modes import OFFLINE, ONLINE
-from tfrl.runs.settings import Mode, Settings, read_toml, resolve, traits_of
+from tfrl.runs.settings import Mode, Settings, resolve, settings_in, traits_of
 from tfrl.runs.summary import read_summary
+from tfrl.settings.stored_names import check_file
 
 MOST_RUNS = 10_000
 
@@ -61,16 +62,24 @@ def choose_mode(
     ray: RayConfig, choice: Mapping[str, Any], file: str | None, axes: Mapping[str, list[Any]]
 ) -> Mode:
     """Online or offline, by the flags that decide it and the lists that take their place."""
-    stated = (read_toml(Path(file)) if file else {}) | dict(choice)
+    stated = settings_in(file) | dict(choice)
     names = [name for name in axes.get("env_name", [stated.get("env_name")]) if name]
     if not (names or "dataset" in axes or stated.get("dataset")):
         raise UsageError("Name the tasks, as in --env_names=Hopper-v4,Walker2d-v4.")
     agents = axes.get("agent", [stated.get("agent")])
+    if file and "agent" not in {*choice, *axes}:
+        check_file({"agent": stated.get("agent")}, file)
     only_offline = any(name and "online" not in traits_of(name).modes for name in agents)
     from_data = "dataset" in axes or not names or names[0] in CATALOGUE
     return (
         OFFLINE if ray.offline or from_data or (only_offline and stated.get("dataset")) else ONLINE
     )
+
+
+def options_for(mode: Mode, agent: str | None, file: str | None) -> dict[str, Option]:
+    """The settings that runs have, with the agent that is named or else that of the file."""
+    agent = agent or settings_in(file).get("agent")  # whose name `choose_mode` has checked
+    return resolve(mode, {"agent": agent} if agent else {}, None).options
 
 
 def training_flags(argv: list[str], options: Mapping[str, Option], own: type) -> dict[str, Any]:

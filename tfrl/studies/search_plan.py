@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from tfrl import cli
 from tfrl.config import option, to_text
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.finding import find_run
-from tfrl.runs.settings import Settings, resolve, settings_in
+from tfrl.runs.settings import Settings, settings_in
 from tfrl.settings.training import OF_SCORING
 from tfrl.studies import planning
 from tfrl.studies.planning import MOST_RUNS, PlannedRun, RayConfig
@@ -63,7 +64,7 @@ class SearchPlan:
                 "A search scores its trials in an environment. Name it with --env_name."
             )
         self._mode = planning.choose_mode(ray, choice, self._file, {})
-        options = resolve(self._mode, choice, self._file).options
+        options = planning.options_for(self._mode, choice.get("agent"), self._file)
         self._flags = planning.training_flags(argv, options, TuneConfig)
         self.base = self._settings({})
         self._refuse_idle_flags()
@@ -109,6 +110,7 @@ class SearchPlan:
                 "\n".join([f"{self.folder} holds a search with other settings:", *lines])
                 + "\nChoose another --save_dir."
             )
+        self._check_trials(search)
         return search
 
     def trial(self, search: Search, trial: Trial) -> PlannedRun:
@@ -145,6 +147,21 @@ class SearchPlan:
         given: dict[str, Any] = {"save_dir": str(folder.parent), "run_name": folder.name}
         given |= {"eval_interval": search.interval, "stop_at_return": None}
         return PlannedRun.of(find_run(settings.restacked(given=given)))
+
+    def _check_trials(self, search: Search) -> None:
+        """The folder may be someone else's, and a text in it could name code, a file or a place."""
+        options = self.base.options
+        stored = [(name, entry) for trial in search.trials for name, entry in trial.values.items()]
+        stored += [(k, x) for k, v in search.space.items() if isinstance(v, list) for x in v]
+        strange = [t.name for t in search.trials if not re.fullmatch(r"trial-\d+", str(t.name))]
+        for name, value in stored:
+            if name in options and options[name].type in (str, str | None, dict[str, Any]):
+                strange += [] if value in self._space.get(name, []) else [f"{name}={value}"]
+        if strange:
+            raise RunFolderError(
+                f"{self.folder / SEARCH_FILE} holds {strange[0]}, which this command's search "
+                "cannot have chosen. Choose another --save_dir."
+            )
 
     def _refuse_idle_flags(self) -> None:
         if "run_name" in self._flags:

@@ -9,7 +9,6 @@ from typing import Any
 from tfrl import cli
 from tfrl.config import option, stack
 from tfrl.errors import UsageError
-from tfrl.runs.settings import resolve
 from tfrl.studies.naming import RunNames
 from tfrl.studies.planning import (
     MOST_RUNS,
@@ -17,6 +16,7 @@ from tfrl.studies.planning import (
     RayConfig,
     checked_settings,
     choose_mode,
+    options_for,
     training_flags,
 )
 
@@ -42,9 +42,8 @@ def plan_runs(sweep: SweepConfig, ray: RayConfig, argv: list[str]) -> list[Plann
     choice = cli.deciding_flags(argv)
     file = choice.pop("config", None)
     mode = choose_mode(ray, choice, file, axes)
-    agents = [{"agent": name} for name in axes.get("agent", [])] or [{}]
-    choice = {"agent": choice["agent"]} if "agent" in choice else {}
-    known = [resolve(mode, choice | agent, file).options for agent in agents]
+    agents = axes.get("agent", [choice.get("agent")])
+    known = [options_for(mode, agent, file) for agent in agents]
     options = {name: declared for each in known for name, declared in each.items()}
 
     common = training_flags(argv, options, SweepConfig)
@@ -57,7 +56,7 @@ def plan_runs(sweep: SweepConfig, ray: RayConfig, argv: list[str]) -> list[Plann
     runs, names = {}, RunNames()
     for values in itertools.product(*axes.values()):
         given = common | dict(zip(axes, values, strict=True))
-        taken = known[agents.index({"agent": given["agent"]}) if "agent" in axes else 0]
+        taken = known[agents.index(given["agent"]) if "agent" in axes else 0]
         given = {name: value for name, value in given.items() if name in taken}
         settings = checked_settings(mode, given, file, ray)
         # An agent without one of the grid's flags runs only once.
