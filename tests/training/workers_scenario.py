@@ -77,7 +77,8 @@ def two_workers_equal_one_on_the_joined_batch():
     workers = [start_by_hand(rank, 7100, *arguments) for rank in range(2)]
     (chief_says, _), others_say = (worker.communicate() for worker in workers)
     assert [worker.returncode for worker in workers] == [0, 0], others_say
-    assert "Finished" in chief_says and others_say == ("", ""), others_say
+    assert "Finished" in chief_says and not others_say[0], others_say
+    assert "opens its port" in others_say[1] and others_say[1].count("\n") == 1, others_say
 
     def joined(loop, rollout):
         first, second = (np.load(f"rollout-{r}-{loop.step // 2:03}.npz").values() for r in range(2))
@@ -104,8 +105,18 @@ def a_lost_worker_stops_the_other_and_the_command_resumes():
     _, err = workers[0].communicate()
     assert workers[0].returncode and "Another worker has stopped" in err, err
 
-    out, _ = run_python(*COMMAND, "--run_name=broken", "--num_workers=2", cwd=".")
-    assert out.startswith("Resuming runs/broken at step"), out
+    # Local workers go on with it. A job scheduler's signal, which all of them get, saves the run.
+    Path("stall").touch()
+    command = *COMMAND, "--run_name=broken", "--num_workers=2"
+    with start_python(*command, cwd=".") as launcher:
+        for pid in [*wait_for_stall(launcher), launcher.pid]:
+            psutil.Process(pid).terminate()
+        Path("stall").unlink()
+        out, err = launcher.communicate()
+    assert "Resuming runs/broken at step" in out and "Another worker" not in err, out + err
+    assert next(load_checkpoint(Path("runs/broken")))["step"] >= 80
+
+    run_python(*command, cwd=".")
     for name, value in variables("whole")[1].items():
         assert (variables("broken")[1][name] == value).all(), name
     assert curves(Path("runs/broken")) == curves(Path("runs/whole"))
@@ -116,9 +127,10 @@ def the_launcher_stops_all_when_one_dies():
     flags = as_flags(TINY_ON_POLICY | {"env_name": SETTINGS["env_name"], "agent": "a2c"})
     with start_python(*COMMAND[:2], *flags, "--num_workers=2", cwd=".") as launcher:
         pids = wait_for_stall(launcher)
+        assert not psutil.net_connections(), psutil.net_connections()
         psutil.Process(pids[0]).kill()
         _, err = launcher.communicate()
-    assert "listen on every network interface" in err, err
+    assert "network interface" not in err, err
     assert launcher.returncode == 1 and "so all have stopped" in err, err
     assert not any(map(psutil.pid_exists, pids))
 

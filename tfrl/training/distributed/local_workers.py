@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import os
 import shlex
 import signal
@@ -13,27 +12,27 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 from tfrl.devices import cards_for_workers
 from tfrl.errors import TfrlError, WorkerLostError
 from tfrl.runs.folder import claim_folder
 from tfrl.runs.settings import Settings
 from tfrl.runs.summary import Run, read_summary
+from tfrl.settings.stored_names import NAMING
 from tfrl.training.display import Display
+from tfrl.training.distributed.exchange import SocketExchange
 from tfrl.training.signals import deferred_signals
 
+_PLACE = "TFRL_WORKER"  # the variable that gives a worker its rank and its sockets
 _SECONDS_TO_EXPLAIN = 3  # for the others to end by themselves, once one has failed
 
 
 def run_local_workers(settings: Settings, resume: bool) -> Run:
-    """Runs `train_online` in `num_workers` processes, each with the `TF_CONFIG` of its place."""
+    """Runs `train_online` in `num_workers` processes, which socket pairs connect."""
     count, device = settings.values["num_workers"], settings.values["device"]
     if not (cards := cards_for_workers(device, count)) and device == "auto":
         settings = settings.restacked(given={"device": "cpu"})
-    logging.getLogger(__name__).warning(
-        "TensorFlow's workers listen on every network interface, without authentication, and "
-        "whoever reaches their ports can run code as you. Use them behind a firewall."
-    )
     # The folder is chosen here, as the caller must learn which it is.
     with claim_folder(settings, resume) as directory:
         pass
@@ -43,64 +42,83 @@ def run_local_workers(settings: Settings, resume: bool) -> Run:
         file.write_text(settings.to_toml(), encoding="utf-8")
         command = [sys.executable, "-m", "binaries.train_online", f"--config={file}"]
         command += [f"--save_dir={directory.parent}", f"--run_name={directory.name}"]
+        command += ["--num_workers=1"]  # or each would start workers of its own
+        # These have been checked, or were the user's own choice, which a file would not show.
+        command += [f"--{key}={settings.values[key]}" for key in NAMING if key in settings.values]
         if not resume:
             Display(settings.values["quiet"]).say(
                 f"To resume this run, give --run_name={shlex.quote(directory.name)} in place of "
                 "--noresume."
             )
-        addresses = _free_addresses(count)
-        workers = [_start(command, addresses, cards, rank, closing) for rank in range(count)]
+        workers = _start_all(command, count, cards, closing)
         failed = _wait(workers, signals)
         if failed and not signals:
-            if not any(worker.returncode and worker.returncode < 0 for worker in workers):
+            # A signal gives a negative status, and a crash on Windows one far above 255.
+            died = [w for w in workers if w.returncode and w.returncode not in range(256)]
+            if not died:
                 raise TfrlError(f"Worker {workers.index(failed)} failed, so all have stopped.")
             raise WorkerLostError(
-                f"Worker {workers.index(failed)} died, so all have stopped. The run resumes from "
+                f"Worker {workers.index(died[0])} died, so all have stopped. The run resumes from "
                 "its last checkpoint."
             )
     return Run(directory, read_summary(directory) or {})
 
 
-def end_with_launcher() -> None:
-    """In a worker: has it saved and stopped if the process that started it is killed."""
-    if "TFRL_LAUNCHER" in os.environ:
-        threading.Thread(target=_terminate_at_end_of_input, daemon=True).start()
+def join_launcher() -> SocketExchange | None:
+    """The link to the other workers, if `run_local_workers` has started this process."""
+    if not (place := os.environ.pop(_PLACE, None)):
+        return None
+    rank, count, handles = json.loads(place)
+    sockets = [socket.socket(fileno=handle) for handle in handles]
+    for each in sockets:
+        each.set_inheritable(False)
+    if rank:  # A job scheduler signals every process, and the chief needs all for its checkpoint.
+        signal.signal(signal.SIGTERM, lambda number, frame: None)
+    else:
+        threading.Thread(target=_stop_at_end_of_input, daemon=True).start()
+    return SocketExchange(rank, count, sockets)
 
 
-def _terminate_at_end_of_input() -> None:
-    os.read(0, 1)  # a pipe, which the launcher only holds open
-    os.kill(os.getpid(), signal.SIGTERM)
+def _stop_at_end_of_input() -> None:
+    """The input is a pipe, which ends when the launcher closes it or is killed."""
+    os.read(0, 1)
+    signal.raise_signal(signal.SIGTERM)  # which runs the handler on Windows too, unlike os.kill
 
 
-def _free_addresses(count: int) -> list[str]:
-    with contextlib.ExitStack() as closing:
-        held = [closing.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{server.getsockname()[1]}" for server in held]
+def _start_all(
+    command: list[str], count: int, cards: list[str], closing: contextlib.ExitStack
+) -> list[subprocess.Popen]:
+    workers = []
+    with contextlib.ExitStack() as handing_over:  # so that a worker's death closes its sockets
+        pairs = [[*map(handing_over.enter_context, socket.socketpair())] for _ in range(count - 1)]
+        for rank in range(count):
+            own = [pairs[rank - 1][1]] if rank else [chiefs for chiefs, _ in pairs]
+            environment = os.environ | {
+                _PLACE: json.dumps([rank, count, [each.fileno() for each in own]]),
+                "PYTHONPATH": os.pathsep.join(sys.path),
+            }
+            environment |= {"CUDA_VISIBLE_DEVICES": cards[rank]} if cards else {}
+            worker = subprocess.Popen(
+                command, stdin=subprocess.PIPE, env=environment, **_process_options(own)
+            )
+            closing.callback(closing.enter_context(worker).kill)
+            workers.append(worker)
+    return workers
 
 
-def _start(
-    command: list[str],
-    addresses: list[str],
-    cards: list[str],
-    rank: int,
-    closing: contextlib.ExitStack,
-) -> subprocess.Popen:
-    place = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": rank}}
-    environment = os.environ | {
-        "TF_CONFIG": json.dumps(place),
-        "PYTHONPATH": os.pathsep.join(sys.path),
-        "TFRL_LAUNCHER": "1",
-    }
-    environment |= {"CUDA_VISIBLE_DEVICES": cards[rank]} if cards else {}
-    # In a process group of their own, so that Ctrl-C reaches the chief once, through `_wait`.
-    worker = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, process_group=0)
-    closing.callback(closing.enter_context(worker).kill)
-    return worker
+def _process_options(sockets: list[socket.socket]) -> dict[str, Any]:
+    """Hands on the sockets. In a group of its own, a worker gets Ctrl-C only through `_wait`."""
+    handles = [each.fileno() for each in sockets]
+    if sys.platform == "win32":
+        for each in sockets:
+            each.set_inheritable(True)
+        inherited = subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles})
+        return {"startupinfo": inherited, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"pass_fds": handles, "process_group": 0}
 
 
 def _wait(workers: list[subprocess.Popen], signals: list[int]) -> subprocess.Popen | None:
     """Until all have ended or one has failed, which it gives."""
-    passed_on = False
     while True:
         statuses = [worker.poll() for worker in workers]
         if failed := [worker for worker, status in zip(workers, statuses, strict=True) if status]:
@@ -109,9 +127,8 @@ def _wait(workers: list[subprocess.Popen], signals: list[int]) -> subprocess.Pop
             return failed[0]
         if None not in statuses:
             return None
-        if signals and not passed_on:
-            workers[0].send_signal(signal.SIGTERM)
-            passed_on = True
+        if signals and workers[0].stdin:
+            workers[0].stdin.close()  # a signal would kill it unsaved on Windows
         time.sleep(0.1)
 
 

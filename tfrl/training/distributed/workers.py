@@ -21,7 +21,8 @@ from tfrl.errors import TfrlError, UsageError
 from tfrl.files import read_documents, write_documents
 from tfrl.networks.replicas import ALONE, Replicas
 from tfrl.runs.settings import Settings
-from tfrl.training.distributed.local_workers import end_with_launcher
+from tfrl.training.distributed.exchange import LOST_WORKER, Exchange, NetworkExchange
+from tfrl.training.distributed.local_workers import join_launcher
 from tfrl.training.loops.averages import Averages
 from tfrl.training.loops.on_policy import OnPolicyLoop
 from tfrl.training.request import Request
@@ -33,30 +34,16 @@ class _Call(enum.IntEnum):
 
 
 class Cluster:
-    """This process's place among the workers that `TF_CONFIG` lists. Making it waits for all."""
+    """This process's place among the workers."""
 
-    def __init__(self) -> None:
-        try:
-            strategy = tf.distribute.MultiWorkerMirroredStrategy()
-        except (RuntimeError, ValueError, KeyError, tf.errors.OpError) as error:
-            raise UsageError(
-                f"Cannot join the workers of TF_CONFIG: {error}. A process joins once, before it "
-                "runs anything else in TensorFlow."
-            ) from error
-        self.count = strategy.num_replicas_in_sync
-        resolver = strategy.cluster_resolver
-        after_chief = resolver.task_type == "worker" and "chief" in resolver.cluster_spec().jobs
-        self.rank = (resolver.task_id or 0) + after_chief
-        self.mean = lambda values: strategy.reduce("MEAN", values, axis=None)
-        self._sum = tf.function(
-            lambda numbers: strategy.reduce("SUM", numbers, axis=None),
-            input_signature=[tf.TensorSpec([None], tf.int64)],
-        )
+    def __init__(self, exchange: Exchange) -> None:
+        self.rank, self.count = exchange.rank, exchange.count
+        self._mean, self._sum = exchange.mean, exchange.sum
 
     def replicas(self, xla: bool) -> Replicas:
         """What the agent and its normalisers need."""
         fuse: Any = tf.function(jit_compile=True) if xla else ALONE.fuse
-        return Replicas(self.count, self.mean, fuse)
+        return Replicas(self.count, self._mean, fuse)
 
     def own_seed(self, seed: int) -> int:
         """For environments and actions. The chief has the run's own."""
@@ -65,7 +52,7 @@ class Cluster:
 
     def announce(self, call: int = 0, argument: int = 0) -> list[int]:
         """The chief's two numbers, for which the others wait."""
-        return self._sum(np.array([call, argument])).numpy().tolist()
+        return self._sum(np.array([call, argument], np.int64)).tolist()
 
     def share(self, parts: list[Any], sender: int) -> list[Any]:
         """The sender's parts. What the others give is ignored."""
@@ -75,7 +62,7 @@ class Cluster:
         content = file.getvalue()
         size, _ = self.announce(len(content))
         words = np.frombuffer(content.ljust(size + -size % 8, b"\0"), np.int64)
-        return list(read_documents(io.BytesIO(self._sum(words).numpy().tobytes()[:size])))
+        return list(read_documents(io.BytesIO(self._sum(words).tobytes()[:size])))
 
     def gather(self, parts: list[Any]) -> list[list[Any]]:
         """Every worker's parts, by rank."""
@@ -98,12 +85,13 @@ class Cluster:
 
 def join_cluster(settings: Settings) -> Cluster | None:
     """The cluster, if this process is one of several workers."""
+    if exchange := join_launcher():
+        return Cluster(exchange)
     if not os.environ.get("TF_CONFIG"):
         return None
     if not settings.traits.data_parallel:
         raise UsageError(f"{settings.values['agent']} trains in one process: unset TF_CONFIG.")
-    end_with_launcher()
-    cluster = Cluster()
+    cluster = Cluster(NetworkExchange())
     if (given := settings.values["num_workers"]) not in (1, cluster.count):
         raise UsageError(f"num_workers is {given}, but TF_CONFIG lists {cluster.count}.")
     return cluster if cluster.count > 1 else None
@@ -173,10 +161,7 @@ class ParallelLoop:
         except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError):
             raise  # a fault of the agent's, and no lost connection
         except tf.errors.OpError as error:
-            raise TfrlError(
-                "Another worker has stopped, so this one stops too. The same command resumes the "
-                f"run from its last checkpoint. ({type(error).__name__})"
-            ) from None
+            raise TfrlError(f"{LOST_WORKER} ({type(error).__name__})") from None
 
     def follow(self) -> None:
         """What every worker but the chief does."""
