@@ -1,13 +1,20 @@
 """Against MLflow's local database and the offline mode of Weights & Biases."""
 
 import json
+import os
+import shutil
 import sys
+import threading
+from unittest import mock
 
 import pytest
 
 import tfrl
 from tests.helpers import records
 from tfrl.runs import trackers
+from tfrl.runs.folder import save_settings
+from tfrl.runs.modes import ONLINE
+from tfrl.runs.settings import resolve
 from tfrl.types import SCORE
 
 pytestmark = pytest.mark.long
@@ -16,6 +23,7 @@ pytestmark = pytest.mark.long
 @pytest.fixture(autouse=True)
 def local_services(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     monkeypatch.setattr(trackers, "_SECONDS_BETWEEN_SENDS", 0)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -23,6 +31,9 @@ def local_services(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     for name in ("WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path))
+    yield
+    if wandb := sys.modules.get("wandb"):
+        wandb.teardown()  # or it would keep this test's folders
 
 
 def die_at_step_60(line):
@@ -101,3 +112,113 @@ def test_a_missing_library_names_its_extra_and_leaves_no_folder(train, tmp_path,
     with pytest.raises(tfrl.UsageError, match=f"extra `{name}`"):
         train(**{name: True})
     assert not list(tmp_path.glob("runs/*"))
+
+
+def mirror(folder, *lines, tracker="mlflow", **given):
+    """Logs lines as a run would, and gives the id of its record."""
+    given |= {"env_name": "A", "agent": "sac", "quiet": True, tracker: True}
+    folder.mkdir(exist_ok=True)
+    save_settings(folder, settings := resolve(ONLINE, given, None))
+    (folder / "metrics.jsonl").touch()
+    with trackers.Trackers(folder, settings) as opened:
+        opened.open()
+        for line in lines:
+            with (folder / "metrics.jsonl").open("a") as file:
+                print(json.dumps(line), file=file)
+            opened.write(line)
+    return json.loads((folder / "trackers.json").read_text())[tracker]
+
+
+def line(step, value):
+    return {"step": step, "wall_time": float(step), SCORE: value}
+
+
+def test_each_mlflow_record_holds_the_lines_of_one_folder(tmp_path):
+    import mlflow
+
+    def history(record):
+        points = mlflow.MlflowClient().get_metric_history(record, SCORE)
+        return [point.value for point in sorted(points, key=lambda point: point.step)]
+
+    first = mirror(tmp_path / "first", line(1, 1.0))
+    shutil.copytree(tmp_path / "first", tmp_path / "copy")
+    shutil.copytree(tmp_path / "first", tmp_path / "elsewhere")
+    assert history(mirror(tmp_path / "copy", line(2, 7.0), line(3, 8.0))) == [1, 7, 8]
+    assert mirror((tmp_path / "first").rename(tmp_path / "moved"), line(2, 2.0)) == first
+    # As on another machine, this copy cannot see that its original remains.
+    assert history(mirror(tmp_path / "elsewhere", line(2, 5.0))) == [1, 5]
+    assert history(first) == [1, 2]
+    for damage in ("", "[1]", '{"mlflow": "gone"}'):
+        (tmp_path / "moved/trackers.json").write_text(damage)
+        assert history(mirror(tmp_path / "moved")) == [1, 2]
+
+
+def test_mlflow_gets_its_experiment_and_long_names_but_no_secrets(tmp_path, monkeypatch):
+    import mlflow
+
+    chosen = mlflow.create_experiment("pumps")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", chosen)
+    long = {f"eval/info/{'x' * 300}{end}": 1.0 for end in "ab"}
+    given = {"env_kwargs": {"plant": {"api_token": "s3cr3t"}}, "eval_env_kwargs": {"pwd": "s3cr3t"}}
+    record = mlflow.get_run(mirror(tmp_path / ("n" * 255), line(1, 1.0) | long, **given))
+    assert (record.info.experiment_id, len(record.data.metrics)) == (chosen, 4)
+    [uploaded] = tmp_path.glob("mlruns/**/config.toml")
+    for text in (str(record.data), uploaded.read_text()):
+        assert "api_token" in text and "s3cr3t" not in text
+
+
+def test_training_goes_on_while_a_tracker_hangs_and_no_line_is_lost(tmp_path, monkeypatch, caplog):
+    written, got = threading.Event(), []
+
+    def send(lines):
+        if tracker.send.call_count == 1:
+            assert written.wait(30)
+            raise ConnectionError("503")
+        got.extend(lines)
+
+    tracker = mock.Mock(id="a", last_step=-1, **{"send.side_effect": send})
+    monkeypatch.setitem(trackers._TRACKERS, "mlflow", lambda *_: tracker)
+    (tmp_path / "metrics.jsonl").touch()
+    with trackers.Trackers(tmp_path, resolve(ONLINE, {"mlflow": True}, None)) as opened:
+        opened.open()
+        for each in (lines := [line(step, 0.0) for step in range(3)]):
+            opened.write(each)
+        written.set()
+    assert got == lines and tracker.close.called
+    assert caplog.text.count("mlflow has failed (503)") == 1
+
+
+def test_a_deleted_wandb_run_gets_a_new_record_without_secrets(tmp_path, monkeypatch):
+    import wandb
+
+    deleted, init = mirror(tmp_path / "run", line(1, 1.0), tracker="wandb"), wandb.init
+
+    def refusing(**options):
+        if options["id"] == deleted:
+            raise wandb.errors.CommError("This run has been deleted.")
+        return init(**options)
+
+    monkeypatch.setattr(wandb, "init", refusing)
+    new = mirror(tmp_path / "run", tracker="wandb", env_kwargs={"token": "s3cr3t"})
+    [folder] = tmp_path.glob(f"wandb/offline-run-*-{new}")
+    found = list(wandb_records(folder))
+    assert new != deleted and sum(each.HasField("history") for each in found) == 1
+    assert "s3cr3t" not in str(found)
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "off", "on"),
+    [
+        ("mlflow", "MLFLOW_DISABLE_TELEMETRY", "true", "false"),
+        ("wandb", "WANDB_ERROR_REPORTING", "false", "true"),
+    ],
+)
+def test_usage_reporting_is_off_unless_chosen(tmp_path, monkeypatch, name, variable, off, on):
+    monkeypatch.setitem(sys.modules, name, None)  # so the library itself never sees the variable
+    for chosen in ({}, {variable: on}):
+        with mock.patch.dict(os.environ):
+            del os.environ[variable]
+            os.environ.update(chosen)
+            with pytest.raises(tfrl.UsageError):
+                mirror(tmp_path / "run", tracker=name)
+            assert os.environ[variable] == chosen.get(variable, off)

@@ -29,8 +29,9 @@ def wait_for(condition, process):
         time.sleep(0.2)
 
 
-def listeners():
-    return {c.laddr for c in psutil.net_connections() if c.status == psutil.CONN_LISTEN}
+def check_loopback_only():
+    found = {c.laddr for c in psutil.net_connections() if c.status == psutil.CONN_LISTEN}
+    assert found and all("127.0.0.1" in a.ip or a.ip == "::1" for a in found), found
 
 
 def sweep_on_two_nodes():
@@ -43,7 +44,7 @@ def sweep_on_two_nodes():
     flags = "--env_names=tests.toys:Stalling-v0", "--seeds=0,1", f"--ray_address={cluster.address}"
     sweep = start_python(*SWEEP, *flags, cwd=".")
     wait_for(lambda: len([*Path().glob("stalled-*")]) == 2, sweep)
-    assert all("127.0.0.1" in a.ip or a.ip == "::1" for a in listeners()), listeners()
+    check_loopback_only()
     kill(second)
     Path("stall").unlink()
     out, err = sweep.communicate()
@@ -52,6 +53,7 @@ def sweep_on_two_nodes():
 
 
 if __name__ == "__main__":
+    before = dict(os.environ)
     os.environ.update(private_environment(Path.cwd()))
     os.environ.update(RAY_health_check_period_ms="1000", RAY_health_check_initial_delay_ms="0")
     sweep_on_two_nodes()
@@ -69,6 +71,16 @@ if __name__ == "__main__":
 
     tune = "-m", "binaries.tune", *SWEEP[2:], "--env_name=tests.toys:Stalling-v0", "--save_dir=s"
     tune += "--trials=2", "--finalists=1", "--final_seeds=1", "--start_training_timesteps=1000"
-    out, _ = run_python(*tune, cwd=".")
+    Path("stall").touch()
+    for path in Path().glob("stalled-*"):
+        path.unlink()
+    os.environ.clear()
+    os.environ.update(before)  # so that the search must set its Ray up by itself
+    with start_python(*tune, cwd=".") as search:
+        wait_for(lambda: any(Path().glob("stalled-*")), search)
+        check_loopback_only()
+        Path("stall").unlink()
+        out, err = search.communicate()
+    assert search.returncode == 0, out + err
     assert (out.count("Finished"), out.count("  Warning: ")) == (2, 1), out  # of no update
     assert tfrl.train_online(config="s/best.toml").summary["steps"] == TINY["max_timesteps"]

@@ -1,5 +1,9 @@
 import json
+import os
 import shutil
+import sys
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -11,6 +15,7 @@ from tfrl.runs.folder import save_settings
 from tfrl.runs.modes import ONLINE
 from tfrl.runs.settings import resolve
 from tfrl.runs.summary import write_summary
+from tfrl.studies import cluster
 from tfrl.studies.planning import RayConfig
 from tfrl.studies.sweep_plan import SweepConfig, plan_runs
 
@@ -83,3 +88,20 @@ def test_a_mistake_ends_it_before_any_run(flags, message):
 @pytest.mark.long
 def test_on_real_ray_nodes_one_of_which_is_killed(tmp_path):
     run_isolated(ROOT / "tests/studies/cluster_scenario.py", tmp_path)
+
+
+def test_a_secret_is_left_out_of_a_runs_name():
+    runs = plan("--env_names=A", '--grid={"env_kwargs": [{"token": "abc1"}, {"token": "abc2"}]}')
+    assert len({run.directory for run in runs}) == 2
+    assert not any("abc" in run.directory.name for run in runs)
+    assert runs[0].arguments["env_kwargs"] == {"token": "abc1"}
+
+
+def test_only_rays_own_processes_get_another_home(tmp_path):
+    seen, ray = [], mock.MagicMock()
+    ray.init.side_effect = lambda *_, **__: seen.extend(map(os.getenv, ["HOME", "USERPROFILE"]))
+    with mock.patch.dict(os.environ, HOME=str(tmp_path)), mock.patch.dict(sys.modules, ray=ray):
+        before = os.getenv("USERPROFILE")
+        with cluster._connected(None):
+            assert (os.getenv("HOME"), os.getenv("USERPROFILE")) == (str(tmp_path), before)
+            assert all(Path(home, "ray_bootstrap_config.yaml").exists() for home in seen)

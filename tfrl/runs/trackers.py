@@ -1,40 +1,46 @@
 """Mirroring a run's settings, metrics and policy in MLflow and in Weights & Biases.
 
 `metrics.jsonl` stays the record. A tracker is asked how far it has got, and is sent the rest, so
-it catches up after a kill or an outage, and can be switched on for a run that is under way.
+it catches up after a kill or an outage, and can be switched on for a run that is under way. Each is
+sent its lines by a thread of its own, so training does not wait for it.
 """
 
 import contextlib
+import dataclasses
+import hashlib
 import json
 import logging
 import os
 import re
 import secrets
+import tempfile
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
+
+import tomli_w
 
 from tfrl.config import to_text
 from tfrl.errors import UsageError, needs_extra
 from tfrl.files import FORMAT_VERSION, check_version, replacing
 from tfrl.runs.metrics import SPEED, read_lines
+from tfrl.runs.redaction import redacted
 from tfrl.runs.settings import Settings
 from tfrl.runs.summary import read_summary
 from tfrl.types import SCORE, Record
 
-_SECONDS_BETWEEN_SENDS = 5
-_POLICY = (
-    "config.toml",
-    "summary.json",
-    "checkpoints/policy-latest.zip",
-    "checkpoints/policy-best.zip",
-)
+_SECONDS_BETWEEN_SENDS, _SECONDS_TO_CLOSE = 5, 60
+_MARK = "tfrl_mark"
+_LONGEST_NAME = 250  # that MLflow takes
+_POLICY = ("checkpoints/policy-latest.zip", "checkpoints/policy-best.zip")
 
 
 class Tracker(Protocol):
-    """One service's record of a run. It is made from the id of an earlier record, or None.
+    """One service's record of a run. It goes on with an earlier one, if that is still the folder's.
 
     Attributes:
         last_step: The last that it had before this process trained, or -1.
@@ -45,20 +51,35 @@ class Tracker(Protocol):
 
     def send(self, records: Sequence[Record]) -> None: ...
 
-    def close(self, policy_files: Sequence[Path], finished: bool, failed: bool) -> None: ...
+    def close(self, files: Mapping[str, Path], finished: bool, failed: bool) -> None: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class _Claim:
+    """The id of the folder's earlier record, the mark that it left there, and its next mark.
+
+    Another mark in the record shows that a copy of the folder has gone on with it.
+    """
+
+    id: str | None
+    mark: str | None
+    new_mark: str
 
 
 class _MLflow:
-    def __init__(self, directory: Path, settings: Settings, earlier: str | None) -> None:
+    def __init__(self, directory: Path, settings: Settings, claim: _Claim) -> None:
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        # Its own seven retries take four minutes, and what fails here is sent again anyway.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
         with needs_extra("mlflow", "--mlflow"):
             import mlflow
             from mlflow.entities import Param, RunTag
 
-        self._directory, self._client = directory, mlflow.MlflowClient()
-        run = self._find(earlier) if earlier else None
-        if not run:
-            name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "tfrl")
-            run = self._client.create_run(self._experiment(name), run_name=directory.name)
+        self._client = mlflow.MlflowClient()
+        run = self._find(claim.id) if claim.id else None
+        if not run or run.data.tags.get(_MARK) != claim.mark:
+            run = self._client.create_run(self._experiment(), run_name=_short(directory.name))
+        self._began = run.info.start_time
         self.id = run.info.run_id
         self._client.update_run(self.id, status="RUNNING")
         if not settings.run.quiet:  # as Weights & Biases does by itself
@@ -67,8 +88,9 @@ class _MLflow:
         history = self._client.get_metric_history(self.id, "wall_time")
         self.last_step: float = max((point.step for point in history), default=-1)
         # A parameter can never change, so the settings that a resume may change are tags.
-        texts = {name: to_text(value) for name, value in settings.values.items()}
+        texts = {name: to_text(value) for name, value in redacted(settings.values).items()}
         fixed = {name for name in texts if settings.options[name].affects_learning}
+        texts[_MARK] = claim.new_mark
         self._client.log_batch(
             self.id,
             params=[Param(name, texts[name]) for name in fixed - run.data.params.keys()],
@@ -86,9 +108,12 @@ class _MLflow:
             return None
         return run if run.info.lifecycle_stage == "active" else None
 
-    def _experiment(self, name: str) -> str:
+    def _experiment(self) -> str:
         from mlflow.exceptions import MlflowException
 
+        if chosen := os.environ.get("MLFLOW_EXPERIMENT_ID"):  # as `mlflow.set_experiment` sets it
+            return chosen
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "tfrl")
         try:
             found = self._client.get_experiment_by_name(name)
             return found.experiment_id if found else self._client.create_experiment(name)
@@ -100,12 +125,12 @@ class _MLflow:
     def send(self, records: Sequence[Record]) -> None:
         from mlflow.entities import Metric
 
-        now = round(1000 * time.time())
         metrics = [
             Metric(
-                re.sub(r"[^\w. /-]|\.(?=[./])|(?<=/)/|^[/.]|[/.]$", "_", tag),
+                _short(re.sub(r"[^\w. /-]|\.(?=[./])|(?<=/)/|^[/.]|[/.]$", "_", tag)),
                 value,
-                now,
+                # The same in each attempt, so that MLflow drops a point that it has already.
+                self._began + round(1000 * record.get("wall_time", 0)),
                 int(record["step"]),
             )
             for record in records
@@ -114,29 +139,41 @@ class _MLflow:
         ]
         self._client.log_batch(self.id, metrics)
 
-    def close(self, policy_files: Sequence[Path], finished: bool, failed: bool) -> None:
-        for path in policy_files:
-            place = "policy" / path.parent.relative_to(self._directory)
-            self._client.log_artifact(self.id, str(path), place.as_posix())
+    def close(self, files: Mapping[str, Path], finished: bool, failed: bool) -> None:
+        for name, path in files.items():
+            self._client.log_artifact(self.id, str(path), Path("policy", name).parent.as_posix())
         status = "FAILED" if failed else "FINISHED" if finished else "KILLED"
         self._client.set_terminated(self.id, status)
 
 
 class _WeightsAndBiases:
-    def __init__(self, directory: Path, settings: Settings, earlier: str | None) -> None:
+    def __init__(self, directory: Path, settings: Settings, claim: _Claim) -> None:
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         with needs_extra("wandb", "--wandb"):
             import wandb
 
-        self._directory, self.id = directory, earlier or secrets.token_hex(6)
-        self._run = wandb.init(
-            project=os.environ.get("WANDB_PROJECT", "tfrl"),
-            id=self.id,
-            name=directory.name,
-            resume="allow",
-            reinit="create_new",  # a notebook may have several trainers open
-            settings=wandb.Settings(console="off", silent=settings.run.quiet),
-        )
-        self._run.config.update(settings.values, allow_val_change=True)
+        def begin(run_id: str) -> Any:
+            return wandb.init(
+                project=os.environ.get("WANDB_PROJECT", "tfrl"),
+                id=run_id,
+                name=directory.name,
+                resume="allow",
+                reinit="create_new",  # a notebook may have several trainers open
+                # The metadata would hold the command line, with any secret in it.
+                settings=wandb.Settings(
+                    console="off", silent=settings.run.quiet, x_disable_meta=True
+                ),
+            )
+
+        run = None
+        with contextlib.suppress(wandb.Error):  # the id of a deleted run can never be used again
+            run = begin(claim.id) if claim.id else None
+        if run is not None and run.config.get(_MARK, claim.mark) != claim.mark:
+            run = run.finish()
+        self._run = begin(secrets.token_hex(6)) if run is None else run
+        self.id = self._run.id
+        config = redacted(settings.values) | {_MARK: claim.new_mark}
+        self._run.config.update(config, allow_val_change=True)
         self._run.define_metric("*", step_metric="step")
         # Offline there is no summary to resume, and `wandb sync` lets the newest folder of an id
         # replace the others. So each of those gets the whole history.
@@ -146,97 +183,170 @@ class _WeightsAndBiases:
         for record in records:
             self._run.log(dict(record))
 
-    def close(self, policy_files: Sequence[Path], finished: bool, failed: bool) -> None:
+    def close(self, files: Mapping[str, Path], finished: bool, failed: bool) -> None:
         import wandb
 
-        if policy_files:
+        if files:
             artifact = wandb.Artifact(f"policy-{self.id}", type="model")
-            for path in policy_files:
-                artifact.add_file(str(path), path.relative_to(self._directory).as_posix())
+            for name, path in files.items():
+                artifact.add_file(str(path), name)
             self._run.log_artifact(artifact)
         self._run.finish(exit_code=int(failed))
 
 
-_TRACKERS: dict[str, Callable[[Path, Settings, str | None], Tracker]] = {
+_TRACKERS: dict[str, Callable[[Path, Settings, _Claim], Tracker]] = {
     "mlflow": _MLflow,
     "wandb": _WeightsAndBiases,
 }
 
 
+class _Sender:
+    """Makes one tracker's calls in a thread. Lines that fail to arrive go with the next ones."""
+
+    def __init__(self, name: str, tracker: Tracker) -> None:
+        self.unsent: list[Record] = []
+        self._name, self._tracker = name, tracker
+        self._thread: threading.Thread | None = None
+        self._warned = False
+
+    def send(self) -> None:
+        """Does nothing while an earlier call is under way."""
+        if self.unsent and self._wait(0):
+            self._start(self._send)
+
+    def close(self, files: Mapping[str, Path], finished: bool, failed: bool) -> None:
+        """Sends the rest, and gives up on a tracker that does not answer."""
+
+        def finish() -> None:
+            self._send()
+            self._tracker.close(files, finished, failed)
+
+        if self._wait(_SECONDS_TO_CLOSE):
+            self._start(finish)
+            if self._wait(_SECONDS_TO_CLOSE):
+                return
+        self._warn("it does not answer")
+
+    def _send(self) -> None:
+        if records := self.unsent[:]:
+            self._tracker.send(records)
+            del self.unsent[: len(records)]
+
+    def _start(self, call: Callable[[], None]) -> None:
+        def tolerate() -> None:
+            try:
+                call()
+            except Exception as error:  # each library has several kinds
+                self._warn(str(error))
+
+        self._thread = threading.Thread(target=tolerate, daemon=True)
+        self._thread.start()
+
+    def _wait(self, seconds: float) -> bool:
+        if self._thread:
+            self._thread.join(seconds)
+        return not (self._thread and self._thread.is_alive())
+
+    def _warn(self, cause: str) -> None:
+        if not self._warned:
+            self._warned = True
+            logging.getLogger(__name__).warning(
+                f"{self._name} has failed ({cause}). The run's folder is whole. What is missing is "
+                "sent later in this run, or else when you give the same command again."
+            )
+
+
 class Trackers:
-    """Those that a run's settings switch on. Once they are open, none can stop the training."""
+    """Those that a run's settings switch on. Once they are open, none can delay the training."""
 
     def __init__(self, directory: Path, settings: Settings) -> None:
-        self._directory, self._settings = directory, settings
+        self._directory, self._settings = directory.resolve(), settings
         self._open: dict[str, Tracker] = {}
-        self._unsent: list[Record] = []
+        self._senders: dict[str, _Sender] = {}
         self._sent_at = time.monotonic()
 
     def open(self) -> None:
         """Finds or makes each one's record, and sends it the lines that it lacks."""
         path = self._directory / "trackers.json"
         for name in (name for name in _TRACKERS if self._settings.values[name]):
-            ids = json.loads(path.read_bytes()) if path.exists() else {}
-            check_version(ids.get("format_version", FORMAT_VERSION), path)
+            ids, mark = _own_ids(path), f"{name}_mark"
+            claim = _Claim(ids.get(name), ids.get(mark), secrets.token_hex(6))
             try:
-                tracker = _TRACKERS[name](self._directory, self._settings, ids.get(name))
+                tracker = _TRACKERS[name](self._directory, self._settings, claim)
             except UsageError:
                 raise
             except Exception as error:  # each library has several kinds
                 raise UsageError(
                     f"Cannot reach {name}: {error}\nMend that, or give --no{name}."
                 ) from error
-            self._open[name] = tracker
+            ids |= {name: tracker.id, mark: claim.new_mark, "folder": str(self._directory)}
             with replacing(path) as file:
-                file.write(
-                    json.dumps(ids | {"format_version": FORMAT_VERSION, name: tracker.id}).encode()
-                )
-            with self._tolerating(name):
-                lines = filter(None, read_lines(self._directory))
-                if missing := [line for line in lines if line["step"] > tracker.last_step]:
-                    tracker.send(missing)
-                    tracker.last_step = missing[-1]["step"]
+                file.write(json.dumps(ids | {"format_version": FORMAT_VERSION}).encode())
+            self._open[name], self._senders[name] = tracker, (sender := _Sender(name, tracker))
+            lines = filter(None, read_lines(self._directory))
+            if missing := [line for line in lines if line["step"] > tracker.last_step]:
+                sender.unsent, tracker.last_step = missing, missing[-1]["step"]
+        self.flush()
 
     def write(self, record: Record) -> None:
         """Takes a new line of the log."""
-        self._unsent += [record] if self._open else []
+        for name, tracker in self._open.items():
+            if _is_new(record, tracker.last_step):
+                self._senders[name].unsent.append(dict(record))
         if time.monotonic() > self._sent_at + _SECONDS_BETWEEN_SENDS:
             self.flush()
 
     def flush(self) -> None:
-        """Sends the lines that are waiting."""
-        records, self._unsent, self._sent_at = self._unsent, [], time.monotonic()
-        for name, tracker in list(self._open.items()):
-            with self._tolerating(name):
-                if new := [each for each in records if _is_new(each, tracker.last_step)]:
-                    tracker.send(new)
+        """Begins to send the lines that are waiting."""
+        self._sent_at = time.monotonic()
+        for sender in self._senders.values():
+            sender.send()
 
     def __enter__(self) -> "Trackers":
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        self.flush()
         if not self._open:
             return
-        graph = (self._directory / "checkpoints" / "policy-graph").rglob("*")
-        files = [
-            path for path in [*map(self._directory.joinpath, _POLICY), *graph] if path.is_file()
-        ]
         finished = bool((read_summary(self._directory) or {}).get("finished"))
-        for name, tracker in list(self._open.items()):
-            with self._tolerating(name):
-                tracker.close(files, finished, failed=isinstance(error, Exception))
+        with tempfile.TemporaryDirectory() as copies:
+            files = _policy_files(self._directory, Path(copies))
+            for sender in self._senders.values():
+                sender.close(files, finished, failed=isinstance(error, Exception))
 
-    @contextlib.contextmanager
-    def _tolerating(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            del self._open[name]
-            logging.getLogger(__name__).warning(
-                f"{name} has failed, and gets nothing more from this process ({error}). The run's "
-                "folder is whole, and the same command again sends what is missing."
-            )
+
+def _own_ids(path: Path) -> dict[str, Any]:
+    """What `trackers.json` holds, unless it is damaged or was copied from a folder that remains."""
+    try:
+        ids = dict(json.loads(path.read_bytes()))
+        check_version(ids.get("format_version", FORMAT_VERSION), path)
+        original = Path(ids.get("folder", path.parent), path.name)
+        return {} if original.exists() and not original.samefile(path) else ids
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _policy_files(directory: Path, copies: Path) -> dict[str, Path]:
+    """What `load_policy` needs, by name. Files that may hold secrets go, redacted, to `copies`."""
+    paths = [*map(directory.joinpath, _POLICY), *directory.glob("checkpoints/policy-graph/**/*")]
+    files = {path.relative_to(directory).as_posix(): path for path in paths if path.is_file()}
+    formats: Any = {
+        "config.toml": (tomllib.loads, tomli_w.dumps),
+        "summary.json": (json.loads, json.dumps),
+    }
+    for name, (parse, write) in formats.items():
+        with contextlib.suppress(OSError, ValueError):
+            content = redacted(parse((directory / name).read_text("utf-8")))
+            (copies / name).write_text(write(content), "utf-8")
+            files[name] = copies / name
+    return files
+
+
+def _short(name: str) -> str:
+    """Long names that begin alike stay distinct."""
+    if len(name) <= _LONGEST_NAME:
+        return name
+    return f"{name[: _LONGEST_NAME - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def _is_new(record: Record, last_step: float) -> bool:

@@ -20,12 +20,13 @@ from tfrl.errors import TfrlError, UsageError, WorkerLostError, needs_extra
 from tfrl.studies.planning import PlannedRun, RayConfig
 
 _SECONDS_TO_SAVE = 60
+_HOMES = ("HOME", "USERPROFILE")  # the second is what Python reads on Windows
 
 
 class Cluster:
     """The runs that have been handed to Ray."""
 
-    def __init__(self, ray: Any, config: RayConfig, home: str) -> None:
+    def __init__(self, ray: Any, config: RayConfig) -> None:
         self._ray, self._config = ray, config
         # Ray reads max_calls only here. A process holds its GPU's memory until it ends.
         self._task = ray.remote(
@@ -33,7 +34,7 @@ class Cluster:
             retry_exceptions=[WorkerLostError],
             max_calls=1 if config.gpus_per_run else 0,
         )(_train)
-        self._place = Path.cwd(), sys.path, None if config.ray_address else home
+        self._place = Path.cwd(), sys.path, {} if config.ray_address else _homes()
         self._pending: dict[Any, PlannedRun] = {}
 
     @property
@@ -69,11 +70,10 @@ class Cluster:
 @contextlib.contextmanager
 def open_cluster(config: RayConfig, most_workers: int = 1) -> Iterator[Cluster]:
     """Runs that are still open at the end are saved."""
-    home = os.environ.get("HOME", "")
     with _connected(config.ray_address) as ray:
         _check_room(ray, config, most_workers)
         with contextlib.ExitStack() as closing:
-            closing.callback((cluster := Cluster(ray, config, home)).save_open_runs)
+            closing.callback((cluster := Cluster(ray, config)).save_open_runs)
             yield cluster
 
 
@@ -98,7 +98,8 @@ def _check_room(ray: Any, config: RayConfig, workers: int) -> None:
 @contextlib.contextmanager
 def _connected(address: str | None) -> Iterator[Any]:
     """Joins a cluster, or starts Ray on this machine."""
-    with tempfile.TemporaryDirectory() as home:
+    with tempfile.TemporaryDirectory() as home, contextlib.ExitStack() as starting:
+        starting.callback(_restore, _homes())
         os.environ.update({} if address else private_environment(Path(home)))
         with needs_extra("ray", "Training side by side"):
             import ray  # only now, as it reads the environment
@@ -111,6 +112,7 @@ def _connected(address: str | None) -> Iterator[Any]:
             ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
         except (ConnectionError, ray.exceptions.RayError) as error:
             raise UsageError(f"Cannot reach Ray at {address}: {error}") from error
+        starting.close()  # Ray's processes have their home, and `~` is the user's again
         try:
             yield ray
         finally:
@@ -125,7 +127,7 @@ def private_environment(home: Path) -> dict[str, str]:
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return {
-        "HOME": str(home),
+        **dict.fromkeys(_HOMES, str(home)),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(),
@@ -134,11 +136,21 @@ def private_environment(home: Path) -> dict[str, str]:
     }
 
 
-def _train(run: PlannedRun, cores: int, cwd: Path, path: list[str], home: str | None) -> Any:
+def _homes() -> dict[str, str | None]:
+    return {name: os.environ.get(name) for name in _HOMES}
+
+
+def _restore(variables: dict[str, str | None]) -> None:
+    for name, value in variables.items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
+
+
+def _train(run: PlannedRun, cores: int, cwd: Path, path: list[str], homes: dict) -> Any:
     """In a worker of Ray: the run's summary with its warnings, or the text of its error."""
     os.chdir(cwd)
     sys.path += [entry for entry in [str(cwd), *path] if entry not in sys.path]
-    os.environ.update({"HOME": home} if home else {})
+    _restore(homes)
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", str(cores))
     process.set_up_tensorflow()
     logger, warnings = logging.getLogger("tfrl"), logging.handlers.BufferingHandler(sys.maxsize)

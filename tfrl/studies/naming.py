@@ -5,11 +5,13 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tfrl.config import to_text
 from tfrl.runs.finding import find_in, find_run
+from tfrl.runs.redaction import redacted
 from tfrl.runs.settings import SPELLED_OUT, Settings, holds_run, stored_settings
 
 _LONGEST_VALUE, _LONGEST_NAME = 40, 200
@@ -39,7 +41,9 @@ class RunNames:
         stem = _stem(settings)
         if stem not in self._listings:
             self._listings[stem] = sorted(stem.parent.glob(f"{glob.escape(stem.name)}[-,]*"))
-        own = set(_spelled_out(settings, [*settings.in_digest(settings.values), *swept]))
+        names, values = [*settings.in_digest(settings.values), *swept], settings.values
+        # Earlier releases left secrets in the names.
+        own = {*_spelled_out(redacted(values), names), *_spelled_out(values, names)}
         named = [
             folder
             for folder in self._listings[stem]
@@ -65,7 +69,8 @@ class RunNames:
         stem, names = _stem(settings), dict.fromkeys([*swept, *settings.changes()])
         if not settings.values["env_name"]:  # so the stem names the data
             names.pop("dataset", None)
-        name = _cut("-".join(filter(None, [stem.name, ",".join(_spelled_out(settings, names))])))
+        suffix = ",".join(_spelled_out(redacted(settings.values), names))
+        name = _cut("-".join(filter(None, [stem.name, suffix])))
         numbered = (f"{name},{number}" for number in itertools.count(2))
         free = next(
             folder
@@ -88,10 +93,9 @@ def _stem(settings: Settings) -> Path:
     return settings.directory().with_name(settings.default_run_name({}))
 
 
-def _spelled_out(settings: Settings, names: Iterable[str]) -> list[str]:
+def _spelled_out(values: Mapping[str, Any], names: Iterable[str]) -> list[str]:
     texts = {
-        name: re.sub(r"[^\w.+-]+", "_", to_text(settings.values[name]), flags=re.ASCII)
-        for name in names
+        name: re.sub(r"[^\w.+-]+", "_", to_text(values[name]), flags=re.ASCII) for name in names
     }
     return [f"{name}={text.strip('_')[-_LONGEST_VALUE:]}" for name, text in texts.items()]
 

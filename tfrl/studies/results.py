@@ -17,6 +17,7 @@ import numpy as np
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.files import check_version
 from tfrl.runs.metrics import parse_line
+from tfrl.runs.redaction import redacted
 from tfrl.settings.training import OF_SCORING
 from tfrl.studies.search import FINALISTS, SEARCH_FILE, TRIALS, Search
 from tfrl.types import SCORE
@@ -24,6 +25,8 @@ from tfrl.types import SCORE
 ENOUGH_SEEDS = 3
 _NORMALIZED = "eval/normalized score"
 _OF_THE_TASK = ("env_kwargs", "max_episode_steps")
+# Where these depart from the defaults unasked, the run is only older than they are.
+_OF_ITS_AGE = {"keras_training", "env_version", "reading_version"}
 _IDENTITY = {"agent", "env_name", "dataset", "seed", *_OF_THE_TASK}
 
 
@@ -156,7 +159,7 @@ def _read(directory: Path, name: str) -> Result:
             settings[key] = f"{settings[key]}->{value}"
             changed.add(key)
     ignored = _IDENTITY | (set(summary["incidental_settings"]) - OF_SCORING)
-    ignored |= {"keras_training"} - changed  # off only because the run is older than it
+    ignored |= _OF_ITS_AGE - changed
     settings |= summary["objects"]
     if "dataset" in summary["objects"]:
         settings["dataset"] = f"data {summary['dataset']['digest'][:8]}"
@@ -166,6 +169,7 @@ def _read(directory: Path, name: str) -> Result:
     if start := settings.get("init_from"):  # each seed may go on from its own offline run
         settings["init_from"] = re.sub(rf"seed{settings['seed']}(?!\d)", "seed*", start)
     evaluations = np.reshape(rows, (-1, 4))
+    settings = redacted(settings)
     return Result(name, directory, settings, summary, evaluations, changed, ignored, details)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfrl.config import to_text
+from tfrl.runs.redaction import redacted
 from tfrl.studies import statistics
 from tfrl.studies.results import ENOUGH_SEEDS, Group, Result
 from tfrl.studies.search import Search
@@ -136,8 +137,10 @@ def trial_list(search: Search, name: str) -> Table:
     stopped = sorted(search.in_state("stopped"), key=lambda trial: (-trial.steps, -trial.score))
     rows: list[list[Cell]] = []
     for trial in [*search.ranking(), *stopped, *search.in_state("open", "failed")]:
-        values = (to_text(trial.values[setting]) for setting in search.space)
-        note = {"complete": "", "failed": f"failed: {trial.error}"}.get(trial.state, trial.state)
+        values = (to_text(redacted(trial.values)[setting]) for setting in search.space)
+        note = {"complete": "", "failed": f"failed: {redacted(trial.error)}"}.get(
+            trial.state, trial.state
+        )
         rows.append([trial.name, trial.score if trial.curve else None, trial.steps, *values, note])
     about = f"Stopping poor trials early saved {search.saved_share():.0%} of the steps."
     columns = ["trial", "last return", "steps", *search.space, "note"]
