@@ -19,6 +19,8 @@ from gymnasium.vector import VectorEnv
 from tfrl.config import option
 from tfrl.envs.atari import is_atari, make_atari, vector_settings
 from tfrl.envs.first_world import FirstWorld
+from tfrl.envs.running_statistics import refuse_running_statistics
+from tfrl.envs.seeding import make_seeded
 from tfrl.errors import UsageError, did_you_mean
 from tfrl.wrappers.adapter import Adapted, Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
@@ -74,6 +76,14 @@ class EnvConfig:
         at_least=2,
         inherited=True,
     )
+    env_version: int = option(
+        2,
+        "The rules by which an environment is made and seeded. A stored run keeps those that it "
+        "began with, so that it resumes exactly.",
+        at_least=1,
+        at_most=2,
+        formerly=1,
+    )
 
 
 def make_env(
@@ -84,8 +94,11 @@ def make_env(
     A vector environment is asked for so many `worlds`, and comes as its `FirstWorld`.
     """
     kwargs = config.env_kwargs | overrides
-    env = make_bare(source, kwargs, config.max_episode_steps, worlds, config.native_vector)
+    limit, version = config.max_episode_steps, config.env_version
+    env = make_bare(source, kwargs, limit, worlds, config.native_vector, version)
     try:
+        if version > 1:
+            refuse_running_statistics(env)
         with _within_means():
             adapter = adapter_for(env.observation_space, env.action_space, config, time_limit(env))
             return RecordedEpisodes(Adapted(env, adapter))
@@ -116,10 +129,11 @@ def make_bare(
     limit: int | None,
     worlds: int = 1,
     native: bool = False,
+    version: int = 2,
 ) -> gymnasium.Env:
     """The environment with its own spaces."""
     with _within_means():
-        env = _make(source, kwargs, limit, worlds, native)
+        env = _make(source, kwargs, limit, worlds, native, version)
     if isinstance(env, RecordedEpisodes):  # from `make_env`, so checked already
         return env
     for name in ("observation_space", "action_space"):
@@ -146,13 +160,20 @@ def _within_means() -> Iterator[None]:
 
 
 def _make(
-    source: EnvSource, kwargs: dict[str, Any], limit: int | None, worlds: int, native: bool
+    source: EnvSource,
+    kwargs: dict[str, Any],
+    limit: int | None,
+    worlds: int,
+    native: bool,
+    version: int,
 ) -> gymnasium.Env:
     def call(function: Callable[..., Any]) -> gymnasium.Env:
         asks = {"num_envs": worlds} if _takes_count(function, native) else {}
-        return _limited(function(**asks | kwargs), limit, native)
+        env = make_seeded(function, asks | kwargs) if version > 1 else function(**asks | kwargs)
+        return _limited(env, limit, native)
 
     if not isinstance(source, str):
+        _check_callable(source, {"num_envs": worlds, "seed": 0}, kwargs)
         return call(source)
     try:
         if function := _named_function(source):
@@ -165,6 +186,29 @@ def _make(
             return (make_atari if is_atari(source) else gymnasium.make)(source, **kwargs)
     except _REFUSALS as error:
         raise UsageError(_explain(source, error)) from error
+
+
+def _check_callable(source: Any, offered: dict[str, Any], kwargs: dict[str, Any]) -> None:
+    """Before the call, as a TypeError from inside the user's function keeps its traceback."""
+    if not callable(source):
+        if hasattr(source, "reset") and hasattr(source, "step"):
+            _limited(source, None, False)  # which names the cure for other libraries' environments
+        raise UsageError(
+            "The environment must be an id, a function that makes one, a gymnasium.Env or a "
+            f"VectorEnv, not a {type(source).__name__}. For a PettingZoo environment or for "
+            "several, pass a function that makes one, and set num_envs."
+        )
+    with contextlib.suppress(ValueError):  # a built-in may have no signature
+        signature = inspect.signature(source, follow_wrapped=False)
+        try:
+            signature.bind(
+                **{k: offered[k] for k in offered.keys() & signature.parameters} | kwargs
+            )
+        except TypeError as error:
+            raise UsageError(
+                f"Cannot call the environment's function: {error}. It gets the entries of "
+                "env_kwargs as its arguments."
+            ) from None
 
 
 def _takes_count(function: Callable[..., Any], native: bool) -> bool:
