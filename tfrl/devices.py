@@ -68,6 +68,8 @@ def choose_device(wanted: str) -> Device:
         return Device(f"cpu:{index}", f"/device:CPU:{index}")
     # Otherwise some kernels add in the order in which threads finish, or are picked by timing.
     tf.config.experimental.enable_op_determinism()
+    # TensorFloat-32 keeps 10 bits of each factor, so updates would disagree with acting in NumPy.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
     tf.random.set_seed(0)  # or an own agent's unseeded op would raise, where it now gets a warning
     return Device(f"gpu:{index}", f"/device:GPU:{_cards().index(cards[index])}")
 

@@ -19,6 +19,25 @@ def contrary(observation):
     return -observation / 2
 
 
+class Counting:
+    """On `Counter`, it knows the observation from the number of its calls."""
+
+    def __init__(self):
+        self.calls = 0
+
+    def __call__(self, observation, action_mask):
+        assert observation.flat[0] == self.calls
+        self.calls += 1
+        return np.float32([0.0])
+
+
+def test_a_class_gets_an_instance_for_each_episode_of_each_environment(train):
+    train(Counter, "a2c", teacher=Counting, num_envs=2, max_timesteps=40, run_name="run")
+    for wrong, cure in [(Counter, "__call__"), (lambda: 0, "one observation")]:
+        with pytest.raises(tfrl.UsageError, match=cure):
+            train(agent="a2c", teacher=wrong)
+
+
 def test_choices_are_learned_by_cross_entropy_and_illegal_ones_skipped():
     observation = tf.constant([[0.0, 0, 0, 1, 1, 0, 0]] * 2)
     policy = Categorical(tf.zeros([2, 4]), observation, DISCRETE)

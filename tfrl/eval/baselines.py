@@ -1,5 +1,6 @@
 """Random actions and users' own rules, played on an evaluation's episodes or a log's rows."""
 
+import contextlib
 import inspect
 import itertools
 import pkgutil
@@ -124,13 +125,36 @@ def _find_rule(name: str) -> Callable[..., Any]:
     return rule
 
 
+def rule_for_episode(who: str, rule: Any) -> Callable[[Any, Any], Any]:
+    """A function from an observation and its mask to an action, from a user's function or class."""
+    if inspect.isclass(rule):
+        _check_takes(f"{who} is a class, so it is made with no arguments for each episode", rule)
+        rule = rule()  # new, to forget the last episode
+        if not callable(rule):
+            raise UsageError(f"{who} is a class, so it needs a method __call__(self, observation).")
+    takes_mask = False
+    with contextlib.suppress(ValueError):  # a built-in may have no signature
+        takes_mask = MASK in inspect.signature(rule).parameters
+
+    def extra(mask: Any) -> dict[str, Any]:
+        return {MASK: mask} if takes_mask else {}
+
+    _check_takes(f"{who} is called with one observation", rule, None, **extra(None))
+    return lambda observation, mask: rule(observation, **extra(mask))
+
+
+def _check_takes(how: str, function: Any, /, *arguments: Any, **keywords: Any) -> None:
+    try:
+        with contextlib.suppress(ValueError):
+            inspect.signature(function, follow_wrapped=False).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise UsageError(f"{how}: {error}. Change its parameters, or give them defaults.") from None
+
+
 def _for_an_episode(name: str, rule: Any, space: gymnasium.Space) -> Callable[[Any, Any], Any]:
     """A function from an observation and its info to an action."""
-    decide: Any = rule() if inspect.isclass(rule) else rule  # new, to forget the last episode
-    takes_mask = MASK in inspect.signature(decide).parameters
-    return lambda observation, info: _fitted(
-        name, decide(observation, **({MASK: info.get(MASK)} if takes_mask else {})), space
-    )
+    decide = rule_for_episode(f"The baseline {name}", rule)
+    return lambda observation, info: _fitted(name, decide(observation, info.get(MASK)), space)
 
 
 def _play_worlds(

@@ -1,13 +1,14 @@
-"""A user's function that says what to do, for an agent that begins by imitating it."""
+"""A user's function or class that says what to do, for an agent that begins by imitating it."""
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from tfrl.errors import UsageError
+from tfrl.eval.baselines import rule_for_episode
 from tfrl.types import Transition
 from tfrl.wrappers.adapter import Adapter
 
@@ -22,20 +23,23 @@ class Teacher:
     ) -> None:
         """Without a `source` it labels nothing. Otherwise it is tried on `first[0]` at once."""
         self._steps, self._adapter = steps if source else 0, adapter
+        self._name = getattr(source, "__name__", source)
         try:
             named = isinstance(source, str) and source
             self._function: Any = pkgutil.resolve_name(named) if named else source
         except (ImportError, AttributeError, ValueError) as error:
             raise UsageError(f"Cannot import the teacher {source}: {error}.") from error
         if source and not callable(self._function):
-            raise UsageError(f"The teacher must be a function, which {source} is not.")
+            raise UsageError(f"The teacher must be a function or a class, and {source} is neither.")
         if source and isinstance(adapter.action_space, spaces.Dict | spaces.Tuple):
             raise UsageError(
                 f"A teacher cannot give actions of {adapter.action_space}. Leave it out, or wrap "
                 "the environment so that its actions are Box, Discrete or MultiDiscrete."
             )
+        # For each environment's open episode: a class's instance, and all that it has been shown.
+        self._open: dict[int, tuple[Callable[..., Any], list[np.ndarray]]] = {}
         if source:
-            self._ask(first[0])
+            self._ask(self._new_rule(), first[0])
 
     def specs(self, row: Transition) -> dict[str, Any]:
         """Those of the extras that `label` gives, for one row."""
@@ -46,14 +50,47 @@ class Teacher:
         imitating = step - rollout.ended.size < self._steps
         actions = np.full_like(rollout.action, -1)
         if imitating:
-            asked = [self._ask(observation) for observation in rollout.flatten().observation]
+            asked = []
+            for step_index, env in np.ndindex(rollout.ended.shape):
+                asked.append(self._answer(env, rollout.observation[step_index, env]))
+                if rollout.ended[step_index, env]:
+                    del self._open[env]
             actions = np.reshape(asked, actions.shape)
+        else:
+            self._open.clear()
         return {TEACHER_ACTION: actions, IMITATING: np.full_like(rollout.ended, imitating)}
 
-    def _ask(self, observation: np.ndarray) -> np.ndarray:
+    def end_episodes(self, which: np.ndarray) -> None:
+        """Forgets those that were cut between two rollouts."""
+        self._open = {env: each for env, each in self._open.items() if not which[env]}
+
+    def state(self) -> dict[str, np.ndarray]:
+        """An instance cannot be saved, so a resume shows a new one the same observations."""
+        return {str(env): np.array(seen) for env, (_, seen) in self._open.items() if seen}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """The inverse of `state`."""
+        self._open = {}
+        for env, seen in state.items():
+            for observation in seen:
+                self._answer(int(env), observation)
+
+    def _answer(self, env: int, observation: np.ndarray) -> np.ndarray:
+        if env not in self._open:
+            self._open[env] = self._new_rule(), []
+        rule, seen = self._open[env]
+        if isinstance(self._function, type):
+            seen.append(observation)
+        return self._ask(rule, observation)
+
+    def _new_rule(self) -> Callable[..., Any]:
+        return rule_for_episode(f"The teacher {self._name}", self._function)
+
+    def _ask(self, rule: Callable[..., Any], observation: np.ndarray) -> np.ndarray:
         adapter = self._adapter
         space: Any = adapter.action_space
-        given = self._function(adapter.newest_observation(observation))
+        legal = observation[adapter.spec.numbers.stop :]
+        given = rule(adapter.newest_observation(observation), legal > 0 if legal.size else None)
         action = np.asarray(given)
         if np.can_cast(action.dtype, space.dtype, "same_kind"):  # a bool or a float64, say
             action = action.astype(space.dtype)
