@@ -24,7 +24,7 @@ from tfrl.errors import UsageError
 NAMING = ("agent", "env_name", "baselines", "teacher")
 ARGUMENTS = ("env_kwargs", "eval_env_kwargs")
 
-_ENV_MAKER = re.compile(r"make\w*_env|(parallel_)?env")
+_ENV_MAKER = re.compile(r"(make|create|build)\w*_env|(parallel_)?env")
 _FRAMEWORKS = re.compile(r"(gymnasium|pettingzoo|tfrl)\b", re.IGNORECASE)
 _BASES = {"Env", "VectorEnv", "ParallelEnv", "Agent"}
 _WRITTEN_BY_TOOLS = (
@@ -119,7 +119,11 @@ def _places(module: str) -> list[Path]:
     if not (spec := spec or importlib.machinery.PathFinder.find_spec(top, [str(Path.cwd())])):
         return []
     files = [spec.origin] if spec.has_location and spec.origin else []
-    return [Path(each).absolute() for each in spec.submodule_search_locations or files]
+    places = [*(spec.submodule_search_locations or files)]
+    if not files and "." in module:  # a namespace package, whose parts may have different owners
+        inner = module.split(".")[1]
+        places = [p for p in places if importlib.machinery.PathFinder.find_spec(inner, [p])]
+    return [Path(each).absolute() for each in places]
 
 
 def _forms(path: Path) -> set[Path]:
@@ -153,9 +157,9 @@ def _kind(module: str) -> Literal["own", "environments", "library"]:
     if not any(_is_within(place, Path(each)) for place in places for each in sites):
         return "own"
     packages = [*map(importlib.metadata.distribution, _distributions().get(top, []))]
-    if packages and all(map(_is_unpublished, packages)):
-        return "own"
     needed = [name for package in packages for name in package.requires or ()]
+    if all(map(_is_unpublished, packages)) or any(re.match(r"tfrl\b", name) for name in needed):
+        return "own"
     return "environments" if any(map(_FRAMEWORKS.match, needed)) else "library"
 
 

@@ -94,12 +94,12 @@ class NetworkExchange:
 
 
 def _receive(link: socket.socket, like: np.ndarray) -> np.ndarray:
-    left = memoryview((array := np.empty_like(like)).view(np.uint8))
+    left = memoryview(content := bytearray(like.nbytes))
     while left:
         if not (size := link.recv_into(left)):
             raise ConnectionResetError
         left = left[size:]
-    return array
+    return np.frombuffer(content, like.dtype)
 
 
 def _ring_sum(arrays: list[np.ndarray]) -> np.ndarray:
