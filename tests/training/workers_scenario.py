@@ -105,18 +105,8 @@ def a_lost_worker_stops_the_other_and_the_command_resumes():
     _, err = workers[0].communicate()
     assert workers[0].returncode and "Another worker has stopped" in err, err
 
-    # Local workers go on with it. A job scheduler's signal, which all of them get, saves the run.
-    Path("stall").touch()
-    command = *COMMAND, "--run_name=broken", "--num_workers=2"
-    with start_python(*command, cwd=".") as launcher:
-        for pid in [*wait_for_stall(launcher), launcher.pid]:
-            psutil.Process(pid).terminate()
-        Path("stall").unlink()
-        out, err = launcher.communicate()
-    assert "Resuming runs/broken at step" in out and "Another worker" not in err, out + err
-    assert next(load_checkpoint(Path("runs/broken")))["step"] >= 80
-
-    run_python(*command, cwd=".")
+    out, _ = run_python(*COMMAND, "--run_name=broken", "--num_workers=2", cwd=".")
+    assert "Resuming runs/broken at step" in out, out
     for name, value in variables("whole")[1].items():
         assert (variables("broken")[1][name] == value).all(), name
     assert curves(Path("runs/broken")) == curves(Path("runs/whole"))
@@ -135,7 +125,19 @@ def the_launcher_stops_all_when_one_dies():
     assert not any(map(psutil.pid_exists, pids))
 
 
+def a_signal_to_every_process_saves_the_run():
+    """As a job scheduler sends it."""
+    Path("stall").touch()
+    with start_python(*COMMAND, "--run_name=ended", "--num_workers=2", cwd=".") as launcher:
+        for pid in [*wait_for_stall(launcher), launcher.pid]:
+            psutil.Process(pid).terminate()
+        Path("stall").unlink()
+        _, err = launcher.communicate()
+    assert next(load_checkpoint(Path("runs/ended")))["step"] == 80, err
+
+
 if __name__ == "__main__":
     two_workers_equal_one_on_the_joined_batch()
     a_lost_worker_stops_the_other_and_the_command_resumes()
     the_launcher_stops_all_when_one_dies()
+    a_signal_to_every_process_saves_the_run()

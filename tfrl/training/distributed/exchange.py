@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -35,6 +35,8 @@ class SocketExchange:
 
     def __init__(self, rank: int, count: int, sockets: list[socket.socket]) -> None:
         self.rank, self.count, self._sockets = rank, count, sockets
+        with tf.device(HOST):
+            self._turn = tf.Variable(0.0)
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         flat = np.ravel(values)
@@ -51,10 +53,17 @@ class SocketExchange:
         return total.reshape(np.shape(values))
 
     def mean(self, values: tf.Tensor) -> tf.Tensor:
-        with tf.device(HOST):  # TensorFlow too multiplies by the reciprocal
-            mean = tf.numpy_function(
-                lambda x: self.sum(x) * (1 / self.count), [values], values.dtype
-            )
+        # Each worker's graph must make its exchanges in one order, and TensorFlow orders only the
+        # uses of a variable. The raw op keeps that variable out of those that a checkpoint needs.
+        def take_turn() -> Any:
+            return tf.raw_ops.AssignVariableOp(resource=self._turn.handle, value=0.0)
+
+        share = 1 / self.count  # TensorFlow's all-reduce too multiplies, and does not divide
+        with tf.device(HOST):
+            with tf.control_dependencies([take_turn()]):
+                mean = tf.numpy_function(lambda x: self.sum(x) * share, [values], values.dtype)
+            with tf.control_dependencies([mean]):
+                take_turn()
         return tf.ensure_shape(mean, values.shape)
 
 
