@@ -103,7 +103,7 @@ def _margin_missed(evaluations: Sequence[Record]) -> float | None:
     if evaluations[-1]["step"] < _FEWEST_STEPS:
         margin = max(abs(best), abs(scores[-1])) * 2 / 3
     else:  # the range too, as a return's size says little where rewards have an offset
-        margin = float(np.clip(abs(best), span / 10, span)) / 10
+        margin = max(min(abs(best), span) / 10, max(abs(best), span) / 50)
     return margin if best - scores[-1] > margin else None
 
 
