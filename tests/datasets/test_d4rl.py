@@ -60,6 +60,10 @@ def test_a_download_is_retried_and_then_cached(server, content):
     assert cached() == ["maze2d-umaze-sparse-v1.hdf5"]
 
 
+def test_downloads_are_encrypted():
+    assert d4rl.BASE_URL.startswith("https://")
+
+
 def test_a_mirror_may_be_flat(server, content, monkeypatch):
     server.replies = [(200, len(content), content)]
     monkeypatch.setenv("TFRL_D4RL_URL", server.url + "/all/{file}?download=1")

@@ -72,6 +72,8 @@ def test_interleaved_units_without_ids_are_refused_with_the_cure():
     table = ORDERS["interleaved"](steps(6, 6, 6, machine=lambda e, t: e, step=CLOCKS["step"]))
     with pytest.raises(DatasetError, match="--episode_column"):
         load_dataset(table)
+    with pytest.raises(DatasetError, match="--episode_column='machine'"):
+        load_dataset(table.drop(columns="step"))
     check(load_dataset(table, episode_column="machine"), 6, 6, 6)
 
 

@@ -100,6 +100,8 @@ def _json_objects(text: str, decoder: json.JSONDecoder) -> list[dict[str, Any]]:
         objects += value if isinstance(value, list) else [value]
     for index in (index for index, each in enumerate(objects) if not isinstance(each, dict)):
         raise DatasetError(f"There is no object in {_name_row(index)}. {cure}")
+    if not objects:
+        raise DatasetError("It has no rows.")
     return objects
 
 

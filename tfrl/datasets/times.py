@@ -111,6 +111,11 @@ def read_times(cells: np.ndarray, names: Sequence[str], reading_version: int = 2
 def _read_texts(texts: list[str], name: str) -> np.ndarray:
     """Durations, and dates once they are spelled so that dateutil reads them rightly."""
     distinct = list(dict.fromkeys(texts))
+    with contextlib.suppress(ValueError):  # the usual case, and ten times quicker
+        moments = [*map(datetime.datetime.fromisoformat, texts)]
+        if len(zoned := {moment.tzinfo is not None for moment in moments}) == 1:
+            epoch = _EPOCH.replace(tzinfo=datetime.UTC) if zoned.pop() else _EPOCH
+            return np.array([(moment - epoch).total_seconds() for moment in moments])
     if all(_duration(text) is not None for text in distinct):
         # Beside 1:00:00, the time 59:59 is in minutes and seconds.
         short = [

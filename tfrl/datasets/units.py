@@ -81,7 +81,14 @@ def find_units(log: Log, ends: np.ndarray) -> tuple[np.ndarray | None, list[str]
     if "units" not in log.fields:
         return ids, []
     units, [name] = id_ranks(log.fields["units"]), log.columns["units"]
-    inside = ((np.diff(units) != 0) & ~ends[:-1]).any()
+    inside = np.sum((np.diff(units) != 0) & ~ends[:-1])
+    paired = "next_observations" in log.fields
+    if ids is None and not paired and 2 * inside > np.sum(~ends) and units.max() + 1 < len(units):
+        raise DatasetError(
+            f"{name} changes from most rows to the next, so they would be paired with another's. "
+            f"Add --episode_column={name!r} and --time_column, or --max_episode_steps=1 if each "
+            "row is a decision of its own. If it is no id, rename it."
+        )
     if not inside and 1 < units.max() + 1 < len(units):
         return units, []
     del log.columns["units"]
