@@ -106,7 +106,7 @@ def test_a_finding_is_said_once_wherever_data_is_loaded(
         return times
 
     def estimate(run):
-        flags = f"--run_dir={run.directory}", f"--dataset={path}", "--fqe_updates=1", "--best=false"
+        flags = f"--run_dir={run.directory}", f"--dataset={path}", "--best=false"
         evaluate.main(["evaluate", *flags, "--max_policies=1"])
 
     run = train_offline(path, agent="bc", max_timesteps=1)
