@@ -81,6 +81,15 @@ def test_an_episode_without_its_last_observation_is_refused_by_name():
         tfrl.load_dataset(folder)
 
 
+def test_an_episode_that_lies_in_another_file_is_refused():
+    _, folder = pendulum()
+    with h5py.File(folder / "data/main_data.hdf5", "r+") as file:
+        del file["episode_1/rewards"]
+        file["episode_1/rewards"] = h5py.ExternalLink("other.hdf5", "rewards")
+    with pytest.raises(tfrl.DatasetError, match="is a link"):
+        tfrl.load_dataset(folder)
+
+
 def test_a_missing_id_says_where_minari_looks():
     with pytest.raises(tfrl.DatasetError, match="MINARI_DATASETS_PATH"):
         tfrl.load_dataset("lab/missing-v0")

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import h5py
 
+from tfrl.datasets.hdf5_files import check_self_contained
 from tfrl.errors import DatasetError, UsageError
 from tfrl.settings.stored_names import check_stored
 
@@ -95,6 +96,7 @@ def _names_registered_env(metadata: dict[str, Any], folder: Path) -> bool:
 def _count_groups(path: Path) -> int:
     try:
         with h5py.File(path, "r") as file:
+            check_self_contained(file)
             return sum(name.startswith("episode_") for name in file)
     except (BlockingIOError, PermissionError):  # it may well be whole, so must not be replaced
         raise
