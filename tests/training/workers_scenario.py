@@ -134,6 +134,7 @@ def a_signal_to_every_process_saves_the_run():
         Path("stall").unlink()
         _, err = launcher.communicate()
     assert next(load_checkpoint(Path("runs/ended")))["step"] == 80, err
+    assert "Error" not in err, err
 
 
 if __name__ == "__main__":

@@ -49,7 +49,8 @@ class SocketExchange:
                 for each in self._sockets:
                     each.sendall(total.tobytes())
         except OSError:
-            raise TfrlError(LOST_WORKER) from None
+            # The chief has said why it stopped, or else the launcher will.
+            raise (SystemExit(1) if self.rank else TfrlError(LOST_WORKER)) from None
         return total.reshape(np.shape(values))
 
     def mean(self, values: tf.Tensor) -> tf.Tensor:
