@@ -5,8 +5,8 @@
 T is a tenth of the time that SBX's SAC needs for a million HalfCheetah steps on one core. It is
 measured first, unless --minutes gives it. Start-up counts. The group `longer` needs the package
 minatar, and it and `classic` the extra `box2d`. The group `parts` leaves out one part at a time.
-`presets` and `advice` show what the other agents warn of. `goals` scores success, with hindsight
-and without. It needs the extra `robotics` and, for Fetch, MuJoCo 3.10.
+`presets` shows what the other agents warn of, and `raw` how `sac` does in raw units. `goals` scores
+success, with hindsight and without. It needs the extra `robotics` and, for Fetch, MuJoCo 3.10.
 """
 
 import argparse
@@ -16,7 +16,6 @@ import json
 import logging
 import os
 import queue
-import re
 import statistics
 import subprocess
 import sys
@@ -128,10 +127,9 @@ GROUPS = {
         for (agent, steps), names in BEGUN_PRESETS.items()
         for name in names.split()
     ],
-    "advice": [
-        {"agent": "sac", "env_name": f"{PLANTS}:{name}", "max_timesteps": 12_000, "follow": follow}
+    "raw": [
+        {"agent": "sac", "env_name": f"{PLANTS}:{name}", "max_timesteps": 12_000}
         for name in ("HeatPump", "Positioner", "Reactor")
-        for follow in (False, True)
     ],
     "parts": [
         {"env_name": name, "max_timesteps": steps, "against": against, "without": part}
@@ -185,13 +183,10 @@ def warnings_of(case: dict, stop: float) -> tuple[dict, list[str]]:
 
 
 def play_other(case: dict) -> None:
-    """Trains another agent. With "follow", it first adds the flags that its warnings name."""
-    stop, added = case.pop("stop", float("inf")), {}
-    if case.pop("follow", False):
-        advice = " ".join(warnings_of(case, 1_000)[1])
-        added = {k: v or True for k, v in re.findall(r"Add --(\w+)(?:=(\S+?))?\.(?: |$)", advice)}
-    summary, said = warnings_of(case | added, stop)
-    print(json.dumps(summary | {"added": added, "warnings": said}))
+    """Trains another agent."""
+    stop = case.pop("stop", float("inf"))
+    summary, said = warnings_of(case, stop)
+    print(json.dumps(summary | {"warnings": said}))
 
 
 def play(case: dict) -> None:
@@ -272,7 +267,7 @@ def measure(given: argparse.Namespace) -> None:
             free.put(core)
         if "agent" in case:
             print(
-                f"{case['agent']} on {case['env_name']} {result['added'] or ''} seed "
+                f"{case['agent']} on {case['env_name']} seed "
                 f"{case['seed']}: {result['last_score']:.4g} at step {result['steps']:,}. "
                 f"Warnings: {result['warnings']}",
                 flush=True,

@@ -1,8 +1,10 @@
 """Trains an agent by stepping an environment. The same command again resumes the run.
 
-    python -m binaries.train_online --env_name=HalfCheetah-v4 [--agent=algae]
+    python -m binaries.train_online --env_name=HalfCheetah-v4 [--agent=sac]
 
-With --agent and --env_name, --help shows that agent's flags and its preset for that environment.
+With no --agent it takes brisk, or AlgaeDICE (algae) on Gymnasium's MuJoCo tasks and where one of
+AlgaeDICE's own flags is given. --help shows the flags and the preset of the agent that the rest of
+the command chooses, so --agent=algae --help shows AlgaeDICE's.
 """
 
 from tfrl import cli, process

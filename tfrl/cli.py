@@ -16,6 +16,7 @@ from absl import flags
 from tfrl.config import Option, option, options_of, to_text
 from tfrl.errors import TfrlError, UsageError, did_you_mean
 from tfrl.process import set_up_signals_and_warnings, set_up_tensorflow
+from tfrl.runs.modes import algae_options
 from tfrl.runs.settings import Mode, resolve, settings_in
 from tfrl.settings.training import RunConfig
 from tfrl.training.request import Request, own_folder
@@ -85,7 +86,12 @@ def parse_training_flags(argv: list[str], about: str, mode: Mode) -> Request:
     groups = [(str(section.__doc__), section) for section in common]
     groups.append((f"Agent {settings.values['agent']}", settings.traits.Config))
     _show_help_if_asked(argv, about, groups, settings.values)
-    given = parse_flags(argv, options_of(CommandFlags) | settings.options)
+    try:
+        given = parse_flags(argv, options_of(CommandFlags) | settings.options)
+    except UsageError as error:
+        if agent is None and mode.name == "online":
+            error.add_note(f"The agent is {settings.values['agent']}, as {settings.why_agent}.")
+        raise
     resume, _ = given.pop("resume", True), given.pop("config", None)
     return Request(
         settings.with_given(given),
@@ -99,7 +105,8 @@ def parse_training_flags(argv: list[str], about: str, mode: Mode) -> Request:
 def deciding_flags(argv: list[str]) -> dict[str, Any]:
     """Those that decide which other flags a training command has, and their defaults."""
     names = "agent", "env_name", "dataset", "init_from", "config"
-    return parse_flags(argv, {name: Option(name, str, "") for name in names}, known_only=True)
+    choice = parse_flags(argv, {name: Option(name, str, "") for name in names}, known_only=True)
+    return choice if "agent" in choice else choice | parse_flags(argv, algae_options(), True)
 
 
 def _options_of_all(sections: Sequence[type]) -> dict[str, Option]:

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+import charset_normalizer
+
 from tfrl.errors import UsageError, did_you_mean
 
 Config = TypeVar("Config")
@@ -17,6 +19,8 @@ Config = TypeVar("Config")
 _LARGEST_INTEGER = 2**63 - 1
 _LONGEST_FILE = 1_000_000
 _DEEPEST = 100
+# A few lines are too little to tell all code pages apart by.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def option(
@@ -113,12 +117,9 @@ class Option:
 
     def _read(self, name: str) -> str:
         try:
-            with Path(name).expanduser().open(encoding="utf-8-sig") as file:
-                text = file.read(_LONGEST_FILE + 1)
+            text = read_text(Path(name))
         except (OSError, ValueError) as error:
-            raise UsageError(f"Cannot read {self.name} from {name!r} as UTF-8: {error}.") from error
-        if len(text) > _LONGEST_FILE:
-            raise UsageError(f"{name} has more than {_LONGEST_FILE:,} characters.")
+            raise UsageError(f"Cannot read {self.name} from {name!r}: {error}.") from error
         return text if text.endswith("\n") else text + "\n"
 
     def _check_range(self, number: Any) -> None:
@@ -128,6 +129,17 @@ class Option:
             raise UsageError(f"{self.name} must be above {self.above}, not {number}.")
         if self.at_most is not None and number > self.at_most:
             raise UsageError(f"{self.name} must be at most {self.at_most}, not {number}.")
+
+
+def read_text(path: Path) -> str:
+    """A small file that a user wrote, in whatever encoding their editor saved it."""
+    with path.expanduser().open("rb") as file:
+        content = file.read(_LONGEST_FILE + 1)
+    if len(content) > _LONGEST_FILE:
+        raise ValueError(f"it has more than {_LONGEST_FILE:,} bytes")
+    if (text := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
+        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252")
+    return str(text).replace("\r\n", "\n")
 
 
 def options_of(config_class: type) -> dict[str, Option]:

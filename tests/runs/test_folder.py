@@ -24,9 +24,9 @@ def test_noresume_starts_a_new_folder(claim):
 def test_a_name_that_holds_other_settings_is_refused_with_the_differences(claim):
     claim()
     claim(max_timesteps=5)
-    with pytest.raises(RunFolderError, match=r"seed: 42 there, 1 here\n  tau: 0.005 there, 0.5 h"):
+    with pytest.raises(RunFolderError, match=r"seed: 42 there, 1 here\n  tau: 0.28 there, 0.5 h"):
         claim(seed=1, tau=0.5)
-    with pytest.raises(RunFolderError, match="agent: algae there, td3 here"):
+    with pytest.raises(RunFolderError, match="agent: brisk there, td3 here"):
         claim(agent="td3")
 
 

@@ -79,7 +79,7 @@ def test_only_changes_to_learning_change_the_name():
 
 
 def test_an_id_stays_one_folders_name():
-    assert settings(env_name="m:../a/B-v0").default_run_name() == "algae-m_.._a_B-v0-seed42"
+    assert settings(env_name="m:../a/B-v0").default_run_name() == "brisk-m_.._a_B-v0-seed42"
 
 
 def test_numbers_are_read_as_people_write_them():
@@ -121,7 +121,7 @@ def test_a_bad_value_is_refused(given, message):
     [
         (None, "Cannot read"),
         (b"discount: 0.9", "not TOML.*line 1"),
-        ("discount = 0.9".encode("utf-16"), "UTF-8"),
+        (bytes(range(256)), "not TOML"),
         (b"Discount = 0.9", "mine.toml.*Did you mean discount"),
         (b"discount = 2", "mine.toml.*at most 1"),
     ],
@@ -140,7 +140,7 @@ def test_offline_presets_go_by_the_d4rl_name_in_either_flag():
 
 
 def test_algae_clones_only_offline():
-    assert settings().values["bc_weight"] == 0
+    assert settings(agent="algae").values["bc_weight"] == 0
     assert resolve(OFFLINE, {"agent": "algae"}, None).values["bc_weight"] > 0
 
 
@@ -150,3 +150,11 @@ def test_a_run_with_a_schedule_extends_only_where_its_length_is_given():
 
     assert name(max_timesteps=10) != name(max_timesteps=20)
     assert name(max_timesteps=10) == name(max_timesteps=20, schedule_timesteps=10)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_is_read_as_windows_editors_save_it(tmp_path, encoding):
+    text = '# Größe in °C\r\nrun_name = "Kühler-€"\r\ndiscount = 0.9\r\n'
+    (tmp_path / "mine.toml").write_bytes(text.encode(encoding))
+    values = settings(tmp_path / "mine.toml").values
+    assert (values["run_name"], values["discount"]) == ("Kühler-€", 0.9)

@@ -119,7 +119,7 @@ def test_state_that_would_not_come_back_is_refused_and_a_missing_callbacks_is_ke
         def __init__(self, state):
             self.state = state
 
-    for state, message in [({"a": {1: 2}}, "the key 1"), ({"a": [print]}, "only JSON values")]:
+    for state, message in [({"a": {range(2): 2}}, "a range"), ({"a": [print]}, "cannot hold")]:
         with pytest.raises(tfrl.UsageError, match=message):
             trainer(agent=PROBE, callbacks=[Keeper(state)])
     for callbacks in [Keeper({"a": 1}), Keeper({"a": 2})], []:
@@ -131,7 +131,7 @@ def test_state_that_would_not_come_back_is_refused_and_a_missing_callbacks_is_ke
     assert [keeper.state for keeper in keepers] == [{"a": 1}, {"a": 2}]
 
 
-def test_calls_reach_only_the_training_environments_and_outlive_a_lost_episode(trainer, caplog):
+def test_calls_reach_only_the_training_environments_and_outlive_a_lost_episode(trainer):
     settings = {"agent": PROBE, "run_name": "mine", "num_envs": 2, "max_episode_steps": 9}
     for env in (Levels, Counting):
         with trainer(env, **settings | {"run_name": env.__name__}) as run:
@@ -141,5 +141,30 @@ def test_calls_reach_only_the_training_environments_and_outlive_a_lost_episode(t
             assert run.evaluate()["mean_return"] == pytest.approx(before, abs=1)
         again = trainer(env, **settings | {"run_name": env.__name__}, replay_open_episode=False)
         assert again.envs.get_attr("level") == pytest.approx([100, 100], abs=0.1)
-    again.envs.set_attr("fault", object())
-    assert "cannot repeat fault" in caplog.text
+    with pytest.raises(tfrl.UsageError, match="level was given a range"):
+        again.envs.set_attr("level", range(2))
+    assert again.envs.get_attr("level") == pytest.approx([100, 100], abs=0.1)
+
+
+def test_a_resumed_run_gets_its_calls_and_its_callbacks_state_as_they_were_given(trainer):
+    class Keeping(Levels):
+        def keep(self, value, queue):
+            self.kept = value, queue.pop()
+
+    value, callback = {(1, 2): {3}}, tfrl.Callback()
+    with trainer(Keeping, PROBE, run_name="mine", callbacks=[callback]) as run:
+        run.envs.call("keep", value, queue=[4, 5])
+        callback.state["seen"] = value
+        run.learn(3)
+    again = trainer(Keeping, PROBE, run_name="mine", callbacks=[callback := tfrl.Callback()])
+    assert again.envs.get_attr("kept") == ((value, 5),)
+    assert callback.state == {"seen": value}
+
+
+def test_callbacks_after_one_that_raises_have_their_turn(train):
+    steps = []
+    callbacks = [lambda line: 0 / (line["step"] - 20), lambda line: steps.append(line["step"])]
+    with pytest.raises(ZeroDivisionError):
+        train(callbacks=callbacks, max_timesteps=30)
+    train(callbacks=callbacks, max_timesteps=30)
+    assert steps == [20, 30]

@@ -41,23 +41,6 @@ def test_a_change_holds_from_its_step_on_and_after_a_kill(trainer, train, tmp_pa
     assert len(group_results(read_results(tmp_path / "runs")[0])) == 2
 
 
-def test_a_run_whose_schedule_has_ended_can_go_on(train, caplog):
-    settings = {"agent": "a2c", "lr_schedule": "linear", "max_timesteps": 40, "learning_rate": 0.01}
-    done = train(**settings)
-    with train(live=True, **settings) as run:
-        actor = live_weights(run)["model/towers/0/layers/0/1"]
-        run.learn(16)
-        assert "trainer.change(schedule_timesteps=56)" in caplog.text
-        assert live_weights(run)["model/towers/0/layers/0/1"] == actor
-        run.change(schedule_timesteps=112)
-    with train(live=True, **settings) as run:
-        run.learn(8)
-        assert live_weights(run)["model/towers/0/layers/0/1"] != actor
-    assert run.directory == done.directory
-    rates = [line.get("train/learning rate") for line in records(run.directory)]
-    assert rates[-1] == pytest.approx(0.005)
-
-
 def test_what_cannot_change_is_refused_by_name_and_nothing_changes(trainer):
     run = trainer()
     run.learn(12)
@@ -124,6 +107,7 @@ def test_an_online_run_is_the_start_of_one_with_other_environments_and_a_fresh_s
         init_from=first.directory,
         lr_schedule="linear",
         max_timesteps=1,
+        rollout_length=5,
         save_dir=first.directory.parent,
     )
     before, after = (loop_state(run.directory)["variables"] for run in (first, second))

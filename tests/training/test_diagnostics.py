@@ -1,15 +1,11 @@
 """Each fault is named once with a cure that ends it, and a healthy run hears nothing."""
 
-import re
 import types
 
 import gymnasium
 import numpy as np
 import pytest
 
-from tests.toys import follow_log
-from tfrl.envs.collector import Collector
-from tfrl.envs.making import EnvConfig, make_env
 from tfrl.runs.modes import ONLINE
 from tfrl.runs.settings import resolve
 from tfrl.training.diagnostics import Diagnostics
@@ -29,56 +25,6 @@ def watch(watcher, observation=(1.0, 1.0), reward=1.0, steps=600):
     for _ in range(steps):
         seen = np.float32(observation * generator.uniform(0.5, 1.5, (4, 2)))
         watcher.watch(Transition(seen, seen, np.full(4, reward), seen, never, never))
-
-
-def advice(message):
-    name, _, value = re.search(r"Add --(\S+?)\.(?: |$)", message)[1].partition("=")
-    return {name: value or True}
-
-
-@pytest.mark.parametrize(
-    ("task", "fault"),
-    [
-        ({"observation": (1, 290)}, "entry 1 is about 2"),
-        ({"observation": (1e-3, 1e-2)}, "entry 0 stays within 0.0015"),
-        ({"observation": (1, 1e-6)}, "entry 1 stays within"),
-        ({"reward": -2e4}, "about 2e+04 a step"),
-        ({"reward": 3e-6}, "about 3e-06 a step"),
-    ],
-)
-def test_a_far_scale_is_named_once_and_the_advice_ends_it(caplog, task, fault):
-    watch(diagnostics(), **task)
-    [message] = caplog.messages
-    assert fault in message and "--agent=brisk" in message
-    caplog.clear()
-    watch(diagnostics(**advice(message)), **task)
-    watch(diagnostics(agent="brisk"), **task)
-    assert not caplog.messages
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["Ant-v5", "CartPole-v1", "HalfCheetah-v4", "Humanoid-v4", "MountainCar-v0", "Pendulum-v1"],
-)
-def test_the_scales_of_well_known_tasks_are_no_fault(caplog, name):
-    with Collector(lambda: make_env(name, EnvConfig())) as collector:
-        spec, generator = collector.envs.get_attr("adapter")[0].spec, np.random.default_rng(0)
-        watcher = diagnostics(spec)
-        for _ in range(1_000):
-            box = generator.uniform(-1, 1, (1, spec.action_size))
-            watcher.watch(collector.step(box.argmax(1) if spec.action_choices else box))
-    assert watcher._sample is None and not caplog.messages
-
-
-def test_training_says_it_online_and_offline_and_not_again_on_resume(train, train_offline, caplog):
-    far = {"env_kwargs": {"offset": 300.0}, "num_envs": 50, "replay_capacity": 100}
-    far |= {"num_updates_per_env_step": 0.02, "log_interval": 0, "checkpoint_interval": 0}
-    for steps in (1_100, 2_200):
-        train("Counter-v0", max_timesteps=steps, eval_interval=0, **far)
-    assert caplog.text.count("Observations are far from unit scale") == 1
-    log = follow_log()
-    train_offline(log | {"rewards": 1e5 * log["rewards"]}, max_timesteps=1)
-    assert caplog.text.count("Rewards are far from unit scale") == 1
 
 
 def test_returns_outside_the_atoms_are_named(caplog):

@@ -15,6 +15,12 @@ from tests.helpers import TINY, as_flags, curves, run_python, start_python, stor
 from tests.toys import Counter, Follow, Spot
 
 
+@pytest.fixture(autouse=True)
+def no_sample(monkeypatch):
+    """The steps that sample a task's units would count toward its failure."""
+    monkeypatch.setattr("tfrl.training.fitting.has_known_units", lambda settings, env: True)
+
+
 class Failing(gymnasium.Wrapper):
     """Raises at the `count`-th call of a method over all instances that share `calls`."""
 
@@ -166,3 +172,36 @@ def test_a_hung_simulator_is_named_and_a_second_signal_ends_all(tmp_path, stop, 
 def test_a_program_that_leaves_its_collector_open_still_ends(tmp_path):
     script = "import tfrl; kept = tfrl.Collector('CartPole-v1', subprocess_envs=True); print(1)"
     assert run_python("-c", script, cwd=tmp_path)[0] == "1\n"
+
+
+@pytest.mark.parametrize("fault", ["reward", pytest.param("observation", marks=pytest.mark.long)])
+def test_a_simulators_nan_is_saved_and_the_advice_gets_past_it(train, fault):
+    class Unlucky(Follow):
+        """Fails in the same state each time, as a seeded simulator does."""
+
+        unlucky = None
+
+        def step(self, action):
+            Unlucky.unlucky = self.offset if self.steps == 14 and not self.unlucky else self.unlucky
+            self.fault, self.fault_step = fault, (self.steps + 1) * (self.offset == self.unlucky)
+            return super().step(action)
+
+    settings = {"run_name": "run", "eval_interval": 0, "max_timesteps": 20, "eval_max_steps": 5}
+    for _ in range(2):
+        with pytest.raises(tfrl.NumericalError, match=r"(?s)Saved at step 14\..*--noreplay_open"):
+            train(Unlucky, **settings)
+    assert train(Unlucky, replay_open_episode=False, **settings).summary["finished"]
+
+
+def test_a_run_stays_in_its_folder_when_the_working_folder_changes(train, tmp_path, monkeypatch):
+    def at_home():
+        os.chdir(tmp_path / "model")
+        return Follow()
+
+    (tmp_path / "model").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with train(at_home, live=True, save_dir="runs", run_name="run") as trainer:
+        trainer.learn(5)
+        os.chdir(tmp_path.parent)
+    assert trainer.directory == tmp_path / "runs/run"
+    assert tfrl.load_policy(trainer.directory).step == 5

@@ -1,6 +1,5 @@
 """Finding the same place in an episode again, after a restart."""
 
-import copy
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,11 +10,12 @@ from gymnasium.vector import AsyncVectorEnv
 from gymnasium.vector.utils import iterate
 
 from tfrl.envs.collector import Collector
-from tfrl.files import unstorable
+from tfrl.packing import pack, unpack
 from tfrl.types import Transition
 from tfrl.wrappers.episodes import LONGEST_REPLAY
 
 _MOST_CALLS = 100_000  # which every checkpoint holds
+_CARRIED = "The environment's get_carried_state gave"
 
 
 class ResumableCollector(Collector):
@@ -29,7 +29,7 @@ class ResumableCollector(Collector):
         super().__init__(*arguments, **options)
         self.workers_failed = False
         self._explained: set[str] = set()
-        self._calls: list[dict[str, Any]] = []  # by the user, each at its "clock"
+        self._calls: list[dict[str, Any]] = []  # by the user, packed, each at its "clock"
         self._offers_state = not self._worlds and self.envs.get_attr("offers_state")[0]
 
     def transform_with(self, transform: Callable[[Transition], Transition]) -> None:
@@ -69,10 +69,7 @@ class ResumableCollector(Collector):
         return ()
 
     def note(self, call: dict[str, Any]) -> None:
-        """Remembers such a call, for a resumed run to make again."""
-        if fault := unstorable(call):
-            self._warn_once(f"A resumed run cannot repeat {call['name']}, which was given {fault}.")
-            return
+        """Remembers such a call, once it is packed, for a resumed run to make again."""
         if len(self._calls) >= _MOST_CALLS and self._offers_state:
             self.state()
         if len(self._calls) >= _MOST_CALLS:
@@ -81,7 +78,7 @@ class ResumableCollector(Collector):
                 "the environment the methods get_carried_state and set_carried_state."
             )
             return
-        self._calls.append(copy.deepcopy(call) | {"clock": self.clock // self.num_envs})
+        self._calls.append(call | {"clock": self.clock // self.num_envs})
 
     def state(self) -> dict[str, Any]:
         """What `restore` needs, as nests of JSON values and arrays."""
@@ -98,8 +95,8 @@ class ResumableCollector(Collector):
             "steps": self.steps,
             "observation": self.observation,
             "starting": self.starting,
-            "recordings": recordings,
-            "carried": carried,
+            "recordings": pack(list(recordings), _CARRIED),
+            "carried": carried and pack(list(carried), _CARRIED),
             "calls": list(self._calls),
         }
 
@@ -107,13 +104,13 @@ class ResumableCollector(Collector):
         """Returns to a state by replaying the open episodes. Tells which began anew instead."""
         self.steps = self.clock = state["steps"]
         self.observation = state["observation"]
-        self.starting, recordings = state["starting"], state["recordings"]
+        self.starting, recordings = state["starting"], unpack(state["recordings"])
         # Without a state to go back to, environments that have had the calls must not again.
         calls = state.get("calls", []) if self._offers_state or not self._calls else []
         self._calls = list(state.get("calls", []))
         if not (self._offers_state or (replay and all(isinstance(r, dict) for r in recordings))):
             for call in calls:
-                self.make_call(call)
+                self.make_call(unpack(call))
             calls = []
         reasons = ["replay_open_episode is off"] * self.num_envs
         reasons = self._replay(recordings, calls) if replay else reasons
@@ -122,7 +119,7 @@ class ResumableCollector(Collector):
         lost = np.array([*map(bool, reasons)])
         if lost.any():
             if state.get("carried"):
-                self.envs.set_attr("carried_state", state["carried"])
+                self.envs.set_attr("carried_state", unpack(state["carried"]))
             # New seeds, or each restart would repeat the run's first episodes.
             seeds = np.random.SeedSequence([self._seed, self.steps]).generate_state(self.num_envs)
             self.starting = self.starting | lost
@@ -157,7 +154,7 @@ class ResumableCollector(Collector):
             {key: value for key, value in call.items() if key != "values"}
             | {"after": call["clock"] - began}
             | ({"value": call["values"][index]} if "values" in call else {})
-            for call in calls
+            for call in map(unpack, calls)
             if call["clock"] >= began or not self._offers_state
         ]
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.envs.resumable_collector import ResumableCollector
+from tfrl.packing import unpack
 from tfrl.types import Array, Transition
 from tfrl.wrappers.episodes import LONGEST_REPLAY
 
@@ -70,7 +71,7 @@ class ResumableWorlds(ResumableCollector):
     def restore(self, state: dict[str, Any], replay: bool = True) -> np.ndarray:
         self.steps, self.clock = state["steps"], state["clock"]
         # A simulator that has had the calls must not have them again.
-        calls, self._calls = [] if self._calls else list(state["calls"]), list(state["calls"])
+        calls, self._calls = [] if self._calls else unpack(state["calls"]), list(state["calls"])
         if not replay:
             reason = "replay_open_episode is off"
         elif state["actions"] is None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.errors import UsageError
+from tfrl.packing import pack
 
 
 class TrainingEnvs:
@@ -15,9 +16,11 @@ class TrainingEnvs:
 
     num_envs: int
 
-    def __init__(self, collector: ResumableCollector, prepare: Callable[[bool], None]) -> None:
+    def __init__(
+        self, collector: ResumableCollector, prepare: Callable[[bool], None], saves: bool
+    ) -> None:
         """`prepare` comes before each use, and is told whether that may change anything."""
-        self._collector, self._prepare = collector, prepare
+        self._collector, self._prepare, self._saves = collector, prepare, saves
         self.num_envs = collector.num_envs
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -26,12 +29,8 @@ class TrainingEnvs:
             raise UsageError(f"Only training may call {name}, or its episodes would be mixed up.")
         if not self._is_method(name):
             return self.get_attr(name)
-        call = {"name": name, "args": args, "kwargs": kwargs}
-        self._prepare(name != "render")
-        results = self._collector.make_call(call)
-        if name != "render":
-            self._collector.note(call)
-        return results
+        call = {"name": name, "args": list(args), "kwargs": kwargs}
+        return self._collector.make_call(call) if name == "render" else self._make_and_note(call)
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """An attribute of each environment."""
@@ -44,9 +43,20 @@ class TrainingEnvs:
         values = list(values) if isinstance(values, list | tuple) else [values] * self.num_envs
         if len(values) != self.num_envs:
             raise UsageError(f"Give one value, or a list of {self.num_envs}, not of {len(values)}.")
+        self._make_and_note({"name": name, "values": values})
+
+    def _make_and_note(self, call: dict[str, Any]) -> tuple[Any, ...]:
+        try:  # first, as the environment may change what it is given
+            packed = pack(call, f"{call['name']} was given")
+        except UsageError:
+            if self._saves:
+                raise
+            packed = None
         self._prepare(True)
-        self._collector.make_call(call := {"name": name, "values": values})
-        self._collector.note(call)
+        results = self._collector.make_call(call)
+        if packed:
+            self._collector.note(packed)
+        return results
 
     def _is_method(self, name: str) -> bool:
         """Refuses an unknown name here, as an error in an environment's own process ends it."""

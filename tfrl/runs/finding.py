@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config import to_text
-from tfrl.runs.settings import Settings, holds_run, stored_settings
+from tfrl.errors import UsageError
+from tfrl.runs.modes import ALGAE, ONLINE
+from tfrl.runs.settings import Settings, holds_run, resolve, stored_settings
 from tfrl.runs.summary import read_summary
 
 
@@ -20,8 +22,36 @@ def find_run(settings: Settings, suffix: str = "") -> Settings:
 
     `suffix` follows any name that is made from the settings.
     """
+    if former := as_algae(settings):
+        stored, new = _find(former, suffix)
+        if began_as_algae(stored.directory()):
+            return _announced(stored, new)
+    return _announced(*_find(settings, suffix))
+
+
+def as_algae(settings: Settings) -> Settings | None:
+    """What an earlier release made of an online command that names no agent, if that differs."""
+    if not (settings.why_agent and settings.mode == "online" and settings.values["agent"] != ALGAE):
+        return None
+    try:
+        former = resolve(ONLINE, settings.given | {"agent": ALGAE}, None)
+    except UsageError:  # it has settings of another agent
+        return None
+    return dataclasses.replace(
+        former, objects=settings.objects, base=settings.base, why_agent="this run began with it"
+    )
+
+
+def began_as_algae(folder: Path) -> bool:
+    """Whether it holds a run of AlgaeDICE whose command may have named no agent."""
+    named = holds_run(folder) and (read_summary(folder) or {}).get("names_agent")
+    return holds_run(folder) and not named and stored_settings(folder)["agent"] == ALGAE
+
+
+def _find(settings: Settings, suffix: str) -> tuple[Settings, Settings]:
+    """The run's settings, and those that a new run would have."""
     if settings.values["run_name"]:
-        return _announced(_as_stored(settings, settings.directory()), settings)
+        return _as_stored(settings, settings.directory()), settings
     save_dir, stem = settings.directory().parent, settings.default_run_name({})
     todays = save_dir / (settings.default_run_name() + suffix)
     begun = {
@@ -33,11 +63,11 @@ def find_run(settings: Settings, suffix: str = "") -> Settings:
     for folder in [*sorted(begun, key=lambda f: (-begun[f], f != todays)), todays]:
         stored = _as_stored(settings, folder)
         if not (clashes := _clashes(stored)):
-            return _announced(stored, settings)
+            return stored, settings
     # A given value has become the default, and today's name belongs to a run from before that.
     changes = settings.changes() | {name: settings.values[name] for name in clashes}
     new = dataclasses.replace(settings, pinned=frozenset(changes))
-    return _announced(_as_stored(new, save_dir / (new.default_run_name(changes) + suffix)), new)
+    return _as_stored(new, save_dir / (new.default_run_name(changes) + suffix)), new
 
 
 def find_in(folder: Path, settings: Settings) -> Settings | None:
@@ -86,7 +116,8 @@ def _as_stored(settings: Settings, folder: Path) -> Settings:
     if stored.get("schedule_timesteps") == stored["max_timesteps"]:
         then["schedule_timesteps"] = None
     pinned = frozenset([*settings.in_digest(changed), *(changed & settings.given.keys())])
-    return dataclasses.replace(settings.restacked(defaults=then), pinned=pinned)
+    fitted = frozenset((read_summary(folder) or {}).get("fitted_settings", ()))
+    return dataclasses.replace(settings.restacked(defaults=then), pinned=pinned, fitted=fitted)
 
 
 def _clashes(settings: Settings) -> dict[str, Any]:
@@ -95,6 +126,7 @@ def _clashes(settings: Settings) -> dict[str, Any]:
 
 
 def _announced(stored: Settings, todays: Settings) -> Settings:
+    todays = todays.restacked({name: stored.defaults.get(name) for name in stored.fitted})
     lines = [
         f"  {name}: {to_text(value)} there, {to_text(todays.values[name])} today"
         for name, value in stored.values.items()

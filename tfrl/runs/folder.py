@@ -70,7 +70,6 @@ def _check_holds_same_run(directory: Path, settings: Settings) -> None:
         lines = [
             f"  {name}: {to_text(theirs)} there, {to_text(settings.values[name])} here"
             for name, theirs in differences.items()
-            if name in stored or stored.get("agent") == settings.values["agent"]
         ]
         file = shlex.quote(str(directory / "config.toml"))
         raise RunFolderError(

@@ -2,17 +2,25 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from tfrl.config import Option, option
+import gymnasium
+
+from tfrl.config import Option, option, options_of
 from tfrl.datasets.dataset import DatasetConfig
 from tfrl.envs import atari
 from tfrl.envs.making import EnvConfig
 from tfrl.eval.episodes import EvalConfig
 from tfrl.runs.inheriting import inherited_settings
-from tfrl.runs.settings import Mode
+from tfrl.runs.settings import Mode, holds_run, stored_settings
 from tfrl.settings import training
 from tfrl.settings.agent import Traits
+from tfrl.settings.catalogue import AGENTS
+
+ALGAE, BRISK = "algae", "brisk"
+MUJOCO = "gymnasium.envs.mujoco"
+ON_MUJOCO = "no agent was named, and AlgaeDICE is the default on Gymnasium's MuJoCo tasks"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,6 +69,31 @@ def _online_defaults(
     return preprocessing | inherited_settings(chosen, agent, options)
 
 
-ONLINE = Mode("online", "algae", _online_sections, _online_defaults)
-OFFLINE = Mode("offline", "td3_bc", _offline_sections, inherited_settings)
+def _online_agent(chosen: Mapping[str, Any]) -> tuple[str, str]:
+    if own := [name for name in algae_options() if name in chosen]:
+        return ALGAE, f"{own[0]} is one of AlgaeDICE's own settings"
+    source = Path(chosen.get("init_from") or "").expanduser()
+    if chosen.get("init_from") and holds_run(source):
+        theirs = stored_settings(source)["agent"]
+        traits = AGENTS.get(theirs)
+        name = (theirs if "online" in traits.modes else traits.online_successor) if traits else None
+        return name or ALGAE, f"the run that init_from names is one of {theirs}"
+    spec = gymnasium.registry.get(str(chosen.get("env_name")).rpartition(":")[2])
+    if spec and str(spec.entry_point).startswith(MUJOCO):
+        return ALGAE, ON_MUJOCO
+    return BRISK, "no agent was named, and it needs no tuning"
+
+
+def _offline_agent(chosen: Mapping[str, Any]) -> tuple[str, str]:
+    return "td3_bc", "no agent was named, and the logged actions are not discrete"
+
+
+def algae_options() -> dict[str, Option]:
+    """The settings that AlgaeDICE has and `brisk` lacks. To give one is to choose AlgaeDICE."""
+    shared = options_of(AGENTS[BRISK].Config)
+    return {k: v for k, v in options_of(AGENTS[ALGAE].Config).items() if k not in shared}
+
+
+ONLINE = Mode("online", _online_agent, _online_sections, _online_defaults)
+OFFLINE = Mode("offline", _offline_agent, _offline_sections, inherited_settings)
 DISCRETE_DEFAULT = "discrete_cql"  # offline, once the data shows such actions

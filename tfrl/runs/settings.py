@@ -20,7 +20,7 @@ from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.checkpoints import checkpointed_settings, has_checkpoint
 from tfrl.settings.agent import Traits
 from tfrl.settings.catalogue import AGENTS, import_path
-from tfrl.settings.training import RunConfig
+from tfrl.settings.training import FITTED, RunConfig
 from tfrl.types import ModeName
 
 Config = TypeVar("Config")
@@ -37,13 +37,14 @@ class Mode:
     """A way of training, as far as its settings go.
 
     Attributes:
+        default_agent: Gives the agent for settings that name none, and the reason for it.
         sections: Gives the dataclasses of its settings for an agent, beside `RunConfig` and the
             agent's own.
         inherit: Gives defaults that depend on what was chosen, the agent and its settings.
     """
 
     name: ModeName
-    default_agent: str
+    default_agent: Callable[[Mapping[str, Any]], tuple[str, str]]
     sections: Callable[[type[Traits]], Sequence[type]]
     inherit: Callable[
         [Mapping[str, Any], type[Traits], Mapping[str, config.Option]], dict[str, Any]
@@ -62,6 +63,9 @@ class Settings:
         objects: The names of what was given as a Python object, for which a value cannot stand.
         folder: The run's folder, once it has been looked for.
         pinned: Settings that its run counts as changed, even if they have become the defaults.
+        fitted: Those whose defaults were fitted to this run when it began.
+        why_agent: The reason for an agent that the user did not name.
+        base: The working folder when the settings were made, where a relative `save_dir` lies.
     """
 
     mode: ModeName
@@ -72,6 +76,9 @@ class Settings:
     objects: dict[str, str] = dataclasses.field(default_factory=dict)
     folder: Path | None = None
     pinned: frozenset[str] = frozenset()
+    fitted: frozenset[str] = frozenset()
+    why_agent: str = ""
+    base: Path = dataclasses.field(default_factory=Path.cwd)
 
     @functools.cached_property
     def preset(self) -> dict[str, Any]:
@@ -90,6 +97,10 @@ class Settings:
         return dataclasses.replace(
             self, defaults=self.defaults | (defaults or {}), given=self.given | (given or {})
         )
+
+    def fitted_with(self, defaults: dict[str, Any]) -> Self:
+        """A copy with defaults that suit this run better than its preset's."""
+        return dataclasses.replace(self.restacked(defaults), fitted=self.fitted.union(defaults))
 
     def section(self, config_class: type[Config]) -> Config:
         """The settings that one dataclass declares."""
@@ -112,6 +123,8 @@ class Settings:
 
     def differences(self, other: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that affect learning and have another value in `other`, with that value."""
+        if other.get("agent", self.values["agent"]) != self.values["agent"]:
+            return {"agent": other["agent"]}  # whose settings of one name may be of another type
         return {
             name: theirs
             for name, declared in self.options.items()
@@ -141,16 +154,21 @@ class Settings:
         """The run's folder, unless it is taken and the run does not resume."""
         run = self.run
         name = run.run_name or self.default_run_name()
-        return self.folder or Path(run.save_dir).expanduser() / name
+        return self.base / (self.folder or Path(run.save_dir).expanduser() / name)
 
     def roles(self) -> dict[str, Any]:
         """What it takes to tell runs apart, without the agent's code."""
         changed = [k for k, v in self.values.items() if v != self.preset[k] or k in self.pinned]
         return {
             "changed_settings": changed,
+            "fitted_settings": sorted(self.fitted.difference(changed)),
             "incidental_settings": [k for k, v in self.options.items() if not v.affects_learning],
             "objects": self.objects,
         }
+
+    def for_another_process(self) -> dict[str, Any]:
+        """The values, without the defaults that the run is to fit to itself once it is there."""
+        return {k: v for k, v in self.values.items() if k in self.given or k not in FITTED}
 
     def to_toml(self, only: Collection[str] | None = None) -> str:
         """The text of a file that `config` takes back. TOML has no null, hence the flags' text."""
@@ -168,7 +186,7 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
     """Stacks the settings of `RunConfig`, of the mode and of the chosen agent."""
     from_file = settings_in(file)
     chosen = from_file | dict(given)
-    agent = chosen.get("agent", mode.default_agent)
+    agent, why = (chosen["agent"], "") if "agent" in chosen else mode.default_agent(chosen)
     traits = traits_of(agent)
     name = agent if isinstance(agent, str) else f"{agent.__module__}:{agent.__qualname__}"
     chosen["agent"] = name
@@ -203,7 +221,7 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
     except UsageError as error:
         raise UsageError(f"In {file}, for the agent {name}: {error}") from None
     settings = Settings(mode.name, traits, options, config.stack(options, base), parsed)
-    return settings.with_given({**given, "agent": name})
+    return dataclasses.replace(settings.with_given({**given, "agent": name}), why_agent=why)
 
 
 def traits_of(agent: Any) -> type[Traits]:
@@ -269,12 +287,12 @@ def _warn_once(text: str) -> None:
 def read_toml(path: Path) -> dict[str, Any]:
     """A file of settings."""
     try:
-        return tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
+        return tomllib.loads(config.read_text(path))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
         raise UsageError(
-            f"{path} is not TOML in UTF-8, with lines such as `discount = 0.99`: {error}."
+            f"{path} is not TOML, with lines such as `discount = 0.99`: {error}."
         ) from error
 
 

@@ -11,6 +11,13 @@ from tfrl.settings.catalogue import AGENTS
 
 # They leave learning as it is, but change what a last score means.
 OF_SCORING = {"max_timesteps", "eval_env_kwargs", "eval_max_steps"}
+INTERVALS = frozenset(["eval_interval", "log_interval", "checkpoint_interval"])
+# A new run may fit the defaults of these to its task.
+FITTED = INTERVALS.union(
+    ["normalize_observations", "normalize_rewards", "reward_scale"],
+    ["max_timesteps", "schedule_timesteps", "rollout_length"],
+    ["start_training_timesteps", "num_random_actions", "update_interval"],
+)
 RETURN_RANGE = 1000  # of scaled rewards, as in IQL
 
 
@@ -18,7 +25,7 @@ RETURN_RANGE = 1000  # of scaled rewards, as in IQL
 class RunConfig:
     """Run"""
 
-    agent: str = option("algae", f"One of {', '.join(AGENTS)}, or my_module:MyAgent.")
+    agent: str = option("brisk", f"One of {', '.join(AGENTS)}, or my_module:MyAgent.")
     seed: int = option(
         42, "The seed of everything random in the run.", at_least=0, at_most=2**32 - 2
     )
@@ -143,12 +150,20 @@ class NormalizationConfig:
     """Normalisation"""
 
     normalize_observations: bool = option(
-        False, "Standardise observations by their running mean and deviation.", inherited=True
+        False,
+        "Standardise observations by their running mean and standard deviation. A task that has "
+        "no preset gets this where it needs it.",
+        inherited=True,
     )
     normalize_rewards: bool = option(
         False, "Divide rewards by the running deviation of the return."
     )
-    reward_scale: float = option(1.0, "Multiplies the rewards that the agent learns from.", above=0)
+    reward_scale: float = option(
+        1.0,
+        "Multiplies the rewards that the agent learns from. A task that has no preset gets a "
+        "factor where it needs one.",
+        above=0,
+    )
     reward_shift: float = option(
         0.0,
         "Is added to the rewards that the agent learns from, after reward_scale.",

@@ -17,6 +17,7 @@ from tfrl.settings.training import NetworksConfig
 from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.learner import Learner
 from tfrl.training.loops import Loop
+from tfrl.training.request import Request
 from tfrl.training.warm_start import copy_weights
 from tfrl.wrappers.adapter import Adapter
 
@@ -29,7 +30,7 @@ class Assembly:
         evaluation: None offline, where there is no environment.
         env: One of the run's environments, if it has any.
         dataset: What the run's folder keeps of any data.
-        stride: The factor on intervals that have their default, where many worlds step at once.
+        request: The one that they were made for, if defaults were fitted to the run.
     """
 
     learner: Learner
@@ -42,7 +43,7 @@ class Assembly:
     env: gymnasium.Env | None
     dataset: dict[str, Any] | None
     collector: ResumableCollector | None = None
-    stride: int = 1
+    request: Request | None = None
 
     def apply(self, new: Settings, old: Settings, names: set[str]) -> None:
         """Puts other values of the agent's settings in force, or on a failure keeps the `old`."""

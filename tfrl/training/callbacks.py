@@ -7,8 +7,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tfrl.errors import UsageError
-from tfrl.files import unstorable
+from tfrl.packing import pack, unpack
 from tfrl.types import SCORE, Record
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ class Callback:
 
     @functools.cached_property
     def state(self) -> dict[str, Any]:
-        """JSON values and NumPy arrays, which checkpoints hold. A subclass may set first values."""
+        """Plain values and NumPy arrays, which checkpoints hold. A subclass may set first ones."""
         return {}
 
     def on_episode_end(self, trainer: "Trainer", episode: "Episode") -> object:
@@ -84,16 +83,16 @@ class Callbacks:
 
     def state(self) -> dict[str, Any]:
         """For a checkpoint."""
-        for callback in self._named.values():
-            if fault := unstorable(callback.state):
-                raise UsageError(f"The state of {type(callback).__name__} holds {fault}.")
-        return self._absent | {name: callback.state for name, callback in self._named.items()}
+        return self._absent | {
+            name: pack(callback.state, f"The state of {type(callback).__name__} holds")
+            for name, callback in self._named.items()
+        }
 
     def restore(self, states: dict[str, Any]) -> None:
         """The inverse of `state`."""
         for name, state in states.items():
             if name in self._named:
-                self._named[name].state = state
+                self._named[name].state = unpack(state)
             elif state:
                 self._absent[name] = state
                 logging.getLogger(__name__).warning(
@@ -102,8 +101,18 @@ class Callbacks:
                 )
 
     def _call(self, calls: Sequence[tuple]) -> bool:
-        self.running = True
+        """One that raises keeps none of the others from its turn, which would not come again."""
+        self.running, stop, errors = True, False, []
         try:
-            return any([function(*arguments) for function, *arguments in calls])  # noqa: C419
+            for function, *arguments in calls:
+                try:
+                    stop = bool(function(*arguments)) or stop
+                except Exception as error:
+                    errors.append(error)
         finally:
             self.running = False
+        for later in errors[1:]:
+            errors[0].add_note(f"A later callback raised {later!r}.")
+        if errors:
+            raise errors[0]
+        return stop

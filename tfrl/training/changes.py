@@ -7,16 +7,11 @@ from typing import Any
 from tfrl.config import parse_all
 from tfrl.errors import UsageError, did_you_mean
 from tfrl.runs.settings import Settings
+from tfrl.settings.training import INTERVALS
 from tfrl.training.assembly import Assembly
 
 # They decide nothing that is learned, and a later command may give them anew.
-_UNRECORDED = {
-    "max_timesteps",
-    "stop_at_return",
-    "eval_interval",
-    "log_interval",
-    "checkpoint_interval",
-}
+_UNRECORDED = {"max_timesteps", "stop_at_return", *INTERVALS}
 _OF_A_SCHEDULE = {"learning_rate", "split_lr", "lr_schedule", "schedule_timesteps"}
 
 
@@ -26,12 +21,13 @@ class Changes:
     Attributes:
         settings: Those in force.
         made: The "step" and the new "settings" of each change.
+        extends_schedule: False in a run that an earlier release began, which goes on as it would.
     """
 
     def __init__(self, settings: Settings, parts: Assembly) -> None:
         self.settings, self._parts = settings, parts
         self.made: list[dict[str, Any]] = []
-        self._warned_of: int | None = None
+        self.extends_schedule = True
 
     def make(self, given: Mapping[str, Any]) -> bool:
         """Puts settings in force. Tells whether that has to be saved."""
@@ -65,16 +61,35 @@ class Changes:
             self._parts.apply(new, self.settings, set())
             self.settings, self.made = new, made
 
-    def warn_if_schedule_ends(self, end: int) -> None:
-        """Once for each length, if training is to go past it."""
+    def schedule_end(self) -> int | None:
+        """The step at which the learning rate has fallen to 0, if it falls."""
         values = self.settings.values
-        length = values.get("schedule_timesteps") or end
         falls = values.get("lr_schedule") != "constant" and not self._is_replaced("lr_schedule")
-        if falls and length < end and length != self._warned_of:
-            self._warned_of = length
+        return values.get("schedule_timesteps") if falls else None
+
+    def extend_ended_schedule(self) -> str | None:
+        """Call before a step is made, which would otherwise teach nothing. Gives what to say."""
+        length, step = self.schedule_end(), self._parts.loop.step
+        if not (length and step >= length and self.extends_schedule):
+            return None
+        planned = self.settings.run.max_timesteps
+        longer = planned if planned > step else 2 * step
+        self.make({"schedule_timesteps": longer})
+        return f"Training goes on past its learning-rate schedule, which grows to {longer:,} steps."
+
+    def check_schedule(self, end: int) -> None:
+        """For the runs whose schedule cannot be extended, if training is to go past it."""
+        if not (length := self.schedule_end()) or end <= length:
+            return
+        cause = f"The learning rate is 0 from step {length:,} on, where schedule_timesteps ends."
+        if not self.extends_schedule:
             logging.getLogger(__name__).warning(
-                f"The learning rate is 0 from step {length:,} on, where schedule_timesteps ends. "
-                f"In Python, trainer.change(schedule_timesteps={end}) makes the schedule longer."
+                f"{cause} In Python, trainer.change(schedule_timesteps={end}) makes it longer."
+            )
+        elif self.settings.values.get("num_workers", 1) > 1:
+            raise UsageError(
+                f"{cause} Workers cannot lengthen it, so begin another run with "
+                f"--schedule_timesteps={end}. --init_from gives that the weights of this one."
             )
 
     def _check_can_change(self, name: str) -> None:

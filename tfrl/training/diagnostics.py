@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tfrl.agents.registry import find_agent
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.encoding import encoded_blocks
 from tfrl.eval.baselines import RANDOM
@@ -19,7 +18,7 @@ from tfrl.training.display import return_text
 from tfrl.types import SCORE, Record, Spec, Transition
 from tfrl.wrappers.adapter import Adapter
 
-_SAMPLE_ROWS = 1_000  # by which scales are judged
+_SAMPLE_ROWS = 1_000
 _SAMPLE_NUMBERS = 10_000_000
 # A policy is judged after this share of a run, and not at all in a run that only tries a command.
 _FAIR_SHARE, _FEWEST_STEPS = 0.6, 5_000
@@ -35,15 +34,7 @@ class Diagnostics:
 
     def __init__(self, settings: Settings, spec: Spec) -> None:
         self.said: list[str] = []
-        self._values, self._agent, self._numbers = (
-            settings.values,
-            find_agent(settings.agent),
-            spec.numbers,
-        )
-        self._sample: list[tuple[np.ndarray, np.ndarray]] | None = None
-        if not self._agent.unit_free:
-            self._sample = []
-        self._sampled = 0
+        self._values = settings.values
         self._check_policy: Callable[[], None] | None = None
         self._first: dict[str, list[float]] = {}
         self._has_return_range = "max_return" in self._values
@@ -57,38 +48,11 @@ class Diagnostics:
 
     def watch(self, rows: Transition) -> None:
         """Takes in a step of each environment."""
-        if self._sample is not None:
-            self._sample.append((rows.observation[:, self._numbers], rows.reward))
-            self._sampled += len(rows)
-            width = self._numbers.stop - self._numbers.start
-            if self._sampled >= _SAMPLE_ROWS or self._sampled * width >= _SAMPLE_NUMBERS:
-                self.check_scales(*map(np.concatenate, zip(*self._sample, strict=True)))
-                self._sample = None
         if self._has_return_range and not self._values["normalize_rewards"]:
             self._check_return_range(rows)
 
     def check_scales(self, numbers: np.ndarray, rewards: np.ndarray | None) -> None:
         """Of rows of observations without their pixels and masks, and of rewards."""
-        values = self._values
-        if self._agent.unit_free:
-            return
-        normalized = values["normalize_observations"] or values.get("scale_observations")
-        if not normalized and (fault := _observation_fault(numbers)):
-            self._say(
-                "observations",
-                f"Observations are far from unit scale ({fault}), and nothing normalises them, so "
-                f"the networks will learn badly. Add --normalize_observations.{self._or_brisk}",
-            )
-        if rewards is None or values["normalize_rewards"] or not self._agent.needs_rewards:
-            return
-        sizes = abs(rewards.astype(np.float64)) * values["reward_scale"]
-        if sizes.mean() > 100 or 0 < sizes.max() < 1e-3:
-            self._say(
-                "rewards",
-                f"Rewards are far from unit scale (about {sizes.mean():.2g} a step), and nothing "
-                f"normalises them, so the critic will learn badly. Add --reward_scale="
-                f"{values['reward_scale'] / sizes.mean():.1g}.{self._or_brisk}",
-            )
 
     def watch_policy(self, graph: PolicyGraph, dataset: Dataset, adapter: Adapter) -> None:
         """Without an environment, the last policy is judged on a sample of the log."""
@@ -201,17 +165,3 @@ class Diagnostics:
         if kind not in self.said:
             self.said.append(kind)
             logging.getLogger(__name__).warning(sentence)
-
-
-def _observation_fault(numbers: np.ndarray) -> str | None:
-    """A few odd entries among hundreds do no harm, as a robot's contact forces show."""
-    if not numbers.size:
-        return None
-    typical, largest = np.median(abs(numbers), axis=0), abs(numbers).max(axis=0)
-    varying = np.ptp(numbers, axis=0) > 0
-    if np.mean(typical > 100) >= 0.05:
-        return f"entry {typical.argmax()} is about {typical.max():.3g}"
-    if varying.any() and (largest[varying].max() < 0.05 or np.mean(largest[varying] < 1e-4) >= 0.2):
-        entry = np.where(varying, largest, np.inf).argmin()
-        return f"entry {entry} stays within {largest[entry]:.2g} of 0"
-    return None

@@ -4,7 +4,7 @@ import contextlib
 import importlib.util
 import shlex
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,13 +45,13 @@ class Display:
                 tqdm.write(line)
                 sys.stdout.flush()
 
-    def opening(self, directory: Path | None, step: int, device: str) -> None:
+    def opening(self, directory: Path | None, step: int, lines: Sequence[str]) -> None:
         """Says where the run is, and first of all whether it resumes."""
         if directory is None:
-            self.say(f"Training without a folder, so nothing is saved.\nDevice: {device}")
+            self.say("\n".join(["Training without a folder, so nothing is saved.", *lines]))
             return
         self.say(f"Resuming {directory} at step {step:,}." if step else f"Training in {directory}.")
-        self.say(f"Device: {device}")
+        self.say("\n".join(lines))
         self.say(f"Curves: tensorboard --logdir {shlex.quote(str(directory.parent))}")
 
     @contextlib.contextmanager

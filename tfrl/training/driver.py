@@ -5,7 +5,7 @@ import itertools
 import logging
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tfrl.errors import NumericalError
 from tfrl.runs.metrics import SPEED
 from tfrl.runs.settings import Settings
 from tfrl.runs.summary import recent_average
+from tfrl.settings.training import INTERVALS
 from tfrl.training.assembly import Assembly
 from tfrl.training.callbacks import Callbacks
 from tfrl.training.changes import Changes
@@ -37,9 +38,16 @@ class Driver:
     """
 
     def __init__(
-        self, settings: Settings, parts: Assembly, journal: Journal | None, callbacks: Callbacks
+        self,
+        settings: Settings,
+        parts: Assembly,
+        journal: Journal | None,
+        callbacks: Callbacks,
+        notes: Sequence[str],
     ) -> None:
-        """Without a `journal`, nothing is written."""
+        """Without a `journal`, nothing is written. The `notes` are shown when the run opens."""
+        why = settings.why_agent or "it was named"
+        self._notes = [f"Agent: {settings.run.agent}, as {why}.", *notes]
         self._parts, self._loop, self._journal = parts, parts.loop, journal
         self._callbacks, self.changes = callbacks, Changes(settings, parts)
         self.display = Display(settings.run.quiet)
@@ -58,8 +66,8 @@ class Driver:
         """Goes on from the folder's checkpoint. A finished run stays as it is until it changes."""
         journal = self._journal
         found = journal.read(mending) if journal else None
-        directory, saved = (journal.directory, journal.saved) if journal else (None, 0)
-        self.display.opening(directory, saved, device)
+        directory, saved = (journal.label, journal.saved) if journal else (None, 0)
+        self.display.opening(directory, saved, [*self._notes, f"Device: {device}"])
         if found:
             head, parts = found
             self._reported, self._last_logged = head["reported"], head["last_logged"]
@@ -67,6 +75,7 @@ class Driver:
             self._parts.diagnostics.said += head.get("said", [])
             self._callbacks.restore(head.get("callbacks", {}))
             self.changes.restore(head.get("changes", []))
+            self.changes.extends_schedule = head.get("extends_schedule", False)
             self._loop.restore(parts)
             self._checksum = self._check_variables()
         self._saved_changes = len(self.changes.made)
@@ -85,7 +94,7 @@ class Driver:
             end = loop.step - self._overshoot + steps
         if self._finished and end <= loop.step:
             return
-        self.changes.warn_if_schedule_ends(end)
+        self.changes.check_schedule(end)
         was_finished, self._finished = self._finished, False
         self.touch()
         if was_finished:
@@ -123,7 +132,7 @@ class Driver:
         if self._save_soon:
             self.save()
         if self._journal:
-            self.display.closing(f"Finished {self._journal.directory}", self.summary)
+            self.display.closing(f"Finished {self._journal.label}", self.summary)
 
     def close(self, finish: bool) -> None:
         """Saves what is new. With `finish`, a run that has reached `max_timesteps` is finished."""
@@ -154,6 +163,7 @@ class Driver:
                 "said": self._parts.diagnostics.said,
                 "callbacks": self._callbacks.state(),
                 "changes": self.changes.made,
+                "extends_schedule": self.changes.extends_schedule,
             }
             self._journal.save(head, self._loop.state())
             self._unsaved, self._checksum = False, checksum
@@ -205,10 +215,12 @@ class Driver:
                 if self._do_what_is_due() or (may_stop and self._has_reached_return()):
                     return True
                 self._unsaved = True
+                if note := self.changes.extend_ended_schedule():
+                    self.display.say(note)
                 try:  # without a context manager, as this runs for every step
                     loop.advance(self._next_stop(end), callbacks.want_episodes)
                 except BaseException as error:
-                    self._inexact = isinstance(error, NumericalError) or not loop.failed_in_envs()
+                    self._inexact = not loop.failed_in_envs()
                     self._fail(error, can_save=not self._inexact)
                     raise
                 move_bar(loop.step)
@@ -254,15 +266,20 @@ class Driver:
             self.save()
 
     def _fail(self, error: BaseException, can_save: bool) -> None:
-        """A fault in a simulator or a callback costs no training. A NaN may be in the weights."""
-        usual = isinstance(error, Exception) and not isinstance(error, NumericalError)
-        if usual and can_save and self._journal and self._loop.step and not self._callbacks.running:
+        """A fault in a simulator or a callback costs no training."""
+        can_save = can_save and isinstance(error, Exception) and not self._callbacks.running
+        if can_save and self._journal and self._loop.step:
             self.save()
             error.add_note(self._how_to_go_on())
             if self._loop.failed_in_envs():
                 error.add_note(
                     "If the simulator fails at this step again, add --noreplay_open_episode, "
                     "which begins a new episode."
+                )
+            elif isinstance(error, NumericalError):
+                error.add_note(
+                    "If this evaluation fails again, add --eval_interval=0, which evaluates only "
+                    "at the end."
                 )
         self.failed = True
 
@@ -274,9 +291,9 @@ class Driver:
             yield
         except NumericalError as error:
             saved = self._journal and self._journal.saved
-            kept = f" The checkpoint of step {saved:,} is kept." if saved else ""
-            self.failed = self._inexact = True
-            raise NumericalError(f"Stopped at step {self._loop.step:,}. {error}{kept}") from None
+            kept = f" The checkpoint of step {saved:,} is kept." if saved and self._inexact else ""
+            error.args, self.failed = (f"Stopped at step {self._loop.step:,}. {error}{kept}",), True
+            raise
         finally:
             self._wall_time, self._running_since = self._now(), 0.0
 
@@ -288,18 +305,13 @@ class Driver:
             return f"Stopped at step {self._loop.step:,}."
         return f"Saved at step {self._journal.saved:,}. To go on, run {self._journal.again}."
 
-    def _interval(self, name: str) -> int:
-        settings = self.changes.settings
-        steps = settings.values[name]
-        return steps * self._parts.stride if steps == settings.preset[name] else steps
-
     def _due(self, name: str, since: int) -> bool:
-        interval = self._interval(name)
+        interval = self.changes.settings.values[name]
         return interval > 0 and self._loop.step // interval > since // interval
 
     def _next_stop(self, end: int) -> int:
         step = self._loop.step
-        intervals = map(self._interval, ("checkpoint_interval", "log_interval", "eval_interval"))
+        intervals = [*map(self.changes.settings.values.get, INTERVALS), self.changes.schedule_end()]
         return min([end, *((step // each + 1) * each for each in intervals if each)])
 
     def _evaluations(self) -> list[Record]:
@@ -340,6 +352,7 @@ class Driver:
         checksum = 0
         for name, variable in self._parts.learner.variables.items():
             if not np.isfinite(value := np.asarray(variable.numpy())).all():
+                self._inexact = True
                 raise NumericalError(f"The weights {name} are NaN or infinite.")
             checksum = zlib.crc32(value.tobytes(), checksum)
         return checksum

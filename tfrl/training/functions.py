@@ -43,7 +43,8 @@ def train_online(
         callbacks: `Callback` objects, and functions that are called with each line that training
             writes to `metrics.jsonl`, as a dict. A true result stops the run.
         **settings: Any flag of `binaries.train_online`. `agent` may also be a class, and
-            `teacher` a function.
+            `teacher` a function. Without `agent`, it is `brisk`, or `algae` on Gymnasium's MuJoCo
+            tasks and where a setting of AlgaeDICE's own is given.
 
     Raises:
         TfrlError: For a mistake in the arguments, a problem with the folder, or a NaN.

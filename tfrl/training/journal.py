@@ -25,6 +25,7 @@ class Journal:
     """The writer of a folder that has been claimed.
 
     Attributes:
+        label: The folder as the user would write it.
         found: The summary that the folder had.
         saved: The step of the last checkpoint.
         trackers: Those that mirror the log.
@@ -36,6 +37,7 @@ class Journal:
     ) -> None:
         self.directory, self._settings = directory, settings
         self.found, self.saved = read_summary(directory), 0
+        self.label = Path(settings.run.save_dir).expanduser() / directory.name
         self.trackers = Trackers(directory, settings)
         self.again = "the same command"
         if not resume:
@@ -45,6 +47,9 @@ class Journal:
         baselines = parts.evaluation.baselines if parts.evaluation else {}
         self._facts: dict[str, Any] = {"mode": settings.mode, "dataset": parts.dataset}
         self._facts |= {"device": device, "baselines": baselines} | provenance() | settings.roles()
+        # Of the command that began the run. One that names no agent finds it only if that did not.
+        named = self.found.get("names_agent", False) if self.found else not settings.why_agent
+        self._facts["names_agent"] = named
         self._best: dict[str, Any] | None = None
         self._position = 0
 

@@ -25,6 +25,7 @@ from tfrl.eval.episodes import EvalConfig, open_eval_envs
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
 from tfrl.replay.experience import LoggedExperience
+from tfrl.runs.modes import ALGAE, BRISK, ON_MUJOCO
 from tfrl.runs.summary import check_column_order, dataset_facts
 from tfrl.settings.training import (
     CollectionConfig,
@@ -34,6 +35,7 @@ from tfrl.settings.training import (
     RunConfig,
     TeacherConfig,
 )
+from tfrl.training import fitting
 from tfrl.training.assembly import Assembly, start_policy
 from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.distributed.workers import Cluster, ParallelLoop
@@ -42,7 +44,7 @@ from tfrl.training.learner import Learner
 from tfrl.training.loops.collecting import CollectingLoop
 from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.loops.on_policy import OnPolicyLoop
-from tfrl.training.request import Request
+from tfrl.training.request import NeedsOtherAgent, Request
 from tfrl.training.teacher import TEACHER_ACTION, Teacher
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
@@ -52,10 +54,11 @@ def assemble_online(
     request: Request, cluster: Cluster | None, closing: contextlib.ExitStack
 ) -> Assembly:
     """All that has to be closed goes onto `closing`. A worker but the chief gets no evaluation."""
+    seed = cluster.own_seed(request.settings.run.seed) if cluster else request.settings.run.seed
+    collector, here, eval_envs, adapter = _open_envs(request, seed, closing)
+    request = _fit(request, cluster, collector, eval_envs[0], adapter)
     settings, run = request.settings, request.settings.run
     collection, scoring = settings.section(CollectionConfig), settings.section(EvalConfig)
-    seed = cluster.own_seed(run.seed) if cluster else run.seed
-    collector, here, eval_envs, adapter = _open_envs(request, seed, closing)
     # XLA's convolutions on a CPU are far slower than oneDNN's.
     xla = settings.values["xla"] and not (run.eager or adapter.spec.images)
     learner = _build_learner(request, adapter, collector.num_envs, seed, xla)
@@ -103,14 +106,66 @@ def assemble_online(
         eval_envs[0],
         facts,
         collector,
-        _stride(collector, collection),
+        request,
     )
 
 
-def _stride(collector: ResumableCollector, collection: CollectionConfig) -> int:
-    """An evaluation that cuts the training episodes must leave them time to unfold."""
+def _check_agent(request: Request, env: RecordedEpisodes) -> None:
+    """Refuses an agent that cannot act here. One that the user did not name makes way instead."""
+    settings, adapter = request.settings, env.get_wrapper_attr("adapter")
+    agent, kind = find_agent(settings.agent), adapter.spec.action_kind
+    if settings.run.agent == BRISK and not request.names_agent and not settings.values["init_from"]:
+        if fitting.is_mujoco(env):
+            raise NeedsOtherAgent(request.for_agent(ALGAE, None, ON_MUJOCO))
+        if kind not in agent.action_kinds:
+            why = f"no agent was named, and {BRISK} cannot act in {adapter.action_space}"
+            other = "pdqn" if kind == "hybrid" else "ppo"
+            raise NeedsOtherAgent(request.for_agent(other, None, why))
+    check_agent_fits(agent, settings.run.agent, adapter.spec, adapter.action_space, "online")
+
+
+def _fit(
+    request: Request,
+    cluster: Cluster | None,
+    collector: ResumableCollector,
+    env: RecordedEpisodes,
+    adapter: Adapter,
+) -> Request:
+    """Fits a new run's defaults to it. Other workers take the chief's."""
+    if not (cluster and cluster.rank) and fitting.is_new(request):
+        width = collector.num_envs * (cluster.count if cluster else 1)
+        request = fitting.fitted(request, fitting.fit_to_width(request.settings, width))
+        request = fitting.fitted(request, _fit_to_units(request, collector, env, adapter))
+        fits = fitting.fit_to_length(request.settings, width)
+        # Its own folder keeps a full-length run from going on with a shortened warm-up.
+        short = "max_timesteps" in request.settings.given
+        request = fitting.fitted(request, fits, "-short" * short)
+    settings = request.settings
+    if cluster:
+        [theirs] = cluster.share([{k: settings.defaults[k] for k in settings.fitted}], sender=0)
+        settings = settings.fitted_with(theirs)
+    # An evaluation that cuts the training episodes must leave them time to unfold.
     worlds = collector.num_envs if isinstance(collector, ResumableWorlds) else 1
-    return max(worlds // (4 if collection.eval_in_training_env else 16), 1)
+    factor = worlds // (4 if settings.values["eval_in_training_env"] else 16)
+    return request.with_settings(fitting.fit_intervals(settings, factor))
+
+
+def _fit_to_units(
+    request: Request, collector: ResumableCollector, env: RecordedEpisodes, adapter: Adapter
+) -> list[fitting.Fit]:
+    settings = request.settings
+    if find_agent(settings.agent).unit_free or fitting.has_known_units(settings, env):
+        return []
+    collection = settings.section(CollectionConfig)
+    if not collection.eval_in_training_env:
+        numbers, rewards = fitting.sample_task(env, adapter.spec, settings)
+    elif collection.replay_open_episode:
+        lent = collector.lend()
+        numbers, rewards = fitting.sample_task(env, adapter.spec, settings)
+        collector.restore(lent)
+    else:  # It may be real hardware.
+        numbers, rewards = collector.observation[:, adapter.spec.numbers], None
+    return fitting.fit_to_observations(request, numbers) + fitting.fit_to_rewards(settings, rewards)
 
 
 def _warn_if_too_short(run: RunConfig, agent: Agent, first_update: int) -> None:
@@ -135,6 +190,9 @@ def _open_envs(
         )
     first = make_env(source, env, collection.num_envs)
     made, native = [first], first_world(first)
+    with contextlib.ExitStack() as on_failure:
+        _check_agent(request, on_failure.enter_context(first))
+        on_failure.pop_all()
     if native and collection.subprocess_envs:
         first.close()
         raise UsageError("A vector environment runs its own worlds: drop subprocess_envs.")
@@ -149,8 +207,6 @@ def _open_envs(
     envs = closing.enter_context(collector).envs
     adapter = first.get_wrapper_attr("adapter") if native else envs.get_attr("adapter")[0]
     here = [first] if native else getattr(envs, "envs", [])
-    agent = find_agent(settings.agent)
-    check_agent_fits(agent, settings.run.agent, adapter.spec, adapter.action_space, "online")
     for space in adapter.near_images:
         logging.getLogger(__name__).warning(
             f"{space} gets no convolutions. If it is an image, make it uint8 from 0 to 255 with at "
@@ -178,6 +234,9 @@ def _build_learner(request: Request, adapter: Adapter, width: int, seed: int, xl
     learner = Learner(request, spec, seed, scaling, xla and not settings.traits.on_policy)
     if by_bounds and learner.observation_moments:
         learner.observation_moments.fix_to_bounds(*adapter.observation_bounds())
+    elif learner.observation_moments and "normalize_observations" in settings.fitted:
+        # The usual prior, a mean of 0 and a variance of 1, would outweigh data in raw units.
+        learner.observation_moments.count.assign(1e-30)
     return learner
 
 

@@ -18,6 +18,10 @@ from tfrl.runs.settings import Mode, Settings, resolve, run_folder_of, settings_
 from tfrl.training.callbacks import Callback
 
 
+class NeedsOtherAgent(Exception):
+    """The task turns out to be one for another agent. The argument is the request to go on with."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Request:
     """What to train, and where.
@@ -29,6 +33,7 @@ class Request:
         names_agent: Whether the agent was chosen, and is not the default.
         with_agent: Makes the same request for another agent.
         read: The data, if it has been read already.
+        notes: Sentences on the defaults that were fitted to the run.
     """
 
     settings: Settings
@@ -42,6 +47,7 @@ class Request:
     names_agent: bool = True
     with_agent: Callable[[str], "Request"] | None = None
     read: Dataset | None = None
+    notes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.settings.mode == "online" and not self.source("env_name"):
@@ -95,23 +101,36 @@ class Request:
         named = "agent" in given or "agent" in settings_in(config)
         return dataclasses.replace(request, names_agent=named, with_agent=with_agent)
 
-    def for_agent(self, agent: str, read: Dataset) -> "Request":
-        """The request for the agent that stands in on discrete actions."""
+    def for_agent(
+        self, agent: str, read: Dataset | None, why: str = "the data has discrete actions"
+    ) -> "Request":
+        """The request for an agent that stands in for this one."""
         assert self.with_agent
         try:
-            return dataclasses.replace(self.with_agent(agent), read=read)
+            other = self.with_agent(agent)
         except UsageError as error:
             raise UsageError(
-                f"The data has discrete actions, so the agent is {agent}, which takes other "
-                f"settings. {error} In a sweep, name it with --agents={agent}."
+                f"As {why}, the agent is {agent}, which takes other settings. {error} In a sweep, "
+                f"name it with --agents={agent}."
             ) from None
+        settings = dataclasses.replace(other.settings, why_agent=why, base=self.settings.base)
+        return dataclasses.replace(other, settings=settings, read=read)
 
-    def as_stored(self) -> Self:
+    def with_settings(self, settings: Settings, notes: Sequence[str] = ()) -> Self:
+        """A copy with other settings, and with more to say about them."""
+        return dataclasses.replace(self, settings=settings, notes=[*self.notes, *notes])
+
+    def as_stored(self, suffix: str = "") -> Self:
         """The request with the folder and the settings of any stored run that it resumes."""
         if not (self.resume and self.writes):
             return self
         found = find_in(self.own_folder, self.settings) if self.own_folder else None
-        return dataclasses.replace(self, settings=found or find_run(self.settings))
+        return self.with_settings(found or find_run(self.settings, suffix))
+
+    def placed_anew(self, suffix: str) -> Self:
+        """Looks for the folder again, after the defaults have changed."""
+        unplaced = dataclasses.replace(self.settings, folder=None)
+        return dataclasses.replace(self, settings=unplaced, own_folder=None).as_stored(suffix)
 
     def source(self, setting: str) -> Any:
         """The object that was given for a setting, or else its text."""

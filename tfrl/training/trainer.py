@@ -34,7 +34,7 @@ from tfrl.training.journal import Journal
 from tfrl.training.offline import NeedsDiscreteAgent, assemble_offline
 from tfrl.training.online import assemble_online
 from tfrl.training.plotting import plot_records
-from tfrl.training.request import Request
+from tfrl.training.request import NeedsOtherAgent, Request
 
 _OPEN: "weakref.WeakValueDictionary[Path, Trainer]" = weakref.WeakValueDictionary()
 
@@ -45,7 +45,7 @@ class Trainer:
     Make one with `Trainer.online` or `Trainer.offline`. Leaving a `with` block closes it.
 
     Attributes:
-        directory: The run's folder, or None with `save_dir=None`.
+        directory: The absolute path of the run's folder, or None with `save_dir=None`.
         agent: The agent itself, with its Keras networks as attributes.
         policy: Always acts with the agent's current weights.
     """
@@ -89,7 +89,7 @@ class Trainer:
         try:
             self._assemble(request)
             return
-        except NeedsDiscreteAgent as needed:
+        except (NeedsOtherAgent, NeedsDiscreteAgent) as needed:
             [request] = needed.args
         self._assemble(request)
 
@@ -113,6 +113,9 @@ class Trainer:
                 if online
                 else assemble_offline(request, closing)
             )
+            request = parts.request or request
+            if writes and request.resume:  # A short run's folder is only known by now.
+                _close_earlier(request.settings.directory())
             settings = dataclasses.replace(
                 request.settings, objects=request.object_names(parts.env)
             )
@@ -127,7 +130,7 @@ class Trainer:
                     directory, settings, parts, self._device.name, request.resume
                 )
                 closing.enter_context(self._journal.trackers)
-            self._driver = Driver(settings, parts, self._journal, self._callbacks)
+            self._driver = Driver(settings, parts, self._journal, self._callbacks, request.notes)
             self._closing = closing.pop_all()
         self.agent = parts.learner.agent
         origin = Origin(self.directory, settings.values, parts.dataset)
@@ -149,7 +152,7 @@ class Trainer:
         """The environments that train, with `call`, `get_attr` and `set_attr`."""
         if not self._parts.collector:
             raise UsageError("An offline run trains in no environment.")
-        return TrainingEnvs(self._parts.collector, self._prepare_envs)
+        return TrainingEnvs(self._parts.collector, self._prepare_envs, bool(self._journal))
 
     def learn(self, steps: int | None = None) -> None:
         """Trains for so many more steps. However a run is split, it ends with the same weights.
@@ -240,7 +243,7 @@ class Trainer:
             finished, mended_end = journal.finished_already()
             if finished and journal.found:
                 baselines = {"baselines": parts.evaluation.baselines if parts.evaluation else {}}
-                driver.display.finished_already(journal.directory, journal.found | baselines)
+                driver.display.finished_already(journal.label, journal.found | baselines)
                 journal.trackers.open()
                 return Run(journal.directory, journal.found)
             driver.open(self._device.name, mending=mended_end is not None)

@@ -64,7 +64,8 @@ class CollectingLoop(abc.ABC):
 
     def failed_in_envs(self) -> bool:
         self._collector.undo_open_step()
-        return self._decision is not None
+        # An action that is not finite is the agent's fault, and so may be in its weights.
+        return self._decision is not None and bool(np.isfinite(self._decision[0]).all())
 
     def recover(self) -> None:
         self._collector.undo_open_step()

@@ -1,0 +1,177 @@
+"""A run that is given nothing takes an agent, units and a length that suit its task."""
+
+import functools
+import json
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import tfrl
+from tests.helpers import TINY, live_weights, records, weights
+from tests.toys import Follow, Match
+from tfrl import cli
+from tfrl.envs.making import EnvConfig, make_env
+from tfrl.runs.modes import ONLINE
+from tfrl.runs.settings import resolve, stored_settings
+from tfrl.training import fitting
+from tfrl.training.request import Request
+
+
+def in_units(shift=0.0, scale=1.0, reward_scale=1.0):
+    env = gymnasium.wrappers.TransformObservation(
+        gymnasium.wrappers.TimeLimit(Follow(), 7),
+        lambda seen: seen * scale + shift,
+        spaces.Box(-np.inf, np.inf, (1,)),
+    )
+    return gymnasium.wrappers.TransformReward(env, lambda reward: reward * reward_scale)
+
+
+IN_UNITS = "tests.training.test_fitting:in_units"
+
+
+@pytest.mark.parametrize(
+    ("flags", "agent"),
+    [
+        ("--env_name=Pendulum-v1", "brisk"),
+        ("--env_name=my_module:HalfCheetah --actor_lr=0.1 --num_random_actions=5", "brisk"),
+        ("--env_name=HalfCheetah-v4", "algae"),
+        ("--env_name=InvertedPendulum-v5", "algae"),
+        ("--env_name=Pendulum-v1 --algae_alpha=0.01", "algae"),
+        ("--env_name=Pendulum-v1 --nouse_dqn", "algae"),
+        ("--env_name=Hopper-v4 --agent=sac --temperature_lr=0.1", "sac"),
+    ],
+)
+def test_the_agent_goes_by_the_task_and_the_flags(flags, agent):
+    settings = cli.parse_training_flags(["train_online", *flags.split()], "", ONLINE).settings
+    assert settings.run.agent == agent
+    assert bool(settings.why_agent) == ("--agent" not in flags)
+
+
+@pytest.mark.parametrize(
+    ("env", "agent", "why"),
+    [
+        (functools.partial(Match, choices=2), "ppo", "brisk cannot act in MultiDiscrete"),
+        ("tfrl/Platform-v0", "pdqn", "brisk cannot act in"),
+        (lambda: gymnasium.make("Reacher-v5"), "algae", "MuJoCo"),
+    ],
+)
+def test_brisk_makes_way_and_the_run_says_why(env, agent, why, capsys):
+    small = {"hidden_sizes": "4", "eval_episodes": 1, "eager": True, "save_dir": None}
+    with tfrl.Trainer.online(env, **small):
+        [line] = [x for x in capsys.readouterr().out.splitlines() if x.startswith("Agent")]
+    assert line.startswith(f"Agent: {agent}, as no agent was named") and why in line
+
+
+def test_no_agent_follows_init_from_but_not_a_run_that_named_algae(train, tmp_path):
+    run = train(agent="algae", max_timesteps=12, eager=True)
+    given = TINY | {"env_name": "Follow-v0", "save_dir": tmp_path / "runs"}
+    assert Request.of_arguments(ONLINE, **given).as_stored().settings.run.agent == "brisk"
+    assert resolve(ONLINE, {"init_from": run.directory}, None).run.agent == "algae"
+
+    del run.summary["names_agent"]  # as a release wrote it
+    (run.directory / "summary.json").write_text(json.dumps(run.summary))
+    train(agent="algae", max_timesteps=13, eager=True)
+    assert Request.of_arguments(ONLINE, **given).as_stored().settings.directory() == run.directory
+
+
+def fitted_to(name, agent="sac", **env_kwargs):
+    request = Request.of_arguments(ONLINE, env_name=name, agent=agent, max_timesteps=4_000)
+    with make_env(name, EnvConfig(env_kwargs=env_kwargs)) as env:
+        spec = env.get_wrapper_attr("adapter").spec
+        numbers, rewards = fitting.sample_task(env, spec, request.settings)
+    assert len(rewards) == 200
+    fits = fitting.fit_to_observations(request, numbers)
+    fits += fitting.fit_to_rewards(request.settings, rewards)
+    return {name: value for fit in fits for name, value in fit.defaults.items()}
+
+
+@pytest.mark.parametrize("units", [{"shift": 20}, {"shift": 7, "scale": 0.1}, {"scale": 1e-3}])
+def test_observations_in_raw_units_are_normalised(units):
+    assert fitted_to(IN_UNITS, **units) == {"normalize_observations": True}
+
+
+@pytest.mark.parametrize("scale", [1e-7, 1e-3, 1e4])
+def test_rewards_in_raw_units_are_scaled(scale):
+    assert 1 < fitted_to(IN_UNITS, reward_scale=scale)["reward_scale"] * scale < 5
+
+
+@pytest.mark.parametrize("name", [IN_UNITS, "CartPole-v1", "MountainCar-v0", "Pendulum-v1"])
+def test_a_task_near_unit_scale_is_left_alone(name):
+    assert not fitted_to(name)
+
+
+def test_fitted_units_are_said_stored_and_resumed_and_yield_to_a_flag(train, capsys, caplog):
+    raw = {"env_kwargs": {"shift": 1e4, "reward_scale": 1e5}, "max_timesteps": 20}
+    overruled = train(IN_UNITS, normalize_observations=False, **raw).directory
+    run = train(IN_UNITS, **raw).directory
+    assert capsys.readouterr().out.count("so this run takes normalize_observations=true") == 1
+    assert [stored_settings(x)["normalize_observations"] for x in (overruled, run)] == [False, True]
+    assert stored_settings(run)["reward_scale"] < 1e-4
+
+    raw["max_timesteps"] = 30
+    assert train(IN_UNITS, **raw).directory == run
+    assert train(IN_UNITS, normalize_observations=False, **raw).directory == overruled
+    assert weights(run) == weights(train(IN_UNITS, run_name="whole", **raw).directory)
+    assert not caplog.messages
+
+
+def test_one_instance_is_sampled_unless_it_may_be_hardware(train):
+    for hardware in (False, True):
+        env = in_units(shift=300, reward_scale=1e5)
+        with train(env, live=True, replay_open_episode=not hardware) as trainer:
+            trainer.save()
+        stored = stored_settings(trainer.directory)
+        assert stored["normalize_observations"] and stored["normalize_rewards"] == hardware
+        assert (env.unwrapped.steps == 0) == (stored["reward_scale"] == 1) == hardware
+
+
+@pytest.mark.parametrize("agent", ["ppo", "td3", "dqn"])
+def test_a_run_too_short_for_its_preset_learns_in_a_folder_of_its_own(agent, tmp_path, caplog):
+    given = {"agent": agent, "hidden_sizes": "4", "eval_episodes": 1, "xla": False}
+    given |= {"save_dir": tmp_path, "env_name": "Follow-v0" if agent == "td3" else "Match-v0"}
+    run = tfrl.train_online(max_timesteps=40, **given)
+    assert any("loss" in tag for tag in records(run.directory)[-1])
+    if agent == "ppo":
+        assert tfrl.train_online(max_timesteps=40, **given).directory == run.directory
+    longer = Request.of_arguments(ONLINE, max_timesteps=100_000, **given).as_stored()
+    assert longer.settings.directory() != run.directory
+    assert not caplog.messages
+
+
+def test_many_environments_get_the_steps_that_they_need():
+    def fit(agent, width, **given):
+        settings = resolve(ONLINE, {"agent": agent, "env_name": "CartPole-v1"} | given, None)
+        return [fit.defaults for fit in fitting.fit_to_width(settings, width)]
+
+    assert fit("ppo", 256) == [{"rollout_length": 32, "max_timesteps": 400_000}]
+    assert fit("dqn", 256) == fit("brisk", 256) == [{"max_timesteps": 256_000}]
+    assert fit("ppo", 256, max_timesteps=10**6) == [{"rollout_length": 32}]
+    assert fit("ppo", 16) == fit("dqn", 256, max_timesteps=100) == []
+
+
+def test_only_intervals_that_were_not_given_grow_and_only_once(tmp_path):
+    given = {"agent": "a2c", "native_vector": True, "num_envs": 64, "eval_interval": 20_000}
+    given |= {"save_dir": tmp_path, "eager": True, "hidden_sizes": "4"}
+    for again in range(3):
+        config = {"config": next(tmp_path.iterdir()) / "config.toml"} if again == 1 else None
+        with tfrl.Trainer.online(**config or given | {"env_name": "CartPole-v1"}) as trainer:
+            trainer.save()
+        stored = stored_settings(trainer.directory)
+        assert (stored["eval_interval"], stored["log_interval"]) == (20_000, 4 * 5_000)
+
+
+def test_a_schedule_grows_with_the_run_however_that_is_split(train):
+    settings = {"agent": "a2c", "lr_schedule": "linear", "max_timesteps": 16, "eval_episodes": 1}
+    with train(live=True, **settings) as pieces:
+        pieces.learn(16)
+        ended = live_weights(pieces)["model/towers/0/layers/0/1"]
+        pieces.learn(5)
+    with train(live=True, **settings) as pieces:
+        pieces.learn(19)
+    with train(live=True, run_name="whole", **settings) as whole:
+        whole.learn(40)
+    assert live_weights(pieces) == live_weights(whole)
+    assert live_weights(whole)["model/towers/0/layers/0/1"] != ended
+    assert whole.agent.config.schedule_timesteps == 64

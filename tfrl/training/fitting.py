@@ -1,0 +1,172 @@
+"""Fitting the defaults of a new run to its task's units, its environments and its length."""
+
+import contextlib
+import logging
+import math
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from tfrl.config import to_text
+from tfrl.networks.distributions import uniform_actions
+from tfrl.runs.modes import MUJOCO
+from tfrl.runs.settings import Settings, holds_run, presets_for
+from tfrl.settings.training import INTERVALS
+from tfrl.training.request import Request
+from tfrl.types import Spec
+
+_FEWEST_SAMPLED, _MOST_SAMPLED = 10, 500
+_MANY = 8  # times as many environments as the preset has
+_STEPS_EACH = 1_000  # of many environments, so that each gets through a long episode
+_SHORTEST_ROLLOUT = 32
+
+
+class Fit(NamedTuple):
+    """Defaults that take the place of the preset's, and a sentence that says why."""
+
+    defaults: dict[str, Any]
+    cause: str
+
+
+def fitted(request: Request, fits: list[Fit], suffix: str = "") -> Request:
+    """The request with these defaults. As they are defaults, a run's name does not hold them."""
+    for defaults, cause in fits:
+        settings = request.settings.fitted_with(defaults)
+        taken = [f"{k}={to_text(v)}" for k, v in defaults.items() if k not in settings.given]
+        notes = [f"{cause}, so this run takes {', '.join(taken)}."] if taken else []
+        request = request.with_settings(settings, notes)
+    # A flag that overrules a fitted default does belong in the name.
+    return request.placed_anew(suffix) if fits else request
+
+
+def is_new(request: Request) -> bool:
+    """Whether the run begins here. One that resumes keeps what it began with."""
+    return not (request.writes and request.resume and holds_run(request.settings.directory()))
+
+
+def fit_intervals(settings: Settings, factor: int) -> Settings:
+    """Lengthens those that are still the preset's."""
+    names = INTERVALS - settings.given.keys() - settings.fitted if factor > 1 else ()
+    return settings.fitted_with({name: settings.values[name] * factor for name in names})
+
+
+def fit_to_width(settings: Settings, width: int) -> list[Fit]:
+    """With far more environments than its preset has, a run would end before it has learned."""
+    values, defaults = settings.values, {}
+    layers = [settings.traits.defaults, *presets_for(values["agent"], values)]
+    usual = [1, *(layer["num_envs"] for layer in layers if "num_envs" in layer)][-1]
+    if width < _MANY * usual:
+        return []
+    steps = _STEPS_EACH * width
+    if settings.traits.on_policy:
+        length = settings.preset["rollout_length"]
+        defaults["rollout_length"] = max(length * usual // width, min(length, _SHORTEST_ROLLOUT))
+        growth = (defaults | settings.given)["rollout_length"] * width / (length * usual)
+        # Larger batches make each update worth more, but not in proportion.
+        steps = round(settings.preset["max_timesteps"] * math.sqrt(growth))
+    defaults["max_timesteps"] = max(steps, settings.preset["max_timesteps"])
+    defaults = {k: v for k, v in defaults.items() if k not in settings.given and v != values[k]}
+    return [Fit(defaults, f"{width:,} environments step together")] if defaults else []
+
+
+def fit_to_length(settings: Settings, width: int) -> list[Fit]:
+    """Has a run learn that would otherwise end before its first update."""
+    values, steps = settings.values, settings.values["max_timesteps"]
+    if settings.traits.on_policy:
+        first, shorter = values["rollout_length"] * width, max(steps // (4 * width), 1)
+        defaults = {"rollout_length": shorter}
+    else:
+        apart = max(values["update_interval"], math.ceil(1 / values["num_updates_per_env_step"]))
+        first = values["start_training_timesteps"] + apart
+        names = "start_training_timesteps", "num_random_actions", "update_interval"
+        defaults = {name: max(steps // 4, 1) for name in names if values[name] > max(steps // 4, 1)}
+    if first <= steps:
+        return []
+    if "max_timesteps" not in settings.given:
+        defaults = {"max_timesteps": first + steps}
+    defaults = {name: value for name, value in defaults.items() if name not in settings.given}
+    return [Fit(defaults, f"No update would come within {steps:,} steps")] if defaults else []
+
+
+def has_known_units(settings: Settings, env: gymnasium.Env | None) -> bool:
+    """Whether a preset, or the run that `init_from` names, has settled the normalisation."""
+    values = settings.values
+    return bool(values["init_from"] or presets_for(values["agent"], values) or is_mujoco(env))
+
+
+def is_mujoco(env: gymnasium.Env | None) -> bool:
+    """Whether it is one of Gymnasium's MuJoCo tasks, for which the papers' defaults were made."""
+    return env is not None and type(env.unwrapped).__module__.startswith(MUJOCO)
+
+
+def sample_task(env: gymnasium.Env, spec: Spec, settings: Settings) -> tuple[np.ndarray, ...]:
+    """Observations' numbers and rewards under random actions, for a twentieth of the run."""
+    run, numbers, rewards, ended = settings.run, [], [], True
+    # Training reports a simulator's failure, and can save and go past it.
+    with contextlib.suppress(Exception):
+        for step in range(np.clip(run.max_timesteps // 20, _FEWEST_SAMPLED, _MOST_SAMPLED)):
+            if ended:
+                observation, _ = env.reset(seed=run.seed + step)
+            numbers.append(np.array(observation[spec.numbers]))
+            seed = tf.constant([run.seed, step], tf.int64)
+            action = uniform_actions(tf.cast(observation[None], tf.float32), spec, seed)
+            observation, reward, terminated, truncated, _ = env.step(action.numpy()[0])
+            rewards.append(reward)
+            ended = terminated or truncated
+    return np.array(numbers), np.array(rewards)
+
+
+def fit_to_observations(request: Request, numbers: np.ndarray) -> list[Fit]:
+    """`numbers` are rows of observations without their pixels and masks."""
+    values = request.settings.values
+    if values["normalize_observations"] or values.get("scale_observations"):
+        return []
+    if not (fault := _observation_fault(numbers)):
+        return []
+    cause = f"Observations are far from unit scale ({fault})"
+    if not (request.networks or values.get("rules")):
+        return [Fit({"normalize_observations": True}, cause)]
+    if "normalize_observations" not in request.settings.given:
+        logging.getLogger(__name__).warning(
+            f"{cause}, and your networks or rules get them as they are. Unless those were written "
+            "for these units, add --normalize_observations."
+        )
+    return []
+
+
+def fit_to_rewards(settings: Settings, rewards: np.ndarray | None) -> list[Fit]:
+    """Rewards of None are not known beforehand, so they get a running normaliser."""
+    values = settings.values
+    # These are in the units of the rewards that the agent learns from.
+    stated = settings.given.keys() & {"reward_shift", "min_return", "max_return"}
+    stated = {name for name in stated if values[name] != settings.preset[name]}
+    if stated or values["normalize_rewards"] or values.get("clip_rewards"):
+        return []
+    if rewards is None:
+        fit = Fit({"normalize_rewards": True}, "The only environment cannot be sampled first")
+        return [] if "reward_scale" in settings.given else [fit]
+    rewards = rewards[np.isfinite(rewards)].astype(np.float64)
+    size = abs(rewards[rewards != 0]).mean() if rewards.any() else 1
+    # One small cost for each step says nothing about the prize at a goal.
+    if not (size > 100 or (size < 0.005 and np.ptp(rewards))):
+        return []
+    cause = f"Rewards are far from unit scale (about {size:.2g})"
+    return [Fit({"reward_scale": float(f"{1 / size:.1g}")}, cause)]
+
+
+def _observation_fault(numbers: np.ndarray) -> str | None:
+    """A few odd entries among hundreds do no harm, as a robot's contact forces show."""
+    if not (numbers.size and (numbers := numbers[np.isfinite(numbers).all(axis=1)]).size):
+        return None
+    typical, largest = np.median(abs(numbers), axis=0), abs(numbers).max(axis=0)
+    varying = np.ptp(numbers, axis=0) > 0
+    offset = varying & (typical > np.maximum(3, 20 * numbers.std(axis=0, dtype=np.float64)))
+    if np.mean(large := (typical > 15) | offset) >= 0.05:
+        entry = np.where(large, typical, 0).argmax()
+        return f"entry {entry} is about {typical[entry]:.3g}"
+    if varying.any() and (largest[varying].max() < 0.05 or np.mean(largest[varying] < 1e-3) >= 0.2):
+        entry = np.where(varying, largest, np.inf).argmin()
+        return f"entry {entry} stays within {largest[entry]:.2g} of 0"
+    return None
