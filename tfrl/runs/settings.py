@@ -137,7 +137,8 @@ class Settings:
 
     def changes(self) -> dict[str, Any]:
         """The values of such settings that depart from the preset."""
-        return {name: self.values[name] for name in self.in_digest(self.differences(self.preset))}
+        values = self.values
+        return {k: values[k] for k in self.in_digest(values) if values[k] != self.preset[k]}
 
     def default_run_name(self, changes: Mapping[str, Any] | None = None) -> str:
         """Agent, task and seed, and a digest of the `changes`. Stored runs are found by it."""
