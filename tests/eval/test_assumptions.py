@@ -95,7 +95,9 @@ def test_a_practice_that_goes_by_earlier_rewards_gets_no_credit_for_them(generat
 
 
 @pytest.mark.parametrize("level", [np.arange(60) / 60, np.arange(60) > 33, np.arange(60) % 7 > 4])
-@pytest.mark.parametrize("reading", ["dated", "undated", "decisions in the order of time"])
+@pytest.mark.parametrize(
+    "reading", ["dated", "undated", "decisions by unit", "decisions in the order of time"]
+)
 def test_drift_gets_the_action_no_credit(level, reading, generator):
     action = 1 * (generator.random((60, 60)) < 0.2 + 0.6 * level)
     log = columns(action=action, reward=4 * level - 0.5 * action + generator.normal(size=(60, 60)))
@@ -104,6 +106,8 @@ def test_drift_gets_the_action_no_credit(level, reading, generator):
         found = estimate(log | {"when": day}, time_column="when")
     elif reading == "undated":
         found = estimate(log)
+    elif reading == "decisions by unit":
+        found = estimate(log | {"terminal": np.ones(3_600, bool)})
     else:
         log = {name: log[name][day.argsort(kind="stable")] for name in ("obs", "action", "reward")}
         found = tfrl.estimate(always(1), log, max_episode_steps=1)

@@ -39,7 +39,6 @@ class Findings:
         unit_share: The share of the rewards' unexplained variance that lies between units.
         within: The kinds of group within which rows are compared, such as "periods".
         carry_over: Whether a unit's actions bear on its later episodes, which no estimator follows.
-        gain_may_change: Whether the practice, or the effect of actions, changes with time.
         allowance: By how much the gain may be off if the history's effect is not linear.
     """
 
@@ -49,7 +48,6 @@ class Findings:
     unit_share: float = 0.0
     within: list[str] = dataclasses.field(default_factory=list)
     carry_over: bool = False
-    gain_may_change: bool = False
     allowance: float = 0.0
 
 
@@ -60,10 +58,11 @@ def check_assumptions(
     discount: float,
     has_propensities: bool,
     seed: int,
-) -> tuple[Findings, LoggedSteps]:
+) -> tuple[Findings, LoggedSteps, np.ndarray | None]:
     """The findings, and the steps with the history and the controls that those call for.
 
-    The policy's `values` and its `gain` are those that were fitted without either.
+    The policy's `values` and its `gain` are those that were fitted without either. The third
+    result is a clock by which the practice or the effect of actions changes, if there is one.
     """
     log = _Log(steps, values, gain, discount, seed)
     log.control_for_time()
@@ -76,12 +75,12 @@ def check_assumptions(
         log.fit(dataclasses.replace(log.steps, controls=by_period.controls, peers=by_period.peers))
         log.control_for_groups()
     findings.carry_over = bool(log.links(range(1, _LONGEST_DELAY + 1), across_episodes=True))
-    findings.gain_may_change |= log.effect_changes()
+    changing = next(iter(log.changing or filter(log.effect_changes, log.clocks)), None)
     if has_propensities and not findings.memory:
         # Then weights already balance the groups, even if each kept one action throughout.
         findings.within = _periods_in(findings.within)
-        return findings, by_period
-    return findings, log.steps
+        return findings, by_period, changing
+    return findings, log.steps, changing
 
 
 def _periods_in(kinds: list[str]) -> list[str]:
@@ -102,6 +101,7 @@ class _Log:
         self._horizon = 1 / (1 - going_on) if going_on < 1 else steps.lengths.max()
         self._gain = gain.value / self._horizon  # for each step
         self._least = _MATERIAL * max(abs(gain.value), (gain.high - gain.low) / 2) / self._horizon
+        self.clocks, self.changing = _clocks(steps), list[np.ndarray]()
         self.fit(steps)
         self._usual = self._logged - self._surprises
         self._shifts = self._chosen - self._usual
@@ -109,15 +109,14 @@ class _Log:
     def control_for_time(self) -> None:
         """A change of practice counts too, as it may hide a drift at the same time."""
         steps, findings = self.steps, self.findings
-        together = np.ptp(steps.clock[steps.firsts]) == 0  # so that time and age are the same
-        for clock in [steps.clock] if together else [steps.clock, steps.times]:
+        for clock in self.clocks:
             short = groups.periods(clock, steps.unit)
             both = short, groups.periods(clock, steps.unit, _QUARTERS)
             chances = np.min([self._chances_of_spread(each, steps.unit) for each in both], axis=0)
             drift, change = (chances < _LEVEL / 4).tolist()
             if drift or change:
                 findings.drift, findings.within = findings.drift or drift, ["periods"]
-                findings.gain_may_change |= change and clock is steps.clock
+                self.changing += [clock] * change
                 self._control(short, groups.trend(clock))
 
     def control_for_groups(self) -> None:
@@ -170,12 +169,12 @@ class _Log:
 
         return [*filter(matters, found)]
 
-    def effect_changes(self) -> bool:
+    def effect_changes(self, clock: np.ndarray) -> bool:
         """Whether surprises toward the policy's actions pay more in some periods than in others."""
         steps = self.steps
         toward = (self._surprises * self._shifts).sum(axis=1, keepdims=True)
         payoffs = toward * self._residuals
-        quarters = groups.periods(steps.clock, steps.unit, _QUARTERS)
+        quarters = groups.periods(clock, steps.unit, _QUARTERS)
         return groups.chance_of_spread(payoffs - payoffs.mean(0), quarters, steps.unit) < _LEVEL / 4
 
     def fit(self, steps: LoggedSteps) -> None:
@@ -230,6 +229,16 @@ class _Log:
         bend = 2 * abs(terms.sum()) + np.sqrt(np.square(terms).sum())
         late = steps.times >= min(memory, np.median(steps.times))
         return float(self._horizon * bend * abs(np.mean(chosen[late] ** 2 - logged[late] ** 2)))
+
+
+def _clocks(steps: LoggedSteps) -> list[np.ndarray]:
+    """The log's time, and the steps so far of each unit and episode, where those differ from it."""
+    order = np.lexsort((steps.clock, steps.unit))
+    age = np.empty(len(order))
+    age[order] = np.arange(len(order)) - np.searchsorted(steps.unit[order], steps.unit[order])
+    clocks = steps.clock, age, steps.times
+    ranks = [np.unique(clock, return_inverse=True)[1].tobytes() for clock in clocks]
+    return [x for i, x in enumerate(clocks) if np.ptp(x) and ranks[i] not in ranks[:i]]
 
 
 def _action_signals(steps: LoggedSteps) -> tuple[np.ndarray, np.ndarray]:

@@ -73,21 +73,25 @@ def weigh_evidence(
     plain, fitted = estimate(steps, everywhere)
     if fitted is None:
         return plain
-    findings, wider = check_assumptions(
+    findings, wider, clock = check_assumptions(
         steps, fitted, plain.gain, discount, propensities is not None, seed
     )
     # A policy always takes the history beyond the log, which has an allowance of its own.
     allowance = plain.allowance + findings.allowance if findings.memory else None
     found = plain if wider is steps else estimate(wider, everywhere, allowance)[0]
-    used = 1.0 * (steps.clock >= np.quantile(steps.clock, 1 - _LATE))
-    # Where all episodes run their course side by side, the last rows show only how they end.
-    only_ends = not used[steps.firsts].any() and steps.terminated[steps.ended].mean() > 0.5
-    if findings.gain_may_change and not only_ends:
+    if clock is not None and (used := _last_rows(steps, clock)) is not None:
         controls = wider.controls - used @ wider.controls / used.sum()
         late = estimate(dataclasses.replace(wider, controls=controls), used, allowance)[0]
         if not late.gain.low <= found.gain.value <= late.gain.high:
             found = dataclasses.replace(late, misfit=found.misfit, lately=True)
     return dataclasses.replace(found, findings=findings, plain=None if found is plain else plain)
+
+
+def _last_rows(steps: LoggedSteps, clock: np.ndarray) -> np.ndarray | None:
+    """1 for each. None where they show only how episodes end, and none of their beginnings."""
+    last = clock >= np.quantile(clock, 1 - _LATE)
+    only_ends = not last[steps.firsts].any() and steps.terminated[steps.ended].mean() > 0.5
+    return None if only_ends else 1.0 * last
 
 
 def _estimate(

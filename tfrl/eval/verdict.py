@@ -159,16 +159,17 @@ def judge(
 def _assumptions(evidence: Evidence) -> list[str]:
     """What each test found, and what the estimate does about it."""
     found, plain = evidence.findings, evidence.plain
-    said = []
+    said, has_power = [], evidence.units >= _FEWEST_UNITS
     if found.memory:
         said.append(
             "Earlier steps predict what the row does not, so the estimate takes in the last "
             f"{found.memory}."
         )
-    elif found.searched:
+    elif found.searched and has_power:
         said.append(f"No hidden effect of an action was found, up to {found.searched} steps later.")
-    said.append("Outcomes drift with time." if found.drift else "No drift with time was found.")
-    if evidence.units < evidence.episodes or found.unit_share >= 0.01:
+    if found.drift or has_power:
+        said.append("Outcomes drift with time." if found.drift else "No drift with time was found.")
+    if has_power and (evidence.units < evidence.episodes or found.unit_share >= 0.01):
         said.append(f"Units differ by {found.unit_share:.0%} of the rewards' unexplained variance.")
     if found.within:
         said.append(f"Actions are compared only within {' and within '.join(found.within)}.")
