@@ -58,11 +58,15 @@ def find_links(
         starts = np.arange(0, len(pairs) - 1, max(width // 2, 1))
         stops = np.minimum(starts + width, len(pairs) - 1)
         sums = scores[:, stops] - scores[:, starts]
-        t = abs(sums.mean(axis=0)) * count**0.5 / (sums.std(axis=0, ddof=1) + 1e-300)
+        counts = pairs[stops] - pairs[starts]
+        # With a rare action or reward, the units' sums may by chance show far too little spread.
+        independent = counts[:, None, None] * np.outer(variances, residuals.var(axis=0))
+        variance = np.maximum(count * sums.var(axis=0, ddof=1), independent)
+        t = abs(sums.sum(axis=0)) / np.sqrt(variance + 1e-300)
         chances = 2 * special.stdtr(count - 1, -t) * t.size * len(widths)
         for window, signal, residual in np.argwhere(chances < level):
             start, stop = starts[window], stops[window]
-            covariance = sums[:, window, signal, residual].sum() / (pairs[stop] - pairs[start])
+            covariance = sums[:, window, signal, residual].sum() / counts[window]
             effect = covariance * (stop - start) / variances[signal]
             chance = chances[window, signal, residual]
             found.append(Link(chance, signal, residual, lags[start], lags[stop - 1], effect))
