@@ -139,7 +139,7 @@ def read_text(path: Path) -> str:
         raise ValueError(f"it has more than {_LONGEST_FILE:,} bytes")
     if (text := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
         raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252")
-    return str(text).replace("\r\n", "\n")
+    return str(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def options_of(config_class: type) -> dict[str, Option]:

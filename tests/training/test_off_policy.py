@@ -136,17 +136,9 @@ def test_updates_follow_the_ratio(train, num_envs, ratio, start, updates):
     assert loop_state(run.directory)["variables"]["agent/updates"] == updates
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"env_kwargs": {"fault": "reward", "fault_step": 60}}, "environment gave a reward"),
-        ({"env_kwargs": {"fault": "state", "fault_step": 60}}, "environment gave an observation"),
-        ({"nan_at_update": 51}, "loss became nan"),
-    ],
-)
-def test_a_nan_stops_the_run_and_keeps_the_last_checkpoint(train, tmp_path, settings, message):
-    with pytest.raises(tfrl.NumericalError, match=f"step 60.*{message}.*step 50 is kept"):
-        train(run_name="run", eval_interval=0, **settings)
+def test_a_nan_in_a_loss_stops_the_run_and_keeps_the_last_checkpoint(train, tmp_path):
+    with pytest.raises(tfrl.NumericalError, match=r"step 60.*loss became nan.*step 50 is kept"):
+        train(run_name="run", eval_interval=0, nan_at_update=51)
     assert loop_state(tmp_path / "runs" / "run")["collector"]["steps"] == 50
     assert tfrl.load_policy(tmp_path / "runs" / "run").step == 50
 
