@@ -14,6 +14,7 @@ from tests.toys import Corridor, corridor_log, follow_log, match_log
 from tfrl.agents import Spec, Transition
 from tfrl.agents.registry import AGENTS, build_agent, find_agent
 from tfrl.networks.variables import assign_all, named_variables
+from tfrl.replay import Prioritized
 from tfrl.runs.choices import ScoringConfig
 from tfrl.runs.scoring import score_policy
 
@@ -82,7 +83,7 @@ def batch(agent, spec, size=16, scale=1.0):
     action = np.float32(generator.choice([-1, 1], (size, 2)))  # exactly on the bounds
     reward, over = np.float32(generator.normal(size=size)), generator.random(size) < 0.2
     extras = {"initial_observation": s0, "next_action": -action, "discount": 0.9 + 0 * reward}
-    if agent.prioritized:
+    if isinstance(agent.compose_replay(agent.config).sampler, Prioritized):
         extras["importance"] = np.linspace(0.5, 2, size, dtype=np.float32)
     if spec.action_choices:
         legal = np.float32(np.arange(spec.action_size) % 3 > 0)

@@ -73,7 +73,10 @@ def test_n_step_weighs_the_next_value_by_each_rows_own_discount(name):
 
 def test_what_has_no_effect_or_is_missing_is_named(train, caplog):
     class Rollouts(Probe):
-        on_policy, needs, n_step = True, (), 3
+        on_policy, needs = True, ()
+
+        def compose_replay(self, config):
+            return Replay(Uniform(3))
 
         def update(self, batch, seed):
             return {"loss": 0.0}
@@ -81,4 +84,6 @@ def test_what_has_no_effect_or_is_missing_is_named(train, caplog):
     train(agent=Rollouts, max_timesteps=8)
     assert "its way of replay has no effect" in caplog.text
     with pytest.raises(tfrl.UsageError, match='a "priority" of shape'):
-        train(agent=type("Forgetful", (Probe,), {"prioritized": True}))
+        train(
+            agent=type("Forgetful", (Probe,), {"compose_replay": lambda *_: Replay(Prioritized())})
+        )

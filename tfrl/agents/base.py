@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfrl.networks import Every, Networks
 from tfrl.networks.replicas import ALONE, Replicas
-from tfrl.replay import NStep, Prioritized, Replay, Uniform
+from tfrl.replay import Replay
 from tfrl.settings.agent import Traits
 from tfrl.types import ActionKind, Decision, Spec, Transition
 
@@ -20,8 +20,6 @@ class Agent(Traits, abc.ABC):
 
     Attributes:
         action_kinds: The kinds of action that the agent can produce; see `Spec`.
-        n_step: If given, `compose_replay` folds up to so many steps into a transition; see `NStep`.
-        prioritized: If true, `compose_replay` draws by priority; see `Prioritized`.
         delayed: An `Every` that each update calls once, which a loop may then plan ahead.
         unit_free: If true, it learns the same in any units, so training does not warn of them.
         needs_rewards: If false, it also trains on data that has none.
@@ -33,8 +31,6 @@ class Agent(Traits, abc.ABC):
     """
 
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("bounded",)
-    n_step: int | None = None
-    prioritized: bool = False
     delayed: Every
     unit_free: ClassVar[bool] = False
     needs_rewards: ClassVar[bool] = True
@@ -78,11 +74,9 @@ class Agent(Traits, abc.ABC):
         del rows
 
     def compose_replay(self, config: Any) -> Replay:
-        """How the batches of `update` are made. By default, as `n_step` and `prioritized` say."""
-        sampler = Prioritized if self.prioritized else Uniform
-        if not self.n_step:
-            return Replay(sampler())
-        return Replay(sampler(self.n_step if self.n_step > 1 else None), [NStep(config.discount)])
+        """How the batches of `update` are made. By default they are single steps, drawn evenly."""
+        del config
+        return Replay()
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor

@@ -24,6 +24,7 @@ from tfrl.networks.distributions import (
 )
 from tfrl.networks.own import training_mode
 from tfrl.networks.units import ObservationUnits, ValueUnits
+from tfrl.replay.composing import Replay, n_step_replay
 from tfrl.settings.actor_critic import BriskConfig, BriskTraits
 from tfrl.types import Decision, Spec, Transition
 
@@ -51,7 +52,6 @@ class Brisk(BriskTraits, Agent):
         self.discrete = spec.action_kind == "discrete"
         if self.discrete and self.size > _MOST_OPTIONS:
             raise UsageError(f"brisk takes up to {_MOST_OPTIONS:,} options. dqn takes more.")
-        self.n_step = config.n_step or (3 if self.discrete else 1)
         self.bursts = Bursts(spec, config.burst_timesteps)
         self.state_size = self.bursts.state_size
         self.observations = ObservationUnits(spec)
@@ -77,6 +77,9 @@ class Brisk(BriskTraits, Agent):
             )
             self.actor_optimizer = self._adam([self.actor], config.actor_lr)
             self.log_temperature = tf.Variable(math.log(_FIRST_TEMPERATURE), trainable=False)
+
+    def compose_replay(self, config: BriskConfig) -> Replay:
+        return n_step_replay(config.n_step or (3 if self.discrete else 1), config.discount)
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool

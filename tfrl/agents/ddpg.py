@@ -10,6 +10,7 @@ from tfrl.networks.distributions import (
     greedy,
     gumbel_noise,
 )
+from tfrl.replay.composing import Replay, n_step_replay
 from tfrl.settings.actor_critic import DDPGConfig, DDPGTraits
 from tfrl.types import Decision, Spec, Transition
 
@@ -25,8 +26,6 @@ class DDPG(DDPGTraits, Agent):
 
     def __init__(self, spec: Spec, config: DDPGConfig, networks: Networks) -> None:
         self.config = config
-        if config.n_step > 1:
-            self.n_step = config.n_step
         self.size, self.discrete = spec.action_size, spec.action_kind == "discrete"
         self.state_size = self.size if config.noise_type == "ou" and not self.discrete else 0
         self.penalty = (
@@ -46,6 +45,9 @@ class DDPG(DDPGTraits, Agent):
         self.critic_optimizer = Adam(
             self.critics, config.critic_lr, betas=config.adam_betas, max_gradient_norm=norm
         )
+
+    def compose_replay(self, config: DDPGConfig) -> Replay:
+        return n_step_replay(config.n_step, config.discount) if config.n_step > 1 else Replay()
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool

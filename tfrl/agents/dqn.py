@@ -31,7 +31,7 @@ class DQN(DQNTraits, QNetworkAgent):
         target = td_target(batch.reward, batch.terminated, next_value, batch.extras["discount"])
         with tf.GradientTape() as tape:
             q = pick(self.outputs(self.critic, batch.observation), batch.action)
-            if self.prioritized:
+            if self.config.prioritized:
                 loss = prioritized_huber_loss(q, target, batch, self.config)
             else:
                 loss = huber_loss(q, target)

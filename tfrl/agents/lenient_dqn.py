@@ -12,6 +12,7 @@ from tfrl.networks.distributions import (
     epsilon_greedy_probabilities,
     greedy,
 )
+from tfrl.replay.composing import Replay, n_step_replay
 from tfrl.settings.q_learning import LenientDQNConfig, LenientDQNTraits
 from tfrl.types import Decision, Player, Spec, Transition
 
@@ -160,10 +161,13 @@ class LenientDQN(LenientDQNTraits, Agent):
     fresh_in_new_run = ("delayed", "learners/*/temperatures")
 
     def __init__(self, spec: Spec, config: LenientDQNConfig, networks: Networks) -> None:
-        self.config, self.n_step = config, config.n_step
+        self.config = config
         players = spec.players or _players_who_see_all(spec)
         self.learners = [_Learner(player, spec.num_envs, config, networks) for player in players]
         self.delayed = Every(config.target_update_freq, [])
+
+    def compose_replay(self, config: LenientDQNConfig) -> Replay:
+        return n_step_replay(config.n_step, config.discount)
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool

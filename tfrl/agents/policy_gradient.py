@@ -24,7 +24,6 @@ class PolicyGradientAgent(PolicyGradientTraits, Agent):
     """An agent that stores the value and the log-probability of each action that it draws."""
 
     action_kinds = ("bounded", "unbounded", "discrete", "multi_discrete")
-    needs = ("next_value",)
     fresh_in_new_run = ("learned_steps",)
 
     def __init__(

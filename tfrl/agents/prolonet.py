@@ -157,10 +157,13 @@ class ProLoNet(ProLoNetTraits, Agent):
         return dict(zip(_METRICS, (actor_losses[0], critic_losses[0], entropy), strict=True))
 
     def _actor_loss(self, policy: Categorical, index: int, rows: Transition) -> tf.Tensor:
-        config, taught = self.config, rows.extras["teacher_action"]
+        config = self.config
         old, advantage = rows.extras["log_prob"][:, index], rows.extras["advantage"][:, index]
         loss = ppo_loss(policy.log_prob(rows.action), old, advantage, config.clip_range)
         loss -= config.entropy_weight * tf.reduce_mean(policy.entropy())
+        if "teacher_action" not in rows.extras:
+            return loss
+        taught = rows.extras["teacher_action"]
         legal = pick(rows.observation[:, -self.spec.action_size :], taught)
         return tf.where(taught[0] >= 0, -tf.reduce_mean(legal * policy.log_prob(taught)), loss)
 

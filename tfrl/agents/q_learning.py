@@ -17,6 +17,7 @@ from tfrl.networks.distributions import (
     greedy,
 )
 from tfrl.networks.optimizers import Optimizer, scheduled, share_left
+from tfrl.replay.composing import Prioritized, Replay, Uniform, n_step_replay
 from tfrl.settings.q_learning import EpsilonConfig, QNetworkTraits
 from tfrl.types import Decision, Spec
 
@@ -62,7 +63,6 @@ class QNetworkAgent(QNetworkTraits, Agent):
     ) -> None:
         """`output_shape` is that of one action's outputs."""
         self.config = config
-        self.n_step, self.prioritized = config.n_step, config.prioritized
         self._shape = (spec.action_size + config.dueling, *output_shape)
         [self.critic], [self.target_critic] = networks.build_with_targets(
             "critic",
@@ -84,6 +84,10 @@ class QNetworkAgent(QNetworkTraits, Agent):
         )
         self.choose: EpsilonGreedy = EpsilonGreedy(config)
         self.delayed = Every(config.target_update_freq, [])
+
+    def compose_replay(self, config: Any) -> Replay:
+        sampler = Prioritized if config.prioritized else Uniform
+        return n_step_replay(config.n_step, config.discount, sampler)
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
@@ -115,4 +119,6 @@ class QNetworkAgent(QNetworkTraits, Agent):
         self.optimizer.minimize(loss, tape)
         self.delayed(lambda: move_targets([self.target_critic], [self.critic], self.config.tau))
         metrics = {"critic_loss": loss, "Q": tf.reduce_mean(q), "epsilon": self.choose.epsilon()}
-        return metrics | ({"priority": priority(error, self.config)} if self.prioritized else {})
+        if self.config.prioritized:
+            metrics["priority"] = priority(error, self.config)
+        return metrics

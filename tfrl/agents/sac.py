@@ -17,6 +17,7 @@ from tfrl.networks.distributions import (
     clipped_gaussian,
     tanh_gaussian_action,
 )
+from tfrl.replay.composing import Replay, n_step_replay
 from tfrl.settings.actor_critic import SACConfig, SACTraits
 from tfrl.types import Decision, Spec, Transition
 
@@ -26,8 +27,6 @@ class SAC(SACTraits, Agent):
 
     def __init__(self, spec: Spec, config: SACConfig, networks: Networks) -> None:
         self.config = config
-        if config.n_step > 1:
-            self.n_step = config.n_step
         self.actor = networks.build(
             "actor", spec.observation_size, 2 * spec.action_size, observes=True
         )
@@ -42,6 +41,9 @@ class SAC(SACTraits, Agent):
         )
         self.actor_optimizer = Adam([self.actor], config.actor_lr, betas=config.adam_betas)
         self.critic_optimizer = Adam(self.critics, config.critic_lr, betas=config.adam_betas)
+
+    def compose_replay(self, config: SACConfig) -> Replay:
+        return n_step_replay(config.n_step, config.discount) if config.n_step > 1 else Replay()
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool

@@ -6,6 +6,7 @@ from tfrl.agents.base import Agent
 from tfrl.losses import td_target
 from tfrl.networks import Adam, Every, Networks, move_targets, perturb
 from tfrl.networks.critics import fit_critics, lowest_q, smoothed_action
+from tfrl.replay.composing import Replay, n_step_replay
 from tfrl.settings.actor_critic import TD3Config, TD3Traits
 from tfrl.types import Decision, Spec, Transition
 
@@ -15,8 +16,6 @@ class TD3(TD3Traits, Agent):
 
     def __init__(self, spec: Spec, config: TD3Config, networks: Networks) -> None:
         self.config = config
-        if config.n_step > 1:
-            self.n_step = config.n_step
         [self.actor], [self.target_actor] = networks.build_with_targets(
             "actor", spec.observation_size, spec.action_size, observes=True
         )
@@ -26,6 +25,9 @@ class TD3(TD3Traits, Agent):
         self.actor_optimizer = Adam([self.actor], config.actor_lr, betas=config.adam_betas)
         self.critic_optimizer = Adam(self.critics, config.critic_lr, betas=config.adam_betas)
         self.delayed = Every(config.actor_update_freq, ["actor_loss"])
+
+    def compose_replay(self, config: TD3Config) -> Replay:
+        return n_step_replay(config.n_step, config.discount) if config.n_step > 1 else Replay()
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool

@@ -12,6 +12,7 @@ from tfrl.losses.offline import mean_magnitude
 from tfrl.losses.prioritized import prioritized_huber_loss, priority
 from tfrl.networks import Adam, Every, Networks, Style, move_targets, perturb
 from tfrl.networks.own import training_mode
+from tfrl.replay.composing import Prioritized, Replay
 from tfrl.settings.actor_critic import TD7Config, TD7Traits
 from tfrl.types import Decision, Spec, Transition
 
@@ -127,7 +128,6 @@ class _Trials:
 class TD7(TD7Traits, Agent):
     """Encoders learn to predict the next state's embedding, and actor and critics read them."""
 
-    prioritized = True
     fresh_in_new_run = (
         "delayed",
         "renewal",
@@ -160,6 +160,9 @@ class TD7(TD7Traits, Agent):
         # The lowest and highest of all targets so far, and those as of the last renewal.
         self.seen_range = tf.Variable([tf.float32.max, tf.float32.min], trainable=False)
         self.allowed_range = tf.Variable([0.0, 0.0], trainable=False)
+
+    def compose_replay(self, config: TD7Config) -> Replay:
+        return Replay(Prioritized())
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool

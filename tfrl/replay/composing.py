@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfrl.errors import UsageError
 from tfrl.networks.variables import named_variables
+from tfrl.replay.n_step import NStep
 from tfrl.replay.prioritized import PrioritizedReplayBuffer
 from tfrl.replay.tf_agents import TFAgentsBuffer
 from tfrl.replay.uniform import TFUniformReplayBuffer
@@ -70,6 +71,11 @@ class Replay:
 
     sampler: Uniform = Uniform()
     transforms: Sequence[Callable[[Transition], Transition]] = ()
+
+
+def n_step_replay(steps: int, discount: float, sampler: type[Uniform] = Uniform) -> Replay:
+    """Transitions of up to so many steps, each with the extra "discount"."""
+    return Replay(sampler(steps if steps > 1 else None), [NStep(discount)])
 
 
 class Table:

@@ -38,7 +38,7 @@ class OfflineEnvConfig(EnvConfig):
 def _online_sections(agent: type[Traits]) -> list[type]:
     own: list[type] = [training.OffPolicyConfig, MixedDatasetConfig]
     own = [training.OnPolicyConfig] if agent.on_policy else own
-    own += [training.TeacherConfig] if agent.imitates or "teacher_action" in agent.needs else []
+    own += [training.TeacherConfig] if "teacher_action" in agent.needs else []
     own += [training.WorkersConfig] if agent.data_parallel else []
     return [
         EnvConfig,

@@ -56,9 +56,8 @@ class Traits:
         needs: Fields that the loop adds to a batch's `extras`. From replay: "initial_observation"
             and, offline, "next_action", which means nothing where the transition `ended`. In a
             rollout: "next_value", the extra "value" that `act` gives for the next observation, and
-            "teacher_action", the choice of the user's `teacher`, or -1 once it has stopped.
-        imitates: If true, an on-policy agent may be given a `teacher`. Only then do its rollouts
-            have the extras "teacher_action" and "imitating", which is false once that has stopped.
+            "teacher_action", with which the agent may be given a `teacher`. Only then do rollouts
+            have that, and "imitating", which is false once the teacher has stopped.
         data_parallel: Whether an on-policy agent combines its gradients through `replicas`.
         logarithms: By setting, the path of a variable that starts at the setting's logarithm.
     """
@@ -71,7 +70,6 @@ class Traits:
     online_successor: ClassVar[str | None] = None
     on_discrete: ClassVar[str | None] = None
     needs: tuple[str, ...] = ()
-    imitates: ClassVar[bool] = False
     data_parallel: ClassVar[bool] = False
     logarithms: ClassVar[Mapping[str, str]] = {}
 

@@ -74,7 +74,7 @@ class PolicyGradientTraits(Traits):
     modes = ("online",)
     on_policy = True
     data_parallel = True
-    imitates = True
+    needs = ("next_value", "teacher_action")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -229,7 +229,10 @@ class Learner:
         priority = metrics.pop("priority") if prioritized else None
         for name, value in metrics.items():
             if shape := tuple(tf.convert_to_tensor(value).shape):
-                raise UsageError(f"{rule}, but {name} has the shape {shape}.")
+                cure = " To draw by it, have compose_replay return Replay(Prioritized())."
+                raise UsageError(
+                    f"{rule}, but {name} has the shape {shape}.{cure * (name == 'priority')}"
+                )
         self._metric_names = list(metrics)
         return tf.stack([tf.cast(value, tf.float32) for value in metrics.values()]), priority
 

@@ -45,7 +45,7 @@ from tfrl.training.loops.collecting import CollectingLoop
 from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.loops.on_policy import OnPolicyLoop
 from tfrl.training.request import NeedsOtherAgent, Request
-from tfrl.training.teacher import TEACHER_ACTION, Teacher
+from tfrl.training.teacher import Teacher
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
 
@@ -242,8 +242,7 @@ def _build_learner(request: Request, adapter: Adapter, width: int, seed: int, xl
 
 def _teacher(request: Request, adapter: Adapter, collector: ResumableCollector) -> Teacher | None:
     settings = request.settings
-    taught = "teacher" in request.objects or settings.values.get("teacher")
-    if not (taught or TEACHER_ACTION in settings.traits.needs):
+    if not ("teacher" in request.objects or settings.values.get("teacher")):
         return None
     steps = settings.section(TeacherConfig).imitation_timesteps
     steps = -(-steps // settings.values.get("num_workers", 1))  # this worker's share

@@ -15,6 +15,7 @@ from tfrl.settings.training import CollectionConfig, OnPolicyConfig
 from tfrl.training.executor import Engine, compile_step
 from tfrl.training.learner import Learner
 from tfrl.training.loops.collecting import Choice, CollectingLoop
+from tfrl.training.teacher import TEACHER_ACTION
 from tfrl.types import Transition, check_needs
 
 _NEXT_VALUE, _NEXT_STATE = "next_value", "next_state"
@@ -53,7 +54,7 @@ class OnPolicyLoop(CollectingLoop):
         row = self._row_spec
         labels = labeller.specs(row) if labeller else {}
         extras = {**row.extras, **labels}
-        check_needs(learner.agent.needs, [_NEXT_VALUE, *labels])
+        check_needs(learner.agent.needs, [_NEXT_VALUE, TEACHER_ACTION])
         if _NEXT_VALUE in learner.agent.needs:
             if "value" not in extras:
                 raise UsageError(f"An agent that needs {_NEXT_VALUE} must store the extra 'value'.")
