@@ -28,7 +28,7 @@ setup(
         "keras>=3.10,<4",
         # MuJoCo has announced the removal of `settotalmass`, which HalfCheetah's model uses.
         "mujoco<4.3",
-        "numpy<2.6",  # TensorFlow 2.22 fails to import beside NumPy 2.6
+        "numpy>=2,<2.6",  # TensorFlow 2.22 fails to import beside NumPy 2.6
         "pettingzoo>=1.25",
         "pooch>=1.8",
         "psutil",
