@@ -1,6 +1,7 @@
 """Action masks in the forms of other libraries: read, required and recorded."""
 
 import functools
+import json
 
 import gymnasium
 import numpy as np
@@ -14,6 +15,7 @@ from tfrl.eval.baselines import play_baseline
 from tfrl.eval.episodes import EvalConfig
 from tfrl.runs.choices import RecordingConfig
 from tfrl.runs.recording import record
+from tfrl.runs.settings import Settings
 from tfrl.wrappers.adapter import Adapter
 
 FORMS = ["method", "info", "observation"]
@@ -142,3 +144,17 @@ def test_a_policy_needs_its_mask_and_a_recording_keeps_it(train, tmp_path):
     record(RecordingConfig(run_dir=str(run.directory), output=output, num_steps=9))
     data = tfrl.load_dataset(output)
     np.testing.assert_array_equal(data.action_masks[:, 0], np.eye(3)[data.actions])
+
+
+def test_a_run_from_before_these_forms_resumes_without_them(train, monkeypatch):
+    settings = {"env_kwargs": {"form": "info", "mask": [0, 0, 0]}, "run_name": "old"}
+    with monkeypatch.context() as older:  # whose settings lack detect_masks
+        write = Settings.to_toml
+        older.setattr(
+            Settings, "to_toml", lambda self: write(self, self.values.keys() - {"detect_masks"})
+        )
+        run = train(f"{__name__}:Cycle", max_timesteps=12, detect_masks=False, **settings)
+    summary = run.summary | {"changed_settings": run.summary["changed_settings"].copy()}
+    summary["changed_settings"].remove("detect_masks")
+    (run.directory / "summary.json").write_text(json.dumps(summary))
+    assert train(f"{__name__}:Cycle", max_timesteps=14, **settings).summary["steps"] == 14

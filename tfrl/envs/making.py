@@ -76,6 +76,12 @@ class EnvConfig:
         at_least=2,
         inherited=True,
     )
+    detect_masks: bool = option(
+        True,
+        'Also read an action mask from a method action_masks() or an entry "mask" that fits the '
+        "actions, and refuse a mask that allows no action.",
+        formerly=False,
+    )
     env_version: int = option(
         2,
         "The rules by which an environment is made and seeded. A stored run keeps those that it "
@@ -114,7 +120,8 @@ def adapter_for(
     if config.time_feature and limit is None:
         raise UsageError("time_feature needs a time limit: set max_episode_steps.")
     limit = limit if config.time_feature else None
-    return Adapter(observations, actions, config.num_stack_frames, limit, config.action_bins)
+    stack, bins = config.num_stack_frames, config.action_bins
+    return Adapter(observations, actions, stack, limit, bins, detect_masks=config.detect_masks)
 
 
 def time_limit(env: gymnasium.Env) -> int | None:
