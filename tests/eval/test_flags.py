@@ -9,6 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import tfrl
+from tests.helpers import records
 from tfrl.eval.episodes import summarize
 
 FORMS = {"is_success": True, "success": 1.0, "task/Success": 1, "crashed": np.True_}
@@ -40,3 +41,11 @@ def test_a_flags_rate_is_over_all_episodes_and_a_numbers_mean_over_those_that_ga
         envs.collect(lambda seen: np.zeros(len(seen), int), episodes=8)
     found = {k[5:]: v for k, v in summarize(envs.episodes).items() if k.startswith("info/")}
     assert found == dict.fromkeys(FORMS, 0.25) | {"prize": 8}
+
+
+def test_the_curves_give_the_rate_also_where_it_falls_to_zero(train):
+    settings = {"log_interval": 2, "eval_interval": 2, "num_eval_envs": 1, "max_timesteps": 8}
+    lines = records(train(Raffle, **settings).directory)
+    for tag, returns in ("train/info/", "train/returns"), ("eval/info/", "eval/average returns"):
+        rates = [line[f"{tag}is_success"] for line in lines[1:]]
+        assert rates == [line[returns] for line in lines[1:]] and set(rates) == {0, 0.5}

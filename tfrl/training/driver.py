@@ -22,6 +22,7 @@ from tfrl.training.display import Display
 from tfrl.training.journal import Journal
 from tfrl.training.signals import deferred_signals
 from tfrl.types import SCORE, Record
+from tfrl.wrappers.episodes import names_success
 
 
 class Driver:
@@ -326,6 +327,9 @@ class Driver:
                 path = self._journal.directory / "videos" / f"step-{step:09d}.mp4"
                 parts.camera.record(parts.graph, self.changes.settings.run.seed + 1, path)
             scores = {f"eval/{name}": value for name, value in parts.evaluation().items()}
+            for before in self._evaluations()[-1:]:  # with no success, no episode may have the flag
+                lacking = [tag for tag in before if tag.startswith("eval/") and tag not in scores]
+                scores |= {tag: 0.0 for tag in lacking if names_success(tag)}
             scores |= {f"baseline/{name}": x for name, x in parts.evaluation.baselines.items()}
         if log:
             metrics = {f"train/{name}": mean for name, mean in self._loop.drain_metrics().items()}

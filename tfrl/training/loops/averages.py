@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 
+from tfrl.wrappers.episodes import Episode
+
 
 class Averages:
-    """Sums and counts by name. `totals` is plain data, for checkpoints."""
+    """Sums and counts by name, and for a flag a third entry. `totals` is plain, for checkpoints."""
 
     def __init__(self) -> None:
         self.totals: dict[str, list[float]] = {}
@@ -16,8 +18,18 @@ class Averages:
             total[0] += value
             total[1] += 1
 
+    def add_episode(self, episode: Episode) -> None:
+        """Counts an episode's figures. A flag in its `info` is false in the episodes without it."""
+        self.add({"returns": episode.total_reward, "episode length": episode.length})
+        for key, value in episode.info.items():
+            self.add({f"info/{key}": value})
+            if isinstance(value, bool):
+                self.totals[f"info/{key}"][2:] = [True]
+
     def drain(self) -> dict[str, float]:
         """The means since the last call."""
-        means = {name: total / count for name, (total, count) in self.totals.items()}
-        self.totals = {}
+        episodes = self.totals.get("returns", [0, 0])[1]
+        counts = {name: episodes if x[2:] else x[1] for name, x in self.totals.items()}
+        means = {name: self.totals[name][0] / count for name, count in counts.items() if count}
+        self.totals = {name: [0.0, 0, True] for name, x in self.totals.items() if x[2:]}
         return means

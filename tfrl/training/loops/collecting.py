@@ -141,7 +141,6 @@ class CollectingLoop(abc.ABC):
         """Once the decision has been carried out."""
         self._decision = None
         for episode in self._collector.episodes:
-            self._averages.add({"returns": episode.total_reward, "episode length": episode.length})
-            self._averages.add({f"info/{key}": value for key, value in episode.info.items()})
+            self._averages.add_episode(episode)
         if rows is not None:
             self.watch(rows)
