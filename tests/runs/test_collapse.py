@@ -15,6 +15,8 @@ from tfrl.eval.evaluation import Evaluation
 from tfrl.files import write_archive
 from tfrl.policies.collapse import compare_last_with_best
 from tfrl.policies.saving import load_graph, read_snapshot
+from tfrl.runs.choices import ScoringConfig
+from tfrl.runs.scoring import score_policy
 from tfrl.types import SCORE
 from tfrl.wrappers.adapter import Adapted
 from tfrl.wrappers.episodes import RecordedEpisodes
@@ -106,3 +108,13 @@ def test_nothing_is_played_after_a_good_last_score_or_in_the_training_environmen
 def test_without_fresh_episodes_the_evaluations_decide(folder, scores, spread, episodes, step):
     score(folder, scores, spread, episodes)
     assert tfrl.load_policy(folder).step == step
+
+
+def test_a_run_that_finishes_collapsed_says_so_and_evaluate_takes_its_best(train, capsys):
+    with train(agent="td3", live=True, max_timesteps=4, eval_interval=2) as trainer:
+        trainer.learn(2)
+        for variable in trainer.policy.graph.weights.values():  # which drives it to a bound
+            variable.assign(np.full(variable.shape, 9, np.float32))
+        trainer.learn()
+    assert "at step 2. On 10 fresh episodes the last policy" in capsys.readouterr().out
+    assert score_policy(ScoringConfig(run_dir=str(trainer.directory)))["step"] == 2

@@ -75,22 +75,3 @@ def test_a_real_run_that_learns_nothing_is_told_so(train, caplog):
         make, max_timesteps=5_000, eval_interval=0, log_interval=0, checkpoint_interval=0, **quick
     )
     assert "one constant action" in caplog.text and "no better than random" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("scores", "spread", "collapsed"),
-    [
-        ([10, 3_000, 900], 200, True),
-        ([-1_300, -150, -600], 100, True),
-        ([10, 3_000, 2_600], 20, False),
-        ([-1_300, 20, -20], 1, False),
-        ([10, 100, 50], 80, False),
-    ],
-)
-def test_a_last_policy_far_below_the_best_is_named(caplog, scores, spread, collapsed):
-    records = [
-        {"step": 5_000 * (index + 1), SCORE: score, "eval/std returns": spread}
-        for index, score in enumerate(scores)
-    ]
-    diagnostics().conclude(records)
-    assert ("of step 10,000. Take that one, with --best" in caplog.text) == collapsed

@@ -16,8 +16,10 @@ class SavedPolicy:
     """Which policy."""
 
     run_dir: str = option("", "The run's folder.")
-    best: bool = option(False, "Take the best policy instead of the latest.")
-    step: int | None = option(None, "Take the policy that was kept at this step.")
+    best: bool = option(
+        False, "Take the best policy. The default is the last, unless that is clearly worse."
+    )
+    step: int | None = option(None, "Take the policy of this step: the last, or a kept one.")
 
     @property
     def directory(self) -> Path:

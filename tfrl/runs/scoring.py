@@ -13,7 +13,7 @@ from tfrl.errors import UsageError
 from tfrl.eval.baselines import baseline_names, play_baseline
 from tfrl.eval.episodes import EvalConfig, open_eval_envs, run_episodes, scores
 from tfrl.eval.video import Camera
-from tfrl.policies.saving import load_graph
+from tfrl.policies.collapse import load_default
 from tfrl.runs.choices import PolicyChoice, ScoringConfig
 from tfrl.runs.settings import stored_settings
 from tfrl.runs.summary import read_summary
@@ -63,7 +63,7 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
     """Plays a saved policy, and returns its scores as JSON values."""
     if config.video and Path(config.video).expanduser().exists():
         raise UsageError(f"{config.video} exists. Choose another name for the video.")
-    graph, adapter, step = load_graph(config.directory, config.best, config.step)
+    graph, adapter, step = load_default(config.directory, config.best, config.step)
     stored = stored_settings(config.directory)
     values = stored | {k: v for k, v in dataclasses.asdict(config).items() if v is not None}
     values["baselines"] = config.baselines or ""  # the run's own rules may not be at hand

@@ -10,7 +10,7 @@ import numpy as np
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.encoding import encoded_blocks
 from tfrl.eval.baselines import RANDOM
-from tfrl.eval.evaluation import ACTION_RANGE, AT_BOUNDS, SPREAD, Evaluation
+from tfrl.eval.evaluation import ACTION_RANGE, AT_BOUNDS, Evaluation
 from tfrl.eval.practice import action_names, constant_action
 from tfrl.policies.graph import PolicyGraph
 from tfrl.runs.settings import Settings
@@ -84,23 +84,10 @@ class Diagnostics:
             if RANDOM in evaluation.baselines or not self._values.get("eval_in_training_env"):
                 self._check_against_random(evaluations, evaluation.returns_of(RANDOM))
 
-    def conclude(self, evaluations: Sequence[Record]) -> None:
+    def conclude(self) -> None:
         """At the run's end."""
         if self._check_policy and self._values["max_timesteps"] >= _FEWEST_STEPS:
             self._check_policy()
-        if not evaluations or evaluations[-1]["step"] < _FEWEST_STEPS:
-            return
-        best, last = max(evaluations, key=lambda record: record[SCORE]), evaluations[-1]
-        gained = best[SCORE] - min(record[SCORE] for record in evaluations)
-        noise = math.hypot(*(record.get(f"eval/{SPREAD}", 0) for record in (best, last)))
-        noise /= math.sqrt(self._values["eval_episodes"])
-        if best[SCORE] - last[SCORE] > max(abs(best[SCORE]) / 4, gained / 8, 3 * noise):
-            self._say(
-                "collapse",
-                f"The last policy scores {return_text(last[SCORE])}, far below the "
-                f"{return_text(best[SCORE])} of step {best['step']:,}. Take that one, with --best "
-                "in `evaluate` and `export`, or with load_policy(run_dir, best=True).",
-            )
 
     def _check_explosions(self, record: Record) -> None:
         for tag, value in record.items():

@@ -125,4 +125,5 @@ class Display:
         self.say(
             f"{news}: last return {last}, best {best} at step {summary['best_step']:,}."
             + (f" Baselines: {others}." if others else "")
+            + (f" {summary['collapse']}" if "collapse" in summary else "")
         )

@@ -125,7 +125,9 @@ class Driver:
                     record[f"final/{name}"] = recent_average(last, f"eval/{name}")
             self._reported = step
             self._publish(record, not evaluated)
-            self._parts.diagnostics.conclude(self._evaluations())
+            self._parts.diagnostics.conclude()
+            if self._journal and self._parts.evaluation:
+                self._journal.compare_policies(self._parts.evaluation, self._evaluations())
             self._callbacks.logged(record)
         # What callbacks make of these metrics gives way with them.
         self._finished, self._unsaved, self._checksum = True, False, self._check_variables()

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.errors import DatasetError, RunFolderError
+from tfrl.eval.evaluation import Evaluation
+from tfrl.policies.collapse import compare_last_with_best, why_best
 from tfrl.policies.saving import PolicyWriter, read_snapshot
 from tfrl.runs.checkpoints import load_checkpoint, save_checkpoint
 from tfrl.runs.damage import find_damage
@@ -139,11 +141,18 @@ class Journal:
             self.saved = head["step"]
             self._policies.save_latest(self._policies.snapshot(self.saved))
 
+    def compare_policies(self, evaluation: Evaluation, evaluations: Sequence[Record]) -> None:
+        """At the run's end, finds out whether its last policy is clearly worse than its best."""
+        with self._writing():
+            compare_last_with_best(self.directory, evaluation, evaluations)
+
     def summarize(self, records: Sequence[Record], progress: dict[str, Any]) -> dict[str, Any]:
         """Writes `summary.json`, and gives its content."""
         evaluations = [record for record in records if SCORE in record]
         with self._writing():
             facts = progress | self._facts
+            if progress["finished"] and (reason := why_best(self.directory)):
+                facts["collapse"] = reason
             return write_summary(self.directory, evaluations, self._best or {}, **facts)
 
     def _check_same_data(self, stored: dict[str, Any] | None) -> None:
