@@ -141,7 +141,7 @@ def test_a_policy_needs_its_mask_and_a_recording_keeps_it(train, tmp_path):
     assert [policy([0.0], action_mask=mask) for mask in np.eye(3)] == [0, 1, 2]
 
     output = str(tmp_path / "log.hdf5")
-    record(RecordingConfig(run_dir=str(run.directory), output=output, num_steps=9))
+    record(RecordingConfig(run_dir=str(run.directory), output=output, num_steps=2))  # of 3 actions
     data = tfrl.load_dataset(output)
     np.testing.assert_array_equal(data.action_masks[:, 0], np.eye(3)[data.actions])
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from gymnasium import spaces
 
 from tfrl.datasets.cells import CellRules, read_text
 from tfrl.datasets.columns import HINTS, VECTOR_FIELDS, choose_columns
@@ -127,7 +128,11 @@ def read_hdf5(path: Path, config: DatasetConfig) -> Log:
             except DatasetError:
                 if episodes := episode_groups(entries):
                     return _read_episodes(episodes, config)
-            return read_arrays(entries, config)
+            log = read_arrays(entries, config)
+            if (declared := file.attrs.get("tfrl_discrete_actions")) is not None:  # by `collect`
+                count, start = map(int, declared)
+                log.action_space = spaces.Discrete(count, start=start)
+            return log
     except _DAMAGE as error:
         raise DatasetError(
             f"It is not a whole HDF5 file ({error}). If a download broke off, delete it."
