@@ -7,7 +7,9 @@ from gymnasium import spaces
 
 from tfrl.datasets.dataset import Dataset, DatasetConfig
 from tfrl.errors import DatasetError, UsageError
+from tfrl.wrappers.spaces import Combinations
 
+_MOST_COMBINATIONS = 1_000
 _MOST_DISCRETE_ACTIONS = 100_000
 
 
@@ -37,6 +39,37 @@ def infer_action_space(actions: np.ndarray) -> spaces.Space:
     return spaces.Box(rows.min(axis=0).astype(np.float32), rows.max(axis=0).astype(np.float32))
 
 
+def switch_space(actions: np.ndarray) -> Combinations | None:
+    """For several columns of whole numbers, if one is a switch, the combinations that occur."""
+    rows = actions.reshape(len(actions), -1)
+    if rows.shape[1] == 1 or not _switches(rows).any() or (rows % 1).any() or abs(rows).max() > 255:
+        return None
+    logged = np.unique(rows, axis=0)
+    return Combinations(logged) if len(logged) <= _MOST_COMBINATIONS else None
+
+
+def check_switches(dataset: Dataset) -> None:
+    """Refuses to learn a switch as a quantity, unless its bounds have been declared."""
+    if dataset.action_space_declared or not isinstance(dataset.action_space, spaces.Box):
+        return
+    if (switches := np.flatnonzero(_switches(dataset.actions))).size and dataset.actions.shape[
+        1
+    ] > 1:
+        names, place = dataset.columns["actions"], switches[0]
+        name = names[place] if len(names) == dataset.actions.shape[1] else f"action[{place}]"
+        raise DatasetError(
+            f"{name} is only ever 0 or 1, but the actions are not a few combinations of switches, "
+            "so a policy would answer with fractions for it. If those will do, declare the bounds "
+            "with --action_low and --action_high. If not, leave it out of --action_columns."
+        )
+
+
+def _switches(rows: np.ndarray) -> np.ndarray:
+    """Which columns hold both 0 and 1, and nothing else."""
+    off, on = rows == 0, rows == 1
+    return (off | on).all(axis=0) & off.any(axis=0) & on.any(axis=0)
+
+
 def fit_actions(
     actions: np.ndarray, space: spaces.Space, order: np.ndarray | None = None
 ) -> np.ndarray:
@@ -45,11 +78,19 @@ def fit_actions(
     `order` has the number of each row in the source, for a message.
     """
     rows = actions.reshape(len(actions), -1)
-    if not isinstance(space, spaces.Box | spaces.Discrete):
+    if not isinstance(space, spaces.Box | spaces.Discrete | Combinations):
         raise DatasetError(f"No offline agent takes the action space {space}.")
     if rows.shape[1] != (size := math.prod(space.shape or ())):
         raise DatasetError(f"A logged action has {rows.shape[1]} numbers, but {space} has {size}.")
-    if isinstance(space, spaces.Box):
+    if isinstance(space, Combinations):
+        for row in (
+            row for row in np.unique(rows, axis=0).tolist() if tuple(row) not in space.options
+        ):
+            raise DatasetError(
+                f"The action {row} is in the data, but the policy's log never had it. Leave out "
+                "the episodes that have it."
+            )
+    if not isinstance(space, spaces.Discrete):
         return rows.astype(np.float32, copy=False)
     whole = rows[:, 0].astype(np.int64)
     if (
@@ -75,6 +116,11 @@ def action_notes(dataset: Dataset) -> list[str]:
         return [
             f"{outside:,} action values ({outside / actions.size:.1%}) are out of bounds, from "
             f"{actions.min():g} to {actions.max():g}. Training clips them."
+        ]
+    if isinstance(space, Combinations):
+        return [
+            f"The actions are read as switches, so a policy chooses among the {len(space.rows):,} "
+            "logged combinations. Declare action_low and action_high if they are quantities."
         ]
     if dataset.action_space_declared:
         return []

@@ -112,7 +112,7 @@ class Dataset:
 
     Attributes:
         observations: Shape [N, size]; uint8 if logged so, as pixels are, and otherwise float32.
-        actions: As logged: float32 of shape [N, size], or int64 of shape [N] if discrete.
+        actions: As logged: float32 of shape [N, size], or int64 of shape [N] if Discrete.
         rewards: float32, shape [N]; None if the log has none.
         next_observations: Like `observations`. Where `terminals` is true they may be arbitrary.
         terminals: Where the task itself ended, so that nothing is bootstrapped.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.datasets.actions import declared_action_space
+from tfrl.datasets.actions import declared_action_space, switch_space
 from tfrl.datasets.categories import code_labels, one_hot
 from tfrl.datasets.closing_rows import fold_closing_rows
 from tfrl.datasets.columns import category_names
@@ -19,6 +19,7 @@ from tfrl.datasets.units import check_long_ids
 from tfrl.errors import DatasetError
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.rows import Column, Table
+from tfrl.wrappers.spaces import Combinations
 
 _SEEN = ("observations", "next_observations")
 
@@ -31,8 +32,14 @@ def prepare(log: Log, config: DatasetConfig, limit: int | None, like: Adapter | 
     known = like.table if like and like.table else Table([], [])
     declared = category_names(log.columns, config)
     action_labels = _code_actions(log, config, declared, known.action_labels)
-    if like and not log.action_space and isinstance(like.action_space, spaces.Discrete):
+    if (
+        like
+        and not log.action_space
+        and isinstance(like.action_space, spaces.Discrete | Combinations)
+    ):
         log.action_space = like.action_space
+    if not (like or log.action_space) and config.reading_version > 1:
+        log.action_space = switch_space(log.fields["actions"])
     masks = read_masks(log, action_labels, named=bool(config.action_mask_columns))
     check_propensities(log, named=bool(config.propensity_column))
     columns = _code_observations(log, declared, known)

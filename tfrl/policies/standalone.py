@@ -10,6 +10,7 @@ from gymnasium import spaces
 from tfrl.wrappers.actions import Range
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.frames import leaves
+from tfrl.wrappers.spaces import Combinations
 
 
 class StandalonePolicy:
@@ -143,6 +144,10 @@ class StandalonePolicy:
                 return {"action": numbers(tf.gather(np.array(grid, np.float32), action))}
             case spaces.Box():
                 return {"action": numbers(_in_range(action, space))}
+            case Combinations():
+                return {
+                    "action": choices(tf.gather(np.int32(space.rows - space.start), action), space)
+                }
             case spaces.Discrete() | spaces.MultiDiscrete():
                 return {"action": choices(action, space)}
             case spaces.Dict():

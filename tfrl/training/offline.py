@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tfrl.agents.registry import check_agent_fits, find_agent
+from tfrl.datasets.actions import check_switches
 from tfrl.datasets.d4rl import CATALOGUE
 from tfrl.datasets.dataset import Dataset, DatasetConfig, Task
 from tfrl.datasets.encoding import encoded_blocks, fit_dataset, observation_moments
@@ -48,6 +49,8 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     if envs:
         adapter = envs[0].get_wrapper_attr("adapter")
     else:
+        if settings.values["reading_version"] > 1:
+            check_switches(dataset)
         env = settings.section(EnvConfig)
         limit = env.max_episode_steps or task.max_episode_steps
         adapter = adapter_for(dataset.observation_space, dataset.action_space, env, limit)

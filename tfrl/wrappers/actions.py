@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from tfrl.errors import UsageError
 from tfrl.types import LARGEST_BOUND, ActionKind, unit_span
+from tfrl.wrappers.spaces import Combinations
 
 _LARGEST_GRID = 100_000
 
@@ -42,6 +43,8 @@ def action_coder(space: spaces.Space, bins: int | None) -> ActionCoder:
         raise UsageError(f"action_bins divides a Box of floats, which {space} is not.")
     if isinstance(space, spaces.Discrete):
         return _Choice(space)
+    if isinstance(space, Combinations):
+        return _Combination(space)
     if isinstance(space, spaces.MultiDiscrete):
         return _Choices(space)
     if isinstance(space, spaces.Dict) and all(type(s) is spaces.Discrete for s in space.values()):
@@ -108,6 +111,18 @@ class _Grid(ActionCoder):
     def to_agent(self, actions: np.ndarray) -> np.ndarray:
         levels = np.rint((self._range.to_agent(actions) + 1) / 2 * (self._bins - 1)).astype(int)
         return np.asarray(np.ravel_multi_index(tuple(levels.T), self._shape), np.int32)
+
+
+class _Combination(ActionCoder):
+    def __init__(self, space: Combinations) -> None:
+        self._space = space
+        self.kind, self.size, self.choices = "discrete", len(space.rows), (len(space.rows),)
+
+    def to_env(self, action: np.ndarray) -> np.ndarray:
+        return self._space.rows[np.asarray(action)].copy()
+
+    def to_agent(self, actions: np.ndarray) -> np.ndarray:
+        return np.array([self._space.options[tuple(row)] for row in actions.tolist()], np.int32)
 
 
 class _Choice(ActionCoder):

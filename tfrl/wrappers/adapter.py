@@ -355,7 +355,9 @@ class Adapted(gymnasium.Wrapper):
         extremes = map(policy.actions.to_env, corners)
         same_input = policy.spec.numbers == self.adapter.spec.numbers
         seen, given = policy.observation_space, self.adapter.observation_space
-        if not (same_input and type(ours) is type(theirs) and all(map(ours.contains, extremes))):
+        if not (
+            same_input and isinstance(theirs, type(ours)) and all(map(ours.contains, extremes))
+        ):
             policy.check_matches(self.adapter)
         settings = policy.describe()
         settings.update(

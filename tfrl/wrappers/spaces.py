@@ -1,6 +1,7 @@
 """The spaces that tfrl takes, and their form as plain data, which a policy saves unpickled."""
 
 import math
+import reprlib
 from collections.abc import Collection
 from typing import Any
 
@@ -13,6 +14,27 @@ DEEPEST_NESTING = 50
 MOST_PARTS = 100_000
 LARGEST_OBSERVATION = 10_000_000
 LARGEST_ACTION = 1_000_000
+
+
+class Combinations(spaces.MultiDiscrete):
+    """Switches that are set together, as one choice among the logged `rows` of positions."""
+
+    def __init__(self, rows: Any) -> None:
+        self.rows = np.array(rows, np.int64)
+        self.options = {tuple(row): option for option, row in enumerate(self.rows.tolist())}
+        super().__init__(np.ptp(self.rows, axis=0) + 1, start=self.rows.min(axis=0))
+
+    def contains(self, x: Any) -> bool:
+        return super().contains(x) and tuple(np.ravel(x).tolist()) in self.options
+
+    def sample(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        return self.rows[self.np_random.integers(len(self.rows))].copy()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Combinations) and np.array_equal(self.rows, other.rows)
+
+    def __repr__(self) -> str:
+        return f"Combinations({reprlib.repr(self.rows.tolist())})"
 
 
 def check_nesting(space: spaces.Space, name: str) -> None:
@@ -83,6 +105,8 @@ def describe_space(space: spaces.Space) -> dict[str, Any]:
             return {"type": "Box", "low": space.low, "high": space.high}
         case spaces.Discrete():
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        case Combinations():
+            return {"type": "Combinations", "rows": space.rows}
         case spaces.MultiDiscrete():
             return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
         case spaces.MultiBinary():
@@ -107,6 +131,8 @@ def rebuild_space(description: dict[str, Any]) -> spaces.Space:
             return spaces.Discrete(n, start=start)
         case {"type": "MultiDiscrete", "nvec": nvec, "start": start}:
             return spaces.MultiDiscrete(nvec, start=start)
+        case {"type": "Combinations", "rows": rows}:
+            return Combinations(rows)
         case {"type": "MultiBinary", "n": n}:
             return spaces.MultiBinary(n)
         case {"type": "Tuple", "parts": parts}:
