@@ -56,20 +56,6 @@ def check_version(version: int, path: Path) -> None:
         )
 
 
-def unstorable(value: Any) -> str | None:
-    """Names the first part of a user's value that an archive would refuse, or give back changed."""
-    if isinstance(value, dict):
-        if odd := [key for key in value if not isinstance(key, str)]:
-            return f"the key {odd[0]!r}, and only text can be saved as a key"
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        return next(filter(None, map(unstorable, value)), None)
-    numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
-    if numeric or isinstance(value, str | int | float | None):
-        return None
-    return f"a {type(value).__name__}, and only JSON values and NumPy arrays can be saved"
-
-
 def write_archive(path: Path, documents: Iterable[Any]) -> None:
     """Writes nests of JSON values and arrays to a zip file, holding one nest at a time.
 

@@ -10,9 +10,11 @@ from gymnasium import spaces
 
 import tfrl
 from tests.helpers import TINY, live_weights, records, weights
-from tests.toys import Follow, Match
+from tests.studies.test_sweep import plan
+from tests.toys import Follow, Match, follow_log
 from tfrl import cli
 from tfrl.envs.making import EnvConfig, make_env
+from tfrl.runs.folder import save_settings
 from tfrl.runs.modes import ONLINE
 from tfrl.runs.settings import resolve, stored_settings
 from tfrl.training import fitting
@@ -175,3 +177,28 @@ def test_a_schedule_grows_with_the_run_however_that_is_split(train):
     assert live_weights(pieces) == live_weights(whole)
     assert live_weights(whole)["model/towers/0/layers/0/1"] != ended
     assert whole.agent.config.schedule_timesteps == 64
+
+
+def test_a_log_in_raw_units_is_normalised(train_offline, capsys):
+    log = follow_log()
+    log |= {name: log[name] + 300 for name in ("observations", "next_observations") if name in log}
+    log["rewards"] = 1e5 * log["rewards"]
+    with train_offline(log, "td3", live=True, eager=True) as trainer:
+        trainer.save()
+    stored = stored_settings(trainer.directory)
+    assert stored["normalize_observations"] and stored["reward_scale"] < 1e-3
+    assert "Agent: td3, as it was named." in capsys.readouterr().out
+
+
+def test_a_sweep_chooses_agents_by_task_and_leaves_the_fitting_to_its_runs(tmp_path):
+    def agents(*flags):
+        runs = plan("--env_names=Pendulum-v1,Hopper-v4", f"--save_dir={tmp_path}", *flags)
+        assert not runs[0].arguments.keys() & {"normalize_observations", "eval_interval"}
+        return [run.arguments["agent"] for run in runs]
+
+    assert agents() == ["brisk", "algae"]
+    assert agents("--algae_alpha=0.1") == ["algae", "algae"]
+    for run in plan("--agents=algae", "--env_names=Pendulum-v1", f"--save_dir={tmp_path}"):
+        run.directory.mkdir()  # as a release left it
+        save_settings(run.directory, resolve(ONLINE, run.arguments, None))
+    assert agents() == ["algae", "algae"]

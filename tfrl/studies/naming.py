@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config import to_text
-from tfrl.runs.finding import find_in, find_run
+from tfrl.runs.finding import as_algae, began_as_algae, find_in, find_run
 from tfrl.runs.redaction import redacted
 from tfrl.runs.settings import SPELLED_OUT, Settings, holds_run, stored_settings
 
@@ -27,7 +27,9 @@ class RunNames:
     def place(self, settings: Settings, swept: Sequence[str]) -> Settings:
         """The settings with their folder. `swept` are those that differ between the runs."""
         swept = [name for name in swept if name not in SPELLED_OUT]
-        found = self._stored(settings, swept) or self._new(settings, swept)
+        found = (former := as_algae(settings)) and self._stored(former, swept)
+        if not (found and began_as_algae(found.directory())):
+            found = self._stored(settings, swept) or self._new(settings, swept)
         self._taken.add(found.directory())
         return found
 

@@ -9,7 +9,7 @@ from tfrl import cli
 from tfrl.config import Option, option, options_of
 from tfrl.datasets.d4rl import CATALOGUE
 from tfrl.errors import UsageError
-from tfrl.runs.modes import OFFLINE, ONLINE
+from tfrl.runs.modes import OFFLINE, ONLINE, algae_options
 from tfrl.runs.settings import Mode, Settings, resolve, settings_in, traits_of
 from tfrl.runs.summary import read_summary
 from tfrl.settings.stored_names import check_file
@@ -50,7 +50,7 @@ class PlannedRun:
         place = {"save_dir": str(directory.parent), "run_name": directory.name}
         return cls(
             settings.mode,
-            values | place | {"quiet": True},
+            settings.for_another_process() | place | {"quiet": True},
             directory,
             values["max_timesteps"],
             values.get("num_workers", 1),
@@ -79,7 +79,8 @@ def choose_mode(
 def options_for(mode: Mode, agent: str | None, file: str | None) -> dict[str, Option]:
     """The settings that runs have, with the agent that is named or else that of the file."""
     agent = agent or settings_in(file).get("agent")  # whose name `choose_mode` has checked
-    return resolve(mode, {"agent": agent} if agent else {}, None).options
+    options = resolve(mode, {"agent": agent} if agent else {}, None).options
+    return options if agent or mode is OFFLINE else algae_options() | options
 
 
 def training_flags(argv: list[str], options: Mapping[str, Option], own: type) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from typing import Any
 from tfrl import cli
 from tfrl.config import option, to_text
 from tfrl.errors import RunFolderError, UsageError
-from tfrl.runs.finding import find_run
+from tfrl.runs.finding import as_algae, began_as_algae, find_run
+from tfrl.runs.modes import algae_options
 from tfrl.runs.settings import Settings, settings_in
 from tfrl.settings.training import OF_SCORING
 from tfrl.studies import planning
@@ -67,14 +68,21 @@ class SearchPlan:
         options = planning.options_for(self._mode, choice.get("agent"), self._file)
         self._flags = planning.training_flags(argv, options, TuneConfig)
         self.base = self._settings({})
+        if (former := as_algae(self.base)) and (
+            config.space.keys() & algae_options().keys()
+            or any(map(began_as_algae, (self._folder_of(former) / TRIALS).glob("*")))
+        ):
+            self._flags["agent"], self.base = former.run.agent, former
         self._refuse_idle_flags()
         space = config.space or default_space(self.base, fixed=self._flags)
         if not space:
             raise UsageError("No setting is left to search. Name some with --space.")
-        self._space = checked_space(space, options)
-        self.folder = Path(self.base.run.save_dir).expanduser()
-        if "save_dir" not in self._flags:
-            self.folder /= f"tune-{self.base.default_run_name()}"
+        self._space = checked_space(space, self.base.options)
+        self.folder = self._folder_of(self.base)
+
+    def _folder_of(self, base: Settings) -> Path:
+        folder = Path(base.run.save_dir).expanduser()
+        return folder if "save_dir" in self._flags else folder / f"tune-{base.default_run_name()}"
 
     def search(self) -> Search:
         """The one in the folder, or a new one."""
@@ -92,11 +100,6 @@ class SearchPlan:
                 )
             steps = self.base.run.max_timesteps
             interval = self.base.given.get("eval_interval") or max(steps // _EVALUATIONS, 1)
-            # A run takes the preset's own interval for no choice, and stretches it for many worlds.
-            interval -= (
-                interval == self.base.preset["eval_interval"]
-                and "eval_interval" not in self.base.given
-            )
             return Search(given, self._space, self.base.run.seed, steps, interval)
         search = Search.read(self.folder)
         lines = [

@@ -30,7 +30,7 @@ class Assembly:
         evaluation: None offline, where there is no environment.
         env: One of the run's environments, if it has any.
         dataset: What the run's folder keeps of any data.
-        request: The one that they were made for, if defaults were fitted to the run.
+        request: The one that they were made for, with any defaults that were fitted to the run.
     """
 
     learner: Learner
@@ -42,8 +42,8 @@ class Assembly:
     camera: Camera | None
     env: gymnasium.Env | None
     dataset: dict[str, Any] | None
+    request: Request
     collector: ResumableCollector | None = None
-    request: Request | None = None
 
     def apply(self, new: Settings, old: Settings, names: set[str]) -> None:
         """Puts other values of the agent's settings in force, or on a failure keeps the `old`."""

@@ -51,9 +51,6 @@ class Diagnostics:
         if self._has_return_range and not self._values["normalize_rewards"]:
             self._check_return_range(rows)
 
-    def check_scales(self, numbers: np.ndarray, rewards: np.ndarray | None) -> None:
-        """Of rows of observations without their pixels and masks, and of rewards."""
-
     def watch_policy(self, graph: PolicyGraph, dataset: Dataset, adapter: Adapter) -> None:
         """Without an environment, the last policy is judged on a sample of the log."""
         stride = max(

@@ -27,17 +27,14 @@ from tfrl.runs.modes import DISCRETE_DEFAULT
 from tfrl.runs.settings import Settings
 from tfrl.runs.summary import check_column_order, dataset_facts
 from tfrl.settings.training import RETURN_RANGE, NormalizationConfig, OfflineConfig
+from tfrl.training import fitting
 from tfrl.training.assembly import Assembly, start_policy
 from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.learner import Learner
 from tfrl.training.loops.offline import OfflineLoop
-from tfrl.training.request import Request
+from tfrl.training.request import NeedsOtherAgent, Request
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
-
-
-class NeedsDiscreteAgent(Exception):
-    """The log turns out to have discrete actions. The argument is the request to go on with."""
 
 
 def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembly:
@@ -56,7 +53,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         adapter = adapter_for(dataset.observation_space, dataset.action_space, env, limit)
     stand_in = agent.on_discrete if request.names_agent else DISCRETE_DEFAULT
     if adapter.spec.action_kind == "discrete" and stand_in:
-        raise NeedsDiscreteAgent(request.for_agent(stand_in, dataset))
+        raise NeedsOtherAgent(request.for_agent(stand_in, dataset))
     check_agent_fits(agent, run.agent, adapter.spec, adapter.action_space, "offline")
     if init_from:
         check_column_order(dataset, Path(init_from).expanduser())
@@ -73,6 +70,9 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     if replay.holdout_share:
         dataset = split_episodes(whole, replay.holdout_share, settings.values["reading_version"])[0]
 
+    if not agent.unit_free and fitting.is_new(request):
+        request = _fit_to_units(request, dataset, adapter, task)
+        settings = request.settings
     scaling = settings.section(NormalizationConfig)
     scale = scaling.reward_scale * (_reward_scale(dataset) if scaling.normalize_rewards else 1)
     scaling = dataclasses.replace(scaling, normalize_rewards=False, reward_scale=scale)
@@ -96,8 +96,6 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         "reward_scale": scale,
     }
     diagnostics = Diagnostics(settings, adapter.spec)
-    numbers = next(encoded_blocks(dataset, adapter)).observation[:, adapter.spec.numbers]
-    diagnostics.check_scales(numbers, dataset.rewards)
     if not envs:
         diagnostics.watch_policy(graph, dataset, adapter)
     del dataset, whole  # the buffer has its own copy
@@ -114,7 +112,21 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         env = task.applied_to(settings.section(EnvConfig))
         camera = Camera(request.objects.get("env_name", env.env_name), env, scoring, adapter)
     first = envs[0] if envs else None
-    return Assembly(learner, loop, adapter, graph, diagnostics, evaluation, camera, first, facts)
+    return Assembly(
+        learner, loop, adapter, graph, diagnostics, evaluation, camera, first, facts, request
+    )
+
+
+def _fit_to_units(request: Request, dataset: Dataset, adapter: Adapter, task: Task) -> Request:
+    settings = request.settings
+    # The papers' defaults were made for the benchmarks, which come with reference scores.
+    if task.reference_scores or fitting.has_known_units(settings, None):
+        return request
+    numbers = next(encoded_blocks(dataset, adapter)).observation[:, adapter.spec.numbers]
+    fits = fitting.fit_to_observations(request, numbers)
+    if dataset.rewards is not None and find_agent(settings.agent).needs_rewards:
+        fits += fitting.fit_to_rewards(settings, dataset.rewards)
+    return fitting.fitted(request, fits)
 
 
 def _open_data_and_envs(

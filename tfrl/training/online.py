@@ -105,8 +105,8 @@ def assemble_online(
         camera,
         eval_envs[0],
         facts,
-        collector,
         request,
+        collector,
     )
 
 

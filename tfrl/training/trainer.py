@@ -31,7 +31,7 @@ from tfrl.training.distributed.local_workers import run_local_workers
 from tfrl.training.distributed.workers import ParallelLoop, join_cluster
 from tfrl.training.driver import Driver
 from tfrl.training.journal import Journal
-from tfrl.training.offline import NeedsDiscreteAgent, assemble_offline
+from tfrl.training.offline import assemble_offline
 from tfrl.training.online import assemble_online
 from tfrl.training.plotting import plot_records
 from tfrl.training.request import NeedsOtherAgent, Request
@@ -89,7 +89,7 @@ class Trainer:
         try:
             self._assemble(request)
             return
-        except (NeedsOtherAgent, NeedsDiscreteAgent) as needed:
+        except NeedsOtherAgent as needed:
             [request] = needed.args
         self._assemble(request)
 
@@ -113,7 +113,7 @@ class Trainer:
                 if online
                 else assemble_offline(request, closing)
             )
-            request = parts.request or request
+            request = parts.request
             if writes and request.resume:  # A short run's folder is only known by now.
                 _close_earlier(request.settings.directory())
             settings = dataclasses.replace(

@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 
 from tfrl.errors import UsageError
-from tfrl.files import unstorable
+from tfrl.packing import pack, unpack
 from tfrl.wrappers.adapter import Adapted
 
 # Actions kept of one episode, so that one which never ends does not fill the memory.
@@ -92,9 +92,7 @@ class RecordedEpisodes(gymnasium.Wrapper):
         """A copy of what the environment carries between episodes, if it offers that."""
         if not self.offers_state:
             return None
-        if fault := unstorable(state := self.env.get_wrapper_attr(_GET)()):
-            raise UsageError(f"The environment's {_GET} gave {fault}.")
-        return copy.deepcopy(state)
+        return unpack(pack(self.env.get_wrapper_attr(_GET)(), f"The environment's {_GET} gave"))
 
     @carried_state.setter
     def carried_state(self, state: Any) -> None:

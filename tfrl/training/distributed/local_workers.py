@@ -39,7 +39,7 @@ def run_local_workers(settings: Settings, resume: bool) -> Run:
     with contextlib.ExitStack() as closing, deferred_signals() as signals:
         closing.callback(_remove_if_unused, directory)
         file = Path(closing.enter_context(tempfile.TemporaryDirectory())) / "config.toml"
-        file.write_text(settings.to_toml(), encoding="utf-8")
+        file.write_text(settings.to_toml(only=settings.for_another_process()), encoding="utf-8")
         command = [sys.executable, "-m", "binaries.train_online", f"--config={file}"]
         command += [f"--save_dir={directory.parent}", f"--run_name={directory.name}"]
         command += ["--num_workers=1"]  # or each would start workers of its own
