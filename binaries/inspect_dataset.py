@@ -16,6 +16,7 @@ from tfrl.datasets.inspection import describe
 from tfrl.datasets.loading import ReadingConfig, read_dataset
 from tfrl.envs.making import EnvConfig, make_env, time_limit
 from tfrl.runs.settings import settings_in
+from tfrl.settings.stored_names import check_file
 from tfrl.wrappers.rows import list_labels
 
 _MOST_LINES = 30  # of one field
@@ -35,7 +36,10 @@ SECTIONS = [ReadingConfig, InspectFlags, cli.OutputFlags]
 
 def main(argv: list[str]) -> None:
     given = cli.parse_sections(argv, __doc__, SECTIONS)
-    given = settings_in(given.pop("config", None)) | given
+    if file := given.pop("config", None):
+        stated = settings_in(file) | given
+        check_file({key: stated.get(key) for key in ("env_name", "env_kwargs")}, file, given)
+        given = stated
     config, env_config = section(ReadingConfig, given), section(EnvConfig, given)
     source = config.dataset
     if d4rl := CATALOGUE.get(env_config.env_name):

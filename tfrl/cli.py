@@ -18,6 +18,7 @@ from tfrl.errors import TfrlError, UsageError, did_you_mean
 from tfrl.process import set_up_signals_and_warnings, set_up_tensorflow
 from tfrl.runs.modes import algae_options
 from tfrl.runs.settings import Mode, resolve, settings_in
+from tfrl.settings.stored_names import ARGUMENTS, NAMING
 from tfrl.settings.training import RunConfig
 from tfrl.training.request import Request, own_folder
 
@@ -79,7 +80,7 @@ def parse_training_flags(argv: list[str], about: str, mode: Mode) -> Request:
     choice = deciding_flags(argv)
     file = choice.pop("config", None)
     agent = (settings_in(file) | choice).get("agent")
-    if ":" in str(agent):
+    if file or ":" in str(agent):
         set_up_tensorflow()  # before the user's module imports it
     settings = resolve(mode, choice, file)
     common = [CommandFlags, RunConfig, *mode.sections(settings.traits)]
@@ -104,7 +105,8 @@ def parse_training_flags(argv: list[str], about: str, mode: Mode) -> Request:
 
 def deciding_flags(argv: list[str]) -> dict[str, Any]:
     """Those that decide which other flags a training command has, and their defaults."""
-    names = "agent", "env_name", "dataset", "init_from", "config"
+    # Names and arguments are here because the user's own spare those of a file its check.
+    names = *NAMING, *ARGUMENTS, "dataset", "init_from", "config"
     choice = parse_flags(argv, {name: Option(name, str, "") for name in names}, known_only=True)
     return choice if "agent" in choice else choice | parse_flags(argv, algae_options(), True)
 

@@ -91,7 +91,12 @@ class Option:
     def in_run(self, stored: Mapping[str, Any]) -> Any:
         """The value in a stored run's settings, which may be older than this setting."""
         absent = self.default if self.formerly is None else self.formerly
-        return self.parse(stored[self.name]) if self.name in stored else absent
+        return self.parse(self.as_content(stored[self.name])) if self.name in stored else absent
+
+    def as_content(self, stored: Any) -> Any:
+        """A run holds a file's content and never its name, so it cannot have another file read."""
+        is_name = self.from_file and isinstance(stored, str) and "\n" not in stored
+        return f"{stored}\n" if is_name and stored.lower() != "none" else stored
 
     def parse(self, given: Any) -> Any:
         """The checked value of a flag's text, a TOML value or a keyword argument."""

@@ -33,6 +33,8 @@ class Counting:
 
 def test_a_class_gets_an_instance_for_each_episode_of_each_environment(train):
     train(Counter, "a2c", teacher=Counting, num_envs=2, max_timesteps=40, run_name="run")
+    # After a resume too, each instance has seen its episode from the start.
+    train(Counter, "a2c", teacher=Counting, num_envs=2, max_timesteps=70, run_name="run")
     for wrong, cure in [(Counter, "__call__"), (lambda: 0, "one observation")]:
         with pytest.raises(tfrl.UsageError, match=cure):
             train(agent="a2c", teacher=wrong)

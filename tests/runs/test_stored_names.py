@@ -9,11 +9,17 @@ import pytest
 
 import tfrl
 from tests.helpers import ROOT
+from tfrl import cli
 from tfrl.datasets.minari_files import may_make
 from tfrl.runs.choices import ScoringConfig
+from tfrl.runs.finding import find_run
+from tfrl.runs.folder import save_settings
+from tfrl.runs.modes import ONLINE
 from tfrl.runs.scoring import run_environment
+from tfrl.runs.settings import resolve
 from tfrl.settings import stored_names
 from tfrl.settings.stored_names import NAMING, check_file, check_stored
+from tfrl.training.warm_start import _successor_of
 
 RUN = Path("sent/runs/first")
 OWN = """
@@ -122,3 +128,29 @@ def test_evaluation_takes_such_a_name_only_from_the_user(mode):
         run_environment(ScoringConfig(run_dir=str(RUN)))
     env, _ = run_environment(ScoringConfig(run_dir=str(RUN), env_name="sent.code:make"))
     assert env.env_name == "sent.code:make"
+
+
+@pytest.mark.parametrize("key", NAMING)
+def test_training_takes_such_a_name_only_from_the_user(key, monkeypatch):
+    monkeypatch.setattr(cli, "set_up_tensorflow", lambda: None)
+    own = {"agent": "a2c", "env_name": "A", "save_dir": str(RUN.parent), "run_name": RUN.name}
+    settings = resolve(ONLINE, own, None)
+    save_settings(RUN, settings.restacked(given={key: "sent.code:make"}))
+    command = ["train_online", f"--config={RUN}/config.toml"]
+    with pytest.raises(tfrl.UsageError, match="came with it"):
+        cli.parse_training_flags(command, "", ONLINE)
+    assert _successor_of("sent.code:make", RUN) is None  # as for init_from
+    if key != "agent":
+        request = cli.parse_training_flags([*command, f"--{key}=sent.code:make"], "", ONLINE)
+        assert request.as_stored().settings.values[key] == "sent.code:make"
+    if key == "teacher":  # which a command that finds the run takes from there
+        with pytest.raises(tfrl.UsageError, match="came with it"):
+            find_run(settings)
+
+
+def test_a_run_cannot_have_a_file_read_as_its_rules():
+    Path("private.txt").write_text("private words")
+    settings = resolve(ONLINE, {"agent": "prolonet"}, None)
+    save_settings(RUN, settings.restacked(given={"rules": "private.txt"}))
+    assert "words" not in resolve(ONLINE, {}, RUN / "config.toml").values["rules"]
+    assert "words" not in settings.differences({"rules": "private.txt"})["rules"]

@@ -15,6 +15,7 @@ from tfrl.errors import UsageError
 from tfrl.runs.modes import ALGAE, ONLINE
 from tfrl.runs.settings import Settings, holds_run, resolve, stored_settings
 from tfrl.runs.summary import read_summary
+from tfrl.settings.stored_names import check_stored
 
 
 def find_run(settings: Settings, suffix: str = "") -> Settings:
@@ -113,6 +114,7 @@ def _as_stored(settings: Settings, folder: Path) -> Settings:
         for name, declared in options.items()
         if name not in changed and (name in stored or declared.affects_learning)
     }
+    check_stored(then | settings.given, folder, settings.given)
     if stored.get("schedule_timesteps") == stored["max_timesteps"]:
         then["schedule_timesteps"] = None
     pinned = frozenset([*settings.in_digest(changed), *(changed & settings.given.keys())])

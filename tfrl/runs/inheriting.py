@@ -27,7 +27,7 @@ def inherited_settings(
         raise UsageError(f"init_from must be the folder of a run, and {run_dir} is not.")
     stored = stored_settings(run_dir)
     names = [name for name in options if options[name].inherited or name in LAYOUT_SETTINGS]
-    defaults = {name: stored[name] for name in names if name in stored}
+    defaults = {name: options[name].as_content(stored[name]) for name in names if name in stored}
     if summary["mode"] == "offline":  # where normalize_rewards is only a factor
         defaults["reward_scale"] = summary["dataset"]["reward_scale"]
     else:

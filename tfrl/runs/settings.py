@@ -20,6 +20,7 @@ from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.checkpoints import checkpointed_settings, has_checkpoint
 from tfrl.settings.agent import Traits
 from tfrl.settings.catalogue import AGENTS, import_path
+from tfrl.settings.stored_names import check_file, is_stored
 from tfrl.settings.training import FITTED, RunConfig
 from tfrl.types import ModeName
 
@@ -187,6 +188,8 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
     """Stacks the settings of `RunConfig`, of the mode and of the chosen agent."""
     from_file = settings_in(file)
     chosen = from_file | dict(given)
+    if file is not None:
+        check_file(chosen, file, given)
     agent, why = (chosen["agent"], "") if "agent" in chosen else mode.default_agent(chosen)
     traits = traits_of(agent)
     name = agent if isinstance(agent, str) else f"{agent.__module__}:{agent.__qualname__}"
@@ -217,6 +220,8 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
         *presets_for(name, chosen),
         mode.inherit(chosen, traits, options),
     ]
+    if file is not None and is_stored(file):
+        from_file |= {k: options[k].as_content(v) for k, v in from_file.items() if k in options}
     try:
         parsed = config.parse_all(options, from_file)
     except UsageError as error:

@@ -141,7 +141,7 @@ class Request:
         names = dict(self.settings.objects)
         if env is not None and "env_name" in self.objects:
             bare = (first.vector if (first := first_world(env)) else env).unwrapped
-            names["env_name"] += f": {bare.spec.id if bare.spec else type(bare).__name__}"
+            names["env_name"] += f": {getattr(bare.spec, 'id', type(bare).__name__)}"
         return names
 
 

@@ -17,6 +17,7 @@ from tfrl.policies.graph import PolicyGraph
 from tfrl.policies.saving import load_graph, read_snapshot
 from tfrl.runs.inheriting import last_variables
 from tfrl.runs.settings import Settings, stored_settings
+from tfrl.settings.stored_names import check_stored
 from tfrl.training.learner import Learner
 from tfrl.wrappers.adapter import Adapter
 
@@ -40,7 +41,7 @@ def copy_weights(
             f"With scale_observations, the networks from {run_dir} see observations on another "
             "scale than they learned from. Leave it out to start from that run's policy."
         )
-    successor = _successor_of(theirs["agent"])
+    successor = _successor_of(theirs["agent"], run_dir)
     if agent in (theirs["agent"], successor):
         _copy_all(learner, stored, fresh)
         if _MOMENTS not in fresh and not _act_alike(graph, run_dir, stored, adapter):
@@ -116,8 +117,9 @@ def _act_alike(
     return np.isclose(one, other, atol=1e-3).mean() > 0.95
 
 
-def _successor_of(name: str) -> str | None:
+def _successor_of(name: str, run_dir: Path) -> str | None:
     try:
+        check_stored({"agent": name}, run_dir)
         return find_agent(name).online_successor
     except UsageError:  # its code is not at hand, and its networks may fit all the same
         return None

@@ -31,6 +31,15 @@ class Labeller(Protocol):
     def label(self, rollout: Transition, step: int) -> Mapping[str, np.ndarray]:
         """The extras of a rollout that ends at `step`."""
 
+    def end_episodes(self, which: np.ndarray) -> None:
+        """Tells it of episodes that were cut after the last rollout."""
+
+    def state(self) -> Mapping[str, np.ndarray]:
+        """What it remembers of the open episodes."""
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """The inverse of `state`."""
+
 
 class OnPolicyLoop(CollectingLoop):
     """Acts in NumPy or with one compiled call a step, and learns from a rollout with one call."""
@@ -139,12 +148,22 @@ class OnPolicyLoop(CollectingLoop):
         return [metrics]
 
     def _experience_state(self) -> Iterator[Any]:
-        return iter([vars(Transition.join(self._pieces))] if self._pieces else [])
+        if self._pieces:
+            yield vars(Transition.join(self._pieces))
+        if self._labeller and (memory := self._labeller.state()):
+            yield {"labeller": memory}
 
     def _restore_experience(self, parts: Iterator[Any]) -> None:
-        self._pieces = [Transition(**fields) for fields in parts]
+        self._pieces = []
+        for fields in parts:
+            if self._labeller and "labeller" in fields:
+                self._labeller.restore(fields["labeller"])
+            else:
+                self._pieces.append(Transition(**fields))
         self._collected = sum(map(len, self._pieces))
 
     def _end_episodes(self, which: np.ndarray) -> None:
         if self._pieces:
             self._pieces[-1].ended[-1] |= which
+        elif self._labeller:
+            self._labeller.end_episodes(which)
