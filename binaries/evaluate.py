@@ -3,7 +3,7 @@
     python -m binaries.evaluate --run_dir=runs/algae-HalfCheetah-v4-seed42 [--eval_episodes=100]
     python -m binaries.evaluate --run_dir=runs/td3_bc-plant_log-seed42 --dataset=plant_log.csv
 
-With --dataset, the verdict is on the latest policy, and the run's kept policies are ranked, unless
+With --dataset, the verdict is on the default policy, and the run's kept policies are ranked, unless
 --step or --best picks one. --baselines=my_module:rule estimates a rule, with or without a run.
 """
 

@@ -1,9 +1,11 @@
-"""Every public name, argument and flag is in `public_api.txt`, so none can go unseen.
+"""`public_api.txt` lists the names, arguments and flags that the manual shows, and no others.
 
-After adding one, run `python -m tests.test_public_api`, which never takes a name off the list.
+After a change to either, run `python -m tests.test_public_api`, and review the list's difference:
+a name that leaves it breaks a promise, and needs an upgrade step in the changelog.
 """
 
 import contextlib
+import functools
 import importlib
 import inspect
 import io
@@ -19,40 +21,27 @@ LISTING = ROOT / "tests/public_api.txt"
 PACKAGES = "tfrl", "tfrl.agents", "tfrl.losses", "tfrl.networks", "tfrl.replay"
 # Users are handed these, and never make them.
 MADE_BY_TFRL = "Dataset", "Episode", "Networks", "Policy", "Run", "Spec", "Trainer", "TrainingEnvs"
-_OF_OPTIMIZERS = {
-    "descend",
-    "follows_schedule",
-    "give_way_to",
-    "gradients",
-    "rate",
-    "restart",
-    "trains",
-}
-# Members that tfrl's own modules share, and that are promised to no one.
+# Members that are not promised, though the manual has their names in another sense.
 INTERNAL = {
-    "Adam": _OF_OPTIMIZERS,
-    "Agent": {"data_parallel", "logarithms", "on_discrete", "replicas", "survey"},
-    "Every": {"foreseen"},
+    "Adam": {"rate", "trains"},
+    "Agent": {"data_parallel", "on_discrete", "survey"},
+    "Dataset": {"rows", "table", "task", "units"},
     "Prioritized": {"open"},
-    "Uniform": {"open"},
-    "Dataset": {
-        "action_space_declared",
-        "table",
-        "uncorrected",
-        "digest",
-        "former_digest",
-        "reported",
-        "rows",
-        "task",
-    },
-    "Networks": {"make_room", "of_player", "rewind", "unused_factories"},
-    "Estimate": {"basis", "notes", "number"},
-    "RMSprop": _OF_OPTIMIZERS,
-    "Spec": {"players", "stored_dtype"},
-    "Style": {"hidden_layers", "kernel", "output_layer"},
-    "TFUniformReplayBuffer": {"blocks", "keep_latest", "quick_draws", "read", "steps_after"},
+    "RMSprop": {"rate", "trains"},
+    "Spec": {"players"},
+    "TFUniformReplayBuffer": {"blocks", "keep_latest"},
     "Transition": {"arrays"},
+    "Uniform": {"open"},
 }
+
+
+@functools.cache
+def shown():
+    """The words in the code of the manual's pages and examples."""
+    pages = (page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
+    code = [text for page in pages for text in re.findall(r"(?s)```.*?```|`[^`]+`", page)]
+    code += [example.read_text() for example in ROOT.glob("examples/*.py")]
+    return set(re.findall(r"\w+", " ".join(code)))
 
 
 def arguments(function):
@@ -70,8 +59,8 @@ def members(owner):
     ours = [base for base in owner.__mro__ if base.__module__.startswith("tfrl")]
     names = {name for base in ours for name in [*vars(base), *inspect.get_annotations(base)]}
     names -= {"__init__"} if owner.__name__ in MADE_BY_TFRL else set()
-    names -= {"ag_pass_through", *INTERNAL.get(owner.__name__, ())}  # the first is AutoGraph's
-    return {name for name in names if not name.startswith("_")} | (
+    names -= INTERNAL.get(owner.__name__, set())
+    return {name for name in names & shown() if not name.startswith("_")} | (
         names & {"__init__", "__call__", "__getitem__", "__len__", "__add__", "__enter__"}
     )
 
@@ -89,8 +78,8 @@ def offered():
         "tfrl.Trainer.envs": members(TrainingEnvs),
     }
     for package in map(importlib.import_module, PACKAGES):
-        api[package.__name__] = set(package.__all__)
-        for name in package.__all__:
+        api[package.__name__] = set(package.__all__) & shown()
+        for name in api[package.__name__]:
             value, path = getattr(package, name), f"{package.__name__}.{name}"
             if not inspect.isclass(value):
                 api[path] = arguments(value)
@@ -121,6 +110,6 @@ def test_nothing_listed_is_gone_and_nothing_new_is_unlisted():
 
 if __name__ == "__main__":
     by_owner = {}
-    for owner, name in sorted(offered() | listed()):
+    for owner, name in sorted(offered()):
         by_owner.setdefault(owner, []).append(name)
     LISTING.write_text("".join(f"{k}: {' '.join(names)}\n" for k, names in by_owner.items()))

@@ -247,3 +247,8 @@ def test_done_and_terminal_are_told_apart_by_where_they_fall(extras):
 def test_done_is_terminal_where_some_marked_ends_lack_it():
     log = steps(4, 4, 4, is_last=lambda e, t: t == 3, done=lambda e, t: (e, t) == (1, 3))
     assert load_dataset(log).terminals.sum() == 1
+
+
+@pytest.mark.parametrize("name", ["customer", "machine_id"])
+def test_units_that_follow_each_other_are_not_paired(name):
+    check(load_dataset(steps(9, 12, 7, **{name: lambda e, t: f"u{e}"})), 9, 12, 7)

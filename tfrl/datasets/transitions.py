@@ -10,7 +10,7 @@ from tfrl.datasets.actions import fit_actions, infer_action_space
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.episodes import Episodes, cut_at_limit, find_episodes, settle_time_limits
 from tfrl.datasets.log import Log
-from tfrl.datasets.units import find_units
+from tfrl.datasets.units import cut_between_units, find_units
 from tfrl.errors import DatasetError
 
 
@@ -23,6 +23,8 @@ def to_dataset(log: Log, time_limit: int | None, cut_at_time_limit: bool = False
     settle_time_limits(log, episodes, limit, cut_at_time_limit)
     if time_limit and "timeouts" not in log.fields and log.reading_version > 1:
         cut_at_limit(episodes.ends, time_limit)
+    if log.reading_version > 1:
+        cut_between_units(log, episodes.ends)
     units, notes = find_units(log, episodes.ends)
     log.notes += notes
     dataset = _pair_rows(log, episodes, units)

@@ -75,6 +75,15 @@ def separate_files(log: Log, times: np.ndarray | None) -> None:
         log.fields["episodes"] = own
 
 
+def cut_between_units(log: Log, ends: np.ndarray) -> None:
+    """Where a log without episode ids has one unit's rows after another's, each ends an episode."""
+    if "units" in log.fields and not log.fields.keys() & {"episodes", "next_observations"}:
+        units = id_ranks(log.fields["units"])
+        changes = np.diff(units) != 0
+        if changes.sum() == units.max() and 2 * changes.sum() < len(units):
+            ends[:-1] |= changes
+
+
 def find_units(log: Log, ends: np.ndarray) -> tuple[np.ndarray | None, list[str]]:
     """Each row's unit, and notes. A column with a unit's name wins if it holds whole episodes."""
     ids = id_ranks(log.fields["episodes"]) if "episodes" in log.fields else None

@@ -49,8 +49,9 @@ def estimate(
     """Estimates from a log whether a policy is better than what was done in it.
 
     Args:
-        policy: A run's folder, for its latest policy; a `Policy`; or a rule. A rule gets a table's
-            row as a dict by column name, or else the observation, and gives the log's own action.
+        policy: A run's folder, for its default policy; a `Policy`; or a rule. A rule gets a
+            table's row as a dict by column name, or else the observation, and gives the log's own
+            action.
         dataset: Anything that `load_dataset` takes. If it is a run's own data, and that run had
             `holdout_share`, only the units that were held out are used.
         seed: Decides the random part of the features in which values are fitted.
@@ -224,7 +225,7 @@ class _Log:
             return {
                 _SAME_EPISODES: "The run's policies were ranked on episodes of this log, and the "
                 "winner of a ranking is partly lucky. Estimate it on other episodes, or take the "
-                "run's latest policy."
+                "run's default policy."
             }
         return {}
 
@@ -248,11 +249,6 @@ def _read_like(
 ) -> Dataset:
     """The run's names for columns and its time limit hold here too, unless others are given."""
     layout = {name: stored[name] for name in LAYOUT_SETTINGS if name in stored}
-    if policy and (table := policy.adapter.table):  # in a part of a log, N may be a region still
-        labelled = [column.name for column in table.columns if column.labels]
-        labelled += table.action_columns if table.action_labels else []
-        if not any("," in name for name in labelled):
-            layout["category_columns"] = ",".join(labelled)
     own = {name: value for name, value in given.items() if name != "dataset"}
     reading = section(ReadingConfig, own if isinstance(source, Dataset) else layout | own)
     limit = reading.max_episode_steps or section(EnvConfig, stored).max_episode_steps

@@ -18,16 +18,16 @@ from tfrl.runs.summary import read_summary
 from tfrl.settings.stored_names import check_stored
 
 
-def find_run(settings: Settings, suffix: str = "") -> Settings:
+def find_run(settings: Settings, suffix: str = "", announce: bool = True) -> Settings:
     """The settings of the stored run that these stand for, or else of a new one.
 
     `suffix` follows any name that is made from the settings.
     """
-    if former := as_algae(settings):
-        stored, new = _find(former, suffix)
-        if began_as_algae(stored.directory()):
-            return _announced(stored, new)
-    return _announced(*_find(settings, suffix))
+    former = as_algae(settings)
+    found = _find(former, suffix) if former else None
+    if not (found and began_as_algae(found[0].directory())):
+        found = _find(settings, suffix)
+    return _announced(*found) if announce else found[0]
 
 
 def as_algae(settings: Settings) -> Settings | None:

@@ -23,8 +23,9 @@ from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
 from tfrl.policies.saving import read_snapshot
 from tfrl.replay.experience import LoggedExperience
+from tfrl.runs.finding import find_run
 from tfrl.runs.modes import DISCRETE_DEFAULT
-from tfrl.runs.settings import Settings
+from tfrl.runs.settings import Settings, holds_run, stored_settings
 from tfrl.runs.summary import check_column_order, dataset_facts
 from tfrl.settings.training import RETURN_RANGE, NormalizationConfig, OfflineConfig
 from tfrl.training import fitting
@@ -42,6 +43,9 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     settings, run = request.settings, request.settings.run
     init_from = settings.values["init_from"]
     scoring, agent = settings.section(EvalConfig), find_agent(settings.agent)
+    stand_in = agent.on_discrete if request.names_agent else DISCRETE_DEFAULT
+    if stand_in and _has_begun(request, stand_in):  # which may read its log by earlier rules
+        raise NeedsOtherAgent(request.for_agent(stand_in, None))
     dataset, task, envs = _open_data_and_envs(request, closing)
     if envs:
         adapter = envs[0].get_wrapper_attr("adapter")
@@ -51,7 +55,6 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         env = settings.section(EnvConfig)
         limit = env.max_episode_steps or task.max_episode_steps
         adapter = adapter_for(dataset.observation_space, dataset.action_space, env, limit)
-    stand_in = agent.on_discrete if request.names_agent else DISCRETE_DEFAULT
     if adapter.spec.action_kind == "discrete" and stand_in:
         raise NeedsOtherAgent(request.for_agent(stand_in, dataset))
     check_agent_fits(agent, run.agent, adapter.spec, adapter.action_space, "offline")
@@ -117,6 +120,16 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     )
 
 
+def _has_begun(request: Request, agent: str) -> bool:
+    """Whether the request resumes a run of that agent."""
+    with contextlib.suppress(UsageError):  # it has settings that the agent lacks
+        other = request.for_agent(agent, None)
+        folder = find_run(other.settings, announce=False).directory()
+        resumes = request.writes and request.resume and holds_run(folder)
+        return resumes and stored_settings(folder)["agent"] == agent
+    return False
+
+
 def _fit_to_units(request: Request, dataset: Dataset, adapter: Adapter, task: Task) -> Request:
     settings = request.settings
     # The papers' defaults were made for the benchmarks, which come with reference scores.
@@ -141,17 +154,15 @@ def _open_data_and_envs(
             raise _no_dataset(env_source)
         data_source = env_source
     env, reading = settings.section(EnvConfig), settings.section(DatasetConfig)
-    # What was read for another agent was read by today's rules, and not by a stored run's.
-    read = request.read if reading.reading_version > 1 else None
 
     if env_source and not d4rl:  # made first, as its time limit may be needed to read the data
         envs = open_eval_envs(env_source, env, settings.section(EvalConfig), closing)
         limit = time_limit(envs[0])
-        dataset = read or read_dataset(data_source, reading, limit)
+        dataset = request.read or read_dataset(data_source, reading, limit)
         return dataset, Task(env.env_name, {}, limit, dataset.task.reference_scores), envs
 
     limit = env.max_episode_steps or (d4rl.task.max_episode_steps if d4rl else None)
-    dataset = read or _read_like_first_run(
+    dataset = request.read or _read_like_first_run(
         data_source, reading, limit, settings.values["init_from"]
     )
     task = d4rl.task if d4rl else dataset.task

@@ -21,25 +21,23 @@ class Teacher:
     def __init__(
         self, source: str | Callable[[Any], Any], steps: int, adapter: Adapter, first: np.ndarray
     ) -> None:
-        """Without a `source` it labels nothing. Otherwise it is tried on `first[0]` at once."""
-        self._steps, self._adapter = steps if source else 0, adapter
+        """The `source` is tried on `first[0]` at once."""
+        self._steps, self._adapter = steps, adapter
         self._name = getattr(source, "__name__", source)
         try:
-            named = isinstance(source, str) and source
-            self._function: Any = pkgutil.resolve_name(named) if named else source
+            self._function = pkgutil.resolve_name(source) if isinstance(source, str) else source
         except (ImportError, AttributeError, ValueError) as error:
             raise UsageError(f"Cannot import the teacher {source}: {error}.") from error
-        if source and not callable(self._function):
+        if not callable(self._function):
             raise UsageError(f"The teacher must be a function or a class, and {source} is neither.")
-        if source and isinstance(adapter.action_space, spaces.Dict | spaces.Tuple):
+        if isinstance(adapter.action_space, spaces.Dict | spaces.Tuple):
             raise UsageError(
                 f"A teacher cannot give actions of {adapter.action_space}. Leave it out, or wrap "
                 "the environment so that its actions are Box, Discrete or MultiDiscrete."
             )
         # For each environment's open episode: a class's instance, and all that it has been shown.
         self._open: dict[int, tuple[Callable[..., Any], list[np.ndarray]]] = {}
-        if source:
-            self._ask(self._new_rule(), first[0])
+        self._ask(self._new_rule(), first[0])
 
     def specs(self, row: Transition) -> dict[str, Any]:
         """Those of the extras that `label` gives, for one row."""
