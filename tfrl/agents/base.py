@@ -21,7 +21,7 @@ class Agent(Traits, abc.ABC):
     Attributes:
         action_kinds: The kinds of action that the agent can produce; see `Spec`.
         delayed: An `Every` that each update calls once, which a loop may then plan ahead.
-        unit_free: If true, it learns the same in any units, so training fits no normalisation for it.
+        unit_free: If true, it learns the same in any units, so it gets no fitted normalisation.
         needs_rewards: If false, it also trains on data that has none.
         reward_per_choice: If true, rewards have a last axis, with one for each choice of an action:
             the player's own in a team, and otherwise the same for all.

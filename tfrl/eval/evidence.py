@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 
 import numpy as np
 
@@ -82,7 +83,8 @@ def weigh_evidence(
     if clock is not None and (used := _last_rows(steps, clock)) is not None:
         controls = wider.controls - used @ wider.controls / used.sum()
         late = estimate(dataclasses.replace(wider, controls=controls), used, allowance)[0]
-        if not late.gain.low <= found.gain.value <= late.gain.high:
+        widths = (each.gain.high - each.gain.low for each in (late, found))
+        if abs(late.gain.value - found.gain.value) > math.hypot(*widths) / 2:
             found = dataclasses.replace(late, misfit=found.misfit, lately=True)
     return dataclasses.replace(found, findings=findings, plain=None if found is plain else plain)
 
