@@ -213,7 +213,8 @@ def play(case: dict) -> None:
             callbacks=[lambda line: seconds and time.time() - started > seconds],
         )
         fresh = {"eval_episodes": 30, "seed": FRESH_SEED + case["seed"], "baselines": rule}
-        scores = score_policy(ScoringConfig(run_dir=str(run.directory), **fresh))
+        last = {"run_dir": str(run.directory), "step": run.summary["steps"]}
+        scores = score_policy(ScoringConfig(**last, **fresh))
     against = scores["baselines"][rule]["mean_return"] if rule else against
     score = scores["mean_return"]
     if case["env_name"] in GOALS:

@@ -5,6 +5,7 @@
 For runs on `Box` observations whose policies have no memory. The tests cover the other kinds.
 """
 
+import os
 import tempfile
 
 import numpy as np
@@ -14,6 +15,7 @@ from tfrl import cli
 
 
 def errors(run_dir: str) -> dict[str, float]:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
     import tensorflow as tf
     from ai_edge_litert.interpreter import Interpreter

@@ -24,7 +24,7 @@ def score(training: list[str], seed: int, episodes: int, threshold: float | None
     mode = ONLINE if training[0] == "train_online" else OFFLINE
     run = train(cli.parse_training_flags([*training, f"--seed={seed}", "--quiet"], "", mode))
     fresh = {"run_dir": str(run.directory), "eval_episodes": episodes, "seed": FRESH_SEED + seed}
-    result = score_policy(ScoringConfig(**fresh))
+    result = score_policy(ScoringConfig(**fresh, step=run.summary["steps"]))
     if threshold is not None:
         records = map(json.loads, (run.directory / "metrics.jsonl").read_text().splitlines())
         reached = (r["step"] for r in records if r.get("eval/average returns", -1e30) >= threshold)

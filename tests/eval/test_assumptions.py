@@ -117,15 +117,9 @@ def test_drift_gets_the_action_no_credit(level, reading, generator):
 def test_before_and_after_give_no_verdict(generator):
     action = np.tile(np.arange(60) >= 30, (40, 1))
     log = columns(action=1 * action, reward=action + generator.normal(size=action.shape))
-    before, after = (
-        tfrl.estimate(always(each), log, episode_column="unit", time_column="day")
-        for each in (0, 1)
-    )
-    assert (before.verdict, "between periods" in before.sentence) == ("unclear", True)
-    assert (after.verdict, after.gain) == (
-        "unclear",
-        pytest.approx(0, abs=1e-3),
-    )  # today's practice
+    for each in 0, 1:
+        found = tfrl.estimate(always(each), log, episode_column="unit", time_column="day")
+        assert (found.verdict, "between periods" in found.sentence) == ("unclear", True)
 
 
 def test_an_effect_that_has_turned_is_judged_as_it_is_lately(generator):
