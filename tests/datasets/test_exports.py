@@ -119,7 +119,7 @@ def test_a_date_and_a_time_of_day_may_be_two_columns(load):
         ),
         ([ROWS[0] | {"region": f"r{i}"} for i in range(1_001)], None, {}, "may have 1,000"),
         ([row | {"level": None} for row in ROWS], None, {"fill_missing": "mean"}, "every row"),
-        (ROWS, None, {"episode_column": ""}, "--episode_column"),
+        (sorted(ROWS, key=lambda r: r["when"]), None, {"episode_column": ""}, "--episode_column"),
         (ROWS, None, {"action_columns": "dose,p"}, "must be the only one"),
         (sorted(ROWS, key=lambda row: row["when"]), None, {"time_column": ""}, "--time_column"),
     ],
@@ -128,6 +128,10 @@ def test_a_date_and_a_time_of_day_may_be_two_columns(load):
 def test_a_refusal_names_the_cause_and_the_flag(load, rows, spelling, options, message):
     with pytest.raises(DatasetError, match=message):
         load(rows, spelling, **options)
+
+
+def test_units_one_after_another_need_no_flag(load):
+    assert load(episode_column="").digest() == load().digest()
 
 
 def test_numbers_can_be_declared_labels(load):

@@ -54,6 +54,7 @@ CLOCKS = {
 @pytest.mark.parametrize("clock", CLOCKS)
 def test_a_clock_orders_the_rows_of_each_id(clock, order, named):
     table = ORDERS[order](steps(9, 12, 7, episode=lambda e, t: f"u{e}", **{clock: CLOCKS[clock]}))
+    named |= (clock, order) == ("time", "newest first")  # or it may be a countdown
     check(load_dataset(table, time_column=clock * named), 9, 12, 7)
 
 
@@ -64,6 +65,7 @@ def test_a_clock_orders_the_rows_of_each_id(clock, order, named):
 )
 def test_a_count_that_restarts_ends_an_episode(clock, named, ids, order):
     table = ORDERS[order](steps(9, 12, 7, 9, 8, **ids, **{clock: CLOCKS[clock]}))
+    named |= (clock, order) == ("time", "newest first")
     check(load_dataset(table, time_column=clock * named), 9, 12, 7, 9, 8)
     assert len(load_dataset(table.drop(columns=[*ids]), reading_version=1)) == 44
 
@@ -84,6 +86,84 @@ def test_a_column_with_only_the_name_of_a_time_changes_nothing(name, draw):
     noise = random.random(90) if draw == "random" else random.integers(len(draw) - 4, size=90) * 3
     data = load_dataset(table.assign(**{name: noise}))
     assert (data.digest(), data.times) == (load_dataset(table).digest(), None)
+
+
+def days(count):
+    return str((START + pd.Timedelta(days=count)).date())
+
+
+NO_CLOCKS = {
+    "countdown": lambda e, t: 39 - t,
+    "cooling": lambda e, t: 90 - t / 2,
+    "heating": lambda e, t: 20 + t + (0, 1, -1, 0, 2)[t % 5],
+    "hour of a shift": lambda e, t: (t + 8) % 24,
+    "hour and minute": lambda e, t: 800 + t // 12 * 100 + t % 12 * 5,
+    "duration": lambda e, t: 5 + 37 * t % 53,
+}
+
+
+@pytest.mark.parametrize("name", ["t", "T", "time"])
+@pytest.mark.parametrize("kind", NO_CLOCKS)
+@pytest.mark.parametrize(
+    "dates", [{}, {"timestamp": CLOCKS["timestamp"]}, {"date": lambda e, t: days(t // 24)}]
+)
+def test_measurements_neither_order_nor_cut(name, kind, dates):
+    table = steps(24, 40, episode=lambda e, t: e, **{name: NO_CLOCKS[kind]}, **dates)
+    check(load_dataset(table), 24, 40)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"day": lambda e, t: t % 7},
+        {"day": lambda e, t: t % 31 + 1},
+        {"day": lambda e, t: t % 7, "ts": lambda e, t: days(t)},
+        {"date": lambda e, t: days(t // 24), "hour": lambda e, t: (t + 6) % 24},
+        {"date": lambda e, t: days(t), "step": lambda e, t: 47 - t},
+        {"timestamp": lambda e, t: minutes(5 * t).strftime("%Y%m%d%H%M")},
+        {"date": lambda e, t: 202001 + t // 12 * 100 + t % 12},
+    ],
+)
+def test_a_calendar_leaves_an_ordered_episode_whole(columns):
+    check(load_dataset(steps(48, **columns)), 48)
+
+
+@pytest.mark.parametrize("named", ["", "date"])
+@pytest.mark.parametrize(
+    ("marks", "limit"),
+    [
+        ({"truncated": lambda e, t: t == 19}, None),
+        ({"is_first": lambda e, t: not t}, None),
+        ({}, 20),
+    ],
+)
+def test_dates_that_go_back_only_between_episodes_keep_their_order(marks, limit, named):
+    table = steps(20, 20, 20, date=lambda e, t: days((0, 50, 35)[e] + t), **marks)
+    check(load_dataset(table, max_episode_steps=limit, time_column=named), 20, 20, 20)
+
+
+def test_a_count_that_stays_at_its_start_marks_episodes_of_one_step():
+    check(load_dataset(steps(9, 1, 1, 12, step=CLOCKS["step"])), 9, 1, 1, 12)
+
+
+def test_dates_that_repeat_evenly_need_ids():
+    table = ORDERS["interleaved"](steps(6, 6, 6, env=lambda e, t: e, date=lambda e, t: days(t)))
+    with pytest.raises(DatasetError, match="--episode_column"):
+        load_dataset(table)
+    check(load_dataset(table, episode_column="env"), 6, 6, 6)
+
+
+@pytest.mark.parametrize("dates", [(0, 1, 2, 5, 6), (0, 31, 60, 91, 121)])
+def test_numbered_units_go_on_through_files_of_one_date_each(tmp_path, dates):
+    table = steps(5, 5, 5, store=lambda e, t: e + 1, date=lambda e, t: days(dates[t]))
+    path = folder(tmp_path, *(rows for _, rows in table.groupby("date")))
+    check(load_dataset(path, episode_column="store", time_column="date"), 5, 5, 5)
+
+
+def test_a_late_row_is_not_midnight():
+    table = steps(30, when=lambda e, t: minutes(10 * t).strftime("%H:%M"))
+    late = table.iloc[[*range(3), *range(4, 20), 3, *range(20, 30)]]
+    check(load_dataset(late, time_column="when"), 30)
 
 
 def test_steps_left_are_not_the_newest_first():
@@ -155,6 +235,8 @@ IN_ANY_ORDER = [
     ],
     ["11.2023", "12.2023", "01.2024", "02.2024"],
     [11.2023, 12.2023, 1.2024, 2.2024],
+    ["11.23", "12.23", "01.24", "02.24"],
+    ["2023.9", "2023.10", "2023.11", "2023.12", "2024.1"],
     ["11/2023", "12/2023", "01/2024", "02/2024"],
     ["Nov-23", "Dec-23", "Jan-24", "Feb-24"],
     ["Q3 2023", "Q4 2023", "Q1 2024", "Q2 2024"],

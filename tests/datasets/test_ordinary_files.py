@@ -103,6 +103,27 @@ def test_a_frames_total_is_dropped_but_a_label_called_total_is_not(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "labels", [["Good"] * 8 + ["Average"] * 4, ["top5", "mean", "max"] * 4, ["poor", "average"] * 6]
+)
+def test_steps_labelled_like_totals_are_kept(tmp_path, labels):
+    table = TABLE.assign(obs_gap=[1, None, 2] * 4)
+    table.set_axis(labels).rename_axis("grade").to_csv(tmp_path / "log.csv")
+    same(load_dataset(tmp_path / "log.csv", fill_missing="mean"), table, fill_missing="mean")
+
+
+def test_a_total_in_an_unused_column_of_parquet_is_dropped(tmp_path):
+    table = pd.concat([TABLE.assign(name="step"), TABLE[-1:].assign(name="Total", reward=21)])
+    table.to_parquet(tmp_path / "log.parquet", index=False, row_group_size=5)
+    same(load_dataset(tmp_path / "log.parquet"))
+
+
+def test_printed_objects_may_be_empty_or_hold_nan():
+    cells = ["{}", "{'a': 1, 'nan': nan}", "{'a': np.float64(5.0), 'nan': 7}"]
+    data = load_dataset(pd.DataFrame({"obs": cells, "action": 1, "done": 1}), fill_missing="mean")
+    assert data.observations.tolist() == [[3, 7], [1, 7], [5, 7]]
+
+
+@pytest.mark.parametrize(
     "form", ["json.csv", "python.csv", "struct.parquet", "json.parquet", "frame"]
 )
 @pytest.mark.parametrize("names", ["context*", "context", "context.city,context.body.*"])

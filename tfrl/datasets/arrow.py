@@ -62,7 +62,19 @@ def read_parquet(path: Path, config: DatasetConfig) -> Log:
         check_table_size(file.metadata.num_rows * _numbers_per_row(file, values))
         used = [name for name in dict.fromkeys(values + key_names(columns)) if name not in inner]
         table = file.read(used, use_threads=False)
-        return _to_log(inner | {name: table[name] for name in used}, columns, config)
+        total = config.reading_version > 1 and _file_ends_in_total(file)
+        return _without_total(inner | {name: table[name] for name in used}, total, columns, config)
+
+
+def _file_ends_in_total(file: Any) -> bool:
+    """Reads a whole column of text only if its last group of rows ends so."""
+    last = file.num_row_groups - 1
+    return last >= 0 and any(
+        _ends_in_total(file.read_row_group(last, [x.name], use_threads=False)[0])
+        and _ends_in_total(file.read([x.name], use_threads=False)[0])
+        for x in file.schema_arrow
+        if x.type in _TEXT
+    )
 
 
 def read_json_lines(path: Path, config: DatasetConfig) -> Log:
@@ -125,13 +137,18 @@ def _read_columns(given: list[tuple[str, Any]], config: DatasetConfig) -> Log:
         nests = holds_objects(name, _as_list(cells[:_FIRST_ROWS]), config)
         pairs += _opened(name, cells).items() if nests else [(name, cells)]
     columns = table_columns([name for name, _ in pairs], config)
-    table, notes = dict(pairs), []
-    if config.reading_version > 1 and any(_ends_in_total(cells) for _, cells in given):
-        table = {name: cells[: len(cells) - 1] for name, cells in pairs}
-        notes = ["The last row holds totals, and was dropped."]
+    total = config.reading_version > 1 and any(_ends_in_total(cells) for _, cells in given)
+    return _without_total(dict(pairs), total, columns, config)
+
+
+def _without_total(
+    table: dict[str, Any], total: bool, columns: dict[str, list[str]], config: DatasetConfig
+) -> Log:
+    """The log of the columns that are used, less their last row if that is a `total`."""
     used = value_names(columns) + key_names(columns)
-    log = _to_log({name: _as_arrow(table[name]) for name in used}, columns, config)
-    log.notes += notes
+    table = {name: table[name][: len(table[name]) - 1] if total else table[name] for name in used}
+    log = _to_log({name: _as_arrow(cells) for name, cells in table.items()}, columns, config)
+    log.notes += ["The last row holds totals, and was dropped."] * total
     return log
 
 

@@ -51,11 +51,12 @@ _ABOUT_A_VALUE = re.compile(
 )
 _ABOUT_ACTIONS = re.compile("act[a-z]*_(log_?p|prob|mask|dist)")
 _MASK = re.compile(r"act(ion)?s?_masks?(_.+|\d+)?")
-_CLOCK = re.compile(
-    r"((event|log|record)_)?((date_?)?time(_?stamp)?|date|day|ts)(_(s|ms|utc))?"
+_STAMP = re.compile(
+    r"((event|log|record)_)?(date_?time|(date_?)?time_?stamp|ts)(_(s|ms|utc))?"
     r"|(created|recorded|logged)_at"
 )
-_STEP = re.compile(r"t|((time|episode|env)_?)?step(_?(id|index|idx|number|num|no|count))?")
+_CLOCK = "((event|log|record)_)?{}(_(s|ms|utc))?"
+_STEP = re.compile(r"((time|episode|env)_?)?step(_?(id|index|idx|number|num|no|count))?")
 _UNIT = re.compile(
     "(customer|client|user|patient|subject|participant|person|member|account|subscriber|student"
     "|visitor|player|household|unit|machine|device|vehicle|asset)_?(id|uuid|key|number|num|no)?"
@@ -140,13 +141,20 @@ def _hints(names: Sequence[str], config: DatasetConfig) -> dict[str, list[str]]:
     found = {} if config.episode_column else {"units": like(_UNIT)}
     if not config.time_column:
         in_two = like("date") + like("time|hour")
-        found |= {"clock": in_two if len(in_two) == 2 else like(_CLOCK), "steps": like(_STEP)}
+        alone = [name for word in ("date", "time", "day") for name in like(_CLOCK.format(word))]
+        found["clock"] = like(_STAMP) or (in_two if len(in_two) == 2 else alone[:1])
+        found["steps"] = like(_STEP) or like("t")
     return found
 
 
 def names_a_unit(name: str) -> bool:
     """Whether a column is called as the id of a customer, a machine or the like is."""
     return bool(_UNIT.fullmatch(_plain(name)))
+
+
+def names_an_episode(name: str) -> bool:
+    """Whether a column has one of the usual names of an episode's id."""
+    return bool(_usual("episodes", [name]))
 
 
 def is_named(name: str, patterns: str) -> bool:

@@ -169,12 +169,13 @@ def _open_objects(
 
 
 def _without_totals(
-    blocks: Iterator[list[_Row]], used: Collection[int], dropped: list[int]
+    blocks: Iterator[list[_Row]], needed: Collection[int], dropped: list[int]
 ) -> Iterator[list[_Row]]:
     """Leaves out rows such as "Total", and adds their lines to `dropped`.
 
-    Such a word may also be a label. So the row must lack a value that a step has, or have the word
-    in a column that holds numbers or dates in other rows, or be the only one with it, at the end.
+    Such a word may also be a label, and is one once a step has had it. So the row must lack a value
+    that a step needs, or have the word under a number or a date, or be the only one with it, at the
+    end. A subtotal is never a label.
     """
     labels: set[str] = set()
     for block, following in itertools.pairwise(itertools.chain(blocks, [[]])):
@@ -185,10 +186,12 @@ def _without_totals(
         for index, (line, cells) in enumerate(block if words else ()):
             place, word = _first_cell(cells)
             if word in words:
-                last = not following and all(_first_cell(x)[1] in words for _, x in block[index:])
-                partial = not all("".join(cells[i : i + 1]).strip() for i in used)
+                rest = (_first_cell(block[i][1])[1] for i in range(index + 1, len(block)))
+                last = not following and all(x in words and x != word for x in rest)
+                partial = not all("".join(cells[i : i + 1]).strip() for i in needed)
                 above = "".join((kept or block)[-1][1][place : place + 1])
-                if partial or any(map(str.isdigit, above)) or (last and word not in labels):
+                sums = partial or last or above[:1].isdigit() or "sub" in word.lower()
+                if sums and word not in labels:
                     dropped.append(line)
                     continue
                 labels.add(word)
@@ -212,7 +215,8 @@ def _read_rows(
     used = {places[name]: name for name in value_names(columns)}
     totals: list[int] = []
     if config.reading_version > 1:
-        blocks = _without_totals(blocks, used, totals)
+        needed = [place for place, name in used.items() if name not in rules.fillable]
+        blocks = _without_totals(blocks, needed, totals)
     first, notes = _skip_units(next(blocks, []), list(used))
     if not first:
         raise DatasetError("It has no rows.")

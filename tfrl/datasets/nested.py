@@ -11,6 +11,12 @@ from tfrl.datasets.dataset import DatasetConfig
 from tfrl.errors import DatasetError
 
 _OBJECT = re.compile(r"""\s*\{\s*["'].*["']\s*:""", re.DOTALL)
+_EMPTY = ("", "{}", "None")
+# Text in quotes, or what Python prints for a number but cannot read as a literal.
+_PRINTED = re.compile(
+    r"""("(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?)|\b(nan|inf|np\.(?:float|u?int)\d+)\b"""
+)
+_LITERALS = {"nan": "None", "inf": "1e999"}
 _DEEPEST = 32
 
 
@@ -18,7 +24,7 @@ def holds_objects(name: str, cells: Iterable[Any], config: DatasetConfig) -> boo
     """Whether a column that begins with these cells holds objects, or their text."""
     if config.reading_version == 1 or is_named(name, config.category_columns):
         return False
-    first = next((cell for cell in cells if cell is not None and str(cell).strip()), None)
+    first = next((cell for cell in cells if str(cell).strip() not in _EMPTY), None)
     return isinstance(first, dict) or (isinstance(first, str) and bool(_OBJECT.match(first)))
 
 
@@ -44,10 +50,14 @@ def flatten_objects(objects: Sequence[Mapping[Any, Any]], prefix: str = "") -> d
 
 def _as_object(cell: Any) -> dict[Any, Any]:
     """Text is JSON, or a dict as Python prints one, which is how pandas saves it."""
-    for parse in (json.loads, ast.literal_eval) if isinstance(cell, str) else ():
+    for parse in (json.loads, _as_literal) if isinstance(cell, str) else ():
         try:
             cell = parse(cell)
             break
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     return cell if isinstance(cell, dict) else {}
+
+
+def _as_literal(text: str) -> Any:
+    return ast.literal_eval(_PRINTED.sub(lambda m: m[1] or _LITERALS.get(m[2], ""), text))

@@ -45,7 +45,7 @@ def prepare(log: Log, config: DatasetConfig, limit: int | None, like: Adapter | 
     columns = _code_observations(log, declared, known)
     if config.reading_version > 1:
         check_long_ids(log, columns)
-    order_rows(log, one_step=limit == 1)
+    order_rows(log, limit)
     if config.reading_version > 1:
         settle_flags(log, config)
     if config.fill_missing and columns:

@@ -19,6 +19,8 @@ _NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(?!
 _ENDS_IN_A_COUNT = re.compile(r".+ \d+(\.0)?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _DAY_AND_MONTH = re.compile(r"[0-3]\d\.(0[1-9]|1[0-2])")
+_YEAR_AND_MONTH = re.compile(r"(19|20)\d\d\.(0?[1-9]|1[0-2])")
+_DIGITS = {6: "%Y%m", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?")
 _TIME_OF_DAY = re.compile(r"(?i)\d\d?:\d\d[\d:.,]*\s*([ap]m)?")
 _AMOUNT = re.compile(
@@ -86,6 +88,10 @@ def read_times(cells: np.ndarray, names: Sequence[str], reading_version: int = 2
             cells = np.array([float(text.replace(",", ".")) for text in texts])
         except ValueError:
             return _read_dates(texts, name) if reading_version == 1 else _read_texts(texts, name)
+        if reading_version > 1 and all(map(_YEAR_AND_MONTH.fullmatch, texts)):
+            years, months = np.array([text.split(".") for text in texts], int).T
+            if months.max() > 9:  # as a decimal, October would come before February
+                return _month_starts(years, months)
         marked = [text for text in texts if "," in text]
         if marked and all(map(_THOUSANDS.fullmatch, marked)) and len(marked) < len(texts):
             raise DatasetError(f"{name} is {marked[0]!r}, which has two readings. Drop the comma.")
@@ -96,16 +102,34 @@ def read_times(cells: np.ndarray, names: Sequence[str], reading_version: int = 2
             return _read_dates([str(int(cell)) for cell in cells], name)
     if not np.isfinite(cells).all():
         raise DatasetError(f"{name} is {cells[~np.isfinite(cells)][0]}, which is no time. {_CURE}")
-    months, years = np.divmod(np.round(cells * 1e4, 2), 1e4)  # as in 01.2023
-    if (
-        reading_version > 1
-        and np.isin(months, range(1, 13)).all()
-        and np.isin(years, range(1970, 2070)).all()
-    ):
-        return join_keys(
-            [(12 * (years - 1970) + months - 1).astype(int).astype("M8[M]").astype("M8[s]")]
-        )
-    return cells.astype(np.float64)
+    dates = _numbers_as_dates(cells) if reading_version > 1 else None
+    return cells.astype(np.float64) if dates is None else dates
+
+
+def _numbers_as_dates(cells: np.ndarray) -> np.ndarray | None:
+    """The seconds of numbers such as 202401010855, 202401, 01.2024 or 01.24."""
+    digits = str(int(cells.min()))
+    if len(digits) in _DIGITS and digits[:2] in ("19", "20") and not (cells % 1).any():
+        with contextlib.suppress(ValueError):
+            form, (distinct, places) = _DIGITS[len(digits)], np.unique(cells, return_inverse=True)
+            moments = [datetime.datetime.strptime(str(int(cell)), form) for cell in distinct]
+            if [int(moment.strftime(form)) for moment in moments] == distinct.tolist():
+                return join_keys([np.array(moments, "M8[s]")])[places]
+    months, years = np.divmod(np.round(cells * 1e4, 2), 1e4)
+    if not np.isin(months, range(1, 13)).all():
+        return None
+    if np.isin(years, range(1970, 2070)).all():
+        return _month_starts(years, months)
+    years = years / 100  # which may be hundredths, unless the months follow one another
+    if not (years % 1).any() and 0 < np.ptp(years) < 50:
+        close = np.diff(np.unique(12 * years + months)).max() <= 6
+        return _month_starts(2000 + years, months) if close else None
+    return None
+
+
+def _month_starts(years: np.ndarray, months: np.ndarray) -> np.ndarray:
+    months = (12 * (years - 1970) + months - 1).astype(int)
+    return join_keys([months.astype("M8[M]").astype("M8[s]")])
 
 
 def _read_texts(texts: list[str], name: str) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfrl.datasets.columns import names_a_unit, natural_order
+from tfrl.datasets.columns import names_a_unit, names_an_episode, natural_order
 from tfrl.datasets.log import Log
 from tfrl.errors import DatasetError
 from tfrl.wrappers.rows import Column
@@ -71,6 +71,8 @@ def separate_files(log: Log, times: np.ndarray | None) -> None:
             apart = True  # no unit is in two places at once
         elif np.allclose(steps[crossing], np.median(steps), rtol=0.01):
             apart = False  # each goes on in another file without missing a step
+        elif crossing.sum() == shared and not names_an_episode(log.columns["episodes"][0]):
+            apart = False  # each file takes up where another left off, as a store's days do
     if apart:
         log.fields["episodes"] = own
 
