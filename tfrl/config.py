@@ -10,17 +10,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-import charset_normalizer
-
 from tfrl.errors import UsageError, did_you_mean
+from tfrl.text import encoding_of
 
 Config = TypeVar("Config")
 
 _LARGEST_INTEGER = 2**63 - 1
 _LONGEST_FILE = 1_000_000
 _DEEPEST = 100
-# A few lines are too little to tell all code pages apart by.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def option(
@@ -142,9 +139,7 @@ def read_text(path: Path) -> str:
         content = file.read(_LONGEST_FILE + 1)
     if len(content) > _LONGEST_FILE:
         raise ValueError(f"it has more than {_LONGEST_FILE:,} bytes")
-    if (text := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
-        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252")
-    return str(text).replace("\r\n", "\n").replace("\r", "\n")
+    return content.decode(encoding_of(content)).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def options_of(config_class: type) -> dict[str, Option]:

@@ -84,6 +84,15 @@ def test_a_cost_in_a_units_later_episodes_gives_no_verdict(generator):
     assert estimate(columns(action=action, reward=reward)).verdict == "worse"  # as it advises
 
 
+@pytest.mark.parametrize("length", [1, 10])
+def test_a_cost_beyond_the_pieces_of_one_series_gives_no_verdict(length, generator):
+    action = generator.integers(2, size=4_000)
+    cost = sum(np.roll(action, lag) for lag in range(13, 21)) / 4
+    log = {"obs": generator.normal(size=4_000), "action": action}
+    log["reward"] = action - cost + generator.normal(size=4_000)
+    assert "later episodes" in tfrl.estimate(always(1), log, max_episode_steps=length).sentence
+
+
 def test_a_practice_that_goes_by_earlier_rewards_gets_no_credit_for_them(generator):
     mood, action, reward = np.zeros(100), np.zeros((100, 60), int), np.zeros((100, 60))
     for day in range(60):

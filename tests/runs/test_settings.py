@@ -158,3 +158,9 @@ def test_a_file_is_read_as_windows_editors_save_it(tmp_path, encoding):
     (tmp_path / "mine.toml").write_bytes(text.encode(encoding))
     values = settings(tmp_path / "mine.toml").values
     assert (values["run_name"], values["discount"]) == ("Kühler-€", 0.9)
+
+
+@pytest.mark.parametrize("name", ["H₂O", "CO₂", "m³/h,Δp,η", "温度", "Größe"])
+def test_utf_8_is_never_taken_for_another_encoding(name, tmp_path):
+    (tmp_path / "own.toml").write_text(f'observation_columns = "{name}"', "utf-8")
+    assert read_toml(tmp_path / "own.toml") == {"observation_columns": name}

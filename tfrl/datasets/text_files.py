@@ -2,17 +2,14 @@
 
 import contextlib
 import gzip
-import math
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
-
 from tfrl.errors import DatasetError
+from tfrl.text import encoding_of
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in the order of preference
 _LARGEST_EXAMINED = 2**27  # bytes; a larger file is from no spreadsheet, and is read as UTF-8
 _LONGEST_LINE = 2**24
 
@@ -33,7 +30,9 @@ def text_lines(path: Path, longest: int = _LONGEST_LINE) -> Iterator[Iterator[st
 
     with refusing_damage():
         with opener(path, "rb") as file:
-            encoding = _encoding(file.read(_LARGEST_EXAMINED))
+            start = file.read(_LARGEST_EXAMINED)
+        encoding = encoding_of(start) if len(start) < _LARGEST_EXAMINED else "utf_8_sig"
+        del start
         with opener(path, "rt", encoding=encoding, newline="") as file:
             yield lines(file)
 
@@ -47,12 +46,3 @@ def refusing_damage() -> Iterator[None]:
         raise DatasetError("It is not text in UTF-8. Save it as UTF-8.") from None
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise DatasetError(f"It is not a whole gzip file ({error}). Copy it again.") from error
-
-
-def _encoding(content: bytes) -> str:
-    if len(content) == _LARGEST_EXAMINED:
-        return "utf_8_sig"
-    # Tables are not prose, by whose look the library would rule out or rank the valid encodings.
-    valid = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)
-    best = min((match.encoding for match in valid), key=_ENCODINGS.index, default="utf_8")
-    return best.replace("utf_8", "utf_8_sig")

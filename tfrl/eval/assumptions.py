@@ -24,7 +24,7 @@ _LEVEL_IF_DECISIVE = 0.15  # for a delayed effect that would reverse the gain
 _MATERIAL = 0.1
 _CONFOUNDER_LAGS, _MOST_CONFOUNDERS = 8, 32
 _MOST_SIGNALS = 6
-_QUARTERS = 4
+_QUARTERS, _STRETCHES = 4, 30
 _UNSHRUNK = 10  # the factor on histories and controls, whose effects the ridge must leave whole
 
 
@@ -38,7 +38,7 @@ class Findings:
         drift: Whether outcomes drift with time.
         unit_share: The share of the rewards' unexplained variance that lies between units.
         within: The kinds of group within which rows are compared, such as "periods".
-        carry_over: Whether a unit's actions bear on its later episodes, which no estimator follows.
+        carry_over: Whether actions bear on later episodes, which no estimator follows.
         allowance: By how much the gain may be off if the history's effect is not linear.
     """
 
@@ -74,7 +74,7 @@ def check_assumptions(
         # A delayed effect sets units apart too, and then controls would only cost precision.
         log.fit(dataclasses.replace(log.steps, controls=by_period.controls, peers=by_period.peers))
         log.control_for_groups()
-    findings.carry_over = bool(log.links(range(1, _LONGEST_DELAY + 1), across_episodes=True))
+    findings.carry_over = log.carries_over()
     changing = next(iter(log.changing or filter(log.effect_changes, log.clocks)), None)
     if has_propensities and not findings.memory:
         # Then weights already balance the groups, even if each kept one action throughout.
@@ -143,7 +143,7 @@ class _Log:
                 sums.append(history.window_sums(confounders, self.steps, _CONFOUNDER_LAGS))
                 now, then = (_UNSHRUNK * np.hstack(each) for each in zip(*sums, strict=True))
                 self.fit(dataclasses.replace(self.steps, history=now, next_history=then))
-            if not (links := self.links(range(memory + 1, _LONGEST_DELAY + 1))):
+            if not (links := self._links(self.steps, memory + 1)):
                 break
             delayed |= {link.residual for link in links}
             # Twice as far, for a tail that is too faint to be found, if episodes can show that.
@@ -153,10 +153,22 @@ class _Log:
         self.findings.memory = min(memory, self.findings.searched)
         self.findings.allowance = sum(self._allowance(outcome, memory) for outcome in delayed)
 
-    def links(self, lags: range, across_episodes: bool = False) -> list[history.Link]:
+    def carries_over(self) -> bool:
+        """Whether actions bear on later episodes, of a unit or of a log that is one series."""
+        if self._links(self.steps, 1, across_episodes=True):
+            return True
+        # Most such logs are of independent episodes, so only a clear link counts.
+        series = _as_one_series(self.steps)
+        links = self._links(series, 1, across_episodes=True) if series else []
+        return any(link.chance < _LEVEL / 4 for link in links)
+
+    def _links(
+        self, steps: LoggedSteps, first: int, across_episodes: bool = False
+    ) -> list[history.Link]:
         """The links from surprises to later residuals that could matter to the gain."""
+        lags = range(first, _LONGEST_DELAY + 1)
         found = history.find_links(
-            self._surprises, self._residuals, self.steps, lags, _LEVEL_IF_DECISIVE, across_episodes
+            self._surprises, self._residuals, steps, lags, _LEVEL_IF_DECISIVE, across_episodes
         )
         mean, size = self._shifts.mean(axis=0), np.sqrt(np.square(self._shifts).mean(axis=0))
 
@@ -229,6 +241,16 @@ class _Log:
         bend = 2 * abs(terms.sum()) + np.sqrt(np.square(terms).sum())
         late = steps.times >= min(memory, np.median(steps.times))
         return float(self._horizon * bend * abs(np.mean(chosen[late] ** 2 - logged[late] ** 2)))
+
+
+def _as_one_series(steps: LoggedSteps) -> LoggedSteps | None:
+    """Where each episode ends before the next begins, the steps with stretches of time as units."""
+    begins, ends = steps.clock[steps.firsts], steps.clock[steps.ended]
+    order = begins.argsort(stable=True)
+    if (ends[order][:-1] >= begins[order][1:]).any():
+        return None
+    stretches = order.argsort() * min(_STRETCHES, len(order)) // len(order)
+    return dataclasses.replace(steps, unit=stretches.repeat(steps.lengths))
 
 
 def _clocks(steps: LoggedSteps) -> list[np.ndarray]:

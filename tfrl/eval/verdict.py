@@ -190,10 +190,10 @@ def _doubts(evidence: Evidence) -> dict[str, str]:
             "Give it a log of more, or hold out a larger share."
         )
     if found.carry_over:
-        doubts["actions bear on a unit's later episodes"] = (
-            "An action predicts the outcomes of the same unit's later episodes, which a return "
-            "leaves out. Read each unit as one episode: without terminal flags, and without "
-            "max_episode_steps."
+        doubts["actions bear on later episodes"] = (
+            "An action predicts the outcomes of later episodes, which a return leaves out. Read "
+            "each unit as one episode: name the units with --episode_column, and leave out "
+            "terminal flags and max_episode_steps."
         )
     plain = evidence.plain
     if found.within and plain and plain.unsupported <= _MOST_UNSUPPORTED < evidence.unsupported:
