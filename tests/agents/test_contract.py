@@ -83,7 +83,9 @@ def batch(agent, spec, size=16, scale=1.0):
     action = np.float32(generator.choice([-1, 1], (size, 2)))  # exactly on the bounds
     reward, over = np.float32(generator.normal(size=size)), generator.random(size) < 0.2
     extras = {"initial_observation": s0, "next_action": -action, "discount": 0.9 + 0 * reward}
-    if isinstance(agent.compose_replay(agent.config).sampler, Prioritized):
+    if hasattr(agent, "config") and isinstance(
+        agent.compose_replay(agent.config).sampler, Prioritized
+    ):
         extras["importance"] = np.linspace(0.5, 2, size, dtype=np.float32)
     if spec.action_choices:
         legal = np.float32(np.arange(spec.action_size) % 3 > 0)

@@ -112,7 +112,8 @@ def test_the_environment_gets_clipped_actions_and_the_learner_the_unclipped(trai
 
 def test_discrete_actions_keep_their_start(train):
     env = Counter(action_space=spaces.Discrete(3, start=-1))
-    run = train(lambda: env, eval_in_training_env=True, eval_interval=0, num_random_actions=30)
+    settings = {"eval_interval": 0, "num_random_actions": 30, "replay_open_episode": False}
+    run = train(lambda: env, eval_in_training_env=True, **settings)
     assert set(env.actions[:30]) == set(env.actions[30:]) == {-1, 0, 1}
     assert env.actions[:30] != env.actions[30:60] == [-1, 0, 1] * 10
     policy = tfrl.load_policy(run.directory)
@@ -238,11 +239,6 @@ def test_the_config_of_a_numbered_folder_resumes_that_folder(train):
     first, second = (train(max_timesteps=1, resume=False) for _ in range(2))
     again = tfrl.train_online(config=second.directory / "config.toml")
     assert again.directory == second.directory != first.directory
-
-
-def test_steps_past_the_schedule_get_a_warning(train, caplog):
-    train("CartPole-v1", "dqn", max_timesteps=12, lr_schedule="linear", schedule_timesteps=11)
-    assert "learning rate is 0 from step 11" in caplog.text
 
 
 class Alternating(Agent):

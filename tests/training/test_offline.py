@@ -19,6 +19,7 @@ class Reporter(Agent):
     """Reports the means of its batches."""
 
     needs = ("initial_observation",)
+    unit_free = True  # so that it gets no normalisation that a test has not asked for
 
     def __init__(self, spec, config, networks):
         pass

@@ -103,6 +103,7 @@ class _Log:
         self._least = _MATERIAL * max(abs(gain.value), (gain.high - gain.low) / 2) / self._horizon
         self.clocks, self.changing = _clocks(steps), list[np.ndarray]()
         self.fit(steps)
+        self._uncontrolled = self._surprises, self._residuals
         self._usual = self._logged - self._surprises
         self._shifts = self._chosen - self._usual
 
@@ -143,7 +144,7 @@ class _Log:
                 sums.append(history.window_sums(confounders, self.steps, _CONFOUNDER_LAGS))
                 now, then = (_UNSHRUNK * np.hstack(each) for each in zip(*sums, strict=True))
                 self.fit(dataclasses.replace(self.steps, history=now, next_history=then))
-            if not (links := self._links(self.steps, memory + 1)):
+            if not (links := self._links(memory + 1)):
                 break
             delayed |= {link.residual for link in links}
             # Twice as far, for a tail that is too faint to be found, if episodes can show that.
@@ -155,21 +156,28 @@ class _Log:
 
     def carries_over(self) -> bool:
         """Whether actions bear on later episodes, of a unit or of a log that is one series."""
-        if self._links(self.steps, 1, across_episodes=True):
+        if self._links(1, across_episodes=True):
             return True
-        # Most such logs are of independent episodes, so only a clear link counts.
-        series = _as_one_series(self.steps)
-        links = self._links(series, 1, across_episodes=True) if series else []
-        return any(link.chance < _LEVEL / 4 for link in links)
+        if not (series := _as_one_series(self.steps)):
+            return False
+        # A period of one series is a few steps, whose control would hide a delayed effect. Most
+        # such logs are of independent episodes, so only a clear link counts.
+        lags = range(1, _LONGEST_DELAY + 1)
+        found = history.find_links(
+            *self._uncontrolled, series, lags, _LEVEL / 4, across_episodes=True, less_leads=True
+        )
+        return bool(self._material(found))
 
-    def _links(
-        self, steps: LoggedSteps, first: int, across_episodes: bool = False
-    ) -> list[history.Link]:
-        """The links from surprises to later residuals that could matter to the gain."""
+    def _links(self, first: int, across_episodes: bool = False) -> list[history.Link]:
+        """The links from surprises to residuals at least `first` steps later, that matter."""
         lags = range(first, _LONGEST_DELAY + 1)
         found = history.find_links(
-            self._surprises, self._residuals, steps, lags, _LEVEL_IF_DECISIVE, across_episodes
+            self._surprises, self._residuals, self.steps, lags, _LEVEL_IF_DECISIVE, across_episodes
         )
+        return self._material(found)
+
+    def _material(self, found: list[history.Link]) -> list[history.Link]:
+        """Those that could move the gain, and are either clear or would reverse it."""
         mean, size = self._shifts.mean(axis=0), np.sqrt(np.square(self._shifts).mean(axis=0))
 
         def matters(link: history.Link) -> bool:

@@ -41,15 +41,21 @@ def find_links(
     lags: range,
     level: float,
     across_episodes: bool = False,
+    less_leads: bool = False,
 ) -> list[Link]:
     """The links whose p-value is below `level`, the strongest first.
 
     Signals have the shape [rows, signals], and residuals [rows, residuals]. Windows of every width
-    and place are tried, by t-tests on the units' sums.
+    and place are tried, by t-tests on the units' sums. With `less_leads`, a window counts only by
+    what it predicts beyond its mirror image in the future, so that a shared drift cancels.
     """
     scores, pairs = _lagged_products(signals, residuals, steps, lags, across_episodes)
     if len(scores) < 3 or not pairs.any():
         return []
+    if less_leads:
+        scores -= _lagged_products(residuals, signals, steps, lags, across_episodes)[0].swapaxes(
+            2, 3
+        )
     count, variances, found = len(scores), signals.var(axis=0), []
     widths = [2**power for power in range(len(pairs).bit_length())]
     scores = np.cumsum(np.insert(scores, 0, 0, axis=1), axis=1)
@@ -61,7 +67,7 @@ def find_links(
         counts = pairs[stops] - pairs[starts]
         # With a rare action or reward, the units' sums may by chance show far too little spread.
         independent = counts[:, None, None] * np.outer(variances, residuals.var(axis=0))
-        variance = np.maximum(count * sums.var(axis=0, ddof=1), independent)
+        variance = np.maximum(count * sums.var(axis=0, ddof=1), (1 + less_leads) * independent)
         t = abs(sums.sum(axis=0)) / np.sqrt(variance + 1e-300)
         chances = 2 * special.stdtr(count - 1, -t) * t.size * len(widths)
         for window, signal, residual in np.argwhere(chances < level):
