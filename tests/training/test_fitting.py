@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 
 import gymnasium
 import numpy as np
@@ -17,6 +18,9 @@ from tfrl.envs.making import EnvConfig, make_env
 from tfrl.runs.folder import save_settings
 from tfrl.runs.modes import ONLINE
 from tfrl.runs.settings import resolve, stored_settings
+from tfrl.studies.planning import RayConfig
+from tfrl.studies.results import group_results, read_results
+from tfrl.studies.search_plan import SearchPlan, TuneConfig
 from tfrl.training import fitting
 from tfrl.training.request import Request
 
@@ -66,23 +70,35 @@ def test_brisk_makes_way_and_the_run_says_why(env, agent, why, capsys):
     assert line.startswith(f"Agent: {agent}, as no agent was named") and why in line
 
 
-def test_no_agent_follows_init_from_but_not_a_run_that_named_algae(train, tmp_path):
+def test_no_agent_follows_init_from_and_takes_only_an_earlier_release_s_algae(train, tmp_path):
     run = train(agent="algae", max_timesteps=12, eager=True)
     given = TINY | {"env_name": "Follow-v0", "save_dir": tmp_path / "runs"}
     assert Request.of_arguments(ONLINE, **given).as_stored().settings.run.agent == "brisk"
     assert resolve(ONLINE, {"init_from": run.directory}, None).run.agent == "algae"
 
-    del run.summary["names_agent"]  # as a release wrote it
+    del run.summary["agent_by_task"]  # as a release wrote it
     (run.directory / "summary.json").write_text(json.dumps(run.summary))
     train(agent="algae", max_timesteps=13, eager=True)
     assert Request.of_arguments(ONLINE, **given).as_stored().settings.directory() == run.directory
+
+    brisk = Request.of_arguments(ONLINE, **given).settings
+    brisk.directory().mkdir()
+    save_settings(brisk.directory(), brisk)
+    assert Request.of_arguments(ONLINE, **given).as_stored().settings.run.agent == "brisk"
+
+
+def test_a_run_that_a_flag_made_algae_is_not_taken_for_the_default(tmp_path):
+    given = TINY | {"env_name": "Follow-v0", "save_dir": tmp_path, "eager": True}
+    with tfrl.Trainer.online(algae_alpha=0.01, **given) as trainer:
+        trainer.save()
+    assert Request.of_arguments(ONLINE, **given).as_stored().settings.run.agent == "brisk"
 
 
 def fitted_to(name, agent="sac", **env_kwargs):
     request = Request.of_arguments(ONLINE, env_name=name, agent=agent, max_timesteps=4_000)
     with make_env(name, EnvConfig(env_kwargs=env_kwargs)) as env:
         spec = env.get_wrapper_attr("adapter").spec
-        numbers, rewards = fitting.sample_task(env, spec, request.settings)
+        numbers, rewards = fitting.sample_task(env, spec)
     assert len(rewards) == 200
     fits = fitting.fit_to_observations(request, numbers)
     fits += fitting.fit_to_rewards(request.settings, rewards)
@@ -119,6 +135,26 @@ def test_fitted_units_are_said_stored_and_resumed_and_yield_to_a_flag(train, cap
     assert not caplog.messages
 
 
+def test_a_fitted_run_is_reproduced_by_its_file_and_is_one_method_on_all_seeds(train, tmp_path):
+    raw = {"env_kwargs": {"shift": 1e4, "reward_scale": 1e5}, "max_timesteps": 12, "eager": True}
+    first, second = (train(IN_UNITS, seed=seed, **raw).directory for seed in (0, 1))
+    again = tfrl.train_online(
+        config=first / "config.toml",
+        save_dir=tmp_path / "again",
+        **raw,
+        agent="tests.toys:Probe",
+        env_name=IN_UNITS,
+    )
+    assert weights(again.directory) == weights(first)
+    scale = stored_settings(first)["reward_scale"]
+    assert stored_settings(second)["reward_scale"] == scale
+
+    file = second / "config.toml"  # as a simulator that takes no seed might have it
+    file.write_text(file.read_text().replace(f"reward_scale = {scale}", "reward_scale = 0.5"))
+    train(IN_UNITS, reward_scale=0.1, **raw)
+    assert [len(group.runs) for group in group_results(read_results(first.parent)[0])] == [1, 2]
+
+
 def test_one_instance_is_sampled_unless_it_may_be_hardware(train):
     for hardware in (False, True):
         env = in_units(shift=300, reward_scale=1e5)
@@ -139,6 +175,33 @@ def test_a_run_too_short_for_its_preset_learns_in_a_folder_of_its_own(agent, tmp
         assert tfrl.train_online(max_timesteps=40, **given).directory == run.directory
     longer = Request.of_arguments(ONLINE, max_timesteps=100_000, **given).as_stored()
     assert longer.settings.directory() != run.directory
+    assert not caplog.messages
+
+
+def opened(**given):
+    small = {"env_name": "Match-v0", "hidden_sizes": "4", "eager": True}
+    with tfrl.Trainer.online(**small | given) as trainer:
+        trainer.save()
+    return trainer.directory
+
+
+@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+def test_a_short_run_under_a_fixed_name_does_not_become_the_full_one(agent, tmp_path):
+    given = {"agent": agent, "save_dir": tmp_path, "run_name": "x"}
+    folder = opened(max_timesteps=40, **given)
+    assert opened(max_timesteps=60, **given) == folder
+    with pytest.raises(tfrl.RunFolderError, match="another save_dir") as refusal:
+        opened(max_timesteps=400_000, **given)
+    cure = dict(re.findall(r"--(\w+)=(\d+)", str(refusal.value)))
+    assert opened(max_timesteps=400_000, **given, **cure) == folder
+    assert opened(max_timesteps=500_000, **given) == folder
+
+
+def test_a_short_run_resumes_beside_its_full_length_one(tmp_path, caplog):
+    given = {"agent": "dqn", "save_dir": tmp_path}
+    short, full = opened(max_timesteps=40, **given), opened(**given)
+    assert opened(max_timesteps=40, **given) == opened(max_timesteps=60, **given) == short != full
+    assert opened(**given) == full
     assert not caplog.messages
 
 
@@ -202,3 +265,19 @@ def test_a_sweep_chooses_agents_by_task_and_leaves_the_fitting_to_its_runs(tmp_p
         run.directory.mkdir()  # as a release left it
         save_settings(run.directory, resolve(ONLINE, run.arguments, None))
     assert agents() == ["algae", "algae"]
+
+
+@pytest.mark.parametrize(
+    ("task", "agent"),
+    [
+        (["--env_name=Match-v0", '--env_kwargs={"choices": 2}'], "ppo"),
+        (["--env_name=tfrl/Platform-v0"], "pdqn"),
+    ],
+)
+def test_sweeps_and_searches_take_the_agent_that_can_act(task, agent, tmp_path):
+    flags = [*task, f"--save_dir={tmp_path}"]
+    assert [run.arguments["agent"] for run in plan("--seeds=0,1", *flags)] == [agent] * 2
+    planned = SearchPlan(TuneConfig(), RayConfig(), ["tune", *flags])
+    search = planned.search()
+    values = {name: planned.base.values[name] for name in search.space}
+    assert planned.fresh_runs(search, "any", values)[0].arguments["agent"] == agent

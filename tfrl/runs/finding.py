@@ -23,10 +23,10 @@ def find_run(settings: Settings, suffix: str = "", announce: bool = True) -> Set
 
     `suffix` follows any name that is made from the settings.
     """
-    former = as_algae(settings)
-    found = _find(former, suffix) if former else None
-    if not (found and began_as_algae(found[0].directory())):
-        found = _find(settings, suffix)
+    found = _find(settings, suffix)
+    if (former := as_algae(settings)) and not _has_begun(found[0]):
+        earlier = _find(former, suffix)
+        found = earlier if began_as_algae(earlier[0].directory()) else found
     return _announced(*found) if announce else found[0]
 
 
@@ -44,9 +44,15 @@ def as_algae(settings: Settings) -> Settings | None:
 
 
 def began_as_algae(folder: Path) -> bool:
-    """Whether it holds a run of AlgaeDICE whose command may have named no agent."""
-    named = holds_run(folder) and (read_summary(folder) or {}).get("names_agent")
-    return holds_run(folder) and not named and stored_settings(folder)["agent"] == ALGAE
+    """Whether it holds a run of AlgaeDICE from a release in which that was the default."""
+    if not holds_run(folder) or (read_summary(folder) or {}).get("agent_by_task"):
+        return False
+    return stored_settings(folder)["agent"] == ALGAE
+
+
+def _has_begun(settings: Settings) -> bool:
+    folder = settings.directory()
+    return holds_run(folder) and stored_settings(folder)["agent"] == settings.values["agent"]
 
 
 def _find(settings: Settings, suffix: str) -> tuple[Settings, Settings]:

@@ -19,8 +19,8 @@ from tfrl.settings.agent import Traits
 from tfrl.settings.catalogue import AGENTS
 
 ALGAE, BRISK = "algae", "brisk"
-MUJOCO = "gymnasium.envs.mujoco"
-ON_MUJOCO = "no agent was named, and AlgaeDICE is the default on Gymnasium's MuJoCo tasks"
+_MUJOCO = "gymnasium.envs.mujoco"
+_ON_MUJOCO = "no agent was named, and AlgaeDICE is the default on Gymnasium's MuJoCo tasks"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,9 +79,25 @@ def _online_agent(chosen: Mapping[str, Any]) -> tuple[str, str]:
         name = (theirs if "online" in traits.modes else traits.online_successor) if traits else None
         return name or ALGAE, f"the run that init_from names is one of {theirs}"
     spec = gymnasium.registry.get(str(chosen.get("env_name")).rpartition(":")[2])
-    if spec and str(spec.entry_point).startswith(MUJOCO):
-        return ALGAE, ON_MUJOCO
+    if spec and str(spec.entry_point).startswith(_MUJOCO):
+        return ALGAE, _ON_MUJOCO
     return BRISK, "no agent was named, and it needs no tuning"
+
+
+def agent_in_place_of_brisk(env: gymnasium.Env) -> tuple[str, str] | None:
+    """The default agent and the reason for it, where only the environment itself shows them."""
+    adapter = env.get_wrapper_attr("adapter")
+    if is_mujoco(env):
+        return ALGAE, _ON_MUJOCO
+    if (kind := adapter.spec.action_kind) in ("bounded", "discrete"):  # brisk's action_kinds
+        return None
+    why = f"no agent was named, and {BRISK} cannot act in {adapter.action_space}"
+    return "pdqn" if kind == "hybrid" else "ppo", why
+
+
+def is_mujoco(env: gymnasium.Env | None) -> bool:
+    """Whether it is one of Gymnasium's MuJoCo tasks, for which the papers' defaults were made."""
+    return env is not None and type(env.unwrapped).__module__.startswith(_MUJOCO)
 
 
 def _offline_agent(chosen: Mapping[str, Any]) -> tuple[str, str]:

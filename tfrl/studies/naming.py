@@ -27,9 +27,11 @@ class RunNames:
     def place(self, settings: Settings, swept: Sequence[str]) -> Settings:
         """The settings with their folder. `swept` are those that differ between the runs."""
         swept = [name for name in swept if name not in SPELLED_OUT]
-        found = (former := as_algae(settings)) and self._stored(former, swept)
-        if not (found and began_as_algae(found.directory())):
-            found = self._stored(settings, swept) or self._new(settings, swept)
+        found = self._stored(settings, swept)
+        if not found and (former := as_algae(settings)):
+            earlier = self._stored(former, swept)
+            found = earlier if earlier and began_as_algae(earlier.directory()) else None
+        found = found or self._new(settings, swept)
         self._taken.add(found.directory())
         return found
 

@@ -1,6 +1,9 @@
 """What a sweep and a search share in planning: Ray's flags, and the settings of one run."""
 
+import contextlib
 import dataclasses
+import functools
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -8,8 +11,9 @@ from typing import Any, Self
 from tfrl import cli
 from tfrl.config import Option, option, options_of
 from tfrl.datasets.d4rl import CATALOGUE
+from tfrl.envs.making import EnvConfig, make_env
 from tfrl.errors import UsageError
-from tfrl.runs.modes import OFFLINE, ONLINE, algae_options
+from tfrl.runs.modes import BRISK, OFFLINE, ONLINE, agent_in_place_of_brisk, algae_options
 from tfrl.runs.settings import Mode, Settings, resolve, settings_in, traits_of
 from tfrl.runs.summary import read_summary
 from tfrl.settings.stored_names import check_file
@@ -96,10 +100,33 @@ def checked_settings(
     mode: Mode, given: Mapping[str, Any], file: str | None, ray: RayConfig
 ) -> Settings:
     """One run's, without a name."""
-    settings = _on_own_device(resolve(mode, given, file), ray).restacked(given={"run_name": ""})
+    settings = _on_own_device(_resolved(mode, given, file), ray).restacked(given={"run_name": ""})
     for config_class in [*mode.sections(settings.traits), settings.traits.Config]:
         settings.section(config_class)  # for the checks between its settings
     return settings
+
+
+def _resolved(mode: Mode, given: Mapping[str, Any], file: str | None) -> Settings:
+    """With the agent that `train_online` would take, as folders and spaces go by the agent."""
+    settings = resolve(mode, given, file)
+    if not settings.why_agent or settings.run.agent != BRISK or settings.values["init_from"]:
+        return settings
+    if not (other := _agent_for(json.dumps(vars(settings.section(EnvConfig))))):
+        return settings
+    agent, why = other
+    try:
+        return dataclasses.replace(resolve(mode, {**given, "agent": agent}, file), why_agent=why)
+    except UsageError as error:
+        raise UsageError(f"As {why}, the agent is {agent}. {error}") from None
+
+
+@functools.cache
+def _agent_for(env_settings: str) -> tuple[str, str] | None:
+    config = EnvConfig(**json.loads(env_settings))
+    # Only a cluster's nodes may have the simulator, and each run reports its own failure.
+    with contextlib.suppress(Exception), make_env(config.env_name, config) as env:
+        return agent_in_place_of_brisk(env)
+    return None
 
 
 def _on_own_device(settings: Settings, ray: RayConfig) -> Settings:

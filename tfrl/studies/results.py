@@ -154,6 +154,9 @@ def _read(directory: Path, name: str) -> Result:
         if tag.startswith("eval/info/") or (tag.startswith("train/") and "loss" in tag)
     }
     changed = {*summary["changed_settings"], *summary["objects"]}
+    # Runs that were left to fit a setting are one method, whatever each has measured.
+    fitted = set(summary.get("fitted_settings", ())) - set(summary["incidental_settings"])
+    settings |= dict.fromkeys(fitted, "fitted")
     for change in summary.get("changes", []):  # in mid-run, which makes it another method
         for key, value in change["settings"].items():
             settings[key] = f"{settings[key]}->{value}"

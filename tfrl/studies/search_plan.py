@@ -69,16 +69,24 @@ class SearchPlan:
         self._flags = planning.training_flags(argv, options, TuneConfig)
         self.base = self._settings({})
         if (former := as_algae(self.base)) and (
-            config.space.keys() & algae_options().keys()
-            or any(map(began_as_algae, (self._folder_of(former) / TRIALS).glob("*")))
+            config.space.keys() & algae_options().keys() or self._began_as(former)
         ):
-            self._flags["agent"], self.base = former.run.agent, former
+            self.base = former
+        if self.base.why_agent:  # The space is this agent's, so no trial may take another.
+            self._flags["agent"] = self.base.run.agent
         self._refuse_idle_flags()
         space = config.space or default_space(self.base, fixed=self._flags)
         if not space:
             raise UsageError("No setting is left to search. Name some with --space.")
         self._space = checked_space(space, self.base.options)
         self.folder = self._folder_of(self.base)
+
+    def _began_as(self, former: Settings) -> bool:
+        """Whether an earlier release began this search. One of today's agent comes first."""
+        own, theirs = self._folder_of(self.base), self._folder_of(former)
+        if own != theirs and (own / SEARCH_FILE).exists():
+            return False
+        return any(map(began_as_algae, (theirs / TRIALS).glob("*")))
 
     def _folder_of(self, base: Settings) -> Path:
         folder = Path(base.run.save_dir).expanduser()

@@ -1,6 +1,7 @@
 """Fitting the defaults of a new run to its task's units, its environments and its length."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 from typing import Any, NamedTuple
@@ -10,14 +11,17 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config import to_text
+from tfrl.errors import RunFolderError
 from tfrl.networks.distributions import uniform_actions
-from tfrl.runs.modes import MUJOCO
-from tfrl.runs.settings import Settings, holds_run, presets_for
+from tfrl.runs.modes import ONLINE, is_mujoco
+from tfrl.runs.settings import Settings, holds_run, presets_for, resolve, stored_settings
 from tfrl.settings.training import INTERVALS
 from tfrl.training.request import Request
 from tfrl.types import Spec
 
-_FEWEST_SAMPLED, _MOST_SAMPLED = 10, 500
+SHORT = "-short"  # ends the default name of a run that was fitted to its length
+
+_SAMPLED_STEPS = 200
 _MANY = 8  # times as many environments as the preset has
 _STEPS_EACH = 1_000  # of many environments, so that each gets through a long episode
 _SHORTEST_ROLLOUT = 32
@@ -75,19 +79,46 @@ def fit_to_length(settings: Settings, width: int) -> list[Fit]:
     """Has a run learn that would otherwise end before its first update."""
     values, steps = settings.values, settings.values["max_timesteps"]
     if settings.traits.on_policy:
-        first, shorter = values["rollout_length"] * width, max(steps // (4 * width), 1)
-        defaults = {"rollout_length": shorter}
+        defaults = {"rollout_length": max(steps // (4 * width), 1)}
     else:
-        apart = max(values["update_interval"], math.ceil(1 / values["num_updates_per_env_step"]))
-        first = values["start_training_timesteps"] + apart
         names = "start_training_timesteps", "num_random_actions", "update_interval"
         defaults = {name: max(steps // 4, 1) for name in names if values[name] > max(steps // 4, 1)}
-    if first <= steps:
+    if (first := _steps_to_learn(settings, width)) <= steps:
         return []
     if "max_timesteps" not in settings.given:
         defaults = {"max_timesteps": first + steps}
     defaults = {name: value for name, value in defaults.items() if name not in settings.given}
     return [Fit(defaults, f"No update would come within {steps:,} steps")] if defaults else []
+
+
+def check_extension(settings: Settings, width: int) -> None:
+    """Refuses to make a full-length run of a stored one that was fitted to a short length."""
+    if not settings.fitted:
+        return
+    task = {name: settings.values[name] for name in ("env_name", "init_from")}
+    preset = resolve(ONLINE, task | {"agent": settings.agent}, None).defaults
+    afresh = dataclasses.replace(settings, defaults=preset)
+    for fit in fit_to_width(afresh, width):
+        afresh = afresh.restacked(fit.defaults)
+    began = stored_settings(settings.directory())["max_timesteps"]
+    fits = fit_to_length(afresh.restacked(given={"max_timesteps": began}), width)
+    names = [name for fit in fits for name in fit.defaults if name in settings.fitted]
+    if names and settings.run.max_timesteps >= _steps_to_learn(afresh, width):
+        flags = " ".join(f"--{name}={settings.values[name]}" for name in names)
+        raise RunFolderError(
+            f"{settings.directory()} was fitted to a run of {began:,} steps, which would spoil one "
+            f"of {settings.run.max_timesteps:,}. Begin that under another save_dir or run_name, or "
+            f"go on all the same by adding {flags}."
+        )
+
+
+def _steps_to_learn(settings: Settings, width: int) -> int:
+    """The length of the shortest run that makes an update."""
+    values = settings.values
+    if settings.traits.on_policy:
+        return values["rollout_length"] * width
+    apart = max(values["update_interval"], math.ceil(1 / values["num_updates_per_env_step"]))
+    return values["start_training_timesteps"] + apart
 
 
 def has_known_units(settings: Settings, env: gymnasium.Env | None) -> bool:
@@ -96,21 +127,16 @@ def has_known_units(settings: Settings, env: gymnasium.Env | None) -> bool:
     return bool(values["init_from"] or presets_for(values["agent"], values) or is_mujoco(env))
 
 
-def is_mujoco(env: gymnasium.Env | None) -> bool:
-    """Whether it is one of Gymnasium's MuJoCo tasks, for which the papers' defaults were made."""
-    return env is not None and type(env.unwrapped).__module__.startswith(MUJOCO)
-
-
-def sample_task(env: gymnasium.Env, spec: Spec, settings: Settings) -> tuple[np.ndarray, ...]:
-    """Observations' numbers and rewards under random actions, for a twentieth of the run."""
-    run, numbers, rewards, ended = settings.run, [], [], True
+def sample_task(env: gymnasium.Env, spec: Spec) -> tuple[np.ndarray, ...]:
+    """Observations' numbers and rewards under random actions, alike for any seed and length."""
+    numbers, rewards, ended = [], [], True
     # Training reports a simulator's failure, and can save and go past it.
     with contextlib.suppress(Exception):
-        for step in range(np.clip(run.max_timesteps // 20, _FEWEST_SAMPLED, _MOST_SAMPLED)):
+        for step in range(_SAMPLED_STEPS):
             if ended:
-                observation, _ = env.reset(seed=run.seed + step)
+                observation, _ = env.reset(seed=step)
             numbers.append(np.array(observation[spec.numbers]))
-            seed = tf.constant([run.seed, step], tf.int64)
+            seed = tf.constant([0, step], tf.int64)
             action = uniform_actions(tf.cast(observation[None], tf.float32), spec, seed)
             observation, reward, terminated, truncated, _ = env.step(action.numpy()[0])
             rewards.append(reward)

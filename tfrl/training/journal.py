@@ -16,7 +16,7 @@ from tfrl.runs.checkpoints import load_checkpoint, save_checkpoint
 from tfrl.runs.damage import find_damage
 from tfrl.runs.folder import save_settings
 from tfrl.runs.metrics import MetricsLog, read_lines
-from tfrl.runs.settings import Settings, stored_settings
+from tfrl.runs.settings import Settings, holds_run, stored_settings
 from tfrl.runs.summary import provenance, read_summary, write_summary
 from tfrl.runs.trackers import Trackers
 from tfrl.training.assembly import Assembly
@@ -49,9 +49,9 @@ class Journal:
         baselines = parts.evaluation.baselines if parts.evaluation else {}
         self._facts: dict[str, Any] = {"mode": settings.mode, "dataset": parts.dataset}
         self._facts |= {"device": device, "baselines": baselines} | provenance() | settings.roles()
-        # Of the command that began the run. One that names no agent finds it only if that did not.
-        named = self.found.get("names_agent", False) if self.found else not settings.why_agent
-        self._facts["names_agent"] = named
+        # A run from before the default agent went by the task may have had AlgaeDICE unasked.
+        is_new = not holds_run(directory)
+        self._facts["agent_by_task"] = (self.found or {}).get("agent_by_task", is_new)
         self._best: dict[str, Any] | None = None
         self._position = 0
 

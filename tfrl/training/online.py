@@ -25,7 +25,8 @@ from tfrl.eval.episodes import EvalConfig, open_eval_envs
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
 from tfrl.replay.experience import LoggedExperience
-from tfrl.runs.modes import ALGAE, BRISK, ON_MUJOCO
+from tfrl.runs.modes import BRISK, agent_in_place_of_brisk
+from tfrl.runs.settings import Settings
 from tfrl.runs.summary import check_column_order, dataset_facts
 from tfrl.settings.training import (
     CollectionConfig,
@@ -62,6 +63,9 @@ def assemble_online(
     # XLA's convolutions on a CPU are far slower than oneDNN's.
     xla = settings.values["xla"] and not (run.eager or adapter.spec.images)
     learner = _build_learner(request, adapter, collector.num_envs, seed, xla)
+    if learner.observation_moments and _normalizes_raw_units(settings, eval_envs[0]):
+        # The usual prior, a mean of 0 and a variance of 1, would outweigh data in raw units.
+        learner.observation_moments.count.assign(1e-30)
     graph = start_policy(settings, learner, adapter)
     players = (len(adapter.spec.action_choices),) if learner.agent.reward_per_choice else ()
     if players or collection.clip_rewards or isinstance(adapter.action_space, spaces.Dict):
@@ -113,14 +117,10 @@ def assemble_online(
 def _check_agent(request: Request, env: RecordedEpisodes) -> None:
     """Refuses an agent that cannot act here. One that the user did not name makes way instead."""
     settings, adapter = request.settings, env.get_wrapper_attr("adapter")
-    agent, kind = find_agent(settings.agent), adapter.spec.action_kind
-    if settings.run.agent == BRISK and not request.names_agent and not settings.values["init_from"]:
-        if fitting.is_mujoco(env):
-            raise NeedsOtherAgent(request.for_agent(ALGAE, None, ON_MUJOCO))
-        if kind not in agent.action_kinds:
-            why = f"no agent was named, and {BRISK} cannot act in {adapter.action_space}"
-            other = "pdqn" if kind == "hybrid" else "ppo"
-            raise NeedsOtherAgent(request.for_agent(other, None, why))
+    unnamed = not (request.names_agent or settings.values["init_from"])
+    if unnamed and settings.run.agent == BRISK and (other := agent_in_place_of_brisk(env)):
+        raise NeedsOtherAgent(request.for_agent(other[0], None, other[1]))
+    agent = find_agent(settings.agent)
     check_agent_fits(agent, settings.run.agent, adapter.spec, adapter.action_space, "online")
 
 
@@ -132,14 +132,19 @@ def _fit(
     adapter: Adapter,
 ) -> Request:
     """Fits a new run's defaults to it. Other workers take the chief's."""
-    if not (cluster and cluster.rank) and fitting.is_new(request):
-        width = collector.num_envs * (cluster.count if cluster else 1)
+    width = collector.num_envs * (cluster.count if cluster else 1)
+    # Its own folder keeps a full-length run from going on with a shortened warm-up.
+    suffix = fitting.SHORT * ("max_timesteps" in request.settings.given)
+    leads = not (cluster and cluster.rank)
+    if leads and fitting.is_new(request):
         request = fitting.fitted(request, fitting.fit_to_width(request.settings, width))
         request = fitting.fitted(request, _fit_to_units(request, collector, env, adapter))
-        fits = fitting.fit_to_length(request.settings, width)
-        # Its own folder keeps a full-length run from going on with a shortened warm-up.
-        short = "max_timesteps" in request.settings.given
-        request = fitting.fitted(request, fits, "-short" * short)
+        request = fitting.fitted(request, fitting.fit_to_length(request.settings, width), suffix)
+    elif leads:
+        fitting.check_extension(request.settings, width)
+        if suffix and fitting.fit_to_length(request.settings, width):
+            short = request.placed_anew(suffix)  # beside the full-length run that was found
+            request = request if fitting.is_new(short) else short
     settings = request.settings
     if cluster:
         [theirs] = cluster.share([{k: settings.defaults[k] for k in settings.fitted}], sender=0)
@@ -158,14 +163,20 @@ def _fit_to_units(
         return []
     collection = settings.section(CollectionConfig)
     if not collection.eval_in_training_env:
-        numbers, rewards = fitting.sample_task(env, adapter.spec, settings)
+        numbers, rewards = fitting.sample_task(env, adapter.spec)
     elif collection.replay_open_episode:
         lent = collector.lend()
-        numbers, rewards = fitting.sample_task(env, adapter.spec, settings)
+        numbers, rewards = fitting.sample_task(env, adapter.spec)
         collector.restore(lent)
     else:  # It may be real hardware.
         numbers, rewards = collector.observation[:, adapter.spec.numbers], None
     return fitting.fit_to_observations(request, numbers) + fitting.fit_to_rewards(settings, rewards)
+
+
+def _normalizes_raw_units(settings: Settings, env: RecordedEpisodes) -> bool:
+    """Goes by stored settings alone. A run from an earlier release keeps the prior that it had."""
+    wanted = settings.values["normalize_observations"] and settings.values["env_version"] > 1
+    return wanted and not fitting.has_known_units(settings, env)
 
 
 def _warn_if_too_short(run: RunConfig, agent: Agent, first_update: int) -> None:
@@ -234,9 +245,6 @@ def _build_learner(request: Request, adapter: Adapter, width: int, seed: int, xl
     learner = Learner(request, spec, seed, scaling, xla and not settings.traits.on_policy)
     if by_bounds and learner.observation_moments:
         learner.observation_moments.fix_to_bounds(*adapter.observation_bounds())
-    elif learner.observation_moments and "normalize_observations" in settings.fitted:
-        # The usual prior, a mean of 0 and a variance of 1, would outweigh data in raw units.
-        learner.observation_moments.count.assign(1e-30)
     return learner
 
 
