@@ -99,5 +99,6 @@ def test_a_variable_that_takes_an_input_keeps_it_through_the_next_call(train, co
             self.last.assign(batch.observation)
             return {"change": change}
 
-    run = train("Counter-v0", Remembering, env_kwargs={"length": 99}, **compiling)
+    settings = {"env_kwargs": {"length": 99}, "normalize_observations": False}
+    run = train("Counter-v0", Remembering, **settings, **compiling)
     assert records(run.directory)[-1]["train/change"] == 8
