@@ -161,9 +161,7 @@ class ProLoNet(ProLoNetTraits, Agent):
         old, advantage = rows.extras["log_prob"][:, index], rows.extras["advantage"][:, index]
         loss = ppo_loss(policy.log_prob(rows.action), old, advantage, config.clip_range)
         loss -= config.entropy_weight * tf.reduce_mean(policy.entropy())
-        if "teacher_action" not in rows.extras:
-            return loss
-        taught = rows.extras["teacher_action"]
+        taught = rows.extras.get("teacher_action", -1 - rows.action)  # negative without a teacher
         legal = pick(rows.observation[:, -self.spec.action_size :], taught)
         return tf.where(taught[0] >= 0, -tf.reduce_mean(legal * policy.log_prob(taught)), loss)
 
