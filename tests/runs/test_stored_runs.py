@@ -153,7 +153,8 @@ def test_a_run_acts_the_same_and_resumes_by_its_command_as_the_agent_that_it_was
     folder, command = Path(expected["folder"]), expected["command"].split()
 
     action = tfrl.load_policy(folder)(expected["observation"], **expected["arguments"])
-    assert action == pytest.approx(expected["action"], rel=1e-4, abs=1e-5)
+    then = expected["action"]
+    assert action == (then if isinstance(then, str) else pytest.approx(then, rel=1e-4, abs=1e-5))
 
     importlib.import_module(f"binaries.{command[0]}").main([*command, "--max_timesteps=96"])
     assert f"Resuming {folder} at step 64" in capsys.readouterr().out
