@@ -18,6 +18,7 @@ from tfrl.runs.settings import Settings, holds_run, presets_for, resolve, stored
 from tfrl.settings.training import INTERVALS
 from tfrl.training.request import Request
 from tfrl.types import Spec
+from tfrl.wrappers.episodes import RecordedEpisodes
 
 SHORT = "-short"  # ends the default name of a run that was fitted to its length
 
@@ -127,9 +128,9 @@ def has_known_units(settings: Settings, env: gymnasium.Env | None) -> bool:
     return bool(values["init_from"] or presets_for(values["agent"], values) or is_mujoco(env))
 
 
-def sample_task(env: gymnasium.Env, spec: Spec) -> tuple[np.ndarray, ...]:
+def sample_task(env: RecordedEpisodes, spec: Spec) -> tuple[np.ndarray, ...]:
     """Observations' numbers and rewards under random actions, alike for any seed and length."""
-    numbers, rewards, ended = [], [], True
+    numbers, rewards, ended, carried = [], [], True, env.carried_state
     # Training reports a simulator's failure, and can save and go past it.
     with contextlib.suppress(Exception):
         for step in range(_SAMPLED_STEPS):
@@ -141,6 +142,7 @@ def sample_task(env: gymnasium.Env, spec: Spec) -> tuple[np.ndarray, ...]:
             observation, reward, terminated, truncated, _ = env.step(action.numpy()[0])
             rewards.append(reward)
             ended = terminated or truncated
+    env.carried_state = carried  # or evaluations would differ from those of a resumed run
     return np.array(numbers), np.array(rewards)
 
 
