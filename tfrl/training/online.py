@@ -159,7 +159,8 @@ def _fit_to_units(
     request: Request, collector: ResumableCollector, env: RecordedEpisodes, adapter: Adapter
 ) -> list[fitting.Fit]:
     settings = request.settings
-    if find_agent(settings.agent).unit_free or fitting.has_known_units(settings, env):
+    stated = settings.given.keys() >= {"normalize_observations", "reward_scale"}
+    if stated or find_agent(settings.agent).unit_free or fitting.has_known_units(settings, env):
         return []
     collection = settings.section(CollectionConfig)
     if not collection.eval_in_training_env:
