@@ -31,6 +31,9 @@ TINY = {
     "seed": 0,
 }
 
+# With these, a new run plays no steps to measure its units, which a toy would count as its own.
+STATED_UNITS = {"normalize_observations": False, "reward_scale": 1}
+
 _OF_REPLAY = (
     "sample_batch_size",
     "replay_capacity",

@@ -8,10 +8,10 @@ from pathlib import Path
 import psutil
 
 import tfrl
-from tests.helpers import TINY, as_flags, run_python, start_python, weights
+from tests.helpers import STATED_UNITS, TINY, as_flags, run_python, start_python, weights
 from tfrl.studies.cluster import private_environment
 
-SETTINGS = TINY | {"agent": "tests.toys:Probe"}
+SETTINGS = TINY | STATED_UNITS | {"agent": "tests.toys:Probe"}
 SWEEP = "-m", "binaries.sweep", *as_flags({k: v for k, v in SETTINGS.items() if k != "seed"})
 NODE = {"num_cpus": 1, "object_store_memory": 80 * 2**20}
 

@@ -11,7 +11,16 @@ import psutil
 import pytest
 
 import tfrl
-from tests.helpers import TINY, as_flags, curves, run_python, start_python, stored_rows, weights
+from tests.helpers import (
+    STATED_UNITS,
+    TINY,
+    as_flags,
+    curves,
+    run_python,
+    start_python,
+    stored_rows,
+    weights,
+)
 from tests.toys import Counter, Follow, Spot
 
 
@@ -153,7 +162,11 @@ class Hanging(Follow):
 )
 def test_a_hung_simulator_is_named_and_a_second_signal_ends_all(tmp_path, stop, flags):
     (tmp_path / "hanging.py").write_text(HANGING)
-    settings = TINY | {"env_name": "hanging:Hanging", "agent": "tests.toys:Probe", "quiet": True}
+    settings = (
+        TINY
+        | STATED_UNITS
+        | {"env_name": "hanging:Hanging", "agent": "tests.toys:Probe", "quiet": True}
+    )
     command = "-m", "binaries.train_online", *as_flags(settings), "--eval_interval=0", *flags
     with start_python(*command, cwd=tmp_path) as process:
         while not list(tmp_path.glob("hung-*")):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.helpers import curves, live_weights, records, weights
+from tests.helpers import STATED_UNITS, curves, live_weights, records, weights
 from tests.toys import Follow
 from tfrl.studies.results import read_results
 
@@ -170,8 +170,7 @@ def test_after_an_interruption_it_goes_on_to_the_same_bits(trainer, request, mis
 
     def make(**given):
         settings = {"save_dir": None, "max_episode_steps": 9, "eval_in_training_env": True}
-        settings |= {"normalize_observations": False, "reward_scale": 1}  # so nothing is sampled
-        return trainer(Struck, **settings | given)
+        return trainer(Struck, **STATED_UNITS | settings | given)
 
     whole, run = make(), make(callbacks=[strike] if "callback" in mishap else [])
     whole.learn(50)

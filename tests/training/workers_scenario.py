@@ -9,18 +9,22 @@ import numpy as np
 import psutil
 
 import tfrl
-from tests.helpers import TINY_ON_POLICY, as_flags, curves, run_python, start_python
+from tests.helpers import STATED_UNITS, TINY_ON_POLICY, as_flags, curves, run_python, start_python
 from tfrl.runs.checkpoints import load_checkpoint
 
-SETTINGS = TINY_ON_POLICY | {
-    "agent": "ppo",
-    "env_name": "tests.toys:Stalling-v0",
-    "max_timesteps": 112,
-    "num_epochs": 2,
-    "normalize_observations": True,
-    "normalize_rewards": True,
-    "lr_schedule": "linear",
-}
+SETTINGS = (
+    TINY_ON_POLICY
+    | STATED_UNITS
+    | {
+        "agent": "ppo",
+        "env_name": "tests.toys:Stalling-v0",
+        "max_timesteps": 112,
+        "num_epochs": 2,
+        "normalize_observations": True,
+        "normalize_rewards": True,
+        "lr_schedule": "linear",
+    }
+)
 COMMAND = "-m", "binaries.train_online", *as_flags(SETTINGS)
 
 # The command, in a worker that keeps its rollouts.
