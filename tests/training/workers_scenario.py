@@ -118,7 +118,9 @@ def a_lost_worker_stops_the_other_and_the_command_resumes():
 
 def the_launcher_stops_all_when_one_dies():
     Path("stall").touch()
-    flags = as_flags(TINY_ON_POLICY | {"env_name": SETTINGS["env_name"], "agent": "a2c"})
+    flags = as_flags(
+        TINY_ON_POLICY | STATED_UNITS | {"env_name": SETTINGS["env_name"], "agent": "a2c"}
+    )
     with start_python(*COMMAND[:2], *flags, "--num_workers=2", cwd=".") as launcher:
         pids = wait_for_stall(launcher)
         assert not psutil.net_connections(), psutil.net_connections()

@@ -41,7 +41,9 @@ def run_local_workers(settings: Settings, resume: bool) -> Run:
         file = Path(closing.enter_context(tempfile.TemporaryDirectory())) / "config.toml"
         file.write_text(settings.to_toml(only=settings.for_another_process()), encoding="utf-8")
         command = [sys.executable, "-m", "binaries.train_online", f"--config={file}"]
-        command += [f"--save_dir={directory.parent}", f"--run_name={directory.name}"]
+        near = directory.is_relative_to(Path.cwd())
+        save_dir = directory.parent.relative_to(Path.cwd()) if near else directory.parent
+        command += [f"--save_dir={save_dir}", f"--run_name={directory.name}"]
         command += ["--num_workers=1"]  # or each would start workers of its own
         # These have been checked, or were the user's own choice, which a file would not show.
         command += [f"--{key}={settings.values[key]}" for key in NAMING if key in settings.values]
