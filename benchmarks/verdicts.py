@@ -160,6 +160,7 @@ def labels(given):
     call = generator.random(rows) < 0.5 + 0.4 * np.tanh(size)
     log = {"obs_size": size, "action": 1 * call}
     log["reward"] = 20 * size - 0.2 * call + generator.normal(0, 0.1, rows)
+    tfrl.estimate(lambda row: 1, log, max_episode_steps=1)  # so that no import is timed
     for total in 100, 1_000, 10_000:
         codes = generator.integers(total // 10, size=(10, rows))
         named = {f"obs_{i}": np.char.add("label ", x.astype(str)) for i, x in enumerate(codes)}

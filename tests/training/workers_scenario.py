@@ -123,9 +123,11 @@ def the_launcher_stops_all_when_one_dies():
     )
     with start_python(*COMMAND[:2], *flags, "--num_workers=2", cwd=".") as launcher:
         pids = wait_for_stall(launcher)
-        assert not psutil.net_connections(), psutil.net_connections()
+        # The closed connections of the runs before linger for a minute.
+        connections = [c for c in psutil.net_connections() if c.status != psutil.CONN_TIME_WAIT]
         psutil.Process(pids[0]).kill()
         _, err = launcher.communicate()
+    assert not connections, connections
     assert "network interface" not in err, err
     assert launcher.returncode == 1 and "so all have stopped" in err, err
     assert not any(map(psutil.pid_exists, pids))
