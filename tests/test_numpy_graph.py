@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.helpers import loop_state, stored_rows, weights
+from tests.helpers import STATED_UNITS, loop_state, stored_rows, weights
 from tfrl import numpy_ops
 from tfrl.numpy_graph import Counter, translate
 from tfrl.training.loops import off_policy, on_policy
@@ -213,7 +213,7 @@ def test_a_simulators_failure_between_updates_loses_no_step(train):
             return self.env.step(action)
 
     def run(name):
-        settings = BURSTS | {"num_envs": 1, "run_name": name}
+        settings = BURSTS | STATED_UNITS | {"num_envs": 1, "run_name": name}
         return train(lambda: Failing(gymnasium.make("CartPole-v1")), "dqn", **settings).directory
 
     with pytest.raises(OSError, match="lost the connection"):
