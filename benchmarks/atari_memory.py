@@ -9,7 +9,7 @@ import resource
 import tempfile
 
 import tfrl
-from tfrl import cli
+from tfrl.commands import cli
 
 
 def main(_: list[str]) -> None:

@@ -192,11 +192,11 @@ def play_other(case: dict) -> None:
 def play(case: dict) -> None:
     """Trains one run, and prints its figures."""
     import tfrl
-    from tfrl import process
+    from tfrl.commands import process
 
     process.set_up_tensorflow()
-    from tfrl.runs.choices import ScoringConfig
-    from tfrl.runs.scoring import score_policy
+    from tfrl.commands.evaluate import score_policy
+    from tfrl.commands.policy_flags import ScoringConfig
 
     seconds = case.pop("seconds")
     if "agent" in case:

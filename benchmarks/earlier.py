@@ -155,7 +155,7 @@ if __name__ == "__main__":
     parser.add_argument("--play", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.play:
-        from tfrl import process
+        from tfrl.commands import process
 
         assert Path(process.__file__).is_relative_to(given.earlier), "another tfrl is installed"
         process.set_up_tensorflow()

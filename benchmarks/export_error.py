@@ -11,7 +11,7 @@ import tempfile
 import numpy as np
 
 import tfrl
-from tfrl import cli
+from tfrl.commands import cli
 
 
 def errors(run_dir: str) -> dict[str, float]:
@@ -20,10 +20,10 @@ def errors(run_dir: str) -> dict[str, float]:
     import tensorflow as tf
     from ai_edge_litert.interpreter import Interpreter
 
-    from tfrl.envs.making import make_bare
-    from tfrl.runs.choices import ExportConfig
-    from tfrl.runs.exporting import export_policy
-    from tfrl.runs.scoring import run_task
+    from tfrl.commands.evaluate import run_task
+    from tfrl.commands.export import export_policy
+    from tfrl.commands.policy_flags import ExportConfig
+    from tfrl.envs.factory import make_bare
 
     config, _ = run_task(ExportConfig(run_dir=run_dir).directory)
     policy, env = tfrl.load_policy(run_dir), make_bare(config.env_name, config.env_kwargs, None)

@@ -12,14 +12,14 @@ import json
 import numpy as np
 
 import tfrl
-from tfrl import cli
+from tfrl.commands import cli
 
 
 def main(_: list[str]) -> None:
-    from tfrl.runs.choices import ScoringConfig
-    from tfrl.runs.estimating import estimate_policies
+    from tfrl.commands.estimate import estimate_policies
+    from tfrl.commands.evaluate import score_policy
+    from tfrl.commands.policy_flags import ScoringConfig
     from tfrl.runs.metrics import SCORE
-    from tfrl.runs.scoring import score_policy
 
     run = tfrl.train_online(
         "Pendulum-v1",

@@ -10,15 +10,15 @@ import argparse
 import json
 import statistics
 
-from tfrl import cli
+from tfrl.commands import cli
 
 FRESH_SEED = 1_000_000  # far from the seed + 1 that evaluations during training use
 
 
 def score(training: list[str], seed: int, episodes: int, threshold: float | None) -> dict:
-    from tfrl.runs.choices import ScoringConfig
+    from tfrl.commands.evaluate import score_policy
+    from tfrl.commands.policy_flags import ScoringConfig
     from tfrl.runs.modes import OFFLINE, ONLINE
-    from tfrl.runs.scoring import score_policy
     from tfrl.training.trainer import train
 
     mode = ONLINE if training[0] == "train_online" else OFFLINE

@@ -36,8 +36,8 @@ FIELDS = "observations", "actions", "rewards", "next_observations", "terminals",
 FLOOR = f"import sys, h5py, tensorflow; [h5py.File(sys.argv[1])[name][()] for name in {FIELDS}]"
 # Ends the process at the first update's log line, before anything is evaluated or saved.
 TRAIN = """
-import os, sys, tfrl, tfrl.cli
-tfrl.cli.run(lambda argv: tfrl.train_offline(
+import os, sys, tfrl, tfrl.commands.cli
+tfrl.commands.cli.run(lambda argv: tfrl.train_offline(
     argv[1], env_name="halfcheetah-medium-v2", save_dir=argv[2], resume=False, log_interval=1,
     quiet=True, callbacks=[lambda record: os._exit(0)],
 ))

@@ -7,7 +7,7 @@ import argparse
 import json
 
 from benchmarks.learning import score
-from tfrl import cli
+from tfrl.commands import cli
 
 COMMON = {"hidden_sizes": 32, "image_features": 16, "discount": 0, "eval_interval": 0}
 REPLAY = {"sample_batch_size": 16, "num_random_actions": 500, "start_training_timesteps": 50}

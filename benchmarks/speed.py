@@ -52,7 +52,7 @@ class Rounds:
 def train_in_rounds(function: str, steps: int, **settings: object) -> None:
     """tfrl's side of a comparison. Like the peers, it neither evaluates nor saves."""
     import tfrl
-    from tfrl import cli
+    from tfrl.commands import cli
 
     own = {"max_timesteps": 10**8, "log_interval": steps, "eval_episodes": 1, "quiet": True}
     own |= {"eval_interval": 0, "checkpoint_interval": 0, "callbacks": [Rounds(steps)]}
@@ -63,7 +63,7 @@ def train_in_rounds(function: str, steps: int, **settings: object) -> None:
 def train_tfrl(variant: str, agent: str, steps: int) -> None:
     if "replay_capacity" in VARIANTS[variant]:
         from benchmarks.upkeep import start_with_full_buffers
-        from tfrl import process
+        from tfrl.commands import process
 
         process.set_up_tensorflow()
         start_with_full_buffers()

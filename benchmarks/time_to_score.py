@@ -35,7 +35,7 @@ class Race:
 
 def train_tfrl(race: Race, seed: int, flags: list[str]) -> None:
     import tfrl
-    from tfrl import cli
+    from tfrl.commands import cli
 
     def stop(record: dict) -> bool:
         score = record.get("eval/average returns")

@@ -17,7 +17,7 @@ import time
 import psutil
 
 import tfrl
-from tfrl import cli
+from tfrl.commands import cli
 
 TIMED = 20_000
 seconds: collections.Counter[str] = collections.Counter()

@@ -3,9 +3,9 @@
 python -m binaries.collect --run_dir=runs/sac-Hopper-v4-seed42 --num_steps=100000 --output=a.hdf5
 """
 
-from tfrl import cli, process
-from tfrl.config import section
-from tfrl.runs.choices import RecordingConfig
+from tfrl.commands import cli, process
+from tfrl.commands.policy_flags import RecordingConfig
+from tfrl.config.fields import section
 
 SECTIONS = [RecordingConfig]
 
@@ -13,7 +13,7 @@ SECTIONS = [RecordingConfig]
 def main(argv: list[str]) -> None:
     config = section(RecordingConfig, cli.parse_sections(argv, __doc__, SECTIONS))
     process.set_up_tensorflow_on_host()
-    from tfrl.runs.recording import record
+    from tfrl.commands.collect import record
 
     print(f"Wrote {config.num_steps:,} transitions to {record(config)}.")
 

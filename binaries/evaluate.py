@@ -11,11 +11,11 @@ import dataclasses
 import json
 from typing import Any
 
-from tfrl import cli, process
-from tfrl.config import options_of, section
+from tfrl.commands import cli, process
+from tfrl.commands.policy_flags import EstimateConfig, SavedPolicy, ScoringConfig
+from tfrl.config.fields import options_of, section
 from tfrl.datasets.loading import ReadingConfig
 from tfrl.errors import UsageError
-from tfrl.runs.choices import EstimateConfig, SavedPolicy, ScoringConfig
 
 SECTIONS = [ScoringConfig, ReadingConfig, EstimateConfig, cli.OutputFlags]
 
@@ -24,8 +24,8 @@ def main(argv: list[str]) -> None:
     given = cli.parse_sections(argv, __doc__, SECTIONS)
     refuse_idle_flags(given)
     process.set_up_tensorflow_on_host()
-    from tfrl.runs.estimating import estimate_policies
-    from tfrl.runs.scoring import score_policy
+    from tfrl.commands.estimate import estimate_policies
+    from tfrl.commands.evaluate import score_policy
 
     if "dataset" in given:
         result, show = estimate_policies(given), show_estimates
@@ -67,7 +67,7 @@ def show_scores(result: dict[str, Any]) -> None:
 
 
 def show_estimates(result: dict[str, Any]) -> None:
-    from tfrl.eval.verdict import Estimate
+    from tfrl.eval.offline.verdict import Estimate
 
     def rebuilt(found: dict[str, Any]) -> Estimate:
         return Estimate(**{field.name: found[field.name] for field in dataclasses.fields(Estimate)})

@@ -4,9 +4,9 @@ python -m binaries.export --run_dir=runs/sac-Hopper-v4-seed42 --output=policy
 python -m binaries.export --run_dir=runs/sac-Hopper-v4-seed42 --format=onnx --output=p.onnx
 """
 
-from tfrl import cli, process
-from tfrl.config import section
-from tfrl.runs.choices import ExportConfig
+from tfrl.commands import cli, process
+from tfrl.commands.policy_flags import ExportConfig
+from tfrl.config.fields import section
 from tfrl.wrappers.rows import list_labels
 
 SECTIONS = [ExportConfig]
@@ -15,7 +15,7 @@ SECTIONS = [ExportConfig]
 def main(argv: list[str]) -> None:
     config = section(ExportConfig, cli.parse_sections(argv, __doc__, SECTIONS))
     process.set_up_tensorflow_on_host()
-    from tfrl.runs.exporting import export_policy
+    from tfrl.commands.export import export_policy
 
     signature = export_policy(config)
     print(f"Wrote {config.output}.")

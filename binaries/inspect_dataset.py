@@ -8,15 +8,15 @@ import json
 import textwrap
 from typing import Any
 
-from tfrl import cli
-from tfrl.config import option, section
+from tfrl.commands import cli
+from tfrl.config.fields import option, section
+from tfrl.config.stored_names import check_file
 from tfrl.datasets.d4rl import CATALOGUE
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import describe
 from tfrl.datasets.loading import ReadingConfig, read_dataset
-from tfrl.envs.making import EnvConfig, make_env, time_limit
+from tfrl.envs.factory import EnvConfig, make_env, time_limit
 from tfrl.runs.settings import settings_in
-from tfrl.settings.stored_names import check_file
 from tfrl.wrappers.rows import list_labels
 
 _MOST_LINES = 30  # of one field

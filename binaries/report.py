@@ -6,8 +6,8 @@ python -m binaries.report --save_dir=runs --output=report
 import dataclasses
 from pathlib import Path
 
-from tfrl import cli
-from tfrl.config import option, section
+from tfrl.commands import cli
+from tfrl.config.fields import option, section
 from tfrl.errors import needs_extra
 
 

@@ -8,8 +8,8 @@ The same command again does only what is missing.
 
 import shlex
 
-from tfrl import cli, process
-from tfrl.config import section
+from tfrl.commands import cli, process
+from tfrl.config.fields import section
 from tfrl.errors import TfrlError
 from tfrl.studies.planning import RayConfig
 from tfrl.studies.sweep_plan import SweepConfig, plan_runs

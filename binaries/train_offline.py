@@ -6,7 +6,7 @@
 A step is one update. With --agent, --help shows that agent's flags.
 """
 
-from tfrl import cli, process
+from tfrl.commands import cli, process
 from tfrl.runs.modes import OFFLINE
 
 

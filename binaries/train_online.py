@@ -7,7 +7,7 @@ AlgaeDICE's own flags is given. --help shows the flags and the preset of the age
 the command chooses, so --agent=algae --help shows AlgaeDICE's.
 """
 
-from tfrl import cli, process
+from tfrl.commands import cli, process
 from tfrl.runs.modes import ONLINE
 
 

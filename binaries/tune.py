@@ -7,8 +7,8 @@ Poor trials are stopped early. The best few, and the defaults, are then trained 
 The same command again goes on with the search.
 """
 
-from tfrl import cli, process
-from tfrl.config import section
+from tfrl.commands import cli, process
+from tfrl.config.fields import section
 from tfrl.errors import needs_extra
 from tfrl.studies.planning import RayConfig
 from tfrl.studies.search_plan import SearchPlan, TuneConfig

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from mkdocs.structure.files import File
 
-from tfrl import cli
 from tfrl.__main__ import COMMANDS
-from tfrl.config import options_of, to_text
+from tfrl.commands import cli
+from tfrl.config.fields import options_of, to_text
+from tfrl.config.sections import RunConfig
 from tfrl.runs.modes import OFFLINE, ONLINE
 from tfrl.settings.catalogue import AGENTS
-from tfrl.settings.training import RunConfig
 
 ROOT = Path(__file__).parent.parent
 LINK = re.compile(r"(?<=\]\()(?!\w+:|#)([^)#]+)")
@@ -24,7 +24,7 @@ PACKAGES = "tfrl", "tfrl.agents", "tfrl.losses", "tfrl.networks", "tfrl.replay"
 HANDED_OUT = {
     "tfrl.Collector.episodes[]": "tfrl.wrappers.episodes.Episode",
     "tfrl.Trainer.envs": "tfrl.envs.training_envs.TrainingEnvs",
-    "tfrl.estimate()": "tfrl.eval.verdict.Estimate",
+    "tfrl.estimate()": "tfrl.eval.offline.verdict.Estimate",
 }
 
 

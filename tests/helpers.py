@@ -12,8 +12,8 @@ import pytest
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tfrl.networks.variables import named_variables
 from tfrl.runs.checkpoints import load_checkpoint
+from tfrl.runtime.variables import named_variables
 
 ROOT = Path(__file__).parent.parent
 

@@ -3,7 +3,7 @@
 import pytest
 
 import tfrl
-from tfrl import memory
+from tfrl.runtime import memory
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import re
 from tests.helpers import ROOT
 from tfrl.agents.registry import AGENTS, find_agent
 from tfrl.envs.training_envs import TrainingEnvs
-from tfrl.eval.verdict import Estimate
+from tfrl.eval.offline.verdict import Estimate
 from tfrl.wrappers.episodes import Episode
 
 LISTING = ROOT / "tests/public_api.txt"

@@ -8,11 +8,11 @@ import gymnasium
 from tfrl.errors import DatasetError, NumericalError, RunFolderError, TfrlError, UsageError
 
 if TYPE_CHECKING:
+    from tfrl.commands.estimate import estimate
     from tfrl.datasets.dataset import Dataset
     from tfrl.datasets.loading import load_dataset
     from tfrl.envs.collector import Collector
     from tfrl.policies.policy import Policy, load_policy
-    from tfrl.runs.estimating import estimate
     from tfrl.runs.summary import Run
     from tfrl.training.callbacks import Callback
     from tfrl.training.functions import train_offline, train_online
@@ -39,8 +39,8 @@ __all__ = [
     "train_online",
 ]
 
-gymnasium.register("tfrl/Platform-v0", "tfrl.envs.platform:Platform", max_episode_steps=200)
-gymnasium.register("tfrl/CMOTP-v0", "tfrl.envs.cmotp:CMOTPTeam", max_episode_steps=10_000)
+gymnasium.register("tfrl/Platform-v0", "tfrl.envs.tasks.platform:Platform", max_episode_steps=200)
+gymnasium.register("tfrl/CMOTP-v0", "tfrl.envs.tasks.cmotp:CMOTPTeam", max_episode_steps=10_000)
 
 # Imported on first use, so that the commands can set TensorFlow up before it loads.
 _HOMES = {
@@ -50,7 +50,7 @@ _HOMES = {
     "Policy": "tfrl.policies.policy",
     "Run": "tfrl.runs.summary",
     "Trainer": "tfrl.training.trainer",
-    "estimate": "tfrl.runs.estimating",
+    "estimate": "tfrl.commands.estimate",
     "load_dataset": "tfrl.datasets.loading",
     "load_policy": "tfrl.policies.policy",
     "train_offline": "tfrl.training.functions",

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from tfrl import __version__
+from tfrl.config.stored_names import holds_run_or_data
 from tfrl.errors import did_you_mean
-from tfrl.settings.stored_names import holds_run_or_data
 
 COMMANDS = {
     "train_online": "Train an agent in a simulator.",

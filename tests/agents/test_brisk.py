@@ -11,7 +11,7 @@ from tfrl.agents import Spec, Transition
 from tfrl.agents.brisk import _dealt
 from tfrl.losses.temporal_difference import gaussian_histogram
 from tfrl.networks.bursts import Bursts
-from tfrl.networks.units import ObservationUnits, ValueUnits
+from tfrl.normalization.robust import ObservationUnits, ValueUnits
 
 
 def test_a_histogram_keeps_the_mean_and_piles_what_is_beyond_at_the_end():

@@ -13,10 +13,10 @@ from tests.helpers import curves, weights
 from tests.toys import Corridor, corridor_log, follow_log, match_log
 from tfrl.agents import Spec, Transition
 from tfrl.agents.registry import AGENTS, build_agent, find_agent
-from tfrl.networks.variables import assign_all, named_variables
+from tfrl.commands.evaluate import score_policy
+from tfrl.commands.policy_flags import ScoringConfig
 from tfrl.replay import Prioritized
-from tfrl.runs.choices import ScoringConfig
-from tfrl.runs.scoring import score_policy
+from tfrl.runtime.variables import assign_all, named_variables
 
 SEED = tf.constant([1, 2], tf.int64)
 VARIANTS = [

@@ -7,7 +7,8 @@ import pytest
 
 from binaries import evaluate, export, train_online
 from tests.helpers import ROOT, TINY, as_flags, run_python, start_python
-from tfrl import TfrlError, cli
+from tfrl import TfrlError
+from tfrl.commands import cli
 from tfrl.runs.modes import ONLINE
 
 
@@ -61,7 +62,7 @@ def test_help_does_not_wait_for_tensorflow(command, tmp_path):
         "-X", "importtime", "-m", f"binaries.{command}", "--help", cwd=tmp_path
     )
     assert f"python -m binaries.{command}" in out
-    assert "tfrl.cli" in imports
+    assert "tfrl.commands.cli" in imports
     assert "tensorflow" not in imports
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies
 from tfrl import DatasetError, UsageError, load_dataset
 from tfrl.datasets.encoding import encoded_blocks, observation_moments
 from tfrl.datasets.inspection import suspicions
-from tfrl.envs.making import EnvConfig, make_env
+from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.wrappers.adapter import Adapter
 
 

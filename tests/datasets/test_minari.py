@@ -14,9 +14,9 @@ from minari.data_collector import EpisodeBuffer
 from minari.serialization import serialize_space
 
 import tfrl
+from tfrl.commands.evaluate import score_policy
+from tfrl.commands.policy_flags import ScoringConfig
 from tfrl.datasets.encoding import fit_dataset
-from tfrl.runs.choices import ScoringConfig
-from tfrl.runs.scoring import score_policy
 from tfrl.wrappers.adapter import Adapter
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is set to None|is None|provided)")

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tfrl.policies.standalone import StandalonePolicy
+from tfrl.policies.export.standalone import StandalonePolicy
 
 POSITIONS = np.array([[0, 1], [1, 0], [1, 1]])  # both are never off
 LOG = pd.DataFrame(np.resize(POSITIONS, (120, 2)), columns=["action_pump", "action_fan"]).assign(

@@ -7,8 +7,8 @@ from gymnasium import wrappers
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 import tfrl
-from tfrl.config import options_of
-from tfrl.envs.making import EnvConfig, make_env
+from tfrl.config.fields import options_of
+from tfrl.envs.factory import EnvConfig, make_env
 
 OLDER = EnvConfig(env_version=options_of(EnvConfig)["env_version"].in_run({}))
 

@@ -17,11 +17,11 @@ from tests.agents.test_contract import ONLINE, SMALL, TASKS
 from tests.helpers import records, stored_rows, weights
 from tests.toys import Match
 from tfrl.agents.registry import find_agent
+from tfrl.commands.evaluate import score_policy
+from tfrl.commands.policy_flags import ScoringConfig
 from tfrl.envs.backlog import LONGEST_WAIT, Backlog
+from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.envs.first_world import FirstWorld
-from tfrl.envs.making import EnvConfig, make_env
-from tfrl.runs.choices import ScoringConfig
-from tfrl.runs.scoring import score_policy
 from tfrl.types import Transition
 from tfrl.wrappers.actions import action_coder
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tfrl import NumericalError
-from tfrl.envs.making import EnvConfig, make_env
+from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.eval.episodes import EvalConfig, run_episodes, summarize
 
 

@@ -6,7 +6,7 @@ import pytest
 import tfrl
 from binaries import evaluate
 from tests.helpers import run_python
-from tfrl.envs.making import make_bare
+from tfrl.envs.factory import make_bare
 from tfrl.eval.video import follow_the_body
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tfrl
 from tests.toys import Spot
 from tfrl.agents import Transition
-from tfrl.envs.making import EnvConfig, make_env
+from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.replay import NStep, TFUniformReplayBuffer
 from tfrl.replay.frames import FrameStore
 

@@ -18,11 +18,11 @@ import pytest
 
 import tfrl
 from tests.helpers import ROOT, loop_state, records
-from tests.networks.test_own_networks import moody
+from tests.networks.test_custom import moody
+from tfrl.commands.evaluate import score_policy
+from tfrl.commands.policy_flags import ScoringConfig
 from tfrl.files import FORMAT_VERSION
 from tfrl.runs.checkpoints import load_checkpoint
-from tfrl.runs.choices import ScoringConfig
-from tfrl.runs.scoring import score_policy
 from tfrl.runs.settings import stored_settings
 from tfrl.studies.decision import read_estimate
 from tfrl.studies.results import read_results

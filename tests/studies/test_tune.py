@@ -9,8 +9,8 @@ import pytest
 
 import tfrl
 from tests.helpers import ROOT
-from tfrl import cli
-from tfrl.config import section
+from tfrl.commands import cli
+from tfrl.config.fields import section
 from tfrl.runs.folder import save_settings
 from tfrl.runs.metrics import MetricsLog
 from tfrl.runs.modes import ONLINE

@@ -18,7 +18,7 @@ from tests.helpers import TINY, TINY_ON_POLICY, curves, weights
 from tests.toys import follow_log
 from tests.training import placement
 from tfrl.agents.registry import find_agent
-from tfrl.devices import choose_device
+from tfrl.runtime.devices import choose_device
 
 SHORT = {"max_timesteps": 48, "checkpoint_interval": 4, "log_interval": 4, "eval_interval": 0}
 

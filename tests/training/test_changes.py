@@ -11,9 +11,9 @@ import tfrl
 from tests.agents.test_contract import ONLINE, TASKS, kind_and_settings
 from tests.helpers import live_weights, loop_state, records, weights
 from tfrl.agents.registry import AGENTS
-from tfrl.config import options_of
-from tfrl.runs.choices import ScoringConfig
-from tfrl.runs.scoring import score_policy
+from tfrl.commands.evaluate import score_policy
+from tfrl.commands.policy_flags import ScoringConfig
+from tfrl.config.fields import options_of
 from tfrl.studies.results import group_results, read_results
 
 

@@ -112,7 +112,7 @@ def test_a_function_resumes_only_by_an_explicit_name(train, capsys):
     assert capsys.readouterr().out.startswith("Resuming")
 
 
-def test_own_networks_are_not_taken_for_the_plain_run(train):
+def test_custom_are_not_taken_for_the_plain_run(train):
     def linear(inputs, outputs):
         return keras.Sequential([keras.layers.Dense(outputs)])
 

@@ -13,8 +13,8 @@ import tfrl
 from tests.helpers import TINY, live_weights, records, weights
 from tests.studies.test_sweep import plan
 from tests.toys import Follow, Match, follow_log
-from tfrl import cli
-from tfrl.envs.making import EnvConfig, make_env
+from tfrl.commands import cli
+from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.runs.folder import save_settings
 from tfrl.runs.modes import ONLINE
 from tfrl.runs.settings import resolve, stored_settings

@@ -11,7 +11,7 @@ from tests.helpers import TINY, as_flags, curves, run_python, start_python, weig
 COMMAND = """
 import os, resource, signal, sys
 from binaries.train_online import main
-from tfrl import cli
+from tfrl.commands import cli
 
 def main_with_mishap(argv):
     from tfrl.training.loops.off_policy import OffPolicyLoop

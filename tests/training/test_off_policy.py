@@ -16,10 +16,10 @@ import tfrl
 from tests.helpers import loop_state, records, stored_rows
 from tests.toys import Counter, Probe
 from tfrl.agents import Agent, AgentConfig, Decision, option
+from tfrl.commands.evaluate import score_policy
+from tfrl.commands.policy_flags import ScoringConfig
 from tfrl.networks import Every
-from tfrl.runs.choices import ScoringConfig
 from tfrl.runs.inheriting import last_variables
-from tfrl.runs.scoring import score_policy
 
 
 @pytest.mark.parametrize("gymnasium_resets", [False, True])

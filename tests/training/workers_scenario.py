@@ -31,7 +31,7 @@ COMMAND = "-m", "binaries.train_online", *as_flags(SETTINGS)
 KEEPING = """
 import json, os, numpy as np
 from binaries.train_online import main
-from tfrl import cli
+from tfrl.commands import cli
 
 def keeping(argv):
     from tfrl.training.loops.on_policy import OnPolicyLoop

@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 import tfrl
 from tfrl import UsageError
-from tfrl.envs.making import EnvConfig, make_env
+from tfrl.envs.factory import EnvConfig, make_env
 
 UNIT, ZERO = spaces.Box(-1, 1, (1,)), np.zeros(1, np.float32)
 pytestmark = pytest.mark.filterwarnings("ignore:.*WARN")  # from Gymnasium's own checker

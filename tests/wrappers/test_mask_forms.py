@@ -10,11 +10,11 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import tfrl
-from tfrl.envs.making import EnvConfig, make_env
+from tfrl.commands.collect import record
+from tfrl.commands.policy_flags import RecordingConfig
+from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.eval.baselines import play_baseline
 from tfrl.eval.episodes import EvalConfig
-from tfrl.runs.choices import RecordingConfig
-from tfrl.runs.recording import record
 from tfrl.runs.settings import Settings
 from tfrl.wrappers.adapter import Adapter
 

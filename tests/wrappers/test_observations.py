@@ -8,7 +8,7 @@ from gymnasium import spaces
 import tfrl
 from tests.wrappers.test_adapter import NESTED, UNIT
 from tfrl import NumericalError, UsageError
-from tfrl.envs.making import EnvConfig, make_env
+from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.wrappers.adapter import Adapter, ObservationEncoder
 
 BYTES = spaces.Box(0, 255, (2,), np.uint8)

@@ -1,7 +1,7 @@
 """The algorithms, one a file, and the interface for writing another."""
 
 from tfrl.agents.base import Agent
-from tfrl.config import option
+from tfrl.config.fields import option
 from tfrl.settings.agent import ActorCriticConfig, AgentConfig
 from tfrl.types import Decision, Spec, Transition
 

@@ -27,10 +27,10 @@ from tfrl.networks import (
     split_seed,
 )
 from tfrl.networks.critics import judging_q_values, lowest_q
+from tfrl.networks.custom import trained_parts
 from tfrl.networks.distributions import (
     tanh_gaussian_action,
 )
-from tfrl.networks.own import trained_parts
 from tfrl.settings.actor_critic import AlgaeDICEConfig, AlgaeDICETraits
 from tfrl.types import Decision, Spec, Transition
 

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from tfrl.networks import Every, Networks
-from tfrl.networks.replicas import ALONE, Replicas
 from tfrl.replay import Replay
+from tfrl.runtime.replicas import ALONE, Replicas
 from tfrl.settings.agent import Traits
 from tfrl.types import ActionKind, Decision, Spec, Transition
 

@@ -18,12 +18,12 @@ from tfrl.networks import (
     split_seed,
 )
 from tfrl.networks.bursts import Bursts
+from tfrl.networks.custom import training_mode
 from tfrl.networks.distributions import (
     epsilon_greedy_probabilities,
     greedy,
 )
-from tfrl.networks.own import training_mode
-from tfrl.networks.units import ObservationUnits, ValueUnits
+from tfrl.normalization.robust import ObservationUnits, ValueUnits
 from tfrl.replay.composing import Replay, n_step_replay
 from tfrl.settings.actor_critic import BriskConfig, BriskTraits
 from tfrl.types import Decision, Spec, Transition

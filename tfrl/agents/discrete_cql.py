@@ -7,8 +7,8 @@ from tfrl.losses import squared_error, td_target
 from tfrl.networks import Adam, Networks, mask_illegal, move_targets, pick
 from tfrl.networks.critics import dueling_q
 from tfrl.networks.distributions import epsilon_greedy_probabilities, greedy
-from tfrl.networks.optimizers import cosine_decay
-from tfrl.networks.units import LoggedUnits
+from tfrl.normalization.robust import LoggedUnits
+from tfrl.optimizers.first_order import cosine_decay
 from tfrl.settings.offline import DiscreteCQLConfig, DiscreteCQLTraits
 from tfrl.types import Decision, Spec, Transition
 

@@ -8,8 +8,8 @@ from tfrl.losses.offline import advantage_weight
 from tfrl.networks import Adam, Networks, mask_illegal, move_targets, pick
 from tfrl.networks.critics import dueling_q
 from tfrl.networks.distributions import greedy, gumbel_noise
-from tfrl.networks.optimizers import cosine_decay
-from tfrl.networks.units import LoggedUnits
+from tfrl.normalization.robust import LoggedUnits
+from tfrl.optimizers.first_order import cosine_decay
 from tfrl.settings.offline import DiscreteIQLConfig, DiscreteIQLTraits
 from tfrl.types import Decision, Spec, Transition
 

@@ -7,7 +7,7 @@ from tfrl.losses import expectile_loss, squared_error, td_target
 from tfrl.losses.offline import advantage_weight
 from tfrl.networks import Adam, Gaussian, Networks, move_targets, q_values
 from tfrl.networks.critics import lowest_q
-from tfrl.networks.optimizers import cosine_decay
+from tfrl.optimizers.first_order import cosine_decay
 from tfrl.settings.offline import IQLConfig, IQLTraits
 from tfrl.types import Decision, Spec, Transition
 

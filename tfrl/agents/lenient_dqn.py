@@ -4,7 +4,6 @@ import keras
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
-from tfrl.devices import HOST
 from tfrl.errors import UsageError
 from tfrl.losses import huber_loss, td_target
 from tfrl.networks import Adam, Every, Networks, Style, move_targets, pick, split_seed
@@ -13,6 +12,7 @@ from tfrl.networks.distributions import (
     greedy,
 )
 from tfrl.replay.composing import Replay, n_step_replay
+from tfrl.runtime.devices import HOST
 from tfrl.settings.q_learning import LenientDQNConfig, LenientDQNTraits
 from tfrl.types import Decision, Player, Spec, Transition
 

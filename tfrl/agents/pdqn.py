@@ -10,13 +10,13 @@ from tfrl.agents.base import Agent
 from tfrl.errors import UsageError
 from tfrl.losses import huber_loss, squared_error, td_target
 from tfrl.networks import Adam, Networks, Style, move_targets, pick, q_values, split_seed
+from tfrl.networks.custom import training_mode
 from tfrl.networks.distributions import (
     epsilon_greedy_probabilities,
     greedy,
     uniform_actions,
 )
-from tfrl.networks.optimizers import share_left
-from tfrl.networks.own import training_mode
+from tfrl.optimizers.first_order import share_left
 from tfrl.settings.q_learning import PDQNConfig, PDQNTraits
 from tfrl.types import Decision, Spec, Transition, unit_span
 

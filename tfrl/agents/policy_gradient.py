@@ -11,7 +11,7 @@ from tfrl.agents.base import Agent
 from tfrl.losses import generalized_advantages, squared_error
 from tfrl.networks import Adam, Categorical, Gaussian, Networks, RMSprop
 from tfrl.networks.actor_critic import ActorCritic, Cell
-from tfrl.networks.optimizers import scheduled
+from tfrl.optimizers.first_order import scheduled
 from tfrl.settings.policy_gradient import (
     PolicyGradientTraits,
 )

@@ -10,10 +10,10 @@ from tfrl.agents.policy_gradient import merge_axes, run_epochs
 from tfrl.errors import UsageError
 from tfrl.losses import generalized_advantages, ppo_loss, squared_error, standardize
 from tfrl.networks import Categorical, Networks, RMSprop, pick, split_seed
-from tfrl.networks.optimizers import scheduled
 from tfrl.networks.rules import read_rules
 from tfrl.networks.soft_tree import ShadowTree, SoftTree, random_branch
 from tfrl.networks.tree_picture import draw_tree
+from tfrl.optimizers.first_order import scheduled
 from tfrl.settings.policy_gradient import ProLoNetConfig, ProLoNetTraits
 from tfrl.types import MOST_NODES, Decision, Spec, Transition
 

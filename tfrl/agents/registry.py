@@ -10,9 +10,9 @@ import keras
 from tfrl.agents.base import Agent
 from tfrl.errors import UsageError
 from tfrl.networks.builder import Networks, seeded_initializers
-from tfrl.networks.optimizers import Optimizer
-from tfrl.networks.own import NetworkFactory, mark_as_target
-from tfrl.networks.variables import reachable
+from tfrl.networks.custom import NetworkFactory, mark_as_target
+from tfrl.optimizers.first_order import Optimizer
+from tfrl.runtime.variables import reachable
 from tfrl.settings.agent import AgentConfig, EncoderConfig
 from tfrl.settings.catalogue import AGENTS, import_path
 from tfrl.types import ModeName, Spec

@@ -26,7 +26,7 @@ from tfrl.datasets.tables import (
 )
 from tfrl.datasets.text_files import text_lines
 from tfrl.errors import DatasetError, needs_extra
-from tfrl.memory import check_memory
+from tfrl.runtime.memory import check_memory
 
 with needs_extra("tables", "Reading Parquet, JSON lines or a data frame"):
     import pyarrow as pa

@@ -29,7 +29,7 @@ from tfrl.datasets.tables import (
 )
 from tfrl.datasets.text_files import refusing_damage, text_lines
 from tfrl.errors import DatasetError
-from tfrl.memory import check_memory
+from tfrl.runtime.memory import check_memory
 
 _SEPARATORS = ",;\t|"
 _LONGEST_LINE = 10_000_000

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.config import option
-from tfrl.envs.making import EnvConfig
+from tfrl.config.fields import option
+from tfrl.envs.factory import EnvConfig
 from tfrl.errors import UsageError
 from tfrl.wrappers.rows import Table
 

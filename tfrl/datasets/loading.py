@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from gymnasium import spaces
 
-from tfrl.config import option, options_of, stack
+from tfrl.config.fields import option, options_of, stack
 from tfrl.datasets import d4rl
 from tfrl.datasets.arrays import read_arrays, read_hdf5, read_npz
 from tfrl.datasets.columns import NONE, flag_notes, marks_every_end, natural_order

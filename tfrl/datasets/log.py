@@ -10,7 +10,7 @@ from tfrl.datasets.cells import CellRules
 from tfrl.datasets.columns import HINTS, VECTOR_FIELDS
 from tfrl.datasets.dataset import Task
 from tfrl.errors import DatasetError
-from tfrl.memory import check_memory
+from tfrl.runtime.memory import check_memory
 from tfrl.wrappers.rows import Table
 
 _FLAGS = ("terminals", "timeouts", "dones", "masks", "starts")

@@ -13,7 +13,7 @@ from tfrl.datasets.log import Log, gather_fields
 from tfrl.datasets.minari_files import MISMATCH_CURE, check_folder, fetch, may_make
 from tfrl.envs.atari import SCREEN, is_atari
 from tfrl.errors import DatasetError, TfrlError, needs_extra
-from tfrl.memory import check_memory
+from tfrl.runtime.memory import check_memory
 from tfrl.wrappers.frames import leaves
 from tfrl.wrappers.observations import Misfit, flatten_rows
 from tfrl.wrappers.spaces import check_nesting, flat_size

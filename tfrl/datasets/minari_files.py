@@ -9,9 +9,9 @@ from typing import Any
 import gymnasium
 import h5py
 
+from tfrl.config.stored_names import check_stored
 from tfrl.datasets.hdf5_files import check_self_contained
 from tfrl.errors import DatasetError, UsageError
-from tfrl.settings.stored_names import check_stored
 
 MISMATCH_CURE = "Get the data set again, or correct its metadata.json if the files are right."
 

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from tfrl.envs.backlog import Backlog
+from tfrl.envs.factory import EnvSource, make_bare
 from tfrl.envs.first_world import FirstWorld, first_world
-from tfrl.envs.making import EnvSource, make_bare
 from tfrl.envs.vector import derive_seeds, open_vector
 from tfrl.envs.worlds import Worlds
 from tfrl.errors import NumericalError, UsageError

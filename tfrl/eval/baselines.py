@@ -17,7 +17,7 @@ from tfrl.envs.vector import derive_seeds
 from tfrl.envs.worlds import Worlds, info_of
 from tfrl.errors import NumericalError, UsageError
 from tfrl.eval.episodes import EvalConfig, episode_cap, run_episodes
-from tfrl.eval.logged_steps import Choose
+from tfrl.eval.offline.logged_steps import Choose
 from tfrl.networks.distributions import uniform_actions
 from tfrl.types import Array, Spec
 from tfrl.wrappers.adapter import Adapter

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tfrl.config import option
+from tfrl.config.fields import option
+from tfrl.envs.factory import EnvConfig, EnvSource, make_env, time_limit
 from tfrl.envs.first_world import first_world
-from tfrl.envs.making import EnvConfig, EnvSource, make_env, time_limit
 from tfrl.envs.vector import derive_seeds
 from tfrl.envs.worlds import Worlds
 from tfrl.errors import NumericalError

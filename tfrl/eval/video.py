@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from tfrl.envs.making import RENDERER_HELP, EnvConfig, EnvSource, make_env, time_limit
+from tfrl.envs.factory import RENDERER_HELP, EnvConfig, EnvSource, make_env, time_limit
 from tfrl.errors import UsageError, needs_extra
 from tfrl.eval.episodes import DEFAULT_MAX_STEPS, BatchPolicy, EvalConfig
 from tfrl.wrappers.adapter import Adapter

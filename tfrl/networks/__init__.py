@@ -12,10 +12,10 @@ from tfrl.networks.distributions import (
     split_seed,
 )
 from tfrl.networks.fields import split_fields
-from tfrl.networks.optimizers import Adam, RMSprop
 from tfrl.networks.style import Style
 from tfrl.networks.targets import Every, move_targets
 from tfrl.networks.temperature import Temperature
+from tfrl.optimizers.first_order import Adam, RMSprop
 
 __all__ = [
     "Adam",

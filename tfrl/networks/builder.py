@@ -11,11 +11,11 @@ from typing import Any, Self
 import keras
 
 from tfrl.errors import UsageError
-from tfrl.memory import check_memory
+from tfrl.networks.custom import NetworkFactory, build_own, mark_as_target, share
 from tfrl.networks.encoder import convolutions, encode_observation
 from tfrl.networks.fields import feed_by_keys, takes_keys
-from tfrl.networks.own import NetworkFactory, build_own, mark_as_target, share
 from tfrl.networks.style import Style
+from tfrl.runtime.memory import check_memory
 from tfrl.types import Spec
 
 _PLAIN = Style()

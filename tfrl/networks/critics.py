@@ -7,9 +7,9 @@ import keras
 import tensorflow as tf
 
 from tfrl.losses import squared_error
+from tfrl.networks.custom import training_mode
 from tfrl.networks.distributions import perturb
-from tfrl.networks.optimizers import Optimizer
-from tfrl.networks.own import training_mode
+from tfrl.optimizers.first_order import Optimizer
 from tfrl.settings.agent import SmoothingConfig
 from tfrl.types import Transition
 

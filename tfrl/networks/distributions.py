@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from tfrl.devices import HOST
+from tfrl.runtime.devices import HOST
 from tfrl.types import Spec
 
 _ILLEGAL = -1e30  # finite, so that multiplying it by 0 gives 0

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfrl.devices import default_device
+from tfrl.runtime.devices import default_device
 from tfrl.types import Spec
 
 # Filters, size and stride of each layer.

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from tfrl.errors import UsageError
-from tfrl.networks.own import follows_keras
+from tfrl.networks.custom import follows_keras
 
 _ONCE = "Each update must call the agent's `delayed` once. Give any other Every another name."
 

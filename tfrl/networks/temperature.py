@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfrl.networks.optimizers import Adam
+from tfrl.optimizers.first_order import Adam
 from tfrl.settings.agent import ADAM_BETAS
 
 

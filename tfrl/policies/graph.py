@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 import tensorflow as tf
 
-from tfrl.devices import HOST
 from tfrl.errors import UsageError
-from tfrl.numpy_graph import translate
+from tfrl.runtime.devices import HOST
+from tfrl.runtime.numpy_graph import translate
 from tfrl.types import Spec
 
 Variables = Mapping[str, tf.Variable]

@@ -12,12 +12,12 @@ import tensorflow as tf
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from tfrl.devices import HOST
 from tfrl.errors import UsageError
 from tfrl.policies.collapse import load_default
 from tfrl.policies.graph import PolicyGraph
 from tfrl.policies.memory import Memory, OpenEpisode
 from tfrl.policies.saving import kept_steps, read_facts
+from tfrl.runtime.devices import HOST
 from tfrl.wrappers.adapter import Adapter, ObservationEncoder
 from tfrl.wrappers.frames import is_nested, leaves
 from tfrl.wrappers.observations import Misfit, flatten, flatten_rows

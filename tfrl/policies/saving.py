@@ -17,12 +17,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.devices import HOST, grow_gpu_memory
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.files import DamagedFileError, inside, read_archive, replacing, write_archive
-from tfrl.networks.variables import assign_all, read_all
 from tfrl.policies.allowed_ops import forbidden_parts
 from tfrl.policies.graph import Actor, PolicyGraph, Query, Variables
+from tfrl.runtime.devices import HOST, grow_gpu_memory
+from tfrl.runtime.variables import assign_all, read_all
 from tfrl.wrappers.adapter import Adapter
 
 

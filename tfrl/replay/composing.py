@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import UsageError
-from tfrl.networks.variables import named_variables
 from tfrl.replay.n_step import NStep
 from tfrl.replay.prioritized import PrioritizedReplayBuffer
 from tfrl.replay.tf_agents import TFAgentsBuffer
 from tfrl.replay.uniform import TFUniformReplayBuffer
+from tfrl.runtime.variables import named_variables
 from tfrl.types import Transition
 
 

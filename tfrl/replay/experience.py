@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfrl.config.sections import ReplayConfig
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.encoding import encoded_blocks
-from tfrl.devices import HOST
 from tfrl.errors import DatasetError, UsageError
-from tfrl.networks.variables import assign_all, named_variables, read_all
 from tfrl.replay.composing import Layout, Replay, Uniform
 from tfrl.replay.frames import FrameStore
 from tfrl.replay.hindsight import Hindsight
 from tfrl.replay.n_step import NStep
 from tfrl.replay.ring import check_fits_in_memory
-from tfrl.seeds import Stream, stream_key
-from tfrl.settings.training import ReplayConfig
+from tfrl.runtime.devices import HOST
+from tfrl.runtime.seeds import Stream, stream_key
+from tfrl.runtime.variables import assign_all, named_variables, read_all
 from tfrl.types import Spec, Transition, check_needs
 from tfrl.wrappers.adapter import Adapter
 

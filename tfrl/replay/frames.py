@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.memory import check_memory
 from tfrl.replay.ring import BLOCK_BYTES
+from tfrl.runtime.memory import check_memory
 from tfrl.types import Spec, Transition
 
 

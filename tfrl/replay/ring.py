@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.memory import check_memory
+from tfrl.runtime.memory import check_memory
 
 BLOCK_BYTES = 16 * 2**20  # saved at a time
 

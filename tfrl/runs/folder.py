@@ -8,7 +8,7 @@ from pathlib import Path
 
 import filelock
 
-from tfrl.config import to_text
+from tfrl.config.fields import to_text
 from tfrl.errors import RunFolderError
 from tfrl.files import replacing
 from tfrl.runs.settings import Settings, holds_run, stored_settings

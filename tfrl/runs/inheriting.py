@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.config import Option
+from tfrl.config.fields import Option
 from tfrl.datasets.dataset import LAYOUT_SETTINGS
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.checkpoints import load_checkpoint

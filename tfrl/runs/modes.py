@@ -7,14 +7,14 @@ from typing import Any
 
 import gymnasium
 
-from tfrl.config import Option, option, options_of
+from tfrl.config import sections as training
+from tfrl.config.fields import Option, option, options_of
 from tfrl.datasets.dataset import DatasetConfig
 from tfrl.envs import atari
-from tfrl.envs.making import EnvConfig
+from tfrl.envs.factory import EnvConfig
 from tfrl.eval.episodes import EvalConfig
 from tfrl.runs.inheriting import inherited_settings
 from tfrl.runs.settings import Mode, holds_run, stored_settings
-from tfrl.settings import training
 from tfrl.settings.agent import Traits
 from tfrl.settings.catalogue import AGENTS
 

@@ -15,13 +15,13 @@ from typing import Any, Self, TypeVar
 
 import tomli_w
 
-from tfrl import config
+from tfrl.config import fields as config
+from tfrl.config.sections import FITTED, RunConfig
+from tfrl.config.stored_names import check_file, is_stored
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.checkpoints import checkpointed_settings, has_checkpoint
 from tfrl.settings.agent import Traits
 from tfrl.settings.catalogue import AGENTS, import_path
-from tfrl.settings.stored_names import check_file, is_stored
-from tfrl.settings.training import FITTED, RunConfig
 from tfrl.types import ModeName
 
 Config = TypeVar("Config")

@@ -24,7 +24,7 @@ from urllib.parse import urlsplit
 
 import tomli_w
 
-from tfrl.config import to_text
+from tfrl.config.fields import to_text
 from tfrl.errors import UsageError, needs_extra
 from tfrl.files import FORMAT_VERSION, check_version, replacing
 from tfrl.runs.metrics import SPEED, read_lines

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal
 
-from tfrl.config import option
+from tfrl.config.fields import option
 from tfrl.settings.agent import (
     ActorCriticConfig,
     AdamConfig,

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
-from tfrl.config import option
+from tfrl.config.fields import option
 from tfrl.errors import UsageError
 from tfrl.types import ModeName, Spec
 

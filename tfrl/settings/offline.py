@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from tfrl.config import option
+from tfrl.config.fields import option
 from tfrl.settings.agent import (
     ActorCriticConfig,
     AdamConfig,

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal
 
-from tfrl.config import option
+from tfrl.config.fields import option
 from tfrl.errors import UsageError
 from tfrl.settings.agent import (
     AdamConfig,

@@ -15,7 +15,7 @@ from typing import Any
 from tqdm import tqdm
 
 import tfrl
-from tfrl import process
+from tfrl.commands import process
 from tfrl.errors import TfrlError, UsageError, WorkerLostError, needs_extra
 from tfrl.studies.planning import PlannedRun, RayConfig
 

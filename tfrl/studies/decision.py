@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.errors import RunFolderError
-from tfrl.eval.verdict import Estimate
+from tfrl.eval.offline.verdict import Estimate
 from tfrl.files import check_version
 from tfrl.runs.summary import ESTIMATE_FILE
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfrl.config import to_text
-from tfrl.runs.finding import as_algae, began_as_algae, find_in, find_run
+from tfrl.config.fields import to_text
+from tfrl.runs.lookup import as_algae, began_as_algae, find_in, find_run
 from tfrl.runs.redaction import redacted
 from tfrl.runs.settings import SPELLED_OUT, Settings, holds_run, stored_settings
 

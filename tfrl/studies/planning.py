@@ -8,15 +8,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from tfrl import cli
-from tfrl.config import Option, option, options_of
+from tfrl.commands import cli
+from tfrl.config.fields import Option, option, options_of
+from tfrl.config.stored_names import check_file
 from tfrl.datasets.d4rl import CATALOGUE
-from tfrl.envs.making import EnvConfig, make_env
+from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.errors import UsageError
 from tfrl.runs.modes import BRISK, OFFLINE, ONLINE, agent_in_place_of_brisk, algae_options
 from tfrl.runs.settings import Mode, Settings, resolve, settings_in, traits_of
 from tfrl.runs.summary import read_summary
-from tfrl.settings.stored_names import check_file
 
 MOST_RUNS = 10_000
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.config.sections import OF_SCORING
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.files import check_version
 from tfrl.runs.metrics import parse_line
 from tfrl.runs.redaction import redacted
-from tfrl.settings.training import OF_SCORING
 from tfrl.studies.search import FINALISTS, SEARCH_FILE, TRIALS, Search
 from tfrl.types import SCORE
 

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfrl import cli
-from tfrl.config import option, to_text
+from tfrl.commands import cli
+from tfrl.config.fields import option, to_text
+from tfrl.config.sections import OF_SCORING
 from tfrl.errors import RunFolderError, UsageError
-from tfrl.runs.finding import as_algae, began_as_algae, find_run
+from tfrl.runs.lookup import as_algae, began_as_algae, find_run
 from tfrl.runs.modes import algae_options
 from tfrl.runs.settings import Settings, settings_in
-from tfrl.settings.training import OF_SCORING
 from tfrl.studies import planning
 from tfrl.studies.planning import MOST_RUNS, PlannedRun, RayConfig
 from tfrl.studies.search import FINALISTS, SEARCH_FILE, TRIALS, Search, Trial

@@ -6,7 +6,7 @@ A list gives the choices, and {"low": ..., "high": ..., "log": ...} gives a rang
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tfrl.config import Option, parse_all, to_text
+from tfrl.config.fields import Option, parse_all, to_text
 from tfrl.envs.atari import is_atari
 from tfrl.errors import UsageError
 from tfrl.runs.settings import Settings

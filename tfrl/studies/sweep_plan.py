@@ -6,8 +6,8 @@ import json
 import math
 from typing import Any
 
-from tfrl import cli
-from tfrl.config import option, stack
+from tfrl.commands import cli
+from tfrl.config.fields import option, stack
 from tfrl.errors import UsageError
 from tfrl.studies.naming import RunNames
 from tfrl.studies.planning import (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfrl.config import to_text
+from tfrl.config.fields import to_text
 from tfrl.runs.redaction import redacted
 from tfrl.studies import statistics
 from tfrl.studies.results import ENOUGH_SEEDS, Group, Result

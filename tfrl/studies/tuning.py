@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from tfrl.config import to_text
+from tfrl.config.fields import to_text
 from tfrl.errors import RunFolderError, TfrlError, UsageError
 from tfrl.files import replacing
 from tfrl.runs.checkpoints import has_checkpoint

@@ -6,14 +6,14 @@ from typing import Any
 
 import gymnasium
 
+from tfrl.config.sections import NetworksConfig
 from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
-from tfrl.networks.own import depends_on_training
-from tfrl.networks.variables import read_all
+from tfrl.networks.custom import depends_on_training
 from tfrl.policies.graph import LiveGraph
 from tfrl.runs.settings import Settings
-from tfrl.settings.training import NetworksConfig
+from tfrl.runtime.variables import read_all
 from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.learner import Learner
 from tfrl.training.loops import Loop

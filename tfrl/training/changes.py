@@ -4,10 +4,10 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from tfrl.config import parse_all
+from tfrl.config.fields import parse_all
+from tfrl.config.sections import INTERVALS
 from tfrl.errors import UsageError, did_you_mean
 from tfrl.runs.settings import Settings
-from tfrl.settings.training import INTERVALS
 from tfrl.training.assembly import Assembly
 
 # They decide nothing that is learned, and a later command may give them anew.

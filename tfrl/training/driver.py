@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.config.sections import INTERVALS
 from tfrl.errors import NumericalError
 from tfrl.runs.metrics import SPEED
 from tfrl.runs.settings import Settings
 from tfrl.runs.summary import recent_average
-from tfrl.settings.training import INTERVALS
 from tfrl.training.assembly import Assembly
 from tfrl.training.callbacks import Callbacks
 from tfrl.training.changes import Changes

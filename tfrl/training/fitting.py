@@ -10,12 +10,12 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from tfrl.config import to_text
+from tfrl.config.fields import to_text
+from tfrl.config.sections import INTERVALS
 from tfrl.errors import RunFolderError
 from tfrl.networks.distributions import uniform_actions
 from tfrl.runs.modes import ONLINE, is_mujoco
 from tfrl.runs.settings import Settings, holds_run, presets_for, resolve, stored_settings
-from tfrl.settings.training import INTERVALS
 from tfrl.training.request import Request
 from tfrl.types import Spec
 from tfrl.wrappers.episodes import RecordedEpisodes

@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium
 
 from tfrl.datasets.loading import DataSource
-from tfrl.envs.making import EnvSource
-from tfrl.networks.own import NetworkFactory
+from tfrl.envs.factory import EnvSource
+from tfrl.networks.custom import NetworkFactory
 from tfrl.runs.modes import OFFLINE, ONLINE
 from tfrl.runs.summary import Run
 from tfrl.training.callbacks import Callback

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import gymnasium
 import numpy as np
 
+from tfrl.envs.factory import EnvConfig, make_env, time_limit
 from tfrl.envs.goals import ACHIEVED, DESIRED, Goals, why_no_goals
-from tfrl.envs.making import EnvConfig, make_env, time_limit
 from tfrl.errors import UsageError
 from tfrl.replay.hindsight import Hindsight
 from tfrl.training.request import Request

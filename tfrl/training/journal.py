@@ -13,8 +13,8 @@ from tfrl.eval.evaluation import Evaluation
 from tfrl.policies.collapse import compare_last_with_best, why_best
 from tfrl.policies.saving import PolicyWriter, read_snapshot
 from tfrl.runs.checkpoints import load_checkpoint, save_checkpoint
-from tfrl.runs.damage import find_damage
 from tfrl.runs.folder import save_settings
+from tfrl.runs.integrity import find_damage
 from tfrl.runs.metrics import MetricsLog, read_lines
 from tfrl.runs.settings import Settings, holds_run, stored_settings
 from tfrl.runs.summary import provenance, read_summary, write_summary

@@ -11,18 +11,18 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.registry import build_agent, find_agent, networks_for
-from tfrl.devices import HOST
+from tfrl.config.sections import NetworksConfig, NormalizationConfig
 from tfrl.errors import NumericalError, UsageError
+from tfrl.networks.custom import training_mode
 from tfrl.networks.distributions import uniform_actions
-from tfrl.networks.moments import RunningMoments
-from tfrl.networks.own import training_mode
-from tfrl.networks.own_optimizers import use_own_optimizers
-from tfrl.networks.reward_scaler import RewardScaler
-from tfrl.networks.variables import assign_all, named_variables
+from tfrl.normalization.moments import RunningMoments
+from tfrl.normalization.rewards import RewardScaler
+from tfrl.optimizers.custom import use_own_optimizers
 from tfrl.replay import Prioritized, Replay
 from tfrl.replay.experience import Experience, Order
-from tfrl.seeds import Stream, stream_key
-from tfrl.settings.training import NetworksConfig, NormalizationConfig
+from tfrl.runtime.devices import HOST
+from tfrl.runtime.seeds import Stream, stream_key
+from tfrl.runtime.variables import assign_all, named_variables
 from tfrl.training.request import Request
 from tfrl.types import Decision, Spec, Transition
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tfrl.agents.registry import check_agent_fits, find_agent
+from tfrl.config.sections import RETURN_RANGE, NormalizationConfig, OfflineConfig
 from tfrl.datasets.actions import check_switches
 from tfrl.datasets.d4rl import CATALOGUE
 from tfrl.datasets.dataset import Dataset, DatasetConfig, Task
@@ -16,18 +17,17 @@ from tfrl.datasets.holdout import split_episodes
 from tfrl.datasets.inspection import warn_of_inferences
 from tfrl.datasets.loading import DataSource, read_dataset
 from tfrl.datasets.twins import check_twin
-from tfrl.envs.making import EnvConfig, EnvSource, adapter_for, time_limit
+from tfrl.envs.factory import EnvConfig, EnvSource, adapter_for, time_limit
 from tfrl.errors import DatasetError, UsageError, did_you_mean
 from tfrl.eval.episodes import EvalConfig, open_eval_envs
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
 from tfrl.policies.saving import read_snapshot
 from tfrl.replay.experience import LoggedExperience
-from tfrl.runs.finding import find_run
+from tfrl.runs.lookup import find_run
 from tfrl.runs.modes import DISCRETE_DEFAULT
 from tfrl.runs.settings import Settings, holds_run, stored_settings
 from tfrl.runs.summary import check_column_order, dataset_facts
-from tfrl.settings.training import RETURN_RANGE, NormalizationConfig, OfflineConfig
 from tfrl.training import fitting
 from tfrl.training.assembly import Assembly, start_policy
 from tfrl.training.diagnostics import Diagnostics

@@ -10,12 +10,20 @@ from gymnasium import spaces
 
 from tfrl.agents import Agent
 from tfrl.agents.registry import check_agent_fits, find_agent
+from tfrl.config.sections import (
+    CollectionConfig,
+    OffPolicyConfig,
+    OnlineNormalizationConfig,
+    OnPolicyConfig,
+    RunConfig,
+    TeacherConfig,
+)
 from tfrl.datasets.dataset import Dataset, DatasetConfig
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import warn_of_inferences
 from tfrl.datasets.loading import read_dataset
+from tfrl.envs.factory import EnvConfig, make_env, time_limit
 from tfrl.envs.first_world import first_world
-from tfrl.envs.making import EnvConfig, make_env, time_limit
 from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.envs.resumable_worlds import ResumableWorlds
 from tfrl.envs.rewards import learned_rewards
@@ -28,14 +36,6 @@ from tfrl.replay.experience import LoggedExperience
 from tfrl.runs.modes import BRISK, agent_in_place_of_brisk
 from tfrl.runs.settings import Settings
 from tfrl.runs.summary import check_column_order, dataset_facts
-from tfrl.settings.training import (
-    CollectionConfig,
-    OffPolicyConfig,
-    OnlineNormalizationConfig,
-    OnPolicyConfig,
-    RunConfig,
-    TeacherConfig,
-)
 from tfrl.training import fitting
 from tfrl.training.assembly import Assembly, start_policy
 from tfrl.training.diagnostics import Diagnostics

@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 from tfrl.datasets.dataset import Dataset
 from tfrl.envs.first_world import FirstWorld, first_world
 from tfrl.errors import UsageError
-from tfrl.runs.finding import find_in, find_run
+from tfrl.runs.lookup import find_in, find_run
 from tfrl.runs.settings import Mode, Settings, resolve, run_folder_of, settings_in
 from tfrl.training.callbacks import Callback
 

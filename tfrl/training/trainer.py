@@ -14,10 +14,9 @@ from typing import Any, Self
 import gymnasium
 
 from tfrl.agents import Agent
-from tfrl.config import Option
+from tfrl.config.fields import Option
 from tfrl.datasets.loading import DataSource
-from tfrl.devices import choose_device
-from tfrl.envs.making import EnvSource
+from tfrl.envs.factory import EnvSource
 from tfrl.envs.training_envs import TrainingEnvs
 from tfrl.errors import UsageError
 from tfrl.policies.policy import Origin, Policy
@@ -26,6 +25,7 @@ from tfrl.runs.folder import claim_folder
 from tfrl.runs.metrics import RESERVED_TAGS
 from tfrl.runs.modes import OFFLINE, ONLINE
 from tfrl.runs.summary import Run
+from tfrl.runtime.devices import choose_device
 from tfrl.training.callbacks import Callbacks
 from tfrl.training.distributed.local_workers import run_local_workers
 from tfrl.training.distributed.workers import ParallelLoop, join_cluster

@@ -10,14 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.registry import find_agent
+from tfrl.config.stored_names import check_stored
 from tfrl.errors import UsageError
-from tfrl.networks.optimizers import Optimizer
-from tfrl.networks.variables import assign_all, named_variables, reachable
+from tfrl.optimizers.first_order import Optimizer
 from tfrl.policies.graph import PolicyGraph
 from tfrl.policies.saving import load_graph, read_snapshot
 from tfrl.runs.inheriting import last_variables
 from tfrl.runs.settings import Settings, stored_settings
-from tfrl.settings.stored_names import check_stored
+from tfrl.runtime.variables import assign_all, named_variables, reachable
 from tfrl.training.learner import Learner
 from tfrl.wrappers.adapter import Adapter
 

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from tfrl.devices import HOST
 from tfrl.errors import TfrlError, UsageError
+from tfrl.runtime.devices import HOST
 
 LOST_WORKER = (
     "Another worker has stopped, so this one stops too. The same command resumes the run from its "

@@ -14,12 +14,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tfrl.devices import cards_for_workers
+from tfrl.config.stored_names import NAMING
 from tfrl.errors import TfrlError, WorkerLostError
 from tfrl.runs.folder import claim_folder
 from tfrl.runs.settings import Settings
 from tfrl.runs.summary import Run, read_summary
-from tfrl.settings.stored_names import NAMING
+from tfrl.runtime.devices import cards_for_workers
 from tfrl.training.display import Display
 from tfrl.training.distributed.exchange import SocketExchange
 from tfrl.training.signals import deferred_signals

@@ -19,8 +19,8 @@ import tensorflow as tf
 
 from tfrl.errors import TfrlError, UsageError
 from tfrl.files import read_documents, write_documents
-from tfrl.networks.replicas import ALONE, Replicas
 from tfrl.runs.settings import Settings
+from tfrl.runtime.replicas import ALONE, Replicas
 from tfrl.training.distributed.exchange import LOST_WORKER, Exchange, NetworkExchange
 from tfrl.training.distributed.local_workers import join_launcher
 from tfrl.training.loops.averages import Averages

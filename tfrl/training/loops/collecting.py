@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from tfrl.config.sections import CollectionConfig
 from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.errors import TfrlError
-from tfrl.networks.variables import assign_all, read_all
-from tfrl.settings.training import CollectionConfig
+from tfrl.runtime.variables import assign_all, read_all
 from tfrl.training.learner import Learner
 from tfrl.training.loops.averages import Averages
 from tfrl.types import Transition

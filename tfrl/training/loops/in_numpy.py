@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.devices import HOST
-from tfrl.numpy_graph import NumPyGraph
-from tfrl.training.executor import compile_step
+from tfrl.runtime.devices import HOST
+from tfrl.runtime.executor import compile_step
+from tfrl.runtime.numpy_graph import NumPyGraph
 
 _BLOCK = 64  # steps that go into replay at once
 

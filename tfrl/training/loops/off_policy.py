@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.devices import HOST
+from tfrl.config.sections import CollectionConfig, OffPolicyConfig
 from tfrl.envs.resumable_collector import ResumableCollector
-from tfrl.numpy_graph import Counter, translate
 from tfrl.replay.experience import LiveExperience, LoggedExperience
 from tfrl.replay.hindsight import Hindsight
-from tfrl.settings.training import CollectionConfig, OffPolicyConfig
-from tfrl.training.executor import Engine, compile_step
+from tfrl.runtime.devices import HOST
+from tfrl.runtime.executor import Engine, compile_step
+from tfrl.runtime.numpy_graph import Counter, translate
 from tfrl.training.learner import Learner
 from tfrl.training.loops.collecting import Choice, CollectingLoop
 from tfrl.training.loops.in_numpy import ActingInNumPy

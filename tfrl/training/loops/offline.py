@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tfrl.networks.variables import assign_all, read_all
 from tfrl.replay.experience import LoggedExperience
+from tfrl.runtime.variables import assign_all, read_all
 from tfrl.training.learner import Learner
 from tfrl.training.loops.averages import Averages
 from tfrl.training.loops.updater import Updater

@@ -6,13 +6,13 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
+from tfrl.config.sections import CollectionConfig, OnPolicyConfig
 from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.errors import UsageError
-from tfrl.memory import check_memory
-from tfrl.numpy_graph import Counter, NumPyGraph, translate
 from tfrl.replay.ring import row_bytes
-from tfrl.settings.training import CollectionConfig, OnPolicyConfig
-from tfrl.training.executor import Engine, compile_step
+from tfrl.runtime.executor import Engine, compile_step
+from tfrl.runtime.memory import check_memory
+from tfrl.runtime.numpy_graph import Counter, NumPyGraph, translate
 from tfrl.training.learner import Learner
 from tfrl.training.loops.collecting import Choice, CollectingLoop
 from tfrl.training.teacher import TEACHER_ACTION

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl.networks import Every
 from tfrl.replay.experience import Experience
-from tfrl.training.executor import Engine, Step, compile_step
+from tfrl.runtime.executor import Engine, Step, compile_step
 from tfrl.training.learner import Learner
 
 # Enough to hide the cost of a call, and few enough that Ctrl-C is answered soon.

@@ -1,0 +1,129 @@
+"""Writing a saved policy in a form that runs without tfrl."""
+
+import json
+import logging
+import math
+import os
+import re
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from gymnasium import spaces
+
+from tfrl.commands.policy_flags import ExportConfig
+from tfrl.errors import UsageError
+from tfrl.policies.collapse import load_default
+from tfrl.policies.export import converters as converting
+from tfrl.policies.export.by_columns import ColumnPolicy
+from tfrl.policies.export.standalone import StandalonePolicy
+from tfrl.runtime.notices import hidden_notices
+from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.frames import is_nested, leaves
+from tfrl.wrappers.rows import Column
+
+_DESCRIPTION = "description.json"
+
+
+def export_policy(config: ExportConfig) -> dict[str, dict[str, Any]]:
+    """Writes the policy.
+
+    Returns:
+        The "inputs" and "outputs" of its signature, and the description that the export also holds:
+        the "labels" of categories and actions, the "columns" of a table's inputs, the places of the
+        "parts" of a Dict or Tuple in `observations`, and the "players" of a team's outputs.
+    """
+    graph, adapter, _ = load_default(config.directory, config.best, config.step)
+    path = Path(config.output).expanduser()
+    if not config.output or path.exists():
+        raise UsageError("Name a path where nothing is yet, as in --output=policy.")
+    policy, module = StandalonePolicy(graph, adapter), tf.Module()
+    module.act, module.weights = graph.act, dict(graph.weights)
+    if adapter.table:
+        by_columns = ColumnPolicy(policy, adapter.table)
+        signature, columns = _signature(by_columns), by_columns.columns
+        module.__call__ = _column_call(signature)
+    else:
+        signature, columns, module.__call__ = _signature(policy), {}, _call(policy)
+    inputs, outputs = signature.structured_input_signature[1], signature.structured_outputs
+    names, output_names = ({name: name for name in side} for side in (inputs, outputs))
+    if config.format == "onnx":
+        names, output_names = converting.onnx_names(signature, columns)
+    description = _describe(adapter, {names[name]: column for name, column in columns.items()})
+    trials = converting.trial_inputs(signature, columns, graph.weights, adapter.observation_space)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            hidden_notices(),
+            tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as scratch,
+        ):
+            result = Path(scratch) / "policy"
+            if config.format == "tflite":
+                result.write_bytes(converting.to_tflite(module, signature, trials))
+                # TFLite's own tools also attach files by appending a zip archive.
+                with zipfile.ZipFile(result, "a") as archive:
+                    archive.writestr(zipfile.ZipInfo(_DESCRIPTION), json.dumps(description))
+            elif config.format == "onnx":
+                result.write_bytes(converting.to_onnx(signature, columns, description, trials))
+            else:
+                tf.saved_model.save(module, os.fspath(result), {"serving_default": signature})
+                (result / "assets.extra").mkdir()
+                (result / "assets.extra" / _DESCRIPTION).write_text(json.dumps(description))
+            result.rename(path)
+    except (OSError, tf.errors.OpError) as error:
+        raise UsageError(f"Cannot write {path}: {error}") from error
+    if config.format == "saved_model" and re.search(r"[\[\\]", path.absolute().as_posix()):
+        logging.getLogger(__name__).warning(
+            "TensorFlow cannot load from a path with [ or a backslash in it. Move the folder first."
+        )
+    return description | {
+        "inputs": {names[name]: spec for name, spec in inputs.items()},
+        "outputs": {output_names[n]: tf.TensorSpec(x.shape, x.dtype) for n, x in outputs.items()},
+    }
+
+
+def _describe(adapter: Adapter, columns: dict[str, Column]) -> dict[str, dict[str, Any]]:
+    """What a caller cannot tell from the names of the tensors. `columns` go by those names."""
+    labels = {name: list(column.labels) for name, column in columns.items() if column.labels}
+    labels["action"] = list(adapter.table.action_labels) if adapter.table else []
+    parts, start = {}, 0
+    for path, leaf in leaves(adapter.observation_space) if not columns else ():
+        parts["/".join(map(str, path))] = [start, start := start + math.prod(leaf.shape)]
+    team = adapter.action_space if isinstance(adapter.action_space, spaces.Dict) else {}
+    return {
+        "labels": labels,
+        "columns": {name: column.name for name, column in columns.items()},
+        "parts": parts if is_nested(adapter.observation_space) else {},
+        "players": {f"action_{index}": str(name) for index, name in enumerate(team)},
+    }
+
+
+def _signature(policy: StandalonePolicy | ColumnPolicy) -> Any:
+    def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return policy(**inputs)
+
+    specs = {spec.name: spec for spec in policy.inputs}
+    return tf.function(serve, autograph=False).get_concrete_function(**specs)
+
+
+def _column_call(signature: Any) -> Any:
+    """It takes a dict of columns, and gives a dict."""
+    specs = signature.structured_input_signature[1]
+    return tf.function(lambda row: signature(**row), input_signature=[specs], autograph=False)
+
+
+def _call(policy: StandalonePolicy) -> Any:
+    """It needs every input of the signature, and gives the action alone where there is no more."""
+    specs = {spec.name: spec for spec in policy.inputs}
+
+    def call(
+        observations: tf.Tensor, action_mask: tf.Tensor = None, state: tf.Tensor = None
+    ) -> tf.Tensor | dict[str, tf.Tensor]:
+        outputs = policy(observations, action_mask, state)
+        return outputs["action"] if list(outputs) == ["action"] else outputs
+
+    function = tf.function(call, autograph=False)
+    function.get_concrete_function(**specs)
+    return function

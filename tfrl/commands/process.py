@@ -1,0 +1,57 @@
+"""What a command sets up in its process, and `import tfrl` leaves alone."""
+
+import contextlib
+import importlib.util
+import logging
+import os
+import platform
+import signal
+import sys
+
+from tqdm import tqdm
+
+from tfrl.runtime.notices import hidden_notices
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(BrokenPipeError):  # a reader that has left must not end the run
+            tqdm.write(f"Warning: {record.getMessage()}", file=sys.stderr)
+
+
+def set_up_signals_and_warnings() -> None:
+    """Makes both stop signals exceptions, and prints warnings above a progress bar."""
+    # As an exception, so that environments are closed on the way out.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # also in a script's background job
+    logger = logging.getLogger("tfrl")
+    logger.addHandler(_AboveTheBar())
+    logger.propagate = False
+
+
+def set_up_tensorflow() -> None:
+    """Imports it with the commands' settings."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    # TF-Agents imports only with this set. tfrl's networks come from `keras`, which ignores it.
+    if importlib.util.find_spec("tf_agents") and importlib.util.find_spec("tf_keras"):
+        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+    # Layers of a few hundred units are too small to split well. Running whole ops side by side,
+    # such as the two critics', is faster.
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    # TensorFlow uses oneDNN only on some processors, though it is faster on older ones too.
+    if platform.machine() == "x86_64":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with hidden_notices():
+        from tfrl.runtime import devices
+
+    devices.owns_process = True
+
+
+def set_up_tensorflow_on_host() -> None:
+    """Imports it for a command that does not train, and so leaves the GPUs to those that do."""
+    set_up_tensorflow()
+    from tfrl.runtime.devices import choose_device
+
+    with choose_device("cpu").scope():
+        pass

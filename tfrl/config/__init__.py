@@ -1,0 +1,1 @@
+"""Settings: how they are declared, and the sections that a run has."""

@@ -1,0 +1,302 @@
+"""The settings of a run and of its loop. A section's docstring is its title in --help."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from tfrl.config.fields import option
+from tfrl.errors import UsageError
+from tfrl.settings.catalogue import AGENTS
+
+# They leave learning as it is, but change what a last score means.
+OF_SCORING = {"max_timesteps", "eval_env_kwargs", "eval_max_steps"}
+INTERVALS = frozenset(["eval_interval", "log_interval", "checkpoint_interval"])
+# A new run may fit the defaults of these to its task.
+FITTED = INTERVALS.union(
+    ["normalize_observations", "normalize_rewards", "reward_scale"],
+    ["max_timesteps", "schedule_timesteps", "rollout_length"],
+    ["start_training_timesteps", "num_random_actions", "update_interval"],
+)
+RETURN_RANGE = 1000  # of scaled rewards, as in IQL
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    """Run"""
+
+    agent: str = option("brisk", f"One of {', '.join(AGENTS)}, or my_module:MyAgent.")
+    seed: int = option(
+        42, "The seed of everything random in the run.", at_least=0, at_most=2**32 - 2
+    )
+    max_timesteps: int = option(
+        500_000,
+        "The run's length in environment steps or, offline, in updates. A larger one extends "
+        "a run.",
+        at_least=1,
+        affects_learning=False,
+    )
+    save_dir: str = option(
+        "runs", "The folder in which each run gets a folder of its own.", affects_learning=False
+    )
+    run_name: str = option(
+        "",
+        "The name of the run's folder. By default it is made from the settings.",
+        affects_learning=False,
+    )
+    eval_interval: int = option(
+        5_000,
+        "Steps between evaluations. With 0, there is only one at the end.",
+        at_least=0,
+        affects_learning=False,
+    )
+    log_interval: int = option(
+        1_000,
+        "Steps between lines of training metrics. With 0, there is only one at the end.",
+        at_least=0,
+        affects_learning=False,
+    )
+    checkpoint_interval: int = option(
+        10_000,
+        "Steps between checkpoints. With 0, the run saves only when it stops.",
+        at_least=0,
+        affects_learning=False,
+    )
+    stop_at_return: float | None = option(
+        None, "Finish once an evaluation's mean return reaches this.", affects_learning=False
+    )
+    keep_policies: bool = option(False, "Keep each evaluation's policy.", affects_learning=False)
+    device: str = option(
+        "auto",
+        "Where the networks live: cpu, gpu, or one such as gpu:1. auto prefers a GPU.",
+        affects_learning=False,
+    )
+    eager: bool = option(
+        False,
+        "Run without compiling, so that print and debuggers work inside an agent.",
+        affects_learning=False,
+    )
+    mlflow: bool = option(
+        False, "Also record the settings, metrics and policy in MLflow.", affects_learning=False
+    )
+    wandb: bool = option(
+        False,
+        "Also record the settings, metrics and policy in Weights & Biases.",
+        affects_learning=False,
+    )
+    quiet: bool = option(False, "Show only warnings and errors.", affects_learning=False)
+
+    def is_finished(self, summary: Mapping[str, Any] | None) -> bool:
+        """Whether a run with this `summary.json` has nothing left to do."""
+        if not (summary and summary["finished"]):
+            return False
+        return summary["steps"] >= self.max_timesteps or self.is_enough(summary["last_score"])
+
+    def is_enough(self, score: float | None) -> bool:
+        """Whether an evaluation's score ends the run."""
+        goal = self.stop_at_return
+        return score is not None and goal is not None and score >= goal
+
+    def __post_init__(self) -> None:
+        if Path(self.run_name).name != self.run_name or self.run_name == "..":
+            raise UsageError(
+                f"run_name must be one folder's name, not {self.run_name!r}. Put the path in "
+                "save_dir."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NetworksConfig:
+    """Networks"""
+
+    init_from: str = option("", "The folder of another run, whose networks to start from.")
+    keras_training: bool = option(
+        True,
+        "Apply the dropout, batch statistics, regularisers and constraints of own networks.",
+        formerly=False,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CollectionConfig:
+    """Collection"""
+
+    num_envs: int = option(1, "Training environments that step together.", at_least=1, at_most=4096)
+    clip_rewards: bool = option(
+        False, "Learn from the sign of the environment's rewards.", inherited=True
+    )
+    subprocess_envs: bool = option(
+        False, "Give each training environment a process.", affects_learning=False
+    )
+    eval_in_training_env: bool = option(
+        False,
+        "Evaluate in the training environments, for a simulator that cannot be made twice.",
+        affects_learning=False,
+    )
+    replay_open_episode: bool = option(
+        True,
+        "On resuming, repeat the open episode's actions to get back to its state. Switch "
+        "this off for real hardware.",
+        affects_learning=False,
+    )
+
+    def __post_init__(self) -> None:
+        if self.eval_in_training_env and self.subprocess_envs:
+            raise UsageError("eval_in_training_env cannot borrow from subprocess_envs: drop one.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NormalizationConfig:
+    """Normalisation"""
+
+    normalize_observations: bool = option(
+        False,
+        "Standardise observations by their running mean and standard deviation. A task that has "
+        "no preset gets this where it needs it.",
+        inherited=True,
+    )
+    normalize_rewards: bool = option(
+        False, "Divide rewards by the running deviation of the return."
+    )
+    reward_scale: float = option(
+        1.0,
+        "Multiplies the rewards that the agent learns from. A task that has no preset gets a "
+        "factor where it needs one.",
+        above=0,
+    )
+    reward_shift: float = option(
+        0.0,
+        "Is added to the rewards that the agent learns from, after reward_scale.",
+        inherited=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OnlineNormalizationConfig(NormalizationConfig):
+    """Normalisation"""
+
+    scale_observations: bool = option(
+        False, "Map the declared bounds of observations onto -1 and 1.", inherited=True
+    )
+
+    def __post_init__(self) -> None:
+        if self.scale_observations and self.normalize_observations:
+            raise UsageError("Choose scale_observations or normalize_observations, not both.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OfflineNormalizationConfig(NormalizationConfig):
+    """Normalisation"""
+
+    normalize_observations: bool = option(
+        False, "Standardise observations by the data's mean and deviation.", inherited=True
+    )
+    normalize_rewards: bool = option(
+        False, f"Scale rewards so that the data's returns span {RETURN_RANGE}."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReplayConfig:
+    """Replay"""
+
+    replay: Literal["tfrl", "tf_agents"] = option("tfrl", "Whose TFUniformReplayBuffer to use.")
+    replay_capacity: int = option(
+        1_000_000, "The most transitions that the replay buffer holds.", at_least=1
+    )
+    sample_batch_size: int = option(
+        256, "Transitions drawn from replay for each update.", at_least=1, at_most=2**20
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OffPolicyConfig(ReplayConfig):
+    """Replay"""
+
+    num_random_actions: int = option(
+        10_000, "Steps at the start in which actions are uniformly random.", at_least=0
+    )
+    start_training_timesteps: int = option(1_000, "Steps before the first update.", at_least=0)
+    num_updates_per_env_step: float = option(
+        1.0, "Updates for each transition; 0.25 is one for every four.", above=0
+    )
+    update_interval: int = option(
+        1, "Collect so many steps, and then make all the updates that are due for them.", at_least=1
+    )
+    checkpoint_replay: bool = option(
+        True, "Save the buffer. Without it, a resumed run fills a new one.", affects_learning=False
+    )
+    xla: bool = option(
+        False, "Compile updates with XLA, which suits small networks.", affects_learning=False
+    )
+    hindsight_goals: int = option(
+        0,
+        "Hindsight replay: relabelled goals for each real one. 4 is usual, and 0 is off.",
+        at_least=0,
+    )
+    dataset_share: float = option(
+        0.5, "The share of each batch that comes from --dataset.", above=0
+    )
+
+    def logged_batch_size(self) -> int:
+        """The rows of each batch that come from a data set, where there is one."""
+        size = round(self.dataset_share * self.sample_batch_size)
+        if not 0 < size < self.sample_batch_size:
+            raise UsageError("dataset_share must leave rows of each kind in sample_batch_size.")
+        return size
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OfflineConfig(ReplayConfig):
+    """Replay"""
+
+    replay_capacity: int | None = option(  # type: ignore[assignment]
+        None, "Train on only the last so many transitions; none means all.", at_least=1
+    )
+    holdout_share: float = option(
+        0.0, "Share of the episodes to keep for `evaluate --dataset`.", at_least=0, at_most=1
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OnPolicyConfig:
+    """Rollouts"""
+
+    rollout_length: int = option(2048, "Steps of each environment between updates.", at_least=1)
+    xla: bool = option(
+        True, "Compile with XLA, unless observations have images.", affects_learning=False
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WorkersConfig:
+    """Data-parallel training"""
+
+    num_workers: int = option(
+        1,
+        "Processes that train together, each with num_envs environments. TF_CONFIG overrides it.",
+        at_least=1,
+        at_most=1024,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TeacherConfig:
+    """Imitation"""
+
+    teacher: str = option(
+        "", "A function from an observation to the action to imitate, as my_module:function."
+    )
+    imitation_timesteps: int = option(
+        20_000, "Steps for which the agent imitates the teacher.", at_least=1
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class IdleConfig:
+    """No effect (accepted so that online presets and AlgaeDICE's command lines run)"""
+
+    num_envs: int = option(1, "Has no effect offline.", affects_learning=False)
+    num_random_actions: int = option(0, "Has no effect offline.", affects_learning=False)
+    start_training_timesteps: int = option(0, "Has no effect offline.", affects_learning=False)
+    num_updates_per_env_step: float = option(1.0, "Has no effect offline.", affects_learning=False)

@@ -1,0 +1,169 @@
+"""All that a log says of one policy: its estimators side by side, and their support."""
+
+import dataclasses
+import functools
+import math
+
+import numpy as np
+
+from tfrl.eval.offline import importance
+from tfrl.eval.offline.assumptions import Findings, check_assumptions
+from tfrl.eval.offline.features import Features
+from tfrl.eval.offline.fitted_q import FittedValues, value_bounds
+from tfrl.eval.offline.intervals import Interval, interval
+from tfrl.eval.offline.logged_steps import LoggedSteps
+
+FITTED_Q, DOUBLY_ROBUST = "fitted Q evaluation", "doubly robust"
+IMPORTANCE = "weighted importance sampling"
+
+_RARE, _FEW_OPTIONS = 0.02, 5  # among more options, each may be rarer
+_LEAST_ESTIMATED = 0.005
+# Resampling cannot show the error of an extrapolation. So each extrapolated step widens an
+# interval by this many deviations of the reward: enough for the processes in benchmarks/.
+_ALLOWANCE = 0.25
+_LATE = 0.25  # the share of the log that stands for the present
+
+
+@dataclasses.dataclass
+class Evidence:
+    """Discounted returns from the log's first states.
+
+    Attributes:
+        logged: The log's own. Fitted values stand in for what follows an episode that was cut.
+        misfit: By how much fitted Q evaluation of the log's own actions misses that.
+        values: The policy's, by each estimator. The first is the one to go by.
+        gains: Those less the log's own.
+        unsupported: The share of rows in which the log hardly ever did what the policy does.
+        extrapolated: The share of the rows' weight in the estimate that is negative.
+        allowance: By how much the intervals are wider for extrapolation.
+        effective_steps: The effective sample size of the rows in which the log did as the policy.
+        ratio: The mean of logged importance ratios, which should be 1.
+        findings: What the tests of the estimators' assumptions found.
+        plain: Where they called for another estimate, the one that ignores them.
+        lately: Whether the gain has changed with time, and so comes from the last rows alone.
+    """
+
+    episodes: int
+    units: int
+    logged: Interval
+    misfit: Interval
+    values: dict[str, Interval] = dataclasses.field(default_factory=dict)
+    gains: dict[str, Interval] = dataclasses.field(default_factory=dict)
+    unsupported: float = 0.0
+    extrapolated: float = 0.0
+    allowance: float = 0.0
+    effective_steps: float | None = None
+    ratio: Interval | None = None
+    sampled: importance.Sampled | None = None
+    findings: Findings = dataclasses.field(default_factory=Findings)
+    plain: "Evidence | None" = None
+    lately: bool = False
+
+    @property
+    def gain(self) -> Interval:
+        """The gain to go by."""
+        return next(iter(self.gains.values()))
+
+
+def weigh_evidence(
+    steps: LoggedSteps, propensities: np.ndarray | None, discount: float, seed: int
+) -> Evidence:
+    """Without `propensities` of discrete actions, they are estimated."""
+    estimate = functools.partial(_estimate, propensities, discount, seed)
+    everywhere = np.ones(len(steps.reward))
+    plain, fitted = estimate(steps, everywhere)
+    if fitted is None:
+        return plain
+    findings, wider, clock = check_assumptions(
+        steps, fitted, plain.gain, discount, propensities is not None, seed
+    )
+    # A policy always takes the history beyond the log, which has an allowance of its own.
+    allowance = plain.allowance + findings.allowance if findings.memory else None
+    found = plain if wider is steps else estimate(wider, everywhere, allowance)[0]
+    if clock is not None and (used := _last_rows(steps, clock)) is not None:
+        controls = wider.controls - used @ wider.controls / used.sum()
+        late = estimate(dataclasses.replace(wider, controls=controls), used, allowance)[0]
+        widths = (each.gain.high - each.gain.low for each in (late, found))
+        if abs(late.gain.value - found.gain.value) > math.hypot(*widths) / 2:
+            found = dataclasses.replace(late, misfit=found.misfit, lately=True)
+    return dataclasses.replace(found, findings=findings, plain=None if found is plain else plain)
+
+
+def _last_rows(steps: LoggedSteps, clock: np.ndarray) -> np.ndarray | None:
+    """1 for each. None where they show only how episodes end, and none of their beginnings."""
+    last = clock >= np.quantile(clock, 1 - _LATE)
+    only_ends = not last[steps.firsts].any() and steps.terminated[steps.ended].mean() > 0.5
+    return None if only_ends else 1.0 * last
+
+
+def _estimate(
+    propensities: np.ndarray | None,
+    discount: float,
+    seed: int,
+    steps: LoggedSteps,
+    used: np.ndarray,
+    allowance: float | None = None,
+) -> tuple[Evidence, FittedValues | None]:
+    """The evidence from the rows that are `used`, and the policy's values that it goes by."""
+    features = Features(steps, seed)
+    low, high = value_bounds(steps, discount)
+    own = FittedValues(steps, features, discount, used)
+
+    def returns(rewards: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(discount**steps.times * rewards, steps.firsts)
+
+    lasts = np.flatnonzero(steps.ended)
+    beyond = own.after(lasts).clip(low, high) * ~steps.terminated[lasts]
+    logged = steps.mean(returns(steps.reward) + discount**steps.lengths * beyond)
+    misfit = own.initial + steps.mean(returns(own.controlled())) - logged
+    found = Evidence(
+        len(steps.firsts),
+        int(steps.unit.max()) + 1,
+        interval(logged, low, high),
+        interval(misfit, -np.inf, np.inf),
+    )
+
+    def add(name: str, gain: np.ndarray, bias: float) -> None:
+        value = found.logged.value
+        found.values[name] = interval(logged + gain, low, high, bias)
+        found.gains[name] = interval(gain, low - value, high - value, bias)
+
+    def add_fitted(name: str, weights: np.ndarray) -> FittedValues:
+        """The gain is between two fits in the same features, whose shared error cancels."""
+        fitted = FittedValues(steps, features, discount, weights, departures=not steps.options)
+        visits = fitted.visits()
+        extrapolated = -float(visits[visits < 0].sum())
+        found.extrapolated = max(found.extrapolated, extrapolated / float(abs(visits).sum()))
+        bias = _ALLOWANCE * extrapolated * steps.reward.std() if allowance is None else allowance
+        found.allowance = max(found.allowance, bias)
+        add(name, fitted.initial - own.initial, bias)
+        return fitted
+
+    if not steps.options:
+        found.unsupported = float(np.average(importance.far_from_logged(steps, seed), weights=used))
+        return found, add_fitted(FITTED_Q, used)
+
+    agrees, chance = steps.action == steps.chosen, importance.chance_of_agreeing(steps, features)
+    rare = min(1, _FEW_OPTIONS / steps.options)
+    found.unsupported = float(np.average(chance < _RARE * rare, weights=used))
+    if propensities is None:
+        ratios = agrees / np.maximum(chance, _LEAST_ESTIMATED * rare)
+    else:
+        ratios = agrees / propensities
+        sums = np.add.reduceat(ratios, steps.firsts)
+        found.ratio = interval(steps.mean(sums) / steps.mean(steps.lengths), 0, np.inf)
+    found.effective_steps = importance.effective_size(used * ratios)
+    if not (used * agrees).any():  # so the log says nothing at all
+        add(FITTED_Q, 0 * logged, bias=np.inf)
+        return found, None
+    # Weighing the regression by the ratios makes it right if either they or the values are.
+    robust = add_fitted(DOUBLY_ROBUST, used * ratios)
+    # Logged propensities settle one-step decisions, even where the observations hide a confounder.
+    if propensities is None or not steps.terminated.all():
+        add_fitted(FITTED_Q, used * agrees)
+    if steps.controls.size or not used.all():  # importance sampling can take out no drift
+        return found, robust
+    if sampled := importance.weighted_importance_sampling(steps, ratios, robust, discount):
+        add(IMPORTANCE, sampled.replicates - logged, allowance or 0)
+        found.sampled = sampled
+    return found, robust

@@ -1,0 +1,178 @@
+"""A log beside what a policy would have done in it, as the estimators read both."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.encoding import encoded_blocks, observation_moments
+from tfrl.datasets.holdout import unit_numbers
+from tfrl.errors import DatasetError
+from tfrl.eval.offline.intervals import membership
+from tfrl.wrappers.adapter import Adapter
+
+# From an agent's observations to its actions.
+Choose = Callable[[np.ndarray], np.ndarray]
+
+_WIDEST, _PROJECTED = 1_200, 128
+_MOST_LABELS = 500  # the cost of a fit grows with the cube of its features
+_BLOCK_ROWS = 4_096
+_CLIP = 6.0
+
+
+@dataclasses.dataclass(frozen=True)
+class LoggedSteps:
+    """One row for each transition.
+
+    Attributes:
+        state: The observation at unit scale.
+        action: The logged one, as an agent gives it: an index, or a vector.
+        chosen: The policy's, in the same state.
+        options: The number of discrete actions, or 0.
+        unit: The number of the machine, customer or the like that the row belongs to.
+        clock: The row's time or, where the log has none, the number of its episode.
+        categories: Each category's labels as numbers, if `state` leaves the rarer ones out.
+        projected: Whether `state` is only a random projection of an observation that is too wide.
+        history: Sums over earlier steps, in which values are linear as well.
+        controls: What describes the row's period, unit or label. A fit takes their effects out.
+        peers: The same without the row's own action, so that they can predict it.
+    """
+
+    state: np.ndarray
+    next_state: np.ndarray
+    action: np.ndarray
+    chosen: np.ndarray
+    next_chosen: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray
+    options: int
+    unit: np.ndarray
+    clock: np.ndarray
+    categories: dict[str, np.ndarray]
+    projected: bool
+    history: np.ndarray
+    next_history: np.ndarray
+    controls: np.ndarray
+    peers: np.ndarray
+
+    @functools.cached_property
+    def firsts(self) -> np.ndarray:
+        """The first row of each episode."""
+        return np.flatnonzero(np.r_[True, self.ended[:-1]])
+
+    @functools.cached_property
+    def lengths(self) -> np.ndarray:
+        """Of each episode."""
+        return np.diff(self.firsts, append=len(self.ended))
+
+    @functools.cached_property
+    def times(self) -> np.ndarray:
+        """The steps before each row in its episode."""
+        return np.arange(len(self.ended)) - self.firsts.repeat(self.lengths)
+
+    @functools.cached_property
+    def members(self) -> np.ndarray:
+        """Whether each replicate has each episode, shape [replicates, episodes]."""
+        return membership(int(self.unit.max()) + 1)[:, self.unit[self.firsts]]
+
+    def mean(self, of_episodes: np.ndarray) -> np.ndarray:
+        """The replicates of a mean, from a number for each episode or a row for each replicate."""
+        return (self.members * of_episodes).sum(axis=1) / self.members.sum(axis=1)
+
+
+def read_log(dataset: Dataset, adapter: Adapter, seed: int) -> LoggedSteps:
+    """With the logged actions in the place of a policy's."""
+    if dataset.rewards is None:
+        raise DatasetError("An estimate needs rewards. Name them with --reward_column.")
+    seen = slice(adapter.spec.numbers.stop)
+    mean, deviation = (each[seen] for each in observation_moments(dataset, adapter))
+    # A flag or a label's code stays 0 or 1, so that a rare one counts for little.
+    binary = np.isclose(deviation**2, mean * (1 - mean), rtol=1e-6, atol=0)
+    scale = np.where(binary, 1, 1 / np.where(deviation > 0, deviation, np.inf))
+    table = dataset.table
+    labels = np.flatnonzero(binary & bool(table and any(x.labels for x in table.columns)))
+    rarer = labels[np.argsort(-deviation[labels], kind="stable")[_MOST_LABELS:]]
+    columns, projection = np.setdiff1d(np.arange(len(mean)), rarer), None
+    if len(columns) > _WIDEST:  # such as images
+        projection = np.random.default_rng(seed).normal(size=(len(columns), _PROJECTED))
+
+    def standardize(observation: np.ndarray) -> np.ndarray:
+        state = ((observation[:, columns] - mean[columns]) * scale[columns]).clip(-_CLIP, _CLIP)
+        if projection is not None:
+            state = state @ projection / len(columns) ** 0.5
+        return state.astype(np.float32)
+
+    blocks = [
+        (standardize(block.observation), standardize(block.next_observation), block.action)
+        for block in encoded_blocks(dataset, adapter)
+    ]
+    state, next_state, action = map(np.concatenate, zip(*blocks, strict=True))
+    state, next_state = _with_time_left(state, next_state, dataset)
+    nothing = np.zeros((len(state), 0))
+    return LoggedSteps(
+        state=state,
+        next_state=next_state,
+        action=action,
+        chosen=action,
+        next_chosen=action,
+        reward=dataset.rewards.astype(np.float64),
+        terminated=dataset.terminals,
+        ended=dataset.ends,
+        options=sum(adapter.spec.action_choices),
+        unit=unit_numbers(dataset),
+        clock=np.cumsum(dataset.ends) - dataset.ends if dataset.times is None else dataset.times,
+        categories={
+            column.name: dataset.observations[:, span].argmax(axis=1)
+            for column, span in (zip(table.columns, table.spans, strict=True) if table else ())
+            if column.labels and rarer.size
+        },
+        projected=projection is not None,
+        history=nothing,
+        next_history=nothing,
+        controls=nothing,
+        peers=nothing,
+    )
+
+
+def row_blocks(rows: np.ndarray) -> list[np.ndarray]:
+    """The rows in pieces whose features take little memory."""
+    return [rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS)]
+
+
+def with_policy(
+    steps: LoggedSteps, choose: Choose, dataset: Dataset, adapter: Adapter
+) -> LoggedSteps:
+    """The policy acts once on each observation, and on next ones that begin no row."""
+    chosen, next_chosen = [], []
+    for block in encoded_blocks(dataset, adapter):
+        chosen.append(own := np.asarray(choose(block.observation)))
+        following = np.roll(own, -1, axis=0)
+        apart = (block.next_observation != np.roll(block.observation, -1, axis=0)).any(axis=1)
+        if (apart := apart & ~block.terminated).any():
+            following[apart] = choose(block.next_observation[apart])
+        next_chosen.append(following)
+    both = np.concatenate(chosen), np.concatenate(next_chosen)
+    if adapter.spec.action_kind == "bounded":  # as the environment gets a Gaussian's mean
+        both = both[0].clip(-1, 1), both[1].clip(-1, 1)
+    return dataclasses.replace(steps, chosen=both[0], next_chosen=both[1])
+
+
+def _with_time_left(
+    state: np.ndarray, next_state: np.ndarray, dataset: Dataset
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the task ends after a fixed number of steps, values depend on how many are left."""
+    lasts = np.flatnonzero(dataset.ends)
+    lengths = np.diff(lasts, prepend=-1)
+    longest = int(lengths.max())
+    if longest == 1 or np.sum(dataset.terminals[lasts] & (lengths == longest)) < len(lasts) / 10:
+        return state, next_state
+    left = longest - (np.arange(len(state)) - (lasts - lengths + 1).repeat(lengths))
+
+    def joined(numbers: np.ndarray, left: np.ndarray) -> np.ndarray:
+        clock = np.c_[3.5 * left / longest - 1.75, 3 * 0.7**left, left == 1]  # at unit scale
+        return np.hstack([numbers, clock], dtype=np.float32)
+
+    return joined(state, left), joined(next_state, left - 1)

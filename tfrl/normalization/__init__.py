@@ -1,0 +1,1 @@
+"""Running statistics, and the normalisers of observations and rewards."""

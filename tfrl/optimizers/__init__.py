@@ -1,0 +1,1 @@
+"""Optimisers: tfrl's own, and users' Keras optimisers in their place."""

@@ -1,0 +1,1 @@
+"""How TensorFlow runs: compiled steps, acting in NumPy, devices, seeds and variables."""
