@@ -24,7 +24,7 @@ from tfrl.networks.distributions import (
     greedy,
 )
 from tfrl.normalization.robust import ObservationUnits, ValueUnits
-from tfrl.replay.composing import Replay, n_step_replay
+from tfrl.replay.samplers import Replay, n_step_replay
 from tfrl.settings.actor_critic import BriskConfig, BriskTraits
 from tfrl.types import Decision, Spec, Transition
 

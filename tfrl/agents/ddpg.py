@@ -10,7 +10,7 @@ from tfrl.networks.distributions import (
     greedy,
     gumbel_noise,
 )
-from tfrl.replay.composing import Replay, n_step_replay
+from tfrl.replay.samplers import Replay, n_step_replay
 from tfrl.settings.actor_critic import DDPGConfig, DDPGTraits
 from tfrl.types import Decision, Spec, Transition
 

@@ -11,7 +11,7 @@ from tfrl.networks.distributions import (
     epsilon_greedy_probabilities,
     greedy,
 )
-from tfrl.replay.composing import Replay, n_step_replay
+from tfrl.replay.samplers import Replay, n_step_replay
 from tfrl.runtime.devices import HOST
 from tfrl.settings.q_learning import LenientDQNConfig, LenientDQNTraits
 from tfrl.types import Decision, Player, Spec, Transition

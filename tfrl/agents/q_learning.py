@@ -17,7 +17,7 @@ from tfrl.networks.distributions import (
     greedy,
 )
 from tfrl.optimizers.first_order import Optimizer, scheduled, share_left
-from tfrl.replay.composing import Prioritized, Replay, Uniform, n_step_replay
+from tfrl.replay.samplers import Prioritized, Replay, Uniform, n_step_replay
 from tfrl.settings.q_learning import EpsilonConfig, QNetworkTraits
 from tfrl.types import Decision, Spec
 

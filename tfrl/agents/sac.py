@@ -17,7 +17,7 @@ from tfrl.networks.distributions import (
     clipped_gaussian,
     tanh_gaussian_action,
 )
-from tfrl.replay.composing import Replay, n_step_replay
+from tfrl.replay.samplers import Replay, n_step_replay
 from tfrl.settings.actor_critic import SACConfig, SACTraits
 from tfrl.types import Decision, Spec, Transition
 

@@ -6,7 +6,7 @@ from tfrl.agents.base import Agent
 from tfrl.losses import td_target
 from tfrl.networks import Adam, Every, Networks, move_targets, perturb
 from tfrl.networks.critics import fit_critics, lowest_q, smoothed_action
-from tfrl.replay.composing import Replay, n_step_replay
+from tfrl.replay.samplers import Replay, n_step_replay
 from tfrl.settings.actor_critic import TD3Config, TD3Traits
 from tfrl.types import Decision, Spec, Transition
 

@@ -12,7 +12,7 @@ from tfrl.losses.offline import mean_magnitude
 from tfrl.losses.prioritized import prioritized_huber_loss, priority
 from tfrl.networks import Adam, Every, Networks, Style, move_targets, perturb
 from tfrl.networks.custom import training_mode
-from tfrl.replay.composing import Prioritized, Replay
+from tfrl.replay.samplers import Prioritized, Replay
 from tfrl.settings.actor_critic import TD7Config, TD7Traits
 from tfrl.types import Decision, Spec, Transition
 

@@ -13,11 +13,11 @@ from tfrl.config.sections import ReplayConfig
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.encoding import encoded_blocks
 from tfrl.errors import DatasetError, UsageError
-from tfrl.replay.composing import Layout, Replay, Uniform
 from tfrl.replay.frames import FrameStore
 from tfrl.replay.hindsight import Hindsight
 from tfrl.replay.n_step import NStep
 from tfrl.replay.ring import check_fits_in_memory
+from tfrl.replay.samplers import Layout, Replay, Uniform
 from tfrl.runtime.devices import HOST
 from tfrl.runtime.seeds import Stream, stream_key
 from tfrl.runtime.variables import assign_all, named_variables, read_all
@@ -28,7 +28,7 @@ _ROWS, _INITIAL, _NEXT_ACTION = "transitions", "initial_observation", "next_acti
 _STREAM = "stream"
 
 
-class Order(NamedTuple):
+class ReplaySpec(NamedTuple):
     """What an agent wants of replay, on a task whose transitions are `row_spec`."""
 
     replay: Replay
@@ -53,7 +53,7 @@ class Experience:
             always legal, those would take 8 bytes an option in each row.
     """
 
-    def __init__(self, order: Order, batch_size: int, keeps_masks: bool) -> None:
+    def __init__(self, order: ReplaySpec, batch_size: int, keeps_masks: bool) -> None:
         spec, self._replay, self.batch_size = order.spec, order.replay, batch_size
         self.keeps_masks = keeps_masks or not spec.action_choices
         self._mask_size = 0 if self.keeps_masks else sum(spec.action_choices)
@@ -145,7 +145,7 @@ class LiveExperience(Experience):
 
     def __init__(
         self,
-        order: Order,
+        order: ReplaySpec,
         num_stack_frames: int,
         config: ReplayConfig,
         batch_size: int,
@@ -277,7 +277,7 @@ class LoggedExperience(Experience):
 
     def __init__(
         self,
-        order: Order,
+        order: ReplaySpec,
         dataset: Dataset,
         adapter: Adapter,
         library: str,

@@ -19,7 +19,7 @@ from tfrl.normalization.moments import RunningMoments
 from tfrl.normalization.rewards import RewardScaler
 from tfrl.optimizers.custom import use_own_optimizers
 from tfrl.replay import Prioritized, Replay
-from tfrl.replay.experience import Experience, Order
+from tfrl.replay.experience import Experience, ReplaySpec
 from tfrl.runtime.devices import HOST
 from tfrl.runtime.seeds import Stream, stream_key
 from tfrl.runtime.variables import assign_all, named_variables
@@ -109,10 +109,10 @@ class Learner:
         flag = tf.TensorSpec([], tf.bool)
         return Transition(observation, action, reward, observation, flag, flag, dict(given.extras))
 
-    def order(self) -> Order:
+    def replay_spec(self) -> ReplaySpec:
         """What the agent wants of replay."""
         needs = self.agent.needs, self.agent.needs_rewards
-        return Order(self.replay, *needs, self.spec, self.transition_spec, self.seed)
+        return ReplaySpec(self.replay, *needs, self.spec, self.transition_spec, self.seed)
 
     def show(self, step: Transition) -> None:
         """Has the agent observe a step. One that finds its own units needs its batches' rewards."""

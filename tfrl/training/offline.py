@@ -87,7 +87,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         learner.survey(block)
     graph = start_policy(settings, learner, adapter)
     experience = LoggedExperience(
-        learner.order(),
+        learner.replay_spec(),
         dataset,
         adapter,
         replay.replay,

@@ -283,6 +283,6 @@ def _open_dataset(
         )
     clip = settings.section(CollectionConfig).clip_rewards
     logged = LoggedExperience(
-        learner.order(), dataset, adapter, replay.replay, batch_size, None, clip
+        learner.replay_spec(), dataset, adapter, replay.replay, batch_size, None, clip
     )
     return logged, dataset_facts(dataset, dataset, init_from)

@@ -198,7 +198,7 @@ class OffPolicyLoop(CollectingLoop):
 
     def _open_replay(self, keeps_masks: bool) -> None:
         """Makes an empty buffer, and the compiled steps around it."""
-        order, config = self._learner.order(), self._config
+        order, config = self._learner.replay_spec(), self._config
         rows = config.sample_batch_size - (self._logged.batch_size if self._logged else 0)
         stack = self._adapter.num_stack_frames
         self.experience = LiveExperience(order, stack, config, rows, keeps_masks, self._hindsight)
