@@ -17,7 +17,7 @@ setup(
     # presets go inside tfrl, where they cannot hide a user's `configs`.
     packages=[*find_packages(include=["tfrl", "tfrl.*"]), "tfrl.configs", "binaries"],
     package_dir={"tfrl.configs": "configs"},
-    package_data={"tfrl": ["py.typed", "datasets/*.txt"], "tfrl.configs": ["*.toml"]},
+    package_data={"tfrl": ["py.typed", "datasets/readers/*.txt"], "tfrl.configs": ["*.toml"]},
     entry_points={"console_scripts": ["tfrl = tfrl.__main__:main"]},
     install_requires=[
         "absl-py>=2.1",

@@ -14,7 +14,7 @@ from typing import Any
 from tfrl.commands import cli, process
 from tfrl.commands.policy_flags import EstimateConfig, SavedPolicy, ScoringConfig
 from tfrl.config.fields import options_of, section
-from tfrl.datasets.loading import ReadingConfig
+from tfrl.datasets.sources import ReadingConfig
 from tfrl.errors import UsageError
 
 SECTIONS = [ScoringConfig, ReadingConfig, EstimateConfig, cli.OutputFlags]

@@ -11,10 +11,10 @@ from typing import Any
 from tfrl.commands import cli
 from tfrl.config.fields import option, section
 from tfrl.config.stored_names import check_file
-from tfrl.datasets.d4rl import CATALOGUE
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import describe
-from tfrl.datasets.loading import ReadingConfig, read_dataset
+from tfrl.datasets.readers.d4rl import CATALOGUE
+from tfrl.datasets.sources import ReadingConfig, read_dataset
 from tfrl.envs.factory import EnvConfig, make_env, time_limit
 from tfrl.runs.settings import settings_in
 from tfrl.wrappers.rows import list_labels

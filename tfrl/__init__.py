@@ -10,7 +10,7 @@ from tfrl.errors import DatasetError, NumericalError, RunFolderError, TfrlError,
 if TYPE_CHECKING:
     from tfrl.commands.estimate import estimate
     from tfrl.datasets.dataset import Dataset
-    from tfrl.datasets.loading import load_dataset
+    from tfrl.datasets.sources import load_dataset
     from tfrl.envs.collector import Collector
     from tfrl.policies.policy import Policy, load_policy
     from tfrl.runs.summary import Run
@@ -51,7 +51,7 @@ _HOMES = {
     "Run": "tfrl.runs.summary",
     "Trainer": "tfrl.training.trainer",
     "estimate": "tfrl.commands.estimate",
-    "load_dataset": "tfrl.datasets.loading",
+    "load_dataset": "tfrl.datasets.sources",
     "load_policy": "tfrl.policies.policy",
     "train_offline": "tfrl.training.functions",
     "train_online": "tfrl.training.functions",

@@ -12,7 +12,7 @@ import pytest
 
 from tests.toys import follow_log
 from tfrl import DatasetError, load_dataset
-from tfrl.datasets import d4rl
+from tfrl.datasets.readers import d4rl
 
 UNCHECKED, CHECKED = "maze2d-umaze-v1", "hopper-medium-v2"  # by a known checksum
 

@@ -11,7 +11,7 @@ import pytest
 import tfrl
 from tfrl import DatasetError, load_dataset
 from tfrl.datasets.dataset import DatasetConfig
-from tfrl.datasets.loading import read_dataset
+from tfrl.datasets.sources import read_dataset
 
 TABLE = pd.DataFrame(
     {

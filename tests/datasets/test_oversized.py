@@ -12,8 +12,8 @@ import pytest
 from gymnasium import spaces
 
 from tfrl import DatasetError, load_dataset
-from tfrl.datasets import csv_files
 from tfrl.datasets.inspection import suspicions
+from tfrl.datasets.readers import csv_files
 from tfrl.runtime import memory
 
 TOO_LARGE = r"needs [\d,.]+ GB, but this process may use"

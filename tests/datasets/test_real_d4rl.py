@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tfrl import load_dataset
-from tfrl.datasets.d4rl import BASE_URL, CATALOGUE
+from tfrl.datasets.readers.d4rl import BASE_URL, CATALOGUE
 
 pytestmark = pytest.mark.skipif(
     "TFRL_TEST_LEGACY" not in os.environ, reason="runs under `make test-legacy`"

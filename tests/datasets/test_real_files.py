@@ -14,8 +14,7 @@ import tensorflow as tf
 import tfrl
 from binaries import inspect_dataset
 from tests.helpers import records
-from tfrl.datasets.d4rl import CATALOGUE
-from tfrl.datasets.twins import replay_error
+from tfrl.datasets.readers.d4rl import CATALOGUE, replay_error
 from tfrl.envs.door import Door
 from tfrl.envs.mazes import AntMaze
 from tfrl.networks import sample_tanh_gaussian

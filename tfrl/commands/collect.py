@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from tfrl.commands.evaluate import run_environment
 from tfrl.commands.policy_flags import RecordingConfig
-from tfrl.datasets.arrays import FORMAT_VERSION
+from tfrl.datasets.readers.hdf5 import FORMAT_VERSION
 from tfrl.envs.factory import make_env
 from tfrl.errors import NumericalError, UsageError
 from tfrl.files import replacing

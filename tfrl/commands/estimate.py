@@ -16,7 +16,7 @@ from tfrl.datasets.dataset import LAYOUT_SETTINGS, Dataset
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.holdout import fingerprints, shares_rows, split_episodes
 from tfrl.datasets.inspection import suspicions
-from tfrl.datasets.loading import DataSource, ReadingConfig, read_dataset
+from tfrl.datasets.sources import DataSource, ReadingConfig, read_dataset
 from tfrl.envs.factory import EnvConfig
 from tfrl.errors import UsageError
 from tfrl.eval.baselines import baseline_names, logged_rule

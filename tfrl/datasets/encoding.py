@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfrl.datasets.actions import fit_actions
-from tfrl.datasets.categories import check_same_columns
+from tfrl.datasets.action_spaces import fit_actions
 from tfrl.datasets.dataset import Dataset, row_blocks
+from tfrl.datasets.tables.categories import check_same_columns
 from tfrl.errors import DatasetError
 from tfrl.types import Transition
 from tfrl.wrappers.adapter import Adapter

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.datasets.actions import action_notes
+from tfrl.datasets.action_spaces import action_notes
 from tfrl.datasets.dataset import Dataset, row_blocks
-from tfrl.datasets.episodes import continues, name_rows
+from tfrl.datasets.tables.episode_ends import continues, name_rows
 
 # A step counts as a jump if some column moves this many times its 99th percentile of steps.
 _JUMP_FACTOR = 10

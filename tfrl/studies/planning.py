@@ -11,7 +11,7 @@ from typing import Any, Self
 from tfrl.commands import cli
 from tfrl.config.fields import Option, option, options_of
 from tfrl.config.stored_names import check_file
-from tfrl.datasets.d4rl import CATALOGUE
+from tfrl.datasets.readers.d4rl import CATALOGUE
 from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.errors import UsageError
 from tfrl.runs.modes import BRISK, OFFLINE, ONLINE, agent_in_place_of_brisk, algae_options

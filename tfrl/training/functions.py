@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from tfrl.datasets.loading import DataSource
+from tfrl.datasets.sources import DataSource
 from tfrl.envs.factory import EnvSource
 from tfrl.networks.custom import NetworkFactory
 from tfrl.runs.modes import OFFLINE, ONLINE

@@ -9,14 +9,13 @@ import numpy as np
 
 from tfrl.agents.registry import check_agent_fits, find_agent
 from tfrl.config.sections import RETURN_RANGE, NormalizationConfig, OfflineConfig
-from tfrl.datasets.actions import check_switches
-from tfrl.datasets.d4rl import CATALOGUE
+from tfrl.datasets.action_spaces import check_switches
 from tfrl.datasets.dataset import Dataset, DatasetConfig, Task
 from tfrl.datasets.encoding import encoded_blocks, fit_dataset, observation_moments
 from tfrl.datasets.holdout import split_episodes
 from tfrl.datasets.inspection import warn_of_inferences
-from tfrl.datasets.loading import DataSource, read_dataset
-from tfrl.datasets.twins import check_twin
+from tfrl.datasets.readers.d4rl import CATALOGUE, check_simulator
+from tfrl.datasets.sources import DataSource, read_dataset
 from tfrl.envs.factory import EnvConfig, EnvSource, adapter_for, time_limit
 from tfrl.errors import DatasetError, UsageError, did_you_mean
 from tfrl.eval.episodes import EvalConfig, open_eval_envs
@@ -191,7 +190,7 @@ def _open_own_envs(
         env = task.applied_to(settings.section(EnvConfig))
         try:
             envs = open_eval_envs(env.env_name, env, settings.section(EvalConfig), closing)
-            check_twin(envs[0].get_wrapper_attr("own_env")(), dataset)
+            check_simulator(envs[0].get_wrapper_attr("own_env")(), dataset)
             return task, envs
         except UsageError as error:
             if settings.values["env_kwargs"] or settings.values["eval_env_kwargs"]:

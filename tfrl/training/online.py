@@ -21,7 +21,7 @@ from tfrl.config.sections import (
 from tfrl.datasets.dataset import Dataset, DatasetConfig
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import warn_of_inferences
-from tfrl.datasets.loading import read_dataset
+from tfrl.datasets.sources import read_dataset
 from tfrl.envs.factory import EnvConfig, make_env, time_limit
 from tfrl.envs.first_world import first_world
 from tfrl.envs.resumable_collector import ResumableCollector

@@ -15,7 +15,7 @@ import gymnasium
 
 from tfrl.agents import Agent
 from tfrl.config.fields import Option
-from tfrl.datasets.loading import DataSource
+from tfrl.datasets.sources import DataSource
 from tfrl.envs.factory import EnvSource
 from tfrl.envs.training_envs import TrainingEnvs
 from tfrl.errors import UsageError

@@ -14,25 +14,25 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 from gymnasium import spaces
 
 from tfrl.config.fields import option, options_of, stack
-from tfrl.datasets import d4rl
-from tfrl.datasets.arrays import read_arrays, read_hdf5, read_npz
-from tfrl.datasets.columns import NONE, flag_notes, marks_every_end, natural_order
-from tfrl.datasets.csv_files import read_csv
 from tfrl.datasets.dataset import COLUMN_SETTINGS, Dataset, DatasetConfig, Task
 from tfrl.datasets.inspection import warn_of_data
-from tfrl.datasets.log import Log, check_size, join_logs
-from tfrl.datasets.minari import is_minari_id, minari_folder, read_minari
-from tfrl.datasets.preparing import prepare
-from tfrl.datasets.transitions import to_dataset
+from tfrl.datasets.readers import d4rl
+from tfrl.datasets.readers.arrays import read_arrays, read_hdf5, read_npz
+from tfrl.datasets.readers.csv_files import read_csv
+from tfrl.datasets.readers.minari import is_minari_id, minari_folder, read_minari
+from tfrl.datasets.tables.columns import NONE, flag_notes, marks_every_end, natural_order
+from tfrl.datasets.tables.log import Log, check_size, join_logs
+from tfrl.datasets.tables.preparation import prepare
+from tfrl.datasets.tables.transitions import to_dataset
 from tfrl.errors import DatasetError, UsageError, did_you_mean
 from tfrl.wrappers.adapter import Adapter
 
 
 def _from_extra(module: str, reader: str) -> Callable[[Any, DatasetConfig], Log]:
     """A reader that needs an extra, and so is imported only when it is used."""
-    return lambda *given: getattr(importlib.import_module(f"tfrl.datasets.{module}"), reader)(
-        *given
-    )
+    return lambda *given: getattr(
+        importlib.import_module(f"tfrl.datasets.readers.{module}"), reader
+    )(*given)
 
 
 # In a folder, these are often notes beside the data.

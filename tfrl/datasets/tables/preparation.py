@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.datasets.actions import declared_action_space, switch_space
-from tfrl.datasets.categories import code_labels, one_hot
-from tfrl.datasets.closing_rows import fold_closing_rows
-from tfrl.datasets.columns import category_names
+from tfrl.datasets.action_spaces import declared_action_space, switch_space
 from tfrl.datasets.dataset import DatasetConfig
-from tfrl.datasets.episodes import find_episodes, settle_flags
-from tfrl.datasets.log import Log, text_key
-from tfrl.datasets.masks import read_masks
-from tfrl.datasets.ordering import order_rows
-from tfrl.datasets.propensities import check_propensities
-from tfrl.datasets.units import check_long_ids
+from tfrl.datasets.tables.action_columns import read_masks
+from tfrl.datasets.tables.categories import code_labels, one_hot
+from tfrl.datasets.tables.closing_rows import fold_closing_rows
+from tfrl.datasets.tables.columns import category_names
+from tfrl.datasets.tables.episode_ends import find_episodes, settle_flags
+from tfrl.datasets.tables.log import Log, text_key
+from tfrl.datasets.tables.propensities import check_propensities
+from tfrl.datasets.tables.time_order import order_rows
+from tfrl.datasets.tables.units import check_long_ids
 from tfrl.errors import DatasetError
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.rows import Column, Table

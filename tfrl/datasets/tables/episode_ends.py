@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 
 from tfrl.datasets.dataset import DatasetConfig, row_blocks
-from tfrl.datasets.log import Log
+from tfrl.datasets.tables.log import Log
 
 _FLAGS = {"dones", "terminals", "timeouts", "masks"}
 _FEWEST_AT_A_LIMIT = 5  # episodes, where they are a minority and no limit is known

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfrl.datasets.columns import natural_order
-from tfrl.datasets.log import check_size
+from tfrl.datasets.tables.columns import natural_order
+from tfrl.datasets.tables.log import check_size
 from tfrl.errors import DatasetError
 from tfrl.wrappers.rows import Column, Table, label_key, list_labels
 

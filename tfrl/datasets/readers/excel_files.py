@@ -5,9 +5,9 @@ import io
 from pathlib import Path
 from typing import Any
 
-from tfrl.datasets.csv_files import has_header, read_lines
 from tfrl.datasets.dataset import DatasetConfig
-from tfrl.datasets.log import Log
+from tfrl.datasets.readers.csv_files import has_header, read_lines
+from tfrl.datasets.tables.log import Log
 from tfrl.errors import DatasetError, needs_extra
 
 with needs_extra("tables", "Reading an Excel workbook"):

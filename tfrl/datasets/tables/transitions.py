@@ -6,11 +6,16 @@ import functools
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.datasets.actions import fit_actions, infer_action_space
+from tfrl.datasets.action_spaces import fit_actions, infer_action_space
 from tfrl.datasets.dataset import Dataset
-from tfrl.datasets.episodes import Episodes, cut_at_limit, find_episodes, settle_time_limits
-from tfrl.datasets.log import Log
-from tfrl.datasets.units import cut_between_units, find_units
+from tfrl.datasets.tables.episode_ends import (
+    Episodes,
+    cut_at_limit,
+    find_episodes,
+    settle_time_limits,
+)
+from tfrl.datasets.tables.log import Log
+from tfrl.datasets.tables.units import cut_between_units, find_units
 from tfrl.errors import DatasetError
 
 

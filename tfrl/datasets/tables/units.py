@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfrl.datasets.columns import names_a_unit, names_an_episode, natural_order
-from tfrl.datasets.log import Log
+from tfrl.datasets.tables.columns import names_a_unit, names_an_episode, natural_order
+from tfrl.datasets.tables.log import Log
 from tfrl.errors import DatasetError
 from tfrl.wrappers.rows import Column
 

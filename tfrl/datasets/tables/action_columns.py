@@ -5,8 +5,8 @@ import re
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.datasets.actions import fit_actions, infer_action_space
-from tfrl.datasets.log import Log, text_key
+from tfrl.datasets.action_spaces import fit_actions, infer_action_space
+from tfrl.datasets.tables.log import Log, text_key
 from tfrl.errors import DatasetError
 from tfrl.wrappers.rows import label_key, list_labels, split_labels
 

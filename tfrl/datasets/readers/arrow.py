@@ -11,11 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.datasets.cells import read_text
 from tfrl.datasets.dataset import DatasetConfig
-from tfrl.datasets.log import Log
-from tfrl.datasets.nested import flatten_objects, holds_objects, object_columns
-from tfrl.datasets.tables import (
+from tfrl.datasets.readers.nested import flatten_objects, holds_objects, object_columns
+from tfrl.datasets.readers.row_tables import (
     TOTAL,
     check_table_size,
     key_names,
@@ -24,7 +22,9 @@ from tfrl.datasets.tables import (
     table_rules,
     value_names,
 )
-from tfrl.datasets.text_files import text_lines
+from tfrl.datasets.readers.text_files import text_lines
+from tfrl.datasets.tables.cells import read_text
+from tfrl.datasets.tables.log import Log
 from tfrl.errors import DatasetError, needs_extra
 from tfrl.runtime.memory import check_memory
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.datasets.cells import CellRules
-from tfrl.datasets.columns import HINTS, VECTOR_FIELDS
 from tfrl.datasets.dataset import Task
+from tfrl.datasets.tables.cells import CellRules
+from tfrl.datasets.tables.columns import HINTS, VECTOR_FIELDS
 from tfrl.errors import DatasetError
 from tfrl.runtime.memory import check_memory
 from tfrl.wrappers.rows import Table

@@ -11,8 +11,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tfrl.datasets.columns import VECTOR_FIELDS, category_names
 from tfrl.datasets.dataset import DatasetConfig
+from tfrl.datasets.tables.columns import VECTOR_FIELDS, category_names
 from tfrl.errors import DatasetError
 from tfrl.wrappers.rows import GAPS_IN_NUMBERS, GAPS_IN_TEXT, TRUTH
 

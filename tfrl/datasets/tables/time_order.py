@@ -7,10 +7,10 @@ import shlex
 
 import numpy as np
 
-from tfrl.datasets.episodes import cut_at_limit, flagged_ends, name_rows
-from tfrl.datasets.log import Log
-from tfrl.datasets.times import DAY, are_times_of_day, has_zone, read_times
-from tfrl.datasets.units import cut_between_units, id_ranks, separate_files
+from tfrl.datasets.tables.episode_ends import cut_at_limit, flagged_ends, name_rows
+from tfrl.datasets.tables.log import Log
+from tfrl.datasets.tables.times import DAY, are_times_of_day, has_zone, read_times
+from tfrl.datasets.tables.units import cut_between_units, id_ranks, separate_files
 from tfrl.errors import DatasetError
 
 _LONG_GAP = 3.5  # times the usual step, so that a weekend in a daily log is none

@@ -13,12 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrl.datasets.cells import TextColumns, are_units
-from tfrl.datasets.columns import HINTS
 from tfrl.datasets.dataset import DatasetConfig
-from tfrl.datasets.log import Log
-from tfrl.datasets.nested import holds_objects, object_columns
-from tfrl.datasets.tables import (
+from tfrl.datasets.readers.nested import holds_objects, object_columns
+from tfrl.datasets.readers.row_tables import (
     TOTAL,
     check_table_size,
     key_names,
@@ -27,7 +24,10 @@ from tfrl.datasets.tables import (
     table_rules,
     value_names,
 )
-from tfrl.datasets.text_files import refusing_damage, text_lines
+from tfrl.datasets.readers.text_files import refusing_damage, text_lines
+from tfrl.datasets.tables.cells import TextColumns, are_units
+from tfrl.datasets.tables.columns import HINTS
+from tfrl.datasets.tables.log import Log
 from tfrl.errors import DatasetError
 from tfrl.runtime.memory import check_memory
 

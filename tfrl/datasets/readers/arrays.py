@@ -15,16 +15,15 @@ import h5py
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.datasets.cells import CellRules, read_text
-from tfrl.datasets.columns import HINTS, VECTOR_FIELDS, choose_columns
 from tfrl.datasets.dataset import DatasetConfig
-from tfrl.datasets.episode_groups import episode_groups, joined_entries
-from tfrl.datasets.hdf5_files import check_self_contained
-from tfrl.datasets.log import KEYS, Log, check_size, gather_fields, name_array_row
-from tfrl.datasets.times import join_keys
+from tfrl.datasets.readers.episode_groups import episode_groups, joined_entries
+from tfrl.datasets.readers.hdf5 import FORMAT_VERSION, check_self_contained
+from tfrl.datasets.tables.cells import CellRules, read_text
+from tfrl.datasets.tables.columns import HINTS, VECTOR_FIELDS, choose_columns
+from tfrl.datasets.tables.log import KEYS, Log, check_size, gather_fields, name_array_row
+from tfrl.datasets.tables.times import join_keys
 from tfrl.errors import DatasetError
 
-FORMAT_VERSION = 1  # of the files that `collect` writes
 _SCOPE_RL = re.compile("(state|action)_(dim|keys|type|meaning)")
 _BYTES_PER_ROW = 32  # for the flags, row numbers and returns that are worked out
 # What h5py, zipfile and NumPy raise on a damaged file.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfrl.datasets.log import Log
+from tfrl.datasets.tables.log import Log
 from tfrl.errors import DatasetError
 
 _FLAGS = ("terminals", "timeouts", "dones")

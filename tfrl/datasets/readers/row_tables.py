@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tfrl.datasets.cells import CellRules
-from tfrl.datasets.closing_rows import CLOSABLE, find_closing_rows
-from tfrl.datasets.columns import choose_columns
 from tfrl.datasets.dataset import DatasetConfig
-from tfrl.datasets.log import KEYS, Log, check_size, gather_fields
-from tfrl.datasets.times import join_keys
+from tfrl.datasets.tables.cells import CellRules
+from tfrl.datasets.tables.closing_rows import CLOSABLE, find_closing_rows
+from tfrl.datasets.tables.columns import choose_columns
+from tfrl.datasets.tables.log import KEYS, Log, check_size, gather_fields
+from tfrl.datasets.tables.times import join_keys
 from tfrl.errors import DatasetError
 
 _KEYS = ("episodes", *KEYS)

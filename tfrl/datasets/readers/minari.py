@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.datasets.dataset import Task
-from tfrl.datasets.log import Log, gather_fields
-from tfrl.datasets.minari_files import MISMATCH_CURE, check_folder, fetch, may_make
+from tfrl.datasets.readers.minari_files import MISMATCH_CURE, check_folder, fetch, may_make
+from tfrl.datasets.tables.log import Log, gather_fields
 from tfrl.envs.atari import SCREEN, is_atari
 from tfrl.errors import DatasetError, TfrlError, needs_extra
 from tfrl.runtime.memory import check_memory

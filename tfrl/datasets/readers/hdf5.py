@@ -6,6 +6,7 @@ import h5py
 
 from tfrl.errors import DatasetError
 
+FORMAT_VERSION = 1  # of the files that `collect` writes
 _DEEPEST_GROUP = 32
 
 

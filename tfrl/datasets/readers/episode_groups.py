@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.datasets.columns import natural_order
+from tfrl.datasets.tables.columns import natural_order
 from tfrl.errors import DatasetError
 
 _IN_A_GROUP = re.compile(r"((?:[^/]+/)??[^/]*\d)/(.+)")

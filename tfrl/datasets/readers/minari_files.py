@@ -10,7 +10,7 @@ import gymnasium
 import h5py
 
 from tfrl.config.stored_names import check_stored
-from tfrl.datasets.hdf5_files import check_self_contained
+from tfrl.datasets.readers.hdf5 import check_self_contained
 from tfrl.errors import DatasetError, UsageError
 
 MISMATCH_CURE = "Get the data set again, or correct its metadata.json if the files are right."

@@ -3,8 +3,8 @@
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.datasets.actions import infer_action_space
-from tfrl.datasets.log import Log
+from tfrl.datasets.action_spaces import infer_action_space
+from tfrl.datasets.tables.log import Log
 from tfrl.errors import DatasetError
 
 _BINS = 5

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tfrl.datasets.columns import is_named
 from tfrl.datasets.dataset import DatasetConfig
+from tfrl.datasets.tables.columns import is_named
 from tfrl.errors import DatasetError
 
 _OBJECT = re.compile(r"""\s*\{\s*["'].*["']\s*:""", re.DOTALL)

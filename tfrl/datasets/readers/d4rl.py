@@ -7,15 +7,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import gymnasium
 import h5py
+import numpy as np
 
-from tfrl.datasets.dataset import Task
-from tfrl.errors import DatasetError
+from tfrl.datasets.dataset import Dataset, Task
+from tfrl.errors import DatasetError, UsageError
 
 BASE_URL = "https://rail.eecs.berkeley.edu/datasets/offline_rl/"
 # Only ever named in a message: whether to trust it is the user's choice.
 _UNOFFICIAL_MIRROR = "https://huggingface.co/datasets/imone/D4RL/resolve/main/{file}"
 _RETRIES = 3
+_REPLAYED_STEPS = 200
+_MAX_REPLAY_ERROR = 0.1
 
 # The returns of a random and of an expert policy.
 _LOCOMOTION = {
@@ -76,8 +80,8 @@ def _maze2d() -> Iterator[tuple[str, Entry]]:
         version, ending = ("v0", "") if size == "open" else ("v1", "-v1")
         for kind, rewards, references in [("", "sparse", sparse), ("-dense", "dense", dense)]:
             path = f"maze2d/maze2d-{size}-{rewards}{ending}.hdf5"
-            twin = "tfrl.envs.mazes:Maze2D", {"maze": size, "dense": bool(kind)}
-            yield f"maze2d-{size}{kind}-{version}", Entry(path, Task(*twin, limit, references))
+            simulator = "tfrl.envs.mazes:Maze2D", {"maze": size, "dense": bool(kind)}
+            yield f"maze2d-{size}{kind}-{version}", Entry(path, Task(*simulator, limit, references))
 
 
 def _adroit() -> Iterator[tuple[str, Entry]]:
@@ -89,8 +93,8 @@ def _adroit() -> Iterator[tuple[str, Entry]]:
     for (tool, references), (quality, ending) in itertools.product(
         _ADROIT.items(), endings.items()
     ):
-        twin = "tfrl.envs.door:Door" if tool == "door" else ""
-        task = Task(twin, {}, 100 if tool == "pen" else 200, references)
+        simulator = "tfrl.envs.door:Door" if tool == "door" else ""
+        task = Task(simulator, {}, 100 if tool == "pen" else 200, references)
         yield f"{tool}-{quality}-v0", Entry(f"hand_dapg/{tool}-{ending}.hdf5", task)
         yield f"{tool}-{quality}-v1", Entry(f"hand_dapg_v1/{tool}-{quality}-v1.hdf5", task)
 
@@ -153,3 +157,30 @@ def _download(url: str, path: Path) -> None:
             "whole HDF5 file."
         )
     store.fetch(path.name, downloader=download_hdf5)
+
+
+def replay_error(env: gymnasium.Env, dataset: Dataset) -> float:
+    """Returns the median distance from the logged next observation, relative to the logged change.
+
+    `env` must have a method `put`, which takes it to the state that an observation shows.
+    """
+    changes = np.linalg.norm(dataset.next_observations - dataset.observations, axis=1)
+    rows = np.flatnonzero(~dataset.ends & (changes > 0))
+    errors = []
+    for row in rows[:: max(len(rows) // _REPLAYED_STEPS, 1)]:
+        env.reset(seed=0)
+        env.get_wrapper_attr("put")(dataset.observations[row])
+        reached = env.step(dataset.actions[row])[0]
+        errors.append(np.linalg.norm(reached - dataset.next_observations[row]) / changes[row])
+    return float(np.median(errors)) if errors else np.inf
+
+
+def check_simulator(env: gymnasium.Env, dataset: Dataset) -> None:
+    """Refuses a stand-in for D4RL's simulator that can replay logged steps and gets them wrong."""
+    if not env.has_wrapper_attr("put"):
+        return
+    shapes = dataset.observations.shape[1:], dataset.actions.shape[1:]
+    if shapes != (env.observation_space.shape, env.action_space.shape):
+        raise UsageError("The data's observations or actions are not those of the simulator.")
+    if (error := replay_error(env, dataset)) > _MAX_REPLAY_ERROR:
+        raise UsageError(f"The simulator misses the data's steps by {error:.0%} of their size.")

@@ -1,0 +1,1 @@
+"""Readers of file formats and data frames, each of which returns a `Log`."""
