@@ -40,7 +40,7 @@ def test_a_checkpoint_cut_short_gives_way_to_the_one_before(tmp_path_factory, sh
         save_checkpoint(run_dir, step, [{"step": step}])
     older, newest = sorted((run_dir / "checkpoints").iterdir())
     newest.write_bytes(newest.read_bytes()[: int(share * newest.stat().st_size)])
-    assert list(load_checkpoint(run_dir)) == [{"step": 10}]
+    assert [head["step"] for head in load_checkpoint(run_dir)] == [10]
     older.write_bytes(b"")
     with pytest.raises(RunFolderError, match="No whole checkpoint"):
         load_checkpoint(run_dir)

@@ -31,7 +31,6 @@ def option(
     from_file: bool = False,
     changeable: bool = False,
     inherited: bool = False,
-    formerly: Any = None,
 ) -> Any:
     """Declares a setting as a field of a frozen dataclass.
 
@@ -51,8 +50,6 @@ def option(
         changeable: `Trainer.change` may give it another value. The agent's constructor then runs
             again, and all its variables keep their values.
         inherited: The meaning of the weights depends on it, so `init_from` takes it over.
-        formerly: The value for runs that were stored before the setting existed, if they did not
-            behave as the default does.
     """
     metadata = {
         "help": help,
@@ -63,7 +60,6 @@ def option(
         "from_file": from_file,
         "changeable": changeable,
         "inherited": inherited,
-        "formerly": formerly,
     }
     return dataclasses.field(default_factory=lambda: default, metadata=metadata)
 
@@ -83,12 +79,12 @@ class Option:
     from_file: bool = False
     changeable: bool = False
     inherited: bool = False
-    formerly: Any = None
 
     def in_run(self, stored: Mapping[str, Any]) -> Any:
         """The value in a stored run's settings, which may be older than this setting."""
-        absent = self.default if self.formerly is None else self.formerly
-        return self.parse(self.as_content(stored[self.name])) if self.name in stored else absent
+        return (
+            self.parse(self.as_content(stored[self.name])) if self.name in stored else self.default
+        )
 
     def as_content(self, stored: Any) -> Any:
         """A run holds a file's content and never its name, so it cannot have another file read."""

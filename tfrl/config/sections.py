@@ -113,7 +113,6 @@ class NetworksConfig:
     keras_training: bool = option(
         True,
         "Apply the dropout, batch statistics, regularisers and constraints of own networks.",
-        formerly=False,
     )
 
 

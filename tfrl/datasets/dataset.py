@@ -65,7 +65,6 @@ class DatasetConfig:
         "with, so that it resumes on the same transitions.",
         at_least=1,
         at_most=2,
-        formerly=1,
     )
 
     def __post_init__(self) -> None:

@@ -80,7 +80,6 @@ class EnvConfig:
         True,
         'Also read an action mask from a method action_masks() or an entry "mask" that fits the '
         "actions, and refuse a mask that allows no action.",
-        formerly=False,
     )
     env_version: int = option(
         2,
@@ -88,7 +87,6 @@ class EnvConfig:
         "began with, so that it resumes exactly.",
         at_least=1,
         at_most=2,
-        formerly=1,
     )
 
 

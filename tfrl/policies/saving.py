@@ -21,6 +21,7 @@ from tfrl.errors import RunFolderError, UsageError
 from tfrl.files import DamagedFileError, inside, read_archive, replacing, write_archive
 from tfrl.policies.allowed_ops import forbidden_parts
 from tfrl.policies.graph import Actor, PolicyGraph, Query, Variables
+from tfrl.runs.migrations import migrate_snapshot
 from tfrl.runtime.devices import HOST, grow_gpu_memory
 from tfrl.runtime.variables import assign_all, read_all
 from tfrl.wrappers.adapter import Adapter
@@ -207,7 +208,7 @@ def read_snapshot(run_dir: Path, which: str | int) -> dict[str, Any]:
         for other in (directory / "policy-latest.zip", directory / "policy-best.zip"):
             for snapshot in read_archive(inside(run_dir, other)) if other.is_file() else ():
                 if snapshot["step"] == which:
-                    return snapshot
+                    return migrate_snapshot(snapshot)
         saved = [p.stem.removeprefix("policy-") for p in sorted(directory.glob("policy-*.zip"))]
         if saved:
             raise RunFolderError(f"{run_dir} has no policy {which}. It has: {', '.join(saved)}.")
@@ -215,4 +216,4 @@ def read_snapshot(run_dir: Path, which: str | int) -> dict[str, Any]:
         hint = f" Runs inside it: {', '.join(runs[:5])}." if runs else ""
         raise RunFolderError(f"{run_dir} is not the folder of a run with a saved policy.{hint}")
     [snapshot] = read_archive(inside(run_dir, path))
-    return snapshot
+    return migrate_snapshot(snapshot)

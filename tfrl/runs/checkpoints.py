@@ -1,6 +1,7 @@
 """The latest full state of a run, and the one before it."""
 
 import contextlib
+import itertools
 import logging
 import tomllib
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 from tfrl.errors import RunFolderError
 from tfrl.files import DamagedFileError, read_archive, read_documents, write_archive
+from tfrl.runs.migrations import migrate_checkpoint_head, migrate_checkpoint_part
 
 
 def save_checkpoint(run_dir: Path, step: int, parts: Iterable[Any]) -> None:
@@ -30,7 +32,8 @@ def load_checkpoint(run_dir: Path) -> Iterator[Any] | None:
         for bad_path, problem in damaged.items():
             logging.getLogger(__name__).warning(f"{problem} Falling back to {path.name}.")
             bad_path.replace(bad_path.with_suffix(".damaged"))
-        return parts
+        head = migrate_checkpoint_head(next(parts))
+        return itertools.chain([head], map(migrate_checkpoint_part, parts))
     if damaged:
         raise RunFolderError(
             f"{' '.join(map(str, damaged.values()))} No whole checkpoint is left. Restore one from "

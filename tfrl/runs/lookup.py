@@ -13,6 +13,7 @@ from typing import Any
 from tfrl.config.fields import to_text
 from tfrl.config.stored_names import check_stored
 from tfrl.errors import UsageError
+from tfrl.runs.migrations import FORMER_SETTINGS
 from tfrl.runs.modes import ALGAE, ONLINE
 from tfrl.runs.settings import Settings, holds_run, resolve, stored_settings
 from tfrl.runs.summary import read_summary
@@ -139,7 +140,7 @@ def _announced(stored: Settings, todays: Settings) -> Settings:
         f"  {name}: {to_text(value)} there, {to_text(todays.values[name])} today"
         for name, value in stored.values.items()
         # A setting with a former value is named only where it turns out to matter.
-        if value != todays.values[name] and stored.options[name].formerly is None
+        if value != todays.values[name] and name not in FORMER_SETTINGS
     ]
     if lines and not _clashes(stored):
         logging.getLogger(__name__).warning(

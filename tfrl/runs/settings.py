@@ -20,6 +20,7 @@ from tfrl.config.sections import FITTED, RunConfig
 from tfrl.config.stored_names import check_file, is_stored
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.checkpoints import checkpointed_settings, has_checkpoint
+from tfrl.runs.migrations import migrate_settings
 from tfrl.settings.agent import Traits
 from tfrl.settings.catalogue import AGENTS, import_path
 from tfrl.types import ModeName
@@ -244,7 +245,7 @@ def settings_in(file: str | os.PathLike[str] | None) -> dict[str, Any]:
     if file is None:
         return {}
     folder = run_folder_of(file)
-    return stored_settings(folder) if folder else read_toml(Path(file))
+    return written_settings(folder) if folder else read_toml(Path(file))
 
 
 def _with_schedule(values: dict[str, Any]) -> dict[str, Any]:
@@ -268,7 +269,12 @@ def holds_run(folder: Path) -> bool:
 
 
 def stored_settings(run_dir: Path) -> dict[str, Any]:
-    """Those of a run's folder. What its `config.toml` has lost comes from a checkpoint."""
+    """The settings of the run in a folder, with those that are newer than the run."""
+    return migrate_settings(written_settings(run_dir))
+
+
+def written_settings(run_dir: Path) -> dict[str, Any]:
+    """The settings that a run wrote. What its `config.toml` has lost comes from a checkpoint."""
     path, backup, problem = run_dir / "config.toml", checkpointed_settings(run_dir), ""
     try:
         stored = read_toml(path)

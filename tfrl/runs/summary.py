@@ -16,6 +16,7 @@ from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.holdout import fingerprints
 from tfrl.errors import DatasetError
 from tfrl.files import FORMAT_VERSION, check_version, replacing
+from tfrl.runs.migrations import migrate_summary
 from tfrl.types import SCORE, Record
 
 ESTIMATE_FILE = "estimate.json"
@@ -84,7 +85,7 @@ def read_summary(directory: Path) -> dict[str, Any] | None:
     if not isinstance(summary, dict) or "format_version" not in summary:
         return None
     check_version(summary["format_version"], path)
-    return summary
+    return migrate_summary(summary)
 
 
 def dataset_facts(dataset: Dataset, trained_on: Dataset, init_from: str) -> dict[str, Any]:

@@ -14,12 +14,12 @@ from tfrl.policies.collapse import compare_last_with_best, why_best
 from tfrl.policies.saving import PolicyWriter, read_snapshot
 from tfrl.runs.checkpoints import load_checkpoint, save_checkpoint
 from tfrl.runs.folder import save_settings
-from tfrl.runs.integrity import find_damage
 from tfrl.runs.metrics import MetricsLog, read_lines
 from tfrl.runs.settings import Settings, holds_run, stored_settings
 from tfrl.runs.summary import provenance, read_summary, write_summary
 from tfrl.runs.trackers import Trackers
 from tfrl.training.assembly import Assembly
+from tfrl.training.integrity import find_damage
 from tfrl.types import SCORE, Record
 
 

@@ -8,7 +8,7 @@ from tfrl.errors import RunFolderError, UsageError
 from tfrl.policies.saving import load_graph, read_snapshot
 from tfrl.runs.checkpoints import has_checkpoint
 from tfrl.runs.metrics import read_lines
-from tfrl.runs.settings import read_toml, stored_settings
+from tfrl.runs.settings import read_toml, written_settings
 
 
 def find_damage(run_dir: Path, summary: Mapping[str, Any]) -> str | None:
@@ -22,7 +22,7 @@ def find_damage(run_dir: Path, summary: Mapping[str, Any]) -> str | None:
         load_graph(run_dir, best=False, step=None)
         if summary["best_score"] is not None:
             read_snapshot(run_dir, "best")
-        if read_toml(run_dir / "config.toml") != stored_settings(run_dir):
+        if read_toml(run_dir / "config.toml") != written_settings(run_dir):
             return f"The settings of {run_dir} are incomplete."
     except (RunFolderError, UsageError) as error:
         return str(error)
