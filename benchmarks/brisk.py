@@ -11,7 +11,6 @@ success, with hindsight and without. It needs the extra `robotics` and, for Fetc
 
 import argparse
 import concurrent.futures
-import dataclasses
 import json
 import logging
 import os
@@ -143,22 +142,24 @@ def leave_out(part: str) -> dict:
     """Changes the agent in this process, or gives the settings that do."""
     import tensorflow as tf
 
+    from tfrl import networks
     from tfrl.agents import brisk
+    from tfrl.normalization import ObservationStandardizer, ValueNormalizer
 
     if part == "observation units":
-        brisk.ObservationUnits.__call__ = lambda self, observation: observation
+        ObservationStandardizer.__call__ = lambda self, observation: observation
     elif part == "shrinking value units":
-        observe = brisk.ValueUnits.observe
+        update = ValueNormalizer.update
 
         def only_grow(self, *arguments):
             before = self.deviation.value()
-            observe(self, *arguments)
+            update(self, *arguments)
             self.deviation.assign(tf.maximum(before, self.deviation))
 
-        brisk.ValueUnits.observe = only_grow
+        ValueNormalizer.update = only_grow
     elif part == "spherical layers":
-        brisk._ACTOR = dataclasses.replace(brisk._ACTOR, spherical=False)
-        brisk._CRITIC = dataclasses.replace(brisk._CRITIC, spherical=False)
+        style = networks.Style
+        networks.Style = lambda **fields: style(**fields | {"spherical": False})
     elif part == "falling entropy":
         brisk._ENTROPY_STEPS = 1
     elif part == "falling rates":

@@ -11,11 +11,11 @@ from pathlib import Path
 from mkdocs.structure.files import File
 
 from tfrl.__main__ import COMMANDS
+from tfrl.agents.catalogue import AGENTS, find_agent
 from tfrl.commands import cli
 from tfrl.config.fields import options_of, to_text
 from tfrl.config.sections import RunConfig
 from tfrl.runs.modes import OFFLINE, ONLINE
-from tfrl.settings.catalogue import AGENTS
 
 ROOT = Path(__file__).parent.parent
 LINK = re.compile(r"(?<=\]\()(?!\w+:|#)([^)#]+)")
@@ -84,18 +84,21 @@ def python_reference():
 
 
 def flags_reference():
+    agents_by_name = {name: find_agent(name) for name in AGENTS}
     yield "## Training"
     yield "Each flag is shown with its default. Unless a section says so, both commands have it."
     sections = {cli.CommandFlags: "", RunConfig: ""}
     users = {}
     for mode in (ONLINE, OFFLINE):
-        for name, traits in AGENTS.items():
-            for section in mode.sections(traits) if mode.name in traits.modes else ():
+        for name, agent in agents_by_name.items():
+            for section in mode.sections(agent) if mode.name in agent.modes else ():
                 users.setdefault(section, {}).setdefault(mode.name, []).append(name)
     for section, by_mode in users.items():
         [(mode, names), *others] = by_mode.items()
         lacking = [
-            name for name, traits in AGENTS.items() if mode in traits.modes and name not in names
+            name
+            for name, agent in agents_by_name.items()
+            if mode in agent.modes and name not in names
         ]
         word, listed = ("with", names) if len(names) <= len(lacking) else ("but not with", lacking)
         agents = f", {word} " + ", ".join(f"`{name}`" for name in listed) if lacking else ""
@@ -105,9 +108,9 @@ def flags_reference():
         yield from (f"### {title_of(section)}{mode}", note, flag_list(section))
 
     yield "## Agents"
-    for name, traits in AGENTS.items():
-        yield from (f"### `{name}`", flag_list(traits.Config))
-        for where, own in (("", traits.defaults), (" offline", traits.offline_defaults)):
+    for name, agent in agents_by_name.items():
+        yield from (f"### `{name}`", flag_list(agent.Config))
+        for where, own in (("", agent.defaults), (" offline", agent.offline_defaults)):
             if flags := ", ".join(f"`--{key}={to_text(value)}`" for key, value in own.items()):
                 yield f"It also has its own defaults{where}: {flags}."
 

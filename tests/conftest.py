@@ -16,7 +16,7 @@ import pytest
 import tfrl
 from tests import toys
 from tests.helpers import TINY, TINY_ON_POLICY
-from tfrl.agents.registry import find_agent
+from tfrl.agents.catalogue import find_agent
 
 hypothesis.settings.register_profile("tfrl", deadline=None, derandomize=True, max_examples=25)
 hypothesis.settings.load_profile("tfrl")

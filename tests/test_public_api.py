@@ -12,7 +12,7 @@ import io
 import re
 
 from tests.helpers import ROOT
-from tfrl.agents.registry import AGENTS, find_agent
+from tfrl.agents.catalogue import AGENTS, find_agent
 from tfrl.envs.training_envs import TrainingEnvs
 from tfrl.eval.offline.verdict import Estimate
 from tfrl.wrappers.episodes import Episode

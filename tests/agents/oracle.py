@@ -6,7 +6,8 @@ import pytest
 import tensorflow as tf
 
 from tfrl.agents import Spec, Transition
-from tfrl.agents.registry import build_agent, find_agent, networks_for
+from tfrl.agents.catalogue import find_agent
+from tfrl.agents.construction import build_agent, networks_for
 from tfrl.networks import Adam
 
 SEED = tf.constant([1, 2], tf.int64)

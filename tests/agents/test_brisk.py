@@ -9,9 +9,9 @@ from tests.helpers import loop_state
 from tests.toys import Follow, follow_log
 from tfrl.agents import Spec, Transition
 from tfrl.agents.brisk import _dealt
+from tfrl.agents.exploration import Bursts
 from tfrl.losses.temporal_difference import gaussian_histogram
-from tfrl.networks.bursts import Bursts
-from tfrl.normalization.robust import ObservationUnits, ValueUnits
+from tfrl.normalization import ObservationStandardizer, ValueNormalizer
 
 
 def test_a_histogram_keeps_the_mean_and_piles_what_is_beyond_at_the_end():
@@ -27,24 +27,24 @@ def test_a_histogram_keeps_the_mean_and_piles_what_is_beyond_at_the_end():
 def test_observations_come_out_the_same_in_any_units(scale, shift):
     numbers = np.random.default_rng(0).normal(size=(40, 1))
     rows = np.float32(np.c_[numbers * scale + shift, np.full(40, 7 * scale), np.ones(40)])
-    units = ObservationUnits(Spec(3, 1, "discrete", (1,)))
+    units = ObservationStandardizer(Spec(3, 1, "discrete", (1,)))
     for block in np.split(rows, 10):
-        units.observe(tf.constant(block))
+        units.update(tf.constant(block))
     expected = np.c_[(numbers - numbers.mean()) / numbers.std(), np.zeros(40), np.ones(40)]
     np.testing.assert_allclose(units(rows), expected, atol=1e-4)
 
 
 def test_the_unit_of_values_begins_with_the_first_batch_and_shrinks_as_they_settle():
-    units, going_on = ValueUnits(Spec(1, 1), 0.75), tf.constant([0.75, 0.75])
+    units, going_on = ValueNormalizer(Spec(1, 1), 0.75), tf.constant([0.75, 0.75])
     # Rewards lie 1 from their mean, so a sum over the horizon of 4 lies about 2 from its own.
-    rewards = units.rescale(tf.constant([99.0, 101.0]), going_on, first=True)
+    rewards = units.normalize(tf.constant([99.0, 101.0]), going_on, first=True)
     np.testing.assert_allclose(rewards, [-1 / 32, 1 / 32])
     assert float(units.centre) == 400
     steady = Transition(None, None, np.float32([100]), None, np.array([False]), None)
-    observe = tf.function(lambda: units.observe(steady, tf.constant(100_000)))
+    observe = tf.function(lambda: units.update(steady, tf.constant(100_000)))
     for _ in range(3_466):  # the half-life
         observe()
-    rewards = units.rescale(tf.constant([99.0, 101.0]), going_on, first=False)
+    rewards = units.normalize(tf.constant([99.0, 101.0]), going_on, first=False)
     np.testing.assert_allclose(rewards, [-1 / 16, 1 / 16], rtol=1e-3)
 
 
@@ -59,10 +59,10 @@ def test_late_in_a_run_a_stumble_hardly_moves_the_units_of_values(steps, pace):
 
 
 def test_a_rare_prize_fits_the_atoms_from_then_on():
-    units = ValueUnits(Spec(1, 1), 0.75)
-    units.rescale(tf.constant([-1.0, 1.0]), tf.constant([0.75, 0.75]), first=True)
+    units = ValueNormalizer(Spec(1, 1), 0.75)
+    units.normalize(tf.constant([-1.0, 1.0]), tf.constant([0.75, 0.75]), first=True)
     for paid, expected in [(5_000.0, 1), (50.0, 0.01)]:
-        [reward] = units.rescale(tf.constant([paid]), tf.constant([0.0]), first=False)
+        [reward] = units.normalize(tf.constant([paid]), tf.constant([0.0]), first=False)
         assert float(reward) == pytest.approx(expected)
 
 

@@ -12,7 +12,8 @@ import tfrl
 from tests.helpers import curves, weights
 from tests.toys import Corridor, corridor_log, follow_log, match_log
 from tfrl.agents import Spec, Transition
-from tfrl.agents.registry import AGENTS, build_agent, find_agent
+from tfrl.agents.catalogue import AGENTS, find_agent
+from tfrl.agents.construction import build_agent
 from tfrl.commands.evaluate import score_policy
 from tfrl.commands.policy_flags import ScoringConfig
 from tfrl.replay import Prioritized

@@ -8,9 +8,8 @@ import tfrl
 from tests.agents.oracle import SEED, make
 from tests.helpers import curves, weights
 from tfrl.agents import Spec, Transition
-from tfrl.agents.lenient_dqn import Temperatures
+from tfrl.agents.lenient_dqn import LenientDQNConfig, Temperatures
 from tfrl.envs.factory import EnvConfig, make_env
-from tfrl.settings.q_learning import LenientDQNConfig
 
 ONE = Spec(3, 2, "multi_discrete", (2,))
 

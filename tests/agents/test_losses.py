@@ -17,6 +17,7 @@ from tests.agents.oracle import (
     S,
     make,
 )
+from tfrl import networks
 from tfrl.agents import Spec, Transition, algae
 
 
@@ -168,10 +169,10 @@ def test_actor_and_targets_move_only_on_every_second_update(name):
 
 
 def test_td3_draws_a_target_noise_for_each_row(monkeypatch):
-    from tfrl.agents import td3
-
-    actions, lowest_q = [], td3.lowest_q
-    monkeypatch.setattr(td3, "lowest_q", lambda *args: actions.append(args[2]) or lowest_q(*args))
+    actions, lowest_q = [], networks.lowest_q
+    monkeypatch.setattr(
+        networks, "lowest_q", lambda *args: actions.append(args[2]) or lowest_q(*args)
+    )
     batch = tf.nest.map_structure(lambda field: tf.repeat(field[:1], 256, axis=0), BATCH)
     make("td3").update(batch, SEED)
     assert len(np.unique(actions[0], axis=0)) == 256

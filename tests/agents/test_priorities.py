@@ -7,9 +7,9 @@ import tensorflow as tf
 from tests.agents.oracle import BATCH, SEED, make
 from tests.helpers import records
 from tests.toys import Lottery
-from tfrl.losses.prioritized import prioritized_huber_loss, priority
+from tfrl.agents.configs import PriorityConfig
+from tfrl.losses.prioritized import lap_priority, prioritized_huber_loss
 from tfrl.replay.prioritized import PrioritizedReplayBuffer
-from tfrl.settings.agent import PriorityConfig
 
 
 def test_importance_is_the_mean_priority_over_the_rows_own():
@@ -25,7 +25,7 @@ def test_the_expected_gradient_vanishes_at_the_mean_of_rare_rewards(min_priority
     """No error exceeds the threshold, so uniform draws would find the mean too."""
     config, prize = PriorityConfig(min_priority=min_priority), max(min_priority, 1)
     target, value = tf.constant([prize, *[0.0] * 9]), tf.Variable(prize / 10)
-    chances = priority(target - value, config) / sum(priority(target - value, config))
+    chances = lap_priority(target - value, config) / sum(lap_priority(target - value, config))
     with tf.GradientTape() as tape:
         expected = 0
         for chance, own in zip(chances, target[:, None], strict=True):

@@ -8,7 +8,7 @@ import tfrl
 from tests.agents.oracle import SEED, make
 from tests.agents.test_contract import SPECS, batch, values
 from tfrl.agents import Spec
-from tfrl.networks.rules import read_rules
+from tfrl.agents.prolonet.rules import read_rules
 from tfrl.runs.modes import ONLINE
 from tfrl.runs.settings import resolve
 

@@ -16,7 +16,7 @@ import tfrl
 from tests.agents.test_contract import ONLINE, SMALL, TASKS
 from tests.helpers import records, stored_rows, weights
 from tests.toys import Match
-from tfrl.agents.registry import find_agent
+from tfrl.agents.catalogue import find_agent
 from tfrl.commands.evaluate import score_policy
 from tfrl.commands.policy_flags import ScoringConfig
 from tfrl.envs.backlog import LONGEST_WAIT, Backlog

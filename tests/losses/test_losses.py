@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 from tfrl import losses
+from tfrl.agents.algae import convex_penalty, occupancy_weight, orthogonality_penalty
 from tfrl.losses import squared_error, td_target
-from tfrl.losses.algae import convex_penalty, occupancy_weight, orthogonality_penalty
 from tfrl.losses.offline import advantage_weight, conservative_gap
 
 

@@ -15,7 +15,7 @@ from binaries import export
 from tests.agents.test_contract import ONLINE, TASKS, kind_and_settings
 from tests.helpers import run_python, weights
 from tests.toys import match_log
-from tfrl.agents.registry import AGENTS
+from tfrl.agents.catalogue import AGENTS
 from tfrl.commands.export import export_policy
 from tfrl.commands.policy_flags import ExportConfig
 from tfrl.envs.factory import make_bare

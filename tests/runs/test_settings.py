@@ -1,7 +1,7 @@
 import pytest
 
 from tfrl import UsageError
-from tfrl.agents.registry import find_agent
+from tfrl.agents.catalogue import find_agent
 from tfrl.runs.modes import OFFLINE, ONLINE
 from tfrl.runs.settings import _PRESETS, read_toml, resolve
 

@@ -9,6 +9,7 @@ import pytest
 
 import tfrl
 from tests.helpers import ROOT
+from tfrl.agents.catalogue import AGENTS, find_agent
 from tfrl.commands import cli
 from tfrl.config.fields import section
 from tfrl.runs.folder import save_settings
@@ -16,7 +17,6 @@ from tfrl.runs.metrics import MetricsLog
 from tfrl.runs.modes import ONLINE
 from tfrl.runs.settings import resolve
 from tfrl.runs.summary import write_summary
-from tfrl.settings.catalogue import AGENTS
 from tfrl.studies import advice, tuning
 from tfrl.studies.planning import RayConfig
 from tfrl.studies.report import write_report
@@ -173,7 +173,9 @@ def test_finalists_differ_and_the_presets_own_discount_is_in_the_space(tune):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_agent_has_a_space_whose_values_it_takes(agent, tmp_path):
     own = plan(
-        f"--agent={agent}", "--env_name=A", *["--dataset=x"] * ("online" not in AGENTS[agent].modes)
+        f"--agent={agent}",
+        "--env_name=A",
+        *["--dataset=x"] * ("online" not in find_agent(agent).modes),
     )
     search = own.search()
     assert 1 <= len(search.space) <= 9

@@ -17,7 +17,7 @@ import tfrl
 from tests.helpers import TINY, TINY_ON_POLICY, curves, weights
 from tests.toys import follow_log
 from tests.training import placement
-from tfrl.agents.registry import find_agent
+from tfrl.agents.catalogue import find_agent
 from tfrl.runtime.devices import choose_device
 
 SHORT = {"max_timesteps": 48, "checkpoint_interval": 4, "log_interval": 4, "eval_interval": 0}

@@ -9,7 +9,7 @@ import tfrl
 from tests.helpers import TINY, as_flags, run_python, start_python
 from tests.studies.test_sweep import plan
 from tests.training import placement
-from tfrl.agents.registry import AGENTS
+from tfrl.agents.catalogue import AGENTS
 from tfrl.runtime import devices
 from tfrl.studies.cluster import _needs
 from tfrl.studies.planning import RayConfig

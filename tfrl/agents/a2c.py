@@ -1,15 +1,30 @@
 """Advantage Actor-Critic: the synchronous form of A3C (Mnih et al. 2016, arXiv:1602.01783)."""
 
-import tensorflow as tf
+from __future__ import annotations
 
-from tfrl.agents.policy_gradient import PolicyGradientAgent, merge_axes
-from tfrl.losses import policy_gradient_loss, squared_error
-from tfrl.settings.policy_gradient import A2CTraits
+import dataclasses
+from typing import Literal
+
+from tfrl.agents.lazy import losses, tf
+from tfrl.agents.policy_gradient import AdvantageConfig, PolicyGradientAgent, merge_axes
 from tfrl.types import Transition
 
 
-class A2C(A2CTraits, PolicyGradientAgent):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class A2CConfig(AdvantageConfig):
+    """Defaults are those of Stable-Baselines3. With a lambda of 1, returns are the paper's."""
+
+    optimizer: Literal["adam", "rmsprop"] = "rmsprop"
+    learning_rate: float = 7e-4
+    gae_lambda: float = 1.0
+    normalize_advantages: bool = False
+
+
+class A2C(PolicyGradientAgent):
     """One gradient step on each short rollout of several environments."""
+
+    Config = A2CConfig
+    defaults = {**PolicyGradientAgent.defaults, "num_envs": 8, "rollout_length": 5}
 
     def learn(self, rollout: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         advantage = merge_axes(self.advantages(rollout, self.config.gae_lambda))
@@ -21,9 +36,9 @@ class A2C(A2CTraits, PolicyGradientAgent):
     def losses(self, batch: Transition) -> dict[str, tf.Tensor]:
         policy, value, _ = self.model(batch.observation, batch.extras["state"])
         log_prob = policy.log_prob(batch.action)
-        loss = policy_gradient_loss(log_prob, batch.extras["advantage"])
+        loss = losses.policy_gradient_loss(log_prob, batch.extras["advantage"])
         return {
             "actor_loss": self.actor_loss(loss, policy, batch),
-            "critic_loss": squared_error(value, batch.extras["return"]),
+            "critic_loss": losses.squared_error(value, batch.extras["return"]),
             "actor entropy": tf.reduce_mean(policy.entropy()),
         }

@@ -1,24 +1,42 @@
 """What every agent is."""
 
+from __future__ import annotations
+
 import abc
-from typing import Any, ClassVar
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import tensorflow as tf
+from tfrl.agents.configs import AgentConfig
+from tfrl.agents.lazy import nets, replay, tf
+from tfrl.types import ActionKind, Decision, ModeName, Spec, Transition
 
-from tfrl.networks import Every, Networks
-from tfrl.replay import Replay
-from tfrl.runtime.replicas import ALONE, Replicas
-from tfrl.settings.agent import Traits
-from tfrl.types import ActionKind, Decision, Spec, Transition
+if TYPE_CHECKING:
+    from tfrl.runtime.replicas import Replicas
 
 
-class Agent(Traits, abc.ABC):
+class Agent(abc.ABC):
     """An algorithm: variables made in the constructor, and two methods of plain TensorFlow.
 
     The loop compiles the methods, seeds them, logs what they return, and saves every variable that
-    it can reach through the agent's attributes. `Traits` has those that decide a run's settings.
+    it can reach through the agent's attributes.
 
     Attributes:
+        Config: The dataclass of the agent's settings. Each field becomes a flag.
+        defaults: The agent's own defaults for settings of the loop, such as `num_random_actions`.
+        offline_defaults: Defaults that hold in place of those in offline training.
+        modes: Whether it trains "online", "offline" or both.
+        on_policy: If true, `update` gets each rollout once, with leading axes [T, num_envs], in
+            place of batches from replay.
+        online_successor: Another agent that `init_from` can give all of this one's variables to.
+        on_discrete: The agent that stands in for this one on a log of discrete actions.
+        needs: Fields that the loop adds to a batch's `extras`. From replay: "initial_observation"
+            and, offline, "next_action", which means nothing where the transition `ended`. In a
+            rollout: "next_value", the extra "value" that `act` gives for the next observation, and
+            "teacher_action", with which the agent may be given a `teacher`. Only then do rollouts
+            have that, and "imitating", which is false once the teacher has stopped.
+        data_parallel: Whether an on-policy agent combines its gradients through `replicas`.
+        logarithms: By setting, the path of a variable that starts at the setting's logarithm.
         action_kinds: The kinds of action that the agent can produce; see `Spec`.
         delayed: An `Every` that each update calls once, which a loop may then plan ahead.
         unit_free: If true, it learns the same in any units, so it gets no fitted normalisation.
@@ -26,21 +44,29 @@ class Agent(Traits, abc.ABC):
         reward_per_choice: If true, rewards have a last axis, with one for each choice of an action:
             the player's own in a team, and otherwise the same for all.
         fresh_in_new_run: The attributes whose variables `init_from` leaves as they are built.
-        replicas: The workers, which the loop sets.
         state_size: Length of the policy's memory, which is zero at an episode's start.
     """
 
+    Config: ClassVar[type[AgentConfig]] = AgentConfig
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    offline_defaults: ClassVar[Mapping[str, Any]] = {}
+    modes: ClassVar[tuple[ModeName, ...]] = ("online", "offline")
+    on_policy: ClassVar[bool] = False
+    online_successor: ClassVar[str | None] = None
+    on_discrete: ClassVar[str | None] = None
+    needs: tuple[str, ...] = ()
+    data_parallel: ClassVar[bool] = False
+    logarithms: ClassVar[Mapping[str, str]] = {}
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("bounded",)
-    delayed: Every
+    delayed: nets.Every
     unit_free: ClassVar[bool] = False
     needs_rewards: ClassVar[bool] = True
     reward_per_choice: ClassVar[bool] = False
     fresh_in_new_run: ClassVar[tuple[str, ...]] = ("delayed",)
-    replicas: Replicas = ALONE
     state_size: int = 0
 
     @abc.abstractmethod
-    def __init__(self, spec: Spec, config: Any, networks: Networks) -> None:
+    def __init__(self, spec: Spec, config: Any, networks: nets.Networks) -> None:
         """Builds every network, optimiser and variable. `config` is an instance of `Config`."""
 
     @abc.abstractmethod
@@ -60,6 +86,13 @@ class Agent(Traits, abc.ABC):
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         """Learns from a batch. Returns scalars, which are logged as `train/<name>`."""
 
+    @functools.cached_property
+    def replicas(self) -> Replicas:
+        """The workers that train this agent together. A loop with several of them sets it."""
+        from tfrl.runtime.replicas import ALONE
+
+        return ALONE
+
     def observe(self, step: Transition) -> None:
         """Sees each step of all environments as it goes into replay, before the next `act`.
 
@@ -73,10 +106,10 @@ class Agent(Traits, abc.ABC):
         """Sees all of a data set, block by block, before offline training, if it is `unit_free`."""
         del rows
 
-    def compose_replay(self, config: Any) -> Replay:
+    def compose_replay(self, config: Any) -> replay.Replay:
         """How the batches of `update` are made. By default they are single steps, drawn evenly."""
         del config
-        return Replay()
+        return replay.Replay()
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor

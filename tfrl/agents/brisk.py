@@ -1,35 +1,18 @@
 """Brisk: tfrl's own agent for a task that nobody has tuned it on. Its page credits each part."""
 
+from __future__ import annotations
+
+import dataclasses
 import math
 
-import keras
-import tensorflow as tf
-
 from tfrl.agents.base import Agent
+from tfrl.agents.configs import ActorCriticConfig, AdamConfig, EncoderConfig
+from tfrl.agents.exploration import Bursts
+from tfrl.agents.lazy import keras, losses, nets, normalization, optimizers, replay, tf
+from tfrl.config.fields import option
 from tfrl.errors import UsageError
-from tfrl.losses.temporal_difference import HISTOGRAM_DEVIATION, gaussian_histogram
-from tfrl.networks import (
-    Adam,
-    Networks,
-    Style,
-    move_targets,
-    pick,
-    sample_tanh_gaussian,
-    split_seed,
-)
-from tfrl.networks.bursts import Bursts
-from tfrl.networks.custom import training_mode
-from tfrl.networks.distributions import (
-    epsilon_greedy_probabilities,
-    greedy,
-)
-from tfrl.normalization.robust import ObservationUnits, ValueUnits
-from tfrl.replay.samplers import Replay, n_step_replay
-from tfrl.settings.actor_critic import BriskConfig, BriskTraits
 from tfrl.types import Decision, Spec, Transition
 
-_CRITIC = Style(initializer="lecun_uniform", output_initializer="fan_in_uniform", spherical=True)
-_ACTOR = Style(initializer="lecun_uniform", output_range=3e-3, spherical=True)
 _ATOMS = 51
 _SPAN = 3.0  # the atoms are sinh(x) for evenly spaced x within plus and minus this
 _MOST_PREDICTED = 24  # with more numbers, as on Ant and Humanoid, prediction slows learning
@@ -40,25 +23,76 @@ _STEPS_AT_FULL_RATE = 8_000
 _MOST_OPTIONS = 1_000  # the targets of a batch then take about a gigabyte
 
 
-class Brisk(BriskTraits, Agent):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
+    """The defaults are meant for every task."""
+
+    hidden_sizes: tuple[int, ...] = (128, 128)
+    actor_lr: float = 2e-3
+    critic_lr: float = 2e-3
+    tau: float = 0.28
+    minibatch_size: int = option(128, "Transitions in one gradient step.", at_least=1)
+    n_step: int | None = option(
+        None,
+        "Rewards summed before bootstrapping; none means 3 if discrete, and otherwise 1.",
+        at_least=1,
+        at_most=1_000,
+    )
+    prediction_weight: float = option(
+        0.15,
+        "Weight of the critics' loss in predicting the next observation.",
+        at_least=0,
+        changeable=True,
+    )
+    burst_timesteps: int = option(
+        4_000,
+        "Steps that are all bursts of random actions. Later ones grow rare.",
+        at_least=0,
+        changeable=True,
+    )
+    final_epsilon: float = option(
+        0.03,
+        "Share of random choices between bursts, if discrete.",
+        at_least=0,
+        at_most=1,
+        changeable=True,
+    )
+
+
+class Brisk(Agent):
     """Twin critics classify returns, in units of their own. An actor or their argmax acts."""
 
+    Config = BriskConfig
+    defaults = {
+        "max_timesteps": 200_000,
+        "eval_interval": 20_000,
+        "log_interval": 2_000,
+        "checkpoint_interval": 50_000,
+        "num_envs": 8,
+        # Eight gradient steps an update, as starting an update costs as much as one of them.
+        "num_updates_per_env_step": 1 / 32,
+        "sample_batch_size": 1_024,
+        "xla": True,
+        "num_random_actions": 0,
+        "start_training_timesteps": 1_000,
+    }
+    modes = ("online",)
     unit_free = True
     fresh_in_new_run = ("bursts", "values/sums")
     action_kinds = ("bounded", "discrete")
 
-    def __init__(self, spec: Spec, config: BriskConfig, networks: Networks) -> None:
+    def __init__(self, spec: Spec, config: BriskConfig, networks: nets.Networks) -> None:
         self.config, self.size, seen = config, spec.action_size, spec.observation_size
         self.discrete = spec.action_kind == "discrete"
         if self.discrete and self.size > _MOST_OPTIONS:
             raise UsageError(f"brisk takes up to {_MOST_OPTIONS:,} options. dqn takes more.")
         self.bursts = Bursts(spec, config.burst_timesteps)
         self.state_size = self.bursts.state_size
-        self.observations = ObservationUnits(spec)
-        self.values = ValueUnits(spec, config.discount)
+        self.observations = normalization.ObservationStandardizer(spec)
+        self.values = normalization.ValueNormalizer(spec, config.discount)
         self.places = tf.linspace(-_SPAN, _SPAN, _ATOMS)
         # Spreading a place by a Gaussian raises the mean of its sinh by this factor.
-        deviation = HISTOGRAM_DEVIATION * 2 * _SPAN / (_ATOMS - 1)
+        deviation = losses.HISTOGRAM_DEVIATION * 2 * _SPAN / (_ATOMS - 1)
         self.atoms = tf.sinh(self.places) / math.exp(deviation**2 / 2)
         start, stop = spec.numbers.start, spec.numbers.stop
         count = 0 if self.discrete or stop - start > _MOST_PREDICTED else stop - start
@@ -67,19 +101,23 @@ class Brisk(BriskTraits, Agent):
             shape = seen, (1 + self.size) * _ATOMS
         else:
             shape = seen + self.size, _ATOMS + count
+        critic_style = nets.Style(
+            initializer="lecun_uniform", output_initializer="fan_in_uniform", spherical=True
+        )
+        actor_style = nets.Style(initializer="lecun_uniform", output_range=3e-3, spherical=True)
         self.critics, self.target_critics = networks.build_with_targets(
-            "critic", *shape, _CRITIC, count=2, observes=True
+            "critic", *shape, critic_style, count=2, observes=True
         )
         self.critic_optimizer = self._adam(self.critics, config.critic_lr)
         if not self.discrete:
             [self.actor], [self.average_actor] = networks.build_with_targets(
-                "actor", seen, 2 * self.size, _ACTOR, observes=True
+                "actor", seen, 2 * self.size, actor_style, observes=True
             )
             self.actor_optimizer = self._adam([self.actor], config.actor_lr)
             self.log_temperature = tf.Variable(math.log(_FIRST_TEMPERATURE), trainable=False)
 
-    def compose_replay(self, config: BriskConfig) -> Replay:
-        return n_step_replay(config.n_step or (3 if self.discrete else 1), config.discount)
+    def compose_replay(self, config: BriskConfig) -> replay.Replay:
+        return replay.n_step_replay(config.n_step or (3 if self.discrete else 1), config.discount)
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
@@ -89,13 +127,13 @@ class Brisk(BriskTraits, Agent):
             critics = self.critics if explore else self.target_critics
             wish = tf.add_n(self._q_values(critics, observation))
         elif explore:
-            seed, own_seed = split_seed(seed, 2)
-            wish, _ = sample_tanh_gaussian(*self._policy(self.actor, observation), own_seed)
+            seed, own_seed = nets.split_seed(seed, 2)
+            wish, _ = nets.sample_tanh_gaussian(*self._policy(self.actor, observation), own_seed)
         else:
             wish = tf.tanh(self._policy(self.average_actor, observation)[0])
         if explore:
             wish, state = self.bursts(wish, state, seed, self.config.final_epsilon * self.discrete)
-        return Decision(greedy(wish, observation) if self.discrete else wish, state)
+        return Decision(nets.greedy(wish, observation) if self.discrete else wish, state)
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
@@ -103,28 +141,28 @@ class Brisk(BriskTraits, Agent):
         observation = self.observations(observation)
         if not self.discrete:
             q = tf.minimum(*self._q_values(self.critics, observation, action))
-            return {"action_value": self.values.in_rewards(q / math.sinh(_SPAN))}
+            return {"action_value": self.values.denormalize(q / math.sinh(_SPAN))}
         q = tf.add_n(self._q_values(self.target_critics, observation)) / 2
         wish = tf.add_n(self._q_values(self.critics, observation))
         epsilon = self.bursts.share_at_random(self.config.final_epsilon)
         return {
-            "probabilities": epsilon_greedy_probabilities(wish, observation, epsilon),
-            "choice_values": self.values.in_rewards(q / math.sinh(_SPAN)),
+            "probabilities": nets.epsilon_greedy_probabilities(wish, observation, epsilon),
+            "choice_values": self.values.denormalize(q / math.sinh(_SPAN)),
         }
 
     def observe(self, step: Transition) -> None:
         self.bursts.observe(step)
-        self.observations.observe(step.observation)
-        self.values.observe(step, self.bursts.steps)
+        self.observations.update(step.observation)
+        self.values.update(step, self.bursts.steps)
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         """Finds the whole batch's targets, then takes a gradient step on each minibatch."""
-        critic_seed, actor_seed = split_seed(seed, 2)
+        critic_seed, actor_seed = nets.split_seed(seed, 2)
         observation, following = map(self.observations, [batch.observation, batch.next_observation])
         discount = tf.where(batch.terminated, 0.0, batch.extras["discount"])
-        reward = self.values.rescale(batch.reward, discount, self.critic_optimizer.steps == 0)
+        reward = self.values.normalize(batch.reward, discount, self.critic_optimizer.steps == 0)
         target = math.sinh(_SPAN) * reward + discount * self._next_value(following, critic_seed)
-        labels = gaussian_histogram(tf.asinh(target), self.places)
+        labels = losses.gaussian_histogram(tf.asinh(target), self.places)
         change = (following - observation)[:, self._predicted]
         change = (change - tf.reduce_mean(change, 0)) / (tf.math.reduce_std(change, 0) + 0.01)
 
@@ -140,17 +178,17 @@ class Brisk(BriskTraits, Agent):
             if noise is not None:
                 metrics |= self._update_actor(second[0], noise[index])
 
-        move_targets(self.target_critics, self.critics, self.config.tau)
+        nets.move_targets(self.target_critics, self.critics, self.config.tau)
         if self.discrete:
             return metrics
-        move_targets([self.average_actor], [self.actor], _AVERAGING)
+        nets.move_targets([self.average_actor], [self.actor], _AVERAGING)
         return metrics | {"alpha": tf.exp(self.log_temperature)}
 
     def _next_value(self, observation: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         if self.discrete:
             q = tf.minimum(*self._q_values(self.target_critics, observation))
-            return pick(q, greedy(q, observation))
-        action, log_prob = sample_tanh_gaussian(*self._policy(self.actor, observation), seed)
+            return nets.pick(q, nets.greedy(q, observation))
+        action, log_prob = nets.sample_tanh_gaussian(*self._policy(self.actor, observation), seed)
         q = tf.minimum(*self._q_values(self.target_critics, observation, action))
         return q - tf.exp(self.log_temperature) * log_prob
 
@@ -172,8 +210,10 @@ class Brisk(BriskTraits, Agent):
 
     def _update_actor(self, observation: tf.Tensor, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
-            action, log_prob = sample_tanh_gaussian(*self._policy(self.actor, observation), seed)
-            with training_mode(False):
+            action, log_prob = nets.sample_tanh_gaussian(
+                *self._policy(self.actor, observation), seed
+            )
+            with nets.training_mode(False):
                 q = tf.minimum(*self._q_values(self.critics, observation, action))
             loss = tf.reduce_mean(tf.exp(self.log_temperature) * log_prob - q)
         self.actor_optimizer.minimize(loss, tape)
@@ -213,14 +253,14 @@ class Brisk(BriskTraits, Agent):
         logits = [self._judge(critic, observation, action)[0] for critic in critics]
         return [tf.reduce_sum(tf.nn.softmax(each) * self.atoms, axis=-1) for each in logits]
 
-    def _adam(self, networks: list[keras.Model], first_rate: float) -> Adam:
+    def _adam(self, networks: list[keras.Model], first_rate: float) -> optimizers.Adam:
         """Its rate falls with the steps taken, so a run can be extended at will."""
 
         def rate(_: tf.Tensor) -> tf.Tensor:
             steps = tf.cast(self.critic_optimizer.steps, tf.float32)
             return first_rate * tf.math.rsqrt(tf.maximum(steps / _STEPS_AT_FULL_RATE, 1.0))
 
-        return Adam(networks, rate, betas=self.config.adam_betas)
+        return optimizers.Adam(networks, rate, betas=self.config.adam_betas)
 
 
 def _dealt(rows: tf.Tensor, pairs: int) -> tf.Tensor:

@@ -1,95 +1,115 @@
 """Conservative Q-Learning (Kumar et al. 2020, arXiv:2006.04779), in its CQL(H) form."""
 
+from __future__ import annotations
+
+import dataclasses
 import math
 
-import tensorflow as tf
-
 from tfrl.agents.base import Agent
-from tfrl.losses import squared_error, td_target
-from tfrl.losses.offline import conservative_gap
-from tfrl.networks import (
-    Adam,
-    Networks,
-    Style,
-    Temperature,
-    move_targets,
-    q_values,
-    sample_tanh_gaussian,
-    split_seed,
-)
-from tfrl.networks.critics import lowest_q
-from tfrl.networks.distributions import (
-    clipped_gaussian,
-    tanh_gaussian_action,
-)
-from tfrl.settings.offline import CQLConfig, CQLTraits
+from tfrl.agents.configs import EntropyConfig
+from tfrl.agents.lazy import losses, nets, optimizers, tf
+from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
-_STYLE = Style(output_gains=(0.01,))  # orthogonal, as in CORL
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CQLConfig(EntropyConfig):
+    """Defaults follow CORL's settings for locomotion."""
+
+    hidden_sizes: tuple[int, ...] = (256, 256, 256)
+    actor_lr: float = 3e-5
+    temperature_lr: float = 3e-5
+    conservative_weight: float = option(
+        10.0, "Weight of the push down on Q.", at_least=0, changeable=True
+    )
+    num_action_samples: int = option(
+        10, "Actions from each of the three proposals.", at_least=1, at_most=1_000
+    )
+    target_gap: float | None = option(
+        None, "Learn a multiplier of conservative_weight that holds the conservative gap at this."
+    )
+    lowest_gap: float | None = option(None, "A row whose gap is below this is pushed no further.")
+    max_backup: bool = option(False, "Bootstrap from the best of num_action_samples next actions.")
 
 
-class CQL(CQLTraits, Agent):
+class CQL(Agent):
     """SAC whose critics are pushed down on all actions and up on the logged ones."""
 
-    def __init__(self, spec: Spec, config: CQLConfig, networks: Networks) -> None:
+    Config = CQLConfig
+    modes = ("offline",)
+    defaults = {"max_timesteps": 1_000_000, "normalize_observations": True}
+    online_successor = "sac"
+    on_discrete = "discrete_cql"
+
+    def __init__(self, spec: Spec, config: CQLConfig, networks: nets.Networks) -> None:
         self.config = config
+        style = nets.Style(output_gains=(0.01,))  # orthogonal, as in CORL
         self.actor = networks.build(
-            "actor", spec.observation_size, 2 * spec.action_size, _STYLE, observes=True
+            "actor", spec.observation_size, 2 * spec.action_size, style, observes=True
         )
         self.critics, self.target_critics = networks.build_with_targets(
-            "critic", spec.observation_size + spec.action_size, 1, _STYLE, count=2, observes=True
+            "critic", spec.observation_size + spec.action_size, 1, style, count=2, observes=True
         )
-        self.temperature = Temperature(
+        self.temperature = nets.Temperature(
             1.0, config.target_entropy_for(spec), config.temperature_lr, betas=config.adam_betas
         )
         if config.target_gap is not None:  # the Lagrange form, whose weight rises with the gap
-            self.multiplier = Temperature(
+            self.multiplier = nets.Temperature(
                 math.e, -config.target_gap, config.critic_lr, betas=config.adam_betas
             )
-        self.actor_optimizer = Adam([self.actor], config.actor_lr, betas=config.adam_betas)
-        self.critic_optimizer = Adam(self.critics, config.critic_lr, betas=config.adam_betas)
+        self.actor_optimizer = optimizers.Adam(
+            [self.actor], config.actor_lr, betas=config.adam_betas
+        )
+        self.critic_optimizer = optimizers.Adam(
+            self.critics, config.critic_lr, betas=config.adam_betas
+        )
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
         return Decision(
-            tanh_gaussian_action(*clipped_gaussian(self.actor(observation)), seed, explore), state
+            nets.tanh_gaussian_action(
+                *nets.clipped_gaussian(self.actor(observation)), seed, explore
+            ),
+            state,
         )
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        return {"action_value": lowest_q(self.critics, observation, action)}
+        return {"action_value": nets.lowest_q(self.critics, observation, action)}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         config, alpha = self.config, self.temperature()
-        actor_seed, next_seed, proposal_seed = split_seed(seed, 3)
-        next_policy = clipped_gaussian(self.actor(batch.next_observation))
+        actor_seed, next_seed, proposal_seed = nets.split_seed(seed, 3)
+        next_policy = nets.clipped_gaussian(self.actor(batch.next_observation))
         next_q = self._next_value(batch.next_observation, next_policy, next_seed)
-        target = td_target(batch.reward, batch.terminated, next_q, config.discount)  # no entropy
+        target = losses.td_target(
+            batch.reward, batch.terminated, next_q, config.discount
+        )  # no entropy
 
         with tf.GradientTape() as actor_tape:
-            policy = clipped_gaussian(self.actor(batch.observation))
-            action, log_prob = sample_tanh_gaussian(*policy, actor_seed)
-            q = lowest_q(self.critics, batch.observation, action)
+            policy = nets.clipped_gaussian(self.actor(batch.observation))
+            action, log_prob = nets.sample_tanh_gaussian(*policy, actor_seed)
+            q = nets.lowest_q(self.critics, batch.observation, action)
             actor_loss = tf.reduce_mean(alpha * log_prob - q)
 
         proposals, log_densities = self._propose([policy, next_policy], proposal_seed)
         weight = config.conservative_weight
         weight *= 1 if config.target_gap is None else self.multiplier()
         with tf.GradientTape() as critic_tape:
-            qs = q_values(self.critics, batch.observation, batch.action)
+            qs = nets.q_values(self.critics, batch.observation, batch.action)
             proposed_qs = self._score(batch.observation, proposals)
-            gaps = map(conservative_gap, proposed_qs, [log_densities] * 2, qs)
+            gaps = map(losses.conservative_gap, proposed_qs, [log_densities] * 2, qs)
             if config.lowest_gap is not None:
                 gaps = map(tf.maximum, gaps, [config.lowest_gap] * 2)
             gap = tf.reduce_mean(tf.add_n(list(gaps)))
-            td_loss = tf.add_n([squared_error(q, target) for q in qs])
+            td_loss = tf.add_n([losses.squared_error(q, target) for q in qs])
             critic_loss = td_loss + weight * gap
 
         self.actor_optimizer.minimize(actor_loss, actor_tape)
         self.critic_optimizer.minimize(critic_loss, critic_tape)
-        move_targets(self.target_critics, self.critics, config.tau)
+        nets.move_targets(self.target_critics, self.critics, config.tau)
         entropy = -tf.reduce_mean(log_prob)
         metrics = {
             "critic_loss": critic_loss,
@@ -109,8 +129,8 @@ class CQL(CQLTraits, Agent):
     ) -> tf.Tensor:
         count = self.config.num_action_samples if self.config.max_backup else 1
         mean, log_std = (tf.tile(part, [count, 1]) for part in policy)
-        action, _ = sample_tanh_gaussian(mean, log_std, seed)
-        q = lowest_q(self.target_critics, tf.tile(observation, [count, 1]), action)
+        action, _ = nets.sample_tanh_gaussian(mean, log_std, seed)
+        q = nets.lowest_q(self.target_critics, tf.tile(observation, [count, 1]), action)
         return tf.reduce_max(tf.reshape(q, [count, -1]), axis=0)
 
     def _propose(
@@ -118,9 +138,9 @@ class CQL(CQLTraits, Agent):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Uniform actions and those of each policy, [N, B, A], and their log-densities, [N, B]."""
         count = self.config.num_action_samples
-        uniform_seed, policy_seed = split_seed(seed, 2)
+        uniform_seed, policy_seed = nets.split_seed(seed, 2)
         mean, log_std = (tf.repeat(part, count, axis=0) for part in zip(*policies, strict=True))
-        sampled, log_prob = sample_tanh_gaussian(mean, log_std, policy_seed)
+        sampled, log_prob = nets.sample_tanh_gaussian(mean, log_std, policy_seed)
         shape = [count, *mean.shape[1:]]
         uniform = tf.random.stateless_uniform(shape, uniform_seed, -1.0, 1.0)
         uniform_log_density = tf.fill(shape[:2], shape[2] * math.log(0.5))
@@ -129,7 +149,7 @@ class CQL(CQLTraits, Agent):
     def _score(self, observation: tf.Tensor, actions: tf.Tensor) -> list[tf.Tensor]:
         """Each critic's values of actions [N, B, A] at the same B observations, [N, B]."""
         count, _, size = actions.shape
-        qs = q_values(
+        qs = nets.q_values(
             self.critics, tf.tile(observation, [count, 1]), tf.reshape(actions, [-1, size])
         )
         return [tf.reshape(q, [count, -1]) for q in qs]

@@ -1,68 +1,83 @@
 """Conservative Q-Learning (Kumar et al. 2020, arXiv:2006.04779) for discrete actions."""
 
-import tensorflow as tf
+from __future__ import annotations
+
+import dataclasses
 
 from tfrl.agents.base import Agent
-from tfrl.losses import squared_error, td_target
-from tfrl.networks import Adam, Networks, mask_illegal, move_targets, pick
-from tfrl.networks.critics import dueling_q
-from tfrl.networks.distributions import epsilon_greedy_probabilities, greedy
-from tfrl.normalization.robust import LoggedUnits
-from tfrl.optimizers.first_order import cosine_decay
-from tfrl.settings.offline import DiscreteCQLConfig, DiscreteCQLTraits
+from tfrl.agents.configs import DiscreteConfig
+from tfrl.agents.lazy import losses, nets, normalization, optimizers, tf
+from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
 
-class DiscreteCQL(DiscreteCQLTraits, Agent):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DiscreteCQLConfig(DiscreteConfig):
+    """Defaults are tfrl's own, for logs in any units."""
+
+    conservative_weight: float = option(
+        0.1, "Weight of the push down on Q. More stays nearer the log.", at_least=0, changeable=True
+    )
+
+
+class DiscreteCQL(Agent):
     """Double DQN whose values are pushed down on all legal actions and up on the logged one."""
 
+    Config = DiscreteCQLConfig
+    modes = ("offline",)
+    defaults = {"max_timesteps": 20_000}
     action_kinds = ("discrete",)
     unit_free = True
 
-    def __init__(self, spec: Spec, config: DiscreteCQLConfig, networks: Networks) -> None:
+    def __init__(self, spec: Spec, config: DiscreteCQLConfig, networks: nets.Networks) -> None:
         self.config = config
-        self.units = LoggedUnits(spec, config.discount)
+        self.units = normalization.DatasetNormalizer(spec, config.discount)
         [self.critic], [self.target_critic] = networks.build_with_targets(
             "critic",
             spec.observation_size,
             1 + spec.action_size,
             observes=True,
         )
-        rate = cosine_decay(config.critic_lr, config.schedule_timesteps)
-        self.optimizer = Adam([self.critic], rate, betas=config.adam_betas)
+        rate = optimizers.cosine_decay(config.critic_lr, config.schedule_timesteps)
+        self.optimizer = optimizers.Adam([self.critic], rate, betas=config.adam_betas)
 
     def survey(self, rows: Transition) -> None:
-        self.units.observe(rows)
+        self.units.update(rows)
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
-        q = dueling_q(self.target_critic(self.units.observations(observation)))
-        return Decision(greedy(q, observation), state)
+        q = nets.dueling_q(self.target_critic(self.units.observations(observation)))
+        return Decision(nets.greedy(q, observation), state)
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        q = dueling_q(self.target_critic(self.units.observations(observation)))
-        probabilities = epsilon_greedy_probabilities(q, observation, 0.0)
-        return {"probabilities": probabilities, "choice_values": self.units.in_rewards(q)}
+        q = nets.dueling_q(self.target_critic(self.units.observations(observation)))
+        probabilities = nets.epsilon_greedy_probabilities(q, observation, 0.0)
+        return {"probabilities": probabilities, "choice_values": self.units.denormalize(q)}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        config, batch = self.config, self.units.rescale(batch)
-        next_action = greedy(self.critic(batch.next_observation)[:, 1:], batch.next_observation)
-        next_value = pick(dueling_q(self.target_critic(batch.next_observation)), next_action)
-        target = td_target(batch.reward, batch.terminated, next_value, config.discount)
+        config, batch = self.config, self.units.normalize(batch)
+        next_action = nets.greedy(
+            self.critic(batch.next_observation)[:, 1:], batch.next_observation
+        )
+        next_value = nets.pick(
+            nets.dueling_q(self.target_critic(batch.next_observation)), next_action
+        )
+        target = losses.td_target(batch.reward, batch.terminated, next_value, config.discount)
         with tf.GradientTape() as tape:
-            qs = dueling_q(self.critic(batch.observation))
-            legal = mask_illegal(qs, batch.observation)
+            qs = nets.dueling_q(self.critic(batch.observation))
+            legal = nets.mask_illegal(qs, batch.observation)
             # The log of the sum of exp(Q), less Q of the logged action.
             gap = tf.reduce_mean(
                 tf.nn.sparse_softmax_cross_entropy_with_logits(batch.action, legal)
             )
             loss = (
-                squared_error(pick(qs, batch.action), target) / 2 + config.conservative_weight * gap
+                losses.squared_error(nets.pick(qs, batch.action), target) / 2
+                + config.conservative_weight * gap
             )
-            loss += config.weight_penalty * self.units.prior([self.critic])
+            loss += config.weight_penalty * self.units.l2_penalty([self.critic])
         self.optimizer.minimize(loss, tape)
-        move_targets([self.target_critic], [self.critic], config.tau)
+        nets.move_targets([self.target_critic], [self.critic], config.tau)
         return {"critic_loss": loss, "conservative gap": gap}

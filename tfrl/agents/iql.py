@@ -1,21 +1,51 @@
 """Implicit Q-Learning (Kostrikov et al. 2021, arXiv:2110.06169)."""
 
-import tensorflow as tf
+from __future__ import annotations
+
+import dataclasses
 
 from tfrl.agents.base import Agent
-from tfrl.losses import expectile_loss, squared_error, td_target
-from tfrl.losses.offline import advantage_weight
-from tfrl.networks import Adam, Gaussian, Networks, move_targets, q_values
-from tfrl.networks.critics import lowest_q
-from tfrl.optimizers.first_order import cosine_decay
-from tfrl.settings.offline import IQLConfig, IQLTraits
+from tfrl.agents.configs import ActorCriticConfig, AdamConfig, EncoderConfig
+from tfrl.agents.lazy import losses, nets, optimizers, tf
+from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
 
-class IQL(IQLTraits, Agent):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class IQLConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
+    """Defaults follow the paper's locomotion experiments."""
+
+    expectile: float = option(
+        0.7,
+        "The expectile of Q that the value fits: 0.5 gives its mean, and near 1 its maximum.",
+        above=0,
+        at_most=1,
+        changeable=True,
+    )
+    advantage_scale: float = option(
+        3.0,
+        "IQL's beta, the inverse temperature of the advantage weights. 0 is plain cloning.",
+        at_least=0,
+        changeable=True,
+    )
+    deterministic_actor: bool = option(False, "Fit actions by least squares, not by likelihood.")
+    schedule_timesteps: int | None = option(
+        None,
+        "Length of the actor's cosine decay; none means max_timesteps.",
+        at_least=1,
+        changeable=True,
+    )
+
+
+class IQL(Agent):
     """Values only logged actions, and clones those with a high advantage."""
 
-    def __init__(self, spec: Spec, config: IQLConfig, networks: Networks) -> None:
+    Config = IQLConfig
+    modes = ("offline",)
+    defaults = {"max_timesteps": 1_000_000, "normalize_observations": True}
+    on_discrete = "discrete_iql"
+
+    def __init__(self, spec: Spec, config: IQLConfig, networks: nets.Networks) -> None:
         self.config = config
         self.actor = networks.build("actor", spec.observation_size, spec.action_size, observes=True)
         self.log_std = tf.Variable(
@@ -25,10 +55,16 @@ class IQL(IQLTraits, Agent):
             "critic", spec.observation_size + spec.action_size, 1, count=2, observes=True
         )
         self.value = networks.build("value", spec.observation_size, 1, observes=True)
-        rate = cosine_decay(config.actor_lr, config.schedule_timesteps)
-        self.actor_optimizer = Adam([self.actor, self.log_std], rate, betas=config.adam_betas)
-        self.critic_optimizer = Adam(self.critics, config.critic_lr, betas=config.adam_betas)
-        self.value_optimizer = Adam([self.value], config.critic_lr, betas=config.adam_betas)
+        rate = optimizers.cosine_decay(config.actor_lr, config.schedule_timesteps)
+        self.actor_optimizer = optimizers.Adam(
+            [self.actor, self.log_std], rate, betas=config.adam_betas
+        )
+        self.critic_optimizer = optimizers.Adam(
+            self.critics, config.critic_lr, betas=config.adam_betas
+        )
+        self.value_optimizer = optimizers.Adam(
+            [self.value], config.critic_lr, betas=config.adam_betas
+        )
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
@@ -41,30 +77,30 @@ class IQL(IQLTraits, Agent):
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        q = lowest_q(self.critics, observation, action)
+        q = nets.lowest_q(self.critics, observation, action)
         return {"action_value": q, "state_value": self.value(observation)[:, 0]}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         config = self.config
-        logged_q = lowest_q(self.target_critics, batch.observation, batch.action)
+        logged_q = nets.lowest_q(self.target_critics, batch.observation, batch.action)
         next_value = self.value(batch.next_observation)[:, 0]
-        q_target = td_target(batch.reward, batch.terminated, next_value, config.discount)
+        q_target = losses.td_target(batch.reward, batch.terminated, next_value, config.discount)
 
         # All three losses see the weights from before this update, so they run side by side.
         with tf.GradientTape(persistent=True) as tape:
             value = self.value(batch.observation)[:, 0]
-            value_loss = tf.reduce_mean(expectile_loss(value, logged_q, config.expectile))
+            value_loss = tf.reduce_mean(losses.expectile_loss(value, logged_q, config.expectile))
 
-            qs = q_values(self.critics, batch.observation, batch.action)
-            critic_loss = 0.5 * tf.add_n([squared_error(q, q_target) for q in qs])
+            qs = nets.q_values(self.critics, batch.observation, batch.action)
+            critic_loss = 0.5 * tf.add_n([losses.squared_error(q, q_target) for q in qs])
 
-            weight = advantage_weight(logged_q - value, config.advantage_scale)
+            weight = losses.advantage_weight(logged_q - value, config.advantage_scale)
             actor_loss = tf.reduce_mean(weight * self._cloning_losses(batch))
 
         self.value_optimizer.minimize(value_loss, tape)
         self.critic_optimizer.minimize(critic_loss, tape)
         self.actor_optimizer.minimize(actor_loss, tape)
-        move_targets(self.target_critics, self.critics, config.tau)
+        nets.move_targets(self.target_critics, self.critics, config.tau)
         return {"critic_loss": critic_loss, "value_loss": value_loss, "actor_loss": actor_loss}
 
     def _cloning_losses(self, batch: Transition) -> tf.Tensor:
@@ -73,6 +109,6 @@ class IQL(IQLTraits, Agent):
             return tf.reduce_sum(tf.square(mean - batch.action), axis=-1)
         return -self._around(mean).log_prob(batch.action)
 
-    def _around(self, mean: tf.Tensor) -> Gaussian:
+    def _around(self, mean: tf.Tensor) -> nets.Gaussian:
         # The floor keeps the likelihood finite where the log's actions are a function of the state.
-        return Gaussian(mean, tf.clip_by_value(self.log_std, -5.0, 2.0))
+        return nets.Gaussian(mean, tf.clip_by_value(self.log_std, -5.0, 2.0))

@@ -1,23 +1,76 @@
 """Lenient DQN (Palmer et al. 2018, arXiv:1707.04402): independent learners that forgive."""
 
-import keras
-import tensorflow as tf
+from __future__ import annotations
+
+import dataclasses
+from typing import Literal
 
 from tfrl.agents.base import Agent
+from tfrl.agents.configs import AdamConfig
+from tfrl.agents.lazy import devices, keras, losses, nets, optimizers, replay, tf
+from tfrl.config.fields import option
 from tfrl.errors import UsageError
-from tfrl.losses import huber_loss, td_target
-from tfrl.networks import Adam, Every, Networks, Style, move_targets, pick, split_seed
-from tfrl.networks.distributions import (
-    epsilon_greedy_probabilities,
-    greedy,
-)
-from tfrl.replay.samplers import Replay, n_step_replay
-from tfrl.runtime.devices import HOST
-from tfrl.settings.q_learning import LenientDQNConfig, LenientDQNTraits
 from tfrl.types import Decision, Player, Spec, Transition
 
 _SCHEDULE_LENGTH = 10_000  # an episode's last steps, which are those that cool
 _LARGEST_TABLE = 250_000_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LenientDQNConfig(AdamConfig):
+    """Defaults follow the n-step variant. The letters are the paper's."""
+
+    discount: float = 0.95
+    learning_rate: float = option(1e-4, "Adam's learning rate.", above=0, changeable=True)
+    max_gradient_norm: float | None = option(
+        10.0, "Clip the gradient to this global norm.", above=0, changeable=True
+    )
+    target_update_freq: int = option(1, "Updates between moves of the target.", at_least=1)
+    tau: float = option(
+        1e-3,
+        "The share of a network's weights that is mixed into its target network at each move.",
+        above=0,
+        at_most=1,
+        changeable=True,
+    )
+    n_step: int = option(5, "Rewards summed before bootstrapping.", at_least=1, at_most=1_000)
+    negative_errors: Literal["lenient", "hysteretic", "plain"] = option(
+        "lenient",
+        "Whether negative errors are ignored by chance, scaled down, or learned from like "
+        "any other.",
+    )
+    hysteresis: float = option(
+        0.5, "The scale of hysteretic negative errors.", at_least=0, at_most=1, changeable=True
+    )
+    leniency_scale: float = option(
+        2.0, "K: leniency is 1 - exp(-K x temperature).", at_least=0, changeable=True
+    )
+    state_leniency: bool = option(True, "Take the state's mean temperature, not the action's.")
+    exploration_exponent: float = option(
+        1.0,
+        "xi: the share of random actions is the mean temperature to this power.",
+        above=0,
+        changeable=True,
+    )
+    cooling_rate: float = option(
+        0.01, "-rho: an episode's last step cools by exp(rho).", at_least=0
+    )
+    cooling_decay: float = option(
+        0.95, "c: each step before it cools by so much less.", at_least=0, at_most=1
+    )
+    ceiling_decay: float = option(
+        0.995, "mu: each episode lowers the temperatures' ceiling by this.", at_least=0, at_most=1
+    )
+    table_size: int = option(2**15, "States with a temperature of their own.", at_least=1)
+    key_resolution: float = option(
+        0.1, "Observations are rounded to this, to tell states apart.", above=0
+    )
+    simhash_bits: int | None = option(
+        None,
+        "Tell states apart by the signs of so many random projections, and not by rounding.",
+        at_least=1,
+        at_most=4096,
+    )
 
 
 class Temperatures:
@@ -47,7 +100,7 @@ class Temperatures:
             key = tf.cast(seen @ self.projection > 0, tf.int64)
         else:
             key = tf.cast(tf.round(seen / config.key_resolution), tf.int64)
-        with tf.device(HOST):  # no GPU has this op
+        with tf.device(devices.HOST):  # no GPU has this op
             slot = tf.bitcast(tf.fingerprint(key), tf.int64) % config.table_size
         env = tf.range(tf.shape(seen)[0]) % self._num_envs
         return env * config.table_size + tf.cast(slot, tf.int32)
@@ -84,17 +137,17 @@ class _Learner:
     """One player's Double DQN, which sees only its own observation, action and reward."""
 
     def __init__(
-        self, player: Player, num_envs: int, config: LenientDQNConfig, networks: Networks
+        self, player: Player, num_envs: int, config: LenientDQNConfig, networks: nets.Networks
     ) -> None:
         spec, self._columns, self._config = player.spec, tf.constant(player.columns), config
         [self.critic], [self.target_critic] = networks.of_player(spec).build_with_targets(
             "critic",
             spec.observation_size,
             spec.action_size,
-            Style(initializer="fan_in_uniform"),
+            nets.Style(initializer="fan_in_uniform"),
             observes=True,
         )
-        self.optimizer = Adam(
+        self.optimizer = optimizers.Adam(
             [self.critic],
             config.learning_rate,
             betas=config.adam_betas,
@@ -107,12 +160,12 @@ class _Learner:
         config, observation = self._config, self._own(observation)
         q = self.critic(observation)
         if not explore:
-            return [greedy(q, observation)]
+            return [nets.greedy(q, observation)]
         row, temperature, mean = self._heat(observation)
         draws = tf.random.stateless_uniform(tf.shape(q) + [0, 1], seed)  # noqa: RUF005
         at_random = draws[:, :1] < mean[:, None] ** config.exploration_exponent
-        action = greedy(tf.where(at_random, draws[:, 1:], q), observation)
-        heat = mean if config.state_leniency else pick(temperature, action)
+        action = nets.greedy(tf.where(at_random, draws[:, 1:], q), observation)
+        heat = mean if config.state_leniency else nets.pick(temperature, action)
         return [action, row, 1 - tf.exp(-config.leniency_scale * heat)]
 
     def probabilities_and_q(self, observation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -120,23 +173,25 @@ class _Learner:
         observation = self._own(observation)
         epsilon = self._heat(observation)[2][:, None] ** self._config.exploration_exponent
         q = self.critic(observation)
-        return epsilon_greedy_probabilities(q, observation, epsilon), q
+        return nets.epsilon_greedy_probabilities(q, observation, epsilon), q
 
     def update(self, batch: Transition, index: int, seed: tf.Tensor) -> tf.Tensor:
         """One step on the transitions, as player `index`. Gives the loss."""
         config, following = self._config, self._own(batch.next_observation)
-        next_value = pick(self.target_critic(following), greedy(self.critic(following), following))
+        next_value = nets.pick(
+            self.target_critic(following), nets.greedy(self.critic(following), following)
+        )
         reward, discount = batch.reward[:, index], batch.extras["discount"]
-        target = td_target(reward, batch.terminated, next_value, discount)
+        target = losses.td_target(reward, batch.terminated, next_value, discount)
         if config.negative_errors == "lenient":
             draws = tf.random.stateless_uniform(tf.shape(target), seed)
             kept = tf.cast(draws >= batch.extras["leniency"][:, index], tf.float32)
         else:
             kept = config.hysteresis if config.negative_errors == "hysteretic" else 1.0
         with tf.GradientTape() as tape:
-            q = pick(self.critic(self._own(batch.observation)), batch.action[:, index])
+            q = nets.pick(self.critic(self._own(batch.observation)), batch.action[:, index])
             error = target - q
-            loss = huber_loss(tf.where(error > 0, error, kept * error), tf.zeros_like(error))
+            loss = losses.huber_loss(tf.where(error > 0, error, kept * error), tf.zeros_like(error))
         self.optimizer.minimize(loss, tape)
         return loss
 
@@ -153,26 +208,41 @@ class _Learner:
         return tf.gather(observation, self._columns, axis=1)
 
 
-class LenientDQN(LenientDQNTraits, Agent):
+class LenientDQN(Agent):
     """While a state is hot, each player explores there and blames bad outcomes on the others."""
 
+    Config = LenientDQNConfig
+    defaults = {
+        "num_envs": 10,
+        "replay_capacity": 500,
+        "sample_batch_size": 50,
+        "update_interval": 50,
+        "num_updates_per_env_step": 0.12,
+        "num_random_actions": 0,
+        "start_training_timesteps": 0,
+        "log_interval": 10_000,
+        "eval_interval": 50_000,
+        "checkpoint_interval": 100_000,
+        "xla": True,
+    }
+    modes = ("online",)
     action_kinds = ("multi_discrete",)
     reward_per_choice = True
     fresh_in_new_run = ("delayed", "learners/*/temperatures")
 
-    def __init__(self, spec: Spec, config: LenientDQNConfig, networks: Networks) -> None:
+    def __init__(self, spec: Spec, config: LenientDQNConfig, networks: nets.Networks) -> None:
         self.config = config
         players = spec.players or _players_who_see_all(spec)
         self.learners = [_Learner(player, spec.num_envs, config, networks) for player in players]
-        self.delayed = Every(config.target_update_freq, [])
+        self.delayed = nets.Every(config.target_update_freq, [])
 
-    def compose_replay(self, config: LenientDQNConfig) -> Replay:
-        return n_step_replay(config.n_step, config.discount)
+    def compose_replay(self, config: LenientDQNConfig) -> replay.Replay:
+        return replay.n_step_replay(config.n_step, config.discount)
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
-        seeds = zip(self.learners, split_seed(seed, len(self.learners)), strict=True)
+        seeds = zip(self.learners, nets.split_seed(seed, len(self.learners)), strict=True)
         each = [learner.act(observation, own, explore) for learner, own in seeds]
         action, *extras = (tf.stack(parts, axis=-1) for parts in zip(*each, strict=True))
         return Decision(action, state, dict(zip(("row", "leniency"), extras, strict=False)))
@@ -191,12 +261,12 @@ class LenientDQN(LenientDQNTraits, Agent):
             )
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        learners, seeds = self.learners, split_seed(seed, len(self.learners))
-        losses = [learner.update(batch, i, seeds[i]) for i, learner in enumerate(learners)]
+        learners, seeds = self.learners, nets.split_seed(seed, len(self.learners))
+        critic_losses = [learner.update(batch, i, seeds[i]) for i, learner in enumerate(learners)]
         targets, critics = zip(*((x.target_critic, x.critic) for x in learners), strict=True)
-        self.delayed(lambda: move_targets(targets, critics, self.config.tau))
+        self.delayed(lambda: nets.move_targets(targets, critics, self.config.tau))
         leniency = tf.reduce_mean(batch.extras["leniency"])
-        return {"critic_loss": tf.reduce_mean(losses), "leniency": leniency}
+        return {"critic_loss": tf.reduce_mean(critic_losses), "leniency": leniency}
 
 
 def _players_who_see_all(spec: Spec) -> list[Player]:

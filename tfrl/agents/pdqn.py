@@ -1,40 +1,97 @@
 """P-DQN (Xiong et al. 2018), by default multi-pass (Bester et al. 2019, arXiv:1905.04388)."""
 
-from collections.abc import Callable
+from __future__ import annotations
 
-import keras
+import dataclasses
+from typing import Literal
+
 import numpy as np
-import tensorflow as tf
 
 from tfrl.agents.base import Agent
+from tfrl.agents.configs import AdamConfig
+from tfrl.agents.lazy import keras, losses, nets, optimizers, tf
+from tfrl.config.fields import option
 from tfrl.errors import UsageError
-from tfrl.losses import huber_loss, squared_error, td_target
-from tfrl.networks import Adam, Networks, Style, move_targets, pick, q_values, split_seed
-from tfrl.networks.custom import training_mode
-from tfrl.networks.distributions import (
-    epsilon_greedy_probabilities,
-    greedy,
-    uniform_actions,
-)
-from tfrl.optimizers.first_order import share_left
-from tfrl.settings.q_learning import PDQNConfig, PDQNTraits
 from tfrl.types import Decision, Spec, Transition, unit_span
 
-_CRITIC_STYLE = Style(initializer="he_normal", output_initializer="fan_in_uniform")
-_CRITIC_LOSSES: dict[str, Callable[..., tf.Tensor]] = {
-    "squared": squared_error,
-    "huber": huber_loss,
-}
 _NOISE_MEMORY = 0.85
 
 
-class PDQN(PDQNTraits, Agent):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PDQNConfig(AdamConfig):
+    """Defaults follow the code of Bester et al. The actor gives parameters, and the critic Q."""
+
+    hidden_sizes: tuple[int, ...] = (128,)
+    q_network: Literal["multipass", "plain", "split"] = option(
+        "multipass",
+        "Plain lets each option's value see the parameters of the others.",
+        inherited=True,
+    )
+    actor_lr: float = option(1e-5, "The actor's learning rate.", above=0, changeable=True)
+    critic_lr: float = option(1e-4, "The critic's learning rate.", above=0, changeable=True)
+    tau: float = option(
+        0.01, "Share of the critic mixed into its target.", above=0, at_most=1, changeable=True
+    )
+    actor_tau: float = option(
+        0.001, "Share of the actor mixed into its target.", above=0, at_most=1, changeable=True
+    )
+    max_gradient_norm: float | None = option(
+        10.0, "Clip the gradient to this global norm.", above=0, changeable=True
+    )
+    actor_loss: Literal["sum", "indexed", "weighted", "average", "random_weighted"] = option(
+        "sum", "How the options' values are combined."
+    )
+    indexed: bool = option(False, "Keep only the taken option's term of actor_loss.")
+    critic_loss: Literal["squared", "huber"] = option(
+        "squared", "The critic's loss. Huber's is linear beyond an error of 1."
+    )
+    inverting_gradients: bool = option(True, "Slow each parameter down as it nears a bound.")
+    zero_index_gradients: bool = option(False, "Move only the parameters of the option taken.")
+    initial_epsilon: float = option(
+        1.0, "Share of random options at first.", at_least=0, at_most=1, changeable=True
+    )
+    final_epsilon: float = option(
+        0.05, "Share of random choices in the end.", at_least=0, at_most=1, changeable=True
+    )
+    epsilon_episodes: int = option(
+        10_000, "Episodes from initial_epsilon to final_epsilon.", at_least=1, changeable=True
+    )
+    noise_type: Literal["uniform", "ou"] = option(
+        "uniform", "A random option has uniform parameters, or every option has correlated noise."
+    )
+    exploration_noise: float = option(
+        1e-4, "Step of the correlated noise, in half ranges.", at_least=0, changeable=True
+    )
+    actor_output_deviation: float = option(
+        0.0, "The deviation of the first weights of the actor's last layer.", at_least=0
+    )
+    initial_parameters: tuple[float, ...] = option(
+        (),
+        "The starting policy: all options' parameters, in the environment's units.",
+        inherited=True,
+    )
+    initial_slopes: tuple[float, ...] = option(
+        (),
+        "For each of initial_parameters in turn, its change with each number that the agent "
+        "observes.",
+        inherited=True,
+    )
+
+
+class PDQN(Agent):
     """An actor proposes parameters for every option, and the option of highest value is taken."""
 
+    Config = PDQNConfig
+    defaults = {
+        "sample_batch_size": 64,
+        "num_random_actions": 0,
+        "start_training_timesteps": 64,
+    }
+    modes = ("online",)
     action_kinds = ("hybrid",)
     fresh_in_new_run = ("episodes", "noise")
 
-    def __init__(self, spec: Spec, config: PDQNConfig, networks: Networks) -> None:
+    def __init__(self, spec: Spec, config: PDQNConfig, networks: nets.Networks) -> None:
         self.spec, self.config = spec, config
         seen, sizes = spec.observation_size, spec.parameter_sizes
         # Row k is 1 at the parameters of option k.
@@ -48,21 +105,22 @@ class PDQN(PDQNTraits, Agent):
             "actor",
             seen,
             sum(sizes),
-            Style(initializer="he_normal", output_initializer=output),
+            nets.Style(initializer="he_normal", output_initializer=output),
             observes=True,
         )
+        critic_style = nets.Style(initializer="he_normal", output_initializer="fan_in_uniform")
         joint = [(sum(sizes), len(sizes))]
         shapes = [(size, 1) for size in sizes] if config.q_network == "split" else joint
         pairs = [
-            networks.build_with_targets("critic", seen + a, b, _CRITIC_STYLE, observes=True)
+            networks.build_with_targets("critic", seen + a, b, critic_style, observes=True)
             for a, b in shapes
         ]
         self.critics, self.target_critics = ([pair[i][0] for pair in pairs] for i in range(2))
         norm = config.max_gradient_norm
-        self.actor_optimizer = Adam(
+        self.actor_optimizer = optimizers.Adam(
             [self.actor], config.actor_lr, betas=config.adam_betas, max_gradient_norm=norm
         )
-        self.critic_optimizer = Adam(
+        self.critic_optimizer = optimizers.Adam(
             self.critics, config.critic_lr, betas=config.adam_betas, max_gradient_norm=norm
         )
         self.episodes = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -72,7 +130,7 @@ class PDQN(PDQNTraits, Agent):
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
         parameters = self.parameters(self.actor, observation)
-        choice = greedy(self.q(self.critics, observation, parameters), observation)
+        choice = nets.greedy(self.q(self.critics, observation, parameters), observation)
         action = tf.concat([tf.cast(choice, tf.float32)[:, None], parameters], axis=-1)
         return Decision(self._explore(action, observation, seed) if explore else action, state)
 
@@ -82,9 +140,9 @@ class PDQN(PDQNTraits, Agent):
         q = self.q(self.critics, observation, self.parameters(self.actor, observation))
         given = self.q(self.critics, observation, action[:, 1:])
         return {
-            "probabilities": epsilon_greedy_probabilities(q, observation, self._epsilon()),
+            "probabilities": nets.epsilon_greedy_probabilities(q, observation, self._epsilon()),
             "choice_values": q,
-            "action_value": pick(given, tf.cast(action[:, 0], tf.int32)),
+            "action_value": nets.pick(given, tf.cast(action[:, 0], tf.int32)),
         }
 
     def observe(self, step: Transition) -> None:
@@ -96,11 +154,12 @@ class PDQN(PDQNTraits, Agent):
         next_q = self.q(
             self.target_critics, following, self.parameters(self.target_actor, following)
         )
-        next_value = pick(next_q, greedy(next_q, following))
-        target = td_target(batch.reward, batch.terminated, next_value, config.discount)
+        next_value = nets.pick(next_q, nets.greedy(next_q, following))
+        target = losses.td_target(batch.reward, batch.terminated, next_value, config.discount)
         with tf.GradientTape() as tape:
-            q = pick(self.q(self.critics, batch.observation, parameters), choice)
-            critic_loss = _CRITIC_LOSSES[config.critic_loss](q, target)
+            q = nets.pick(self.q(self.critics, batch.observation, parameters), choice)
+            huber = config.critic_loss == "huber"
+            critic_loss = losses.huber_loss(q, target) if huber else losses.squared_error(q, target)
         self.critic_optimizer.minimize(critic_loss, tape)
 
         with tf.GradientTape() as tape:
@@ -109,8 +168,8 @@ class PDQN(PDQNTraits, Agent):
                 value, ascent = self.ascent(batch.observation, parameters, choice, seed)
             surrogate = -tf.reduce_sum(ascent * parameters)
         self.actor_optimizer.minimize(surrogate, tape)
-        move_targets(self.target_critics, self.critics, config.tau)
-        move_targets([self.target_actor], [self.actor], config.actor_tau)
+        nets.move_targets(self.target_critics, self.critics, config.tau)
+        nets.move_targets([self.target_actor], [self.actor], config.actor_tau)
         return {"critic_loss": critic_loss, "actor_loss": -value, "epsilon": self._epsilon()}
 
     def parameters(self, actor: keras.Model, observation: tf.Tensor) -> tf.Tensor:
@@ -123,7 +182,9 @@ class PDQN(PDQNTraits, Agent):
             return critics[0](tf.concat([observation, parameters], axis=-1))
         if self.config.q_network == "split":
             own = zip(critics, tf.split(parameters, self.spec.parameter_sizes, -1), strict=True)
-            return tf.stack([q_values([critic], observation, x)[0] for critic, x in own], axis=-1)
+            return tf.stack(
+                [nets.q_values([critic], observation, x)[0] for critic, x in own], axis=-1
+            )
         count = self.spec.action_size
         masked = tf.unstack(parameters[None] * self.blocks[:, None], count)
         passes = tf.concat([tf.concat([observation, own], axis=-1) for own in masked], axis=0)
@@ -146,7 +207,7 @@ class PDQN(PDQNTraits, Agent):
         if self.config.indexed:
             weights *= taken
         legal = observation[:, -count:]
-        with tf.GradientTape(watch_accessed_variables=False) as tape, training_mode(False):
+        with tf.GradientTape(watch_accessed_variables=False) as tape, nets.training_mode(False):
             tape.watch(parameters)
             weighted = legal * weights * self.q(self.critics, observation, parameters)
             value = tf.reduce_mean(tf.reduce_sum(weighted, axis=-1))
@@ -162,14 +223,14 @@ class PDQN(PDQNTraits, Agent):
 
     def _epsilon(self) -> tf.Tensor:
         config = self.config
-        left = share_left(self.episodes, config.epsilon_episodes)
+        left = optimizers.share_left(self.episodes, config.epsilon_episodes)
         return config.final_epsilon + left * (config.initial_epsilon - config.final_epsilon)
 
     def _explore(self, action: tf.Tensor, observation: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        chance_seed, uniform_seed, noise_seed = split_seed(seed, 3)
+        chance_seed, uniform_seed, noise_seed = nets.split_seed(seed, 3)
         count = tf.shape(action)[0]
         at_random = tf.random.stateless_uniform([count, 1], chance_seed) < self._epsilon()
-        uniform = uniform_actions(observation, self.spec, uniform_seed)
+        uniform = nets.uniform_actions(observation, self.spec, uniform_seed)
         if self.config.noise_type == "uniform":
             return tf.where(at_random, uniform, action)
         choice = tf.where(at_random, uniform[:, :1], action[:, :1])

@@ -1,36 +1,97 @@
 """What REINFORCE, A2C and PPO share: their networks, how they act, and a gradient step."""
 
-import abc
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from __future__ import annotations
 
-import tensorflow as tf
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar, Literal
 
 from tfrl.agents.base import Agent
-from tfrl.losses import generalized_advantages, squared_error
-from tfrl.networks import Adam, Categorical, Gaussian, Networks, RMSprop
-from tfrl.networks.actor_critic import ActorCritic, Cell
-from tfrl.optimizers.first_order import scheduled
-from tfrl.settings.policy_gradient import (
-    PolicyGradientTraits,
-)
+from tfrl.agents.configs import AdamConfig, EncoderConfig, ScheduleConfig
+from tfrl.agents.lazy import losses, nets, optimizers, tf
+from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
 _ILLEGAL_LOG_PROB = -1e20  # only a masked option lies below it
 
 
-class PolicyGradientAgent(PolicyGradientTraits, Agent):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PolicyGradientConfig(EncoderConfig, AdamConfig, ScheduleConfig):
+    """The settings of a stochastic policy and a value function under one optimiser."""
+
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    activation: Literal["tanh", "relu"] = option(
+        "tanh", "The activation of the hidden layers.", inherited=True
+    )
+    shared_network: bool = option(
+        False, "One network gives both the policy and the value.", inherited=True
+    )
+    initial_log_std: float = option(
+        0.0, "The first log deviation of continuous actions, on a scale from -1 to 1."
+    )
+    optimizer: Literal["adam", "rmsprop"] = option(
+        "adam", "The optimiser, with an epsilon of 1e-5."
+    )
+    learning_rate: float = option(
+        3e-4,
+        "The learning rate of all networks. A schedule starts from it.",
+        above=0,
+        changeable=True,
+    )
+    max_gradient_norm: float | None = option(
+        0.5, "Clip the gradient to this global norm.", above=0, changeable=True
+    )
+    normalize_advantages: bool = option(
+        True, "Standardise the advantages in each gradient step's batch."
+    )
+    value_weight: float = option(
+        0.5, "Weight of the value's squared error.", at_least=0, changeable=True
+    )
+    entropy_weight: float = option(
+        0.0, "Weight of the bonus for entropy.", at_least=0, changeable=True
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AdvantageConfig(PolicyGradientConfig):
+    """The settings of an agent with generalised advantage estimation."""
+
+    gae_lambda: float = option(
+        0.95,
+        "GAE's lambda: 0 gives one-step advantages, and 1 gives Monte Carlo returns.",
+        at_least=0,
+        at_most=1,
+        changeable=True,
+    )
+
+
+class PolicyGradientAgent(Agent):
     """An agent that stores the value and the log-probability of each action that it draws."""
 
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "max_timesteps": 1_000_000,
+        "log_interval": 5_000,
+        "eval_interval": 20_000,
+        "checkpoint_interval": 50_000,
+    }
+    modes = ("online",)
+    on_policy = True
+    data_parallel = True
+    needs = ("next_value", "teacher_action")
     action_kinds = ("bounded", "unbounded", "discrete", "multi_discrete")
     fresh_in_new_run = ("learned_steps",)
 
     def __init__(
-        self, spec: Spec, config: Any, networks: Networks, memory: tuple[Cell, int] | None = None
+        self,
+        spec: Spec,
+        config: Any,
+        networks: nets.Networks,
+        memory: tuple[nets.Cell, int] | None = None,
     ) -> None:
         self.config = config
-        self.model = ActorCritic(
+        self.model = nets.ActorCritic(
             spec,
             networks,
             shared=config.shared_network,
@@ -40,10 +101,10 @@ class PolicyGradientAgent(PolicyGradientTraits, Agent):
         )
         self.state_size = self.model.state_size
         self.learned_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
-        adam = partial(Adam, betas=config.adam_betas)
-        self.optimizer = (adam if config.optimizer == "adam" else RMSprop)(
+        adam = partial(optimizers.Adam, betas=config.adam_betas)
+        self.optimizer = (adam if config.optimizer == "adam" else optimizers.RMSprop)(
             self.model.parts,
-            lambda _: scheduled(config, config.learning_rate, self.learned_steps),
+            lambda _: optimizers.scheduled(config, config.learning_rate, self.learned_steps),
             epsilon=1e-5,
             max_gradient_norm=config.max_gradient_norm,
         )
@@ -62,7 +123,7 @@ class PolicyGradientAgent(PolicyGradientTraits, Agent):
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
     ) -> dict[str, tf.Tensor]:
         policy, value, _ = self.model(observation, state)
-        if isinstance(policy, Categorical):
+        if isinstance(policy, nets.Categorical):
             return {"probabilities": policy.probabilities(), "state_value": value}
         return {"state_value": value}
 
@@ -77,7 +138,7 @@ class PolicyGradientAgent(PolicyGradientTraits, Agent):
 
     def advantages(self, rollout: Transition, gae_lambda: float) -> tf.Tensor:
         """Estimated from the values at the time of acting. Plus those, they are the returns."""
-        return generalized_advantages(
+        return losses.generalized_advantages(
             rollout.reward,
             rollout.terminated,
             rollout.ended,
@@ -98,7 +159,7 @@ class PolicyGradientAgent(PolicyGradientTraits, Agent):
         """The "actor_loss", "critic_loss" and "actor entropy" of a batch, and other metrics."""
 
     def actor_loss(
-        self, own: tf.Tensor, policy: Gaussian | Categorical, rows: Transition
+        self, own: tf.Tensor, policy: nets.Gaussian | nets.Categorical, rows: Transition
     ) -> tf.Tensor:
         """The algorithm's `own` loss or, while a teacher is imitated, that of its actions."""
         if "imitating" not in rows.extras:
@@ -120,11 +181,11 @@ class PolicyGradientAgent(PolicyGradientTraits, Agent):
         return self.optimizer.gradients(loss, tape), metrics
 
 
-def imitation_loss(policy: Gaussian | Categorical, taught: tf.Tensor) -> tf.Tensor:
+def imitation_loss(policy: nets.Gaussian | nets.Categorical, taught: tf.Tensor) -> tf.Tensor:
     """Cross-entropy for choices, of which illegal ones are skipped, and otherwise squared error."""
-    if isinstance(policy, Gaussian):
+    if isinstance(policy, nets.Gaussian):
         # The likelihood would shrink the deviation to nothing, and leave none to explore with.
-        return squared_error(policy.mode(), taught)
+        return losses.squared_error(policy.mode(), taught)
     log_prob = policy.log_prob(taught)
     return -tf.reduce_mean(tf.where(log_prob > _ILLEGAL_LOG_PROB, log_prob, 0.0))
 
@@ -136,7 +197,7 @@ def run_epochs(
     size: int,
     epochs: int,
     seed: tf.Tensor,
-    normalized: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
+    normalized: Callable[[tf.Tensor], tf.Tensor] = lambda advantages: advantages,
 ) -> dict[str, tf.Tensor]:
     """Calls `learn` on shuffled minibatches, a smaller last one too. Gives its metrics' means.
 

@@ -1,21 +1,57 @@
 """Proximal Policy Optimization (Schulman et al. 2017, arXiv:1707.06347)."""
 
-import tensorflow as tf
+from __future__ import annotations
 
-from tfrl.agents.policy_gradient import PolicyGradientAgent, merge_axes, run_epochs
+import dataclasses
+from typing import Literal
+
+from tfrl.agents.lazy import losses, nets, tf
+from tfrl.agents.policy_gradient import AdvantageConfig, PolicyGradientAgent, merge_axes, run_epochs
+from tfrl.config.fields import option
 from tfrl.errors import UsageError
-from tfrl.losses import clipped_value_loss, ppo_loss, squared_error
-from tfrl.networks import Networks
-from tfrl.settings.policy_gradient import PPOConfig, PPOTraits
 from tfrl.types import Spec, Transition
 
 _METRICS = ("actor_loss", "critic_loss", "actor entropy", "approximate KL", "clipped share")
 
 
-class PPO(PPOTraits, PolicyGradientAgent):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPOConfig(AdvantageConfig):
+    """Defaults follow the paper's MuJoCo experiments."""
+
+    num_epochs: int = option(
+        10, "Passes over each rollout.", at_least=1, at_most=10_000, changeable=True
+    )
+    minibatch_size: int = option(64, "Transitions in a gradient step.", at_least=1)
+    clip_range: float = option(
+        0.2,
+        "PPO's epsilon: the probability ratio is clipped this far from 1.",
+        above=0,
+        changeable=True,
+    )
+    value_clip_range: float | None = option(
+        None,
+        "Clip the change of the value function in one update to this.",
+        above=0,
+        changeable=True,
+    )
+    recurrent: bool = option(False, "Give the networks a memory of the episode.", inherited=True)
+    recurrent_cell: Literal["lstm", "gru"] = option(
+        "lstm", "The cell of a recurrent policy.", inherited=True
+    )
+    recurrent_size: int = option(
+        64, "The units of a recurrent policy's cell.", at_least=1, at_most=32_768, inherited=True
+    )
+    sequence_length: int = option(
+        16, "Steps that gradients flow back through a recurrent policy.", at_least=1
+    )
+
+
+class PPO(PolicyGradientAgent):
     """Several epochs on each rollout, with a loss that keeps the policy near the one that acted."""
 
-    def __init__(self, spec: Spec, config: PPOConfig, networks: Networks) -> None:
+    Config = PPOConfig
+
+    def __init__(self, spec: Spec, config: PPOConfig, networks: nets.Networks) -> None:
         memory = (config.recurrent_cell, config.recurrent_size) if config.recurrent else None
         super().__init__(spec, config, networks, memory)
 
@@ -35,12 +71,14 @@ class PPO(PPOTraits, PolicyGradientAgent):
         policy, value, _ = self.model(rows.observation, batch.extras["state"][:, 0], batch.ended)
         log_prob = policy.log_prob(rows.action)
         if config.value_clip_range:
-            critic_loss = clipped_value_loss(value, old["value"], target, config.value_clip_range)
+            critic_loss = losses.clipped_value_loss(
+                value, old["value"], target, config.value_clip_range
+            )
         else:
-            critic_loss = squared_error(value, target)
+            critic_loss = losses.squared_error(value, target)
         log_ratio = tf.minimum(log_prob - old["log_prob"], 20.0)
         change = tf.exp(log_ratio) - 1
-        loss = ppo_loss(log_prob, old["log_prob"], old["advantage"], config.clip_range)
+        loss = losses.ppo_loss(log_prob, old["log_prob"], old["advantage"], config.clip_range)
         return {
             "actor_loss": self.actor_loss(loss, policy, rows),
             "critic_loss": critic_loss,

@@ -1,42 +1,61 @@
 """ReBRAC (Tarasov et al. 2023, arXiv:2305.09836)."""
 
+from __future__ import annotations
+
 import dataclasses
 
-import tensorflow as tf
-
 from tfrl.agents.base import Agent
-from tfrl.losses import td_target
-from tfrl.losses.offline import mean_magnitude, squared_distance
-from tfrl.networks import Adam, Every, Networks, Style, move_targets
-from tfrl.networks.critics import fit_critics, lowest_q, smoothed_action
-from tfrl.settings.offline import ReBRACConfig, ReBRACTraits
+from tfrl.agents.configs import EncoderConfig, SmoothingConfig
+from tfrl.agents.lazy import losses, nets, optimizers, tf
+from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
-ACTOR_STYLE = Style(initializer="fan_in_uniform", bias=0.1, output_range=1e-3)
-CRITIC_STYLE = dataclasses.replace(ACTOR_STYLE, output_range=3e-3, layer_norm="after")
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReBRACConfig(EncoderConfig, SmoothingConfig):
+    """Defaults follow the paper, which tunes both weights for each data set."""
+
+    hidden_sizes: tuple[int, ...] = (256, 256, 256)
+    actor_lr: float = 1e-3
+    critic_lr: float = 1e-3
+    bc_weight: float = option(
+        0.01, "Weight of cloning in the actor's loss.", at_least=0, changeable=True
+    )
+    critic_bc_weight: float = option(
+        0.01, "Weight of cloning in the critics' target.", at_least=0, changeable=True
+    )
 
 
-class ReBRAC(ReBRACTraits, Agent):
+class ReBRAC(Agent):
     """TD3 with deeper networks, and a cloning penalty in both the actor and the target."""
 
+    Config = ReBRACConfig
+    modes = ("offline",)
+    defaults = {"max_timesteps": 1_000_000, "sample_batch_size": 1024}
     needs = ("next_action",)
 
-    def __init__(self, spec: Spec, config: ReBRACConfig, networks: Networks) -> None:
+    def __init__(self, spec: Spec, config: ReBRACConfig, networks: nets.Networks) -> None:
         self.config = config
+        actor_style = nets.Style(initializer="fan_in_uniform", bias=0.1, output_range=1e-3)
+        critic_style = dataclasses.replace(actor_style, output_range=3e-3, layer_norm="after")
         [self.actor], [self.target_actor] = networks.build_with_targets(
-            "actor", spec.observation_size, spec.action_size, ACTOR_STYLE, observes=True
+            "actor", spec.observation_size, spec.action_size, actor_style, observes=True
         )
         self.critics, self.target_critics = networks.build_with_targets(
             "critic",
             spec.observation_size + spec.action_size,
             1,
-            CRITIC_STYLE,
+            critic_style,
             count=2,
             observes=True,
         )
-        self.actor_optimizer = Adam([self.actor], config.actor_lr, betas=config.adam_betas)
-        self.critic_optimizer = Adam(self.critics, config.critic_lr, betas=config.adam_betas)
-        self.delayed = Every(config.actor_update_freq, ["actor_loss", "bc_loss"])
+        self.actor_optimizer = optimizers.Adam(
+            [self.actor], config.actor_lr, betas=config.adam_betas
+        )
+        self.critic_optimizer = optimizers.Adam(
+            self.critics, config.critic_lr, betas=config.adam_betas
+        )
+        self.delayed = nets.Every(config.actor_update_freq, ["actor_loss", "bc_loss"])
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
@@ -46,7 +65,7 @@ class ReBRAC(ReBRACTraits, Agent):
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        return {"action_value": lowest_q(self.critics, observation, action)}
+        return {"action_value": nets.lowest_q(self.critics, observation, action)}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         critic_loss = self._update_critics(batch, seed)
@@ -54,21 +73,23 @@ class ReBRAC(ReBRACTraits, Agent):
         return {"critic_loss": critic_loss, **actor_metrics}
 
     def _update_critics(self, batch: Transition, seed: tf.Tensor) -> tf.Tensor:
-        next_action = smoothed_action(self.target_actor, batch.next_observation, self.config, seed)
-        next_q = lowest_q(self.target_critics, batch.next_observation, next_action)
+        next_action = nets.smoothed_action(
+            self.target_actor, batch.next_observation, self.config, seed
+        )
+        next_q = nets.lowest_q(self.target_critics, batch.next_observation, next_action)
         # No next action was logged at an episode's end.
-        distance = squared_distance(next_action, batch.extras["next_action"])
+        distance = losses.squared_distance(next_action, batch.extras["next_action"])
         next_q -= self.config.critic_bc_weight * tf.where(batch.ended, 0.0, distance)
-        target = td_target(batch.reward, batch.terminated, next_q, self.config.discount)
-        return fit_critics(self.critics, self.critic_optimizer, batch, target)
+        target = losses.td_target(batch.reward, batch.terminated, next_q, self.config.discount)
+        return nets.fit_critics(self.critics, self.critic_optimizer, batch, target)
 
     def _update_actor_and_targets(self, batch: Transition) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             action = tf.tanh(self.actor(batch.observation))
-            q = lowest_q(self.critics, batch.observation, action)
-            bc_loss = tf.reduce_mean(squared_distance(action, batch.action))
-            loss = self.config.bc_weight * bc_loss - tf.reduce_mean(q) / mean_magnitude(q)
+            q = nets.lowest_q(self.critics, batch.observation, action)
+            bc_loss = tf.reduce_mean(losses.squared_distance(action, batch.action))
+            loss = self.config.bc_weight * bc_loss - tf.reduce_mean(q) / losses.mean_magnitude(q)
         self.actor_optimizer.minimize(loss, tape)
-        move_targets([self.target_actor], [self.actor], self.config.tau)
-        move_targets(self.target_critics, self.critics, self.config.tau)
+        nets.move_targets([self.target_actor], [self.actor], self.config.tau)
+        nets.move_targets(self.target_critics, self.critics, self.config.tau)
         return {"actor_loss": loss, "bc_loss": bc_loss}

@@ -1,15 +1,31 @@
 """REINFORCE (Williams 1992, Machine Learning 8), with a learned baseline."""
 
-import tensorflow as tf
+from __future__ import annotations
 
-from tfrl.agents.policy_gradient import PolicyGradientAgent, merge_axes
-from tfrl.losses import discounted_returns, policy_gradient_loss, squared_error
-from tfrl.settings.policy_gradient import REINFORCETraits
+import dataclasses
+
+from tfrl.agents.lazy import losses, tf
+from tfrl.agents.policy_gradient import PolicyGradientAgent, PolicyGradientConfig, merge_axes
+from tfrl.config.fields import option
 from tfrl.types import Transition
 
 
-class REINFORCE(REINFORCETraits, PolicyGradientAgent):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class REINFORCEConfig(PolicyGradientConfig):
+    """One step for each long rollout needs a high rate."""
+
+    learning_rate: float = 3e-3
+    max_gradient_norm: float | None = None
+    baseline: bool = option(
+        True, "Subtract a learned value, which also completes the returns of cut episodes."
+    )
+
+
+class REINFORCE(PolicyGradientAgent):
     """Makes each action likelier in proportion to the return that followed it."""
+
+    Config = REINFORCEConfig
+    defaults = {**PolicyGradientAgent.defaults, "rollout_length": 1_000}
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
@@ -22,7 +38,7 @@ class REINFORCE(REINFORCETraits, PolicyGradientAgent):
     def learn(self, rollout: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         config = self.config
         rest = rollout.extras["next_value"] if config.baseline else None
-        returns = discounted_returns(
+        returns = losses.discounted_returns(
             rollout.reward, rollout.terminated, rollout.ended, config.discount, rest
         )
         rows, returns = rollout.map(merge_axes), merge_axes(returns)
@@ -33,9 +49,11 @@ class REINFORCE(REINFORCETraits, PolicyGradientAgent):
     def losses(self, batch: Transition) -> dict[str, tf.Tensor]:
         policy, value, _ = self.model(batch.observation, batch.extras["state"])
         log_prob, returns = policy.log_prob(batch.action), batch.extras["return"]
-        loss = policy_gradient_loss(log_prob, batch.extras["advantage"])
+        loss = losses.policy_gradient_loss(log_prob, batch.extras["advantage"])
         return {
             "actor_loss": self.actor_loss(loss, policy, batch),
-            "critic_loss": squared_error(value, returns) if self.config.baseline else tf.zeros([]),
+            "critic_loss": losses.squared_error(value, returns)
+            if self.config.baseline
+            else tf.zeros([]),
             "actor entropy": tf.reduce_mean(policy.entropy()),
         }

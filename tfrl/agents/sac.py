@@ -1,31 +1,37 @@
 """Soft Actor-Critic (Haarnoja et al. 2018, arXiv:1812.05905)."""
 
-import tensorflow as tf
+from __future__ import annotations
+
+import dataclasses
 
 from tfrl.agents.base import Agent
-from tfrl.losses import td_target
-from tfrl.networks import (
-    Adam,
-    Networks,
-    Temperature,
-    move_targets,
-    sample_tanh_gaussian,
-    split_seed,
-)
-from tfrl.networks.critics import fit_critics, lowest_q
-from tfrl.networks.distributions import (
-    clipped_gaussian,
-    tanh_gaussian_action,
-)
-from tfrl.replay.samplers import Replay, n_step_replay
-from tfrl.settings.actor_critic import SACConfig, SACTraits
+from tfrl.agents.configs import EntropyConfig, NStepConfig
+from tfrl.agents.lazy import losses, nets, optimizers, replay, tf
+from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
 
-class SAC(SACTraits, Agent):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SACConfig(NStepConfig, EntropyConfig):
+    """Defaults follow the paper."""
+
+    temperature: float = option(
+        1.0,
+        "The weight of the entropy bonus, or its first value if it is learned.",
+        above=0,
+        changeable=True,
+    )
+    learn_temperature: bool = option(True, "Steer the temperature toward target_entropy.")
+
+
+class SAC(Agent):
     """Maximises return plus entropy, with two critics and a tanh-Gaussian actor."""
 
-    def __init__(self, spec: Spec, config: SACConfig, networks: Networks) -> None:
+    Config = SACConfig
+    logarithms = {"temperature": "agent/temperature/log_value"}
+    defaults = {"num_random_actions": 5_000, "start_training_timesteps": 5_000}
+
+    def __init__(self, spec: Spec, config: SACConfig, networks: nets.Networks) -> None:
         self.config = config
         self.actor = networks.build(
             "actor", spec.observation_size, 2 * spec.action_size, observes=True
@@ -33,36 +39,47 @@ class SAC(SACTraits, Agent):
         self.critics, self.target_critics = networks.build_with_targets(
             "critic", spec.observation_size + spec.action_size, 1, count=2, observes=True
         )
-        self.temperature = Temperature(
+        self.temperature = nets.Temperature(
             config.temperature,
             config.target_entropy_for(spec),
             config.temperature_lr,
             betas=config.adam_betas,
         )
-        self.actor_optimizer = Adam([self.actor], config.actor_lr, betas=config.adam_betas)
-        self.critic_optimizer = Adam(self.critics, config.critic_lr, betas=config.adam_betas)
+        self.actor_optimizer = optimizers.Adam(
+            [self.actor], config.actor_lr, betas=config.adam_betas
+        )
+        self.critic_optimizer = optimizers.Adam(
+            self.critics, config.critic_lr, betas=config.adam_betas
+        )
 
-    def compose_replay(self, config: SACConfig) -> Replay:
-        return n_step_replay(config.n_step, config.discount) if config.n_step > 1 else Replay()
+    def compose_replay(self, config: SACConfig) -> replay.Replay:
+        return (
+            replay.n_step_replay(config.n_step, config.discount)
+            if config.n_step > 1
+            else replay.Replay()
+        )
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
         return Decision(
-            tanh_gaussian_action(*clipped_gaussian(self.actor(observation)), seed, explore), state
+            nets.tanh_gaussian_action(
+                *nets.clipped_gaussian(self.actor(observation)), seed, explore
+            ),
+            state,
         )
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        return {"action_value": lowest_q(self.critics, observation, action)}
+        return {"action_value": nets.lowest_q(self.critics, observation, action)}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        critic_seed, actor_seed = split_seed(seed, 2)
+        critic_seed, actor_seed = nets.split_seed(seed, 2)
         alpha = self.temperature()
         critic_loss = self._update_critics(batch, alpha, critic_seed)
         actor_loss, entropy = self._update_actor(batch.observation, alpha, actor_seed)
-        move_targets(self.target_critics, self.critics, self.config.tau)
+        nets.move_targets(self.target_critics, self.critics, self.config.tau)
         metrics = {
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,
@@ -74,21 +91,23 @@ class SAC(SACTraits, Agent):
         return metrics
 
     def _update_critics(self, batch: Transition, alpha: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        next_policy = clipped_gaussian(self.actor(batch.next_observation))
-        next_action, log_prob = sample_tanh_gaussian(*next_policy, seed)
-        next_q = lowest_q(self.target_critics, batch.next_observation, next_action)
+        next_policy = nets.clipped_gaussian(self.actor(batch.next_observation))
+        next_action, log_prob = nets.sample_tanh_gaussian(*next_policy, seed)
+        next_q = nets.lowest_q(self.target_critics, batch.next_observation, next_action)
         discount = batch.extras.get("discount", self.config.discount)
-        target = td_target(batch.reward, batch.terminated, next_q - alpha * log_prob, discount)
-        return fit_critics(self.critics, self.critic_optimizer, batch, target, weight=0.5)
+        target = losses.td_target(
+            batch.reward, batch.terminated, next_q - alpha * log_prob, discount
+        )
+        return nets.fit_critics(self.critics, self.critic_optimizer, batch, target, weight=0.5)
 
     def _update_actor(
         self, observation: tf.Tensor, alpha: tf.Tensor, seed: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         with tf.GradientTape() as tape:
-            action, log_prob = sample_tanh_gaussian(
-                *clipped_gaussian(self.actor(observation)), seed
+            action, log_prob = nets.sample_tanh_gaussian(
+                *nets.clipped_gaussian(self.actor(observation)), seed
             )
-            q = lowest_q(self.critics, observation, action)
+            q = nets.lowest_q(self.critics, observation, action)
             loss = tf.reduce_mean(alpha * log_prob - q)
         self.actor_optimizer.minimize(loss, tape)
         return loss, -tf.reduce_mean(log_prob)

@@ -1,23 +1,32 @@
 """The first Soft Actor-Critic, with a value network (Haarnoja et al. 2018, arXiv:1801.01290)."""
 
-import tensorflow as tf
+from __future__ import annotations
+
+import dataclasses
 
 from tfrl.agents.base import Agent
-from tfrl.losses import squared_error, td_target
-from tfrl.networks import Adam, Networks, move_targets, q_values, sample_tanh_gaussian
-from tfrl.networks.critics import lowest_q
-from tfrl.networks.distributions import (
-    clipped_gaussian,
-    tanh_gaussian_action,
-)
-from tfrl.settings.actor_critic import SACVConfig, SACVTraits
+from tfrl.agents.configs import ActorCriticConfig, AdamConfig, EncoderConfig
+from tfrl.agents.lazy import losses, nets, optimizers, tf
+from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
 
-class SACV(SACVTraits, Agent):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SACVConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
+    """Defaults follow the paper."""
+
+    temperature: float = option(
+        0.2, "The entropy's weight: one over the paper's reward scale.", above=0, changeable=True
+    )
+
+
+class SACV(Agent):
     """The critics bootstrap from the target of a state-value network; the temperature is fixed."""
 
-    def __init__(self, spec: Spec, config: SACVConfig, networks: Networks) -> None:
+    Config = SACVConfig
+    defaults = {"start_training_timesteps": 10_000}
+
+    def __init__(self, spec: Spec, config: SACVConfig, networks: nets.Networks) -> None:
         self.config = config
         self.actor = networks.build(
             "actor", spec.observation_size, 2 * spec.action_size, observes=True
@@ -29,45 +38,56 @@ class SACV(SACVTraits, Agent):
         [self.value], [self.target_value] = networks.build_with_targets(
             "value", spec.observation_size, 1, observes=True
         )
-        self.actor_optimizer = Adam([self.actor], config.actor_lr, betas=config.adam_betas)
-        self.critic_optimizer = Adam(self.critics, config.critic_lr, betas=config.adam_betas)
-        self.value_optimizer = Adam([self.value], config.critic_lr, betas=config.adam_betas)
+        self.actor_optimizer = optimizers.Adam(
+            [self.actor], config.actor_lr, betas=config.adam_betas
+        )
+        self.critic_optimizer = optimizers.Adam(
+            self.critics, config.critic_lr, betas=config.adam_betas
+        )
+        self.value_optimizer = optimizers.Adam(
+            [self.value], config.critic_lr, betas=config.adam_betas
+        )
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
         return Decision(
-            tanh_gaussian_action(*clipped_gaussian(self.actor(observation)), seed, explore), state
+            nets.tanh_gaussian_action(
+                *nets.clipped_gaussian(self.actor(observation)), seed, explore
+            ),
+            state,
         )
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        q = lowest_q(self.critics, observation, action)
+        q = nets.lowest_q(self.critics, observation, action)
         return {"action_value": q, "state_value": self.value(observation)[:, 0]}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         next_value = self.target_value(batch.next_observation)[:, 0]
-        q_target = td_target(batch.reward, batch.terminated, next_value, self.config.discount)
+        q_target = losses.td_target(
+            batch.reward, batch.terminated, next_value, self.config.discount
+        )
 
         # As in the paper's algorithm 1, all three losses see the weights from before this update.
         with tf.GradientTape(persistent=True) as tape:
-            qs = q_values(self.critics, batch.observation, batch.action)
-            critic_loss = 0.5 * tf.add_n([squared_error(q, q_target) for q in qs])
+            qs = nets.q_values(self.critics, batch.observation, batch.action)
+            critic_loss = 0.5 * tf.add_n([losses.squared_error(q, q_target) for q in qs])
 
-            action, log_prob = sample_tanh_gaussian(
-                *clipped_gaussian(self.actor(batch.observation)), seed
+            action, log_prob = nets.sample_tanh_gaussian(
+                *nets.clipped_gaussian(self.actor(batch.observation)), seed
             )
-            q = lowest_q(self.critics, batch.observation, action)
+            q = nets.lowest_q(self.critics, batch.observation, action)
             soft_q = q - self.config.temperature * log_prob
             value = self.value(batch.observation)[:, 0]
-            value_loss = 0.5 * squared_error(value, soft_q)
+            value_loss = 0.5 * losses.squared_error(value, soft_q)
             actor_loss = -tf.reduce_mean(soft_q)
 
         self.actor_optimizer.minimize(actor_loss, tape)
         self.critic_optimizer.minimize(critic_loss, tape)
         self.value_optimizer.minimize(value_loss, tape)
-        move_targets([self.target_value], [self.value], self.config.tau)
+        nets.move_targets([self.target_value], [self.value], self.config.tau)
         return {
             "critic_loss": critic_loss,
             "value_loss": value_loss,

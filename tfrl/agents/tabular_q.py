@@ -1,31 +1,47 @@
 """Q-learning with a table (Watkins and Dayan 1992, Machine Learning 8)."""
 
+from __future__ import annotations
+
+import dataclasses
 import math
 
-import tensorflow as tf
-
 from tfrl.agents.base import Agent
-from tfrl.agents.q_learning import EpsilonGreedy
+from tfrl.agents.lazy import losses, nets, tf
+from tfrl.agents.q_learning import EpsilonConfig, EpsilonGreedy
+from tfrl.config.fields import option
 from tfrl.errors import UsageError
-from tfrl.losses import td_target
-from tfrl.networks import Networks, pick
-from tfrl.networks.distributions import (
-    greedy,
-)
-from tfrl.settings.q_learning import TabularQConfig, TabularQTraits
 from tfrl.types import Decision, Spec, Transition
 
 _LARGEST_TABLE = 100_000_000
 
 
-class TabularQ(TabularQTraits, Agent):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TabularQConfig(EpsilonConfig):
+    """There is no network, so its sizes have no effect."""
+
+    initial_epsilon: float = 0.1
+    learning_rate: float = option(
+        0.5,
+        "The share of its error by which an entry of the table moves.",
+        above=0,
+        at_most=1,
+        changeable=True,
+    )
+
+
+class TabularQ(Agent):
     """One value for each state and action, moved toward each step's reward and best next value."""
 
+    Config = TabularQConfig
+    # A table's update is too small for XLA to speed up, and it would copy the table.
+    defaults = {"rollout_length": 1, "max_timesteps": 100_000, "xla": False}
+    modes = ("online",)
+    on_policy = True  # the rule is off-policy, but takes each step once, as it comes
     unit_free = True
     action_kinds = ("discrete",)
     fresh_in_new_run = ("choose",)
 
-    def __init__(self, spec: Spec, config: TabularQConfig, networks: Networks) -> None:
+    def __init__(self, spec: Spec, config: TabularQConfig, networks: nets.Networks) -> None:
         states = math.prod(spec.observation_choices)
         if not spec.observation_choices or states * spec.action_size > _LARGEST_TABLE:
             raise UsageError(
@@ -57,8 +73,8 @@ class TabularQ(TabularQTraits, Agent):
 
     def _learn_step(self, step: Transition) -> tf.Tensor:
         next_q = self.table.sparse_read(self._row(step.next_observation))
-        next_value = pick(next_q, greedy(next_q, step.next_observation))
-        target = td_target(step.reward, step.terminated, next_value, self.config.discount)
+        next_value = nets.pick(next_q, nets.greedy(next_q, step.next_observation))
+        target = losses.td_target(step.reward, step.terminated, next_value, self.config.discount)
         cell = tf.stack([self._row(step.observation), step.action], axis=-1)
         error = target - self.table.gather_nd(cell)
         self.table.scatter_nd_add(cell, self.config.learning_rate * error)

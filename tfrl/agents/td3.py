@@ -1,20 +1,32 @@
 """Twin Delayed DDPG (Fujimoto et al. 2018, arXiv:1802.09477)."""
 
-import tensorflow as tf
+from __future__ import annotations
+
+import dataclasses
 
 from tfrl.agents.base import Agent
-from tfrl.losses import td_target
-from tfrl.networks import Adam, Every, Networks, move_targets, perturb
-from tfrl.networks.critics import fit_critics, lowest_q, smoothed_action
-from tfrl.replay.samplers import Replay, n_step_replay
-from tfrl.settings.actor_critic import TD3Config, TD3Traits
+from tfrl.agents.configs import EncoderConfig, NStepConfig, SmoothingConfig
+from tfrl.agents.lazy import losses, nets, optimizers, replay, tf
+from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
 
-class TD3(TD3Traits, Agent):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TD3Config(NStepConfig, EncoderConfig, SmoothingConfig):
+    """Defaults follow the authors' code. Noise is in units of half an action's range."""
+
+    exploration_noise: float = option(
+        0.1, "Deviation of the noise on actions.", at_least=0, changeable=True
+    )
+
+
+class TD3(Agent):
     """A deterministic actor, with twin critics, smoothed targets and delayed actor updates."""
 
-    def __init__(self, spec: Spec, config: TD3Config, networks: Networks) -> None:
+    Config = TD3Config
+    defaults = {"num_random_actions": 25_000, "start_training_timesteps": 25_000}
+
+    def __init__(self, spec: Spec, config: TD3Config, networks: nets.Networks) -> None:
         self.config = config
         [self.actor], [self.target_actor] = networks.build_with_targets(
             "actor", spec.observation_size, spec.action_size, observes=True
@@ -22,25 +34,33 @@ class TD3(TD3Traits, Agent):
         self.critics, self.target_critics = networks.build_with_targets(
             "critic", spec.observation_size + spec.action_size, 1, count=2, observes=True
         )
-        self.actor_optimizer = Adam([self.actor], config.actor_lr, betas=config.adam_betas)
-        self.critic_optimizer = Adam(self.critics, config.critic_lr, betas=config.adam_betas)
-        self.delayed = Every(config.actor_update_freq, ["actor_loss"])
+        self.actor_optimizer = optimizers.Adam(
+            [self.actor], config.actor_lr, betas=config.adam_betas
+        )
+        self.critic_optimizer = optimizers.Adam(
+            self.critics, config.critic_lr, betas=config.adam_betas
+        )
+        self.delayed = nets.Every(config.actor_update_freq, ["actor_loss"])
 
-    def compose_replay(self, config: TD3Config) -> Replay:
-        return n_step_replay(config.n_step, config.discount) if config.n_step > 1 else Replay()
+    def compose_replay(self, config: TD3Config) -> replay.Replay:
+        return (
+            replay.n_step_replay(config.n_step, config.discount)
+            if config.n_step > 1
+            else replay.Replay()
+        )
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
         action = tf.tanh(self.actor(observation))
         if explore:
-            action = perturb(action, self.config.exploration_noise, seed)
+            action = nets.perturb(action, self.config.exploration_noise, seed)
         return Decision(action, state)
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        return {"action_value": lowest_q(self.critics, observation, action)}
+        return {"action_value": nets.lowest_q(self.critics, observation, action)}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         critic_loss = self._update_critics(batch, seed)
@@ -48,17 +68,19 @@ class TD3(TD3Traits, Agent):
         return {"critic_loss": critic_loss, **actor_metrics}
 
     def _update_critics(self, batch: Transition, seed: tf.Tensor) -> tf.Tensor:
-        next_action = smoothed_action(self.target_actor, batch.next_observation, self.config, seed)
-        next_q = lowest_q(self.target_critics, batch.next_observation, next_action)
+        next_action = nets.smoothed_action(
+            self.target_actor, batch.next_observation, self.config, seed
+        )
+        next_q = nets.lowest_q(self.target_critics, batch.next_observation, next_action)
         discount = batch.extras.get("discount", self.config.discount)
-        target = td_target(batch.reward, batch.terminated, next_q, discount)
-        return fit_critics(self.critics, self.critic_optimizer, batch, target)
+        target = losses.td_target(batch.reward, batch.terminated, next_q, discount)
+        return nets.fit_critics(self.critics, self.critic_optimizer, batch, target)
 
     def _update_actor_and_targets(self, observation: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
-            q = lowest_q(self.critics[:1], observation, tf.tanh(self.actor(observation)))
+            q = nets.lowest_q(self.critics[:1], observation, tf.tanh(self.actor(observation)))
             loss = -tf.reduce_mean(q)
         self.actor_optimizer.minimize(loss, tape)
-        move_targets([self.target_actor], [self.actor], self.config.tau)
-        move_targets(self.target_critics, self.critics, self.config.tau)
+        nets.move_targets([self.target_actor], [self.actor], self.config.tau)
+        nets.move_targets(self.target_critics, self.critics, self.config.tau)
         return {"actor_loss": loss}

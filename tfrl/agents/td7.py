@@ -1,25 +1,55 @@
 """TD7 (Fujimoto et al. 2023, arXiv:2306.02451): TD3 on learned embeddings, with priorities."""
 
+from __future__ import annotations
+
 import dataclasses
 
-import keras
-import tensorflow as tf
-
 from tfrl.agents.base import Agent
+from tfrl.agents.configs import PriorityConfig, SmoothingConfig
+from tfrl.agents.lazy import keras, losses, nets, optimizers, replay, tf
+from tfrl.config.fields import option
 from tfrl.errors import UsageError
-from tfrl.losses import squared_error, td_target
-from tfrl.losses.offline import mean_magnitude
-from tfrl.losses.prioritized import prioritized_huber_loss, priority
-from tfrl.networks import Adam, Every, Networks, Style, move_targets, perturb
-from tfrl.networks.custom import training_mode
-from tfrl.replay.samplers import Prioritized, Replay
-from tfrl.settings.actor_critic import TD7Config, TD7Traits
 from tfrl.types import Decision, Spec, Transition
 
-_RELU = Style(initializer="fan_in_uniform")
-_ELU = dataclasses.replace(_RELU, activation="elu")
 _RECORD_DISCOUNT = 0.9
 _NO_RECORD = -1e30
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TD7Config(PriorityConfig, SmoothingConfig):
+    """Defaults follow the authors' code. Noise is in units of half an action's range."""
+
+    tau: float = 1.0
+    target_update_freq: int = option(250, "Updates between moves of the targets.", at_least=1)
+    embedding_size: int = option(
+        256,
+        "The size of the embeddings of states, and of states with actions.",
+        at_least=1,
+        at_most=32_768,
+        inherited=True,
+    )
+    encoder_lr: float = option(3e-4, "The encoders' learning rate.", above=0, changeable=True)
+    exploration_noise: float = option(
+        0.1, "Deviation of the noise on actions.", at_least=0, changeable=True
+    )
+    bc_weight: float = option(
+        0.0, "Weight of cloning, in units of the mean |Q|.", at_least=0, changeable=True
+    )
+    policy_checkpoints: bool = option(
+        True, "Evaluate the policy whose worst trial was best.", inherited=True
+    )
+    trial_episodes: int = option(
+        20, "The most episodes in which one policy is tried, late in the run.", at_least=1
+    )
+    single_trial_updates: int = option(
+        750_000,
+        "For so many updates at the start, each policy is tried in one episode only.",
+        at_least=0,
+    )
+
+
+def _style(activation: str) -> nets.Style:
+    return nets.Style(initializer="fan_in_uniform", activation=activation)
 
 
 def average_l1_norm(values: tf.Tensor) -> tf.Tensor:
@@ -32,7 +62,7 @@ class _Head:
 
     def __init__(self, network: keras.Model, input_size: int, width: int) -> None:
         # With no bias, as other layers start, the norm would hide the magnitude of a small input.
-        self.linear = Style(output_range=input_size**-0.5).output_layer(width)
+        self.linear = nets.Style(output_range=input_size**-0.5).output_layer(width)
         self.network = network
         self.linear.build((None, input_size))
         self.parts = [self.linear, self.network]
@@ -44,10 +74,12 @@ class _Head:
 class _Policy:
     """An actor, and the state encoder that it reads."""
 
-    def __init__(self, spec: Spec, width: int, networks: Networks) -> None:
+    def __init__(self, spec: Spec, width: int, networks: nets.Networks) -> None:
         seen = spec.observation_size
-        self.encoder = networks.build("state_encoder", seen, width, _ELU)
-        self.actor = _Head(networks.build("actor", 2 * width, spec.action_size, _RELU), seen, width)
+        self.encoder = networks.build("state_encoder", seen, width, _style("elu"))
+        self.actor = _Head(
+            networks.build("actor", 2 * width, spec.action_size, _style("relu")), seen, width
+        )
         self.parts = [self.encoder, *self.actor.parts]
 
     def embed(self, observation: tf.Tensor) -> tf.Tensor:
@@ -60,12 +92,15 @@ class _Policy:
 class _Generation:
     """A policy and twin critics, on encoders that stay fixed while those learn."""
 
-    def __init__(self, spec: Spec, width: int, networks: Networks) -> None:
+    def __init__(self, spec: Spec, width: int, networks: nets.Networks) -> None:
         self.policy = _Policy(spec, width, networks)
-        self.pair_encoder = networks.build("pair_encoder", width + spec.action_size, width, _ELU)
+        self.pair_encoder = networks.build(
+            "pair_encoder", width + spec.action_size, width, _style("elu")
+        )
         both = spec.observation_size + spec.action_size
         self.critics = [
-            _Head(networks.build("critic", 3 * width, 1, _ELU), both, width) for _ in range(2)
+            _Head(networks.build("critic", 3 * width, 1, _style("elu")), both, width)
+            for _ in range(2)
         ]
         self.critic_parts = [part for critic in self.critics for part in critic.parts]
         self.encoders = [self.policy.encoder, self.pair_encoder]
@@ -80,7 +115,7 @@ class _Generation:
 class _Trials:
     """The paper's policy checkpoints: a candidate is fixed while it plays, and the best kept."""
 
-    def __init__(self, spec: Spec, config: TD7Config, networks: Networks) -> None:
+    def __init__(self, spec: Spec, config: TD7Config, networks: nets.Networks) -> None:
         self._config = config
         self.candidate, self.kept = (
             _Policy(spec, config.embedding_size, networks) for _ in range(2)
@@ -104,17 +139,17 @@ class _Trials:
             complete = ~self.at_length | (self.count >= self._config.trial_episodes)
             if passing & complete:
                 self.record.assign(self.worst)
-                move_targets(self.kept.parts, self.candidate.parts, 1)
+                nets.move_targets(self.kept.parts, self.candidate.parts, 1)
             if ~passing | complete:
                 self._next_candidate(current, updates, step.ended)
 
     def stand_in(self, current: _Policy) -> None:
         """Until a first trial ends, which offline is never, the latest policy is the one kept."""
         if self.record == _NO_RECORD:
-            move_targets(self.kept.parts, current.parts, 1)
+            nets.move_targets(self.kept.parts, current.parts, 1)
 
     def _next_candidate(self, current: _Policy, updates: tf.Variable, ended: tf.Tensor) -> None:
-        move_targets(self.candidate.parts, current.parts, 1)
+        nets.move_targets(self.candidate.parts, current.parts, 1)
         self.count.assign(0)
         self.worst.assign(tf.float32.max)
         self.fair.assign(ended)
@@ -125,44 +160,53 @@ class _Trials:
         self.at_length.assign(self.at_length | switching)
 
 
-class TD7(TD7Traits, Agent):
+class TD7(Agent):
     """Encoders learn to predict the next state's embedding, and actor and critics read them."""
 
+    Config = TD7Config
+    defaults = {
+        "max_timesteps": 1_000_000,  # past single_trial_updates
+        "num_random_actions": 25_000,
+        "start_training_timesteps": 25_000,
+    }
+    offline_defaults = {"max_timesteps": 500_000, "bc_weight": 0.1, "policy_checkpoints": False}
     fresh_in_new_run = (
         "delayed",
         "renewal",
         *(f"trials/{name}" for name in ("returns", "fair", "count", "worst", "record")),
     )
 
-    def __init__(self, spec: Spec, config: TD7Config, networks: Networks) -> None:
+    def __init__(self, spec: Spec, config: TD7Config, networks: nets.Networks) -> None:
         if spec.images:
             raise UsageError("td7 takes no images. td3 does.")
         self.config, width = config, config.embedding_size
         self.current, self.target = (_Generation(spec, width, networks) for _ in range(2))
         self.encoders = [
-            networks.build("state_encoder", spec.observation_size, width, _ELU),
-            networks.build("pair_encoder", width + spec.action_size, width, _ELU),
+            networks.build("state_encoder", spec.observation_size, width, _style("elu")),
+            networks.build("pair_encoder", width + spec.action_size, width, _style("elu")),
         ]
         for _ in range(2):  # through both generations
             self._move_along(tau=1)
         self.trials = _Trials(spec, config, networks) if config.policy_checkpoints else None
         for policy in (self.trials.candidate, self.trials.kept) if self.trials else ():
-            move_targets(policy.parts, self.current.policy.parts, 1)
-        self.encoder_optimizer = Adam(self.encoders, config.encoder_lr, betas=config.adam_betas)
-        self.critic_optimizer = Adam(
+            nets.move_targets(policy.parts, self.current.policy.parts, 1)
+        self.encoder_optimizer = optimizers.Adam(
+            self.encoders, config.encoder_lr, betas=config.adam_betas
+        )
+        self.critic_optimizer = optimizers.Adam(
             self.current.critic_parts, config.critic_lr, betas=config.adam_betas
         )
-        self.actor_optimizer = Adam(
+        self.actor_optimizer = optimizers.Adam(
             self.current.policy.actor.parts, config.actor_lr, betas=config.adam_betas
         )
-        self.delayed = Every(config.actor_update_freq, ["actor_loss"])
-        self.renewal = Every(config.target_update_freq, [])
+        self.delayed = nets.Every(config.actor_update_freq, ["actor_loss"])
+        self.renewal = nets.Every(config.target_update_freq, [])
         # The lowest and highest of all targets so far, and those as of the last renewal.
         self.seen_range = tf.Variable([tf.float32.max, tf.float32.min], trainable=False)
         self.allowed_range = tf.Variable([0.0, 0.0], trainable=False)
 
-    def compose_replay(self, config: TD7Config) -> Replay:
-        return Replay(Prioritized())
+    def compose_replay(self, config: TD7Config) -> replay.Replay:
+        return replay.Replay(replay.Prioritized())
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
@@ -172,7 +216,7 @@ class TD7(TD7Traits, Agent):
             policy = self.trials.candidate if explore else self.trials.kept
         action = policy(observation, policy.embed(observation))
         if explore:
-            action = perturb(action, self.config.exploration_noise, seed)
+            action = nets.perturb(action, self.config.exploration_noise, seed)
         return Decision(action, state)
 
     def answer_queries(
@@ -198,7 +242,9 @@ class TD7(TD7Traits, Agent):
         next_zs = average_l1_norm(state_encoder(batch.next_observation))
         with tf.GradientTape() as tape:
             zs = average_l1_norm(state_encoder(batch.observation))
-            loss = squared_error(pair_encoder(tf.concat([zs, batch.action], axis=-1)), next_zs)
+            loss = losses.squared_error(
+                pair_encoder(tf.concat([zs, batch.action], axis=-1)), next_zs
+            )
         self.encoder_optimizer.minimize(loss, tape)
         return loss
 
@@ -206,10 +252,10 @@ class TD7(TD7Traits, Agent):
         config, following = self.config, batch.next_observation
         zs = self.target.policy.embed(following)
         action = self.target.policy(following, zs)
-        action = perturb(action, config.target_noise, seed, config.target_noise_clip)
+        action = nets.perturb(action, config.target_noise, seed, config.target_noise_clip)
         next_q = tf.minimum(*self.target.q(following, action, zs))
         next_q = tf.clip_by_value(next_q, *tf.unstack(self.allowed_range))
-        target = td_target(batch.reward, batch.terminated, next_q, config.discount)
+        target = losses.td_target(batch.reward, batch.terminated, next_q, config.discount)
         seen = self.seen_range
         seen.assign(
             [tf.reduce_min(tf.minimum(target, seen[0])), tf.reduce_max(tf.maximum(target, seen[1]))]
@@ -221,19 +267,23 @@ class TD7(TD7Traits, Agent):
     ) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             qs = self.current.q(batch.observation, batch.action, zs)
-            loss = tf.add_n([prioritized_huber_loss(q, target, batch, self.config) for q in qs])
+            loss = tf.add_n(
+                [losses.prioritized_huber_loss(q, target, batch, self.config) for q in qs]
+            )
         self.critic_optimizer.minimize(loss, tape)
         error = tf.maximum(*(abs(q - target) for q in qs))
-        return {"critic_loss": loss, "priority": priority(error, self.config)}
+        return {"critic_loss": loss, "priority": losses.lap_priority(error, self.config)}
 
     def _update_actor(self, batch: Transition, zs: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             action = self.current.policy(batch.observation, zs)
-            with training_mode(False):
+            with nets.training_mode(False):
                 q = tf.stack(self.current.q(batch.observation, action, zs))
             loss = -tf.reduce_mean(q)
             if weight := self.config.bc_weight:
-                loss += weight * mean_magnitude(q) * squared_error(action, batch.action)
+                loss += (
+                    weight * losses.mean_magnitude(q) * losses.squared_error(action, batch.action)
+                )
         self.actor_optimizer.minimize(loss, tape)
         return {"actor_loss": loss}
 
@@ -244,6 +294,6 @@ class TD7(TD7Traits, Agent):
             self.trials.stand_in(self.current.policy)
 
     def _move_along(self, tau: float) -> None:
-        move_targets(self.target.learners, self.current.learners, tau)
-        move_targets(self.target.encoders, self.current.encoders, 1)
-        move_targets(self.current.encoders, self.encoders, 1)
+        nets.move_targets(self.target.learners, self.current.learners, tau)
+        nets.move_targets(self.target.encoders, self.current.encoders, 1)
+        nets.move_targets(self.current.encoders, self.encoders, 1)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from tfrl.agents.configs import AgentConfig
 from tfrl.commands.policy_flags import EstimateConfig, ScoringConfig
 from tfrl.config.fields import options_of, parse_all, section
 from tfrl.datasets.dataset import LAYOUT_SETTINGS, Dataset
@@ -32,7 +33,6 @@ from tfrl.policies.policy import Policy, load_policy
 from tfrl.policies.saving import kept_steps
 from tfrl.runs.settings import stored_settings
 from tfrl.runs.summary import ESTIMATE_FILE, check_column_order, learned_from, read_summary
-from tfrl.settings.agent import AgentConfig
 from tfrl.wrappers.adapter import Adapter
 
 _SAME_EPISODES = "the policy was chosen on these same episodes"

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from tfrl.agents.catalogue import AGENTS
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
-from tfrl.settings.catalogue import AGENTS
 
 # They leave learning as it is, but change what a last score means.
 OF_SCORING = {"max_timesteps", "eval_env_kwargs", "eval_max_steps"}

@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
+from tfrl.agents.configs import PriorityConfig
 from tfrl.losses.temporal_difference import huber_loss
-from tfrl.settings.agent import PriorityConfig
 from tfrl.types import Transition
 
 
-def priority(error: tf.Tensor, config: PriorityConfig) -> tf.Tensor:
+def lap_priority(error: tf.Tensor, config: PriorityConfig) -> tf.Tensor:
     """For errors [B], what `update` returns as "priority"."""
     return tf.maximum(abs(error), config.min_priority) ** config.priority_exponent
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
+from tfrl.agents.configs import SmoothingConfig
 from tfrl.losses import squared_error
 from tfrl.networks.custom import training_mode
 from tfrl.networks.distributions import perturb
 from tfrl.optimizers.first_order import Optimizer
-from tfrl.settings.agent import SmoothingConfig
 from tfrl.types import Transition
 
 

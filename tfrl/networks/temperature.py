@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfrl.agents.configs import ADAM_BETAS
 from tfrl.optimizers.first_order import Adam
-from tfrl.settings.agent import ADAM_BETAS
 
 
 class Temperature:

@@ -1,1 +1,6 @@
 """Running statistics, and the normalisers of observations and rewards."""
+
+from tfrl.normalization.observations import ObservationStandardizer
+from tfrl.normalization.rewards import DatasetNormalizer, ValueNormalizer
+
+__all__ = ["DatasetNormalizer", "ObservationStandardizer", "ValueNormalizer"]

@@ -1,9 +1,20 @@
-"""Scaling rewards by running statistics."""
+"""The normalisers of rewards and values."""
 
+from collections.abc import Sequence
+
+import keras
+import numpy as np
 import tensorflow as tf
 
 from tfrl.normalization.moments import RunningMoments
+from tfrl.normalization.observations import ObservationStandardizer
 from tfrl.runtime.replicas import ALONE, Replicas
+from tfrl.types import Spec, Transition
+
+_MOMENTUM = 2e-4  # the share of the way to each new return that the statistics move
+_SETTLING_STEPS = 100_000  # after these, that share falls with the square of the step
+_DEVIATIONS_A_UNIT = 16
+_LONGEST_HORIZON = 1_000
 
 
 class RewardScaler:
@@ -29,3 +40,112 @@ class RewardScaler:
     def normalize(self, reward: tf.Tensor) -> tf.Tensor:
         """The scaled rewards. They are not centred, which would change the task."""
         return self.moments.normalize(reward, centre=False)
+
+
+class ValueNormalizer:
+    """Maps the recent policy's mean value to 0, and 16 mean absolute deviations from it to 1.
+
+    Running discounted sums of rewards stand in for values, as in SimbaV2. The scale shrinks as the
+    policy settles, or the disasters of the first steps would leave no precision for the last.
+
+    Each change of the statistics makes the critics wrong until they catch up. Late in a run, that
+    would turn a dip in the returns into a collapse, so the statistics move ever more slowly.
+    """
+
+    def __init__(self, spec: Spec, discount: float) -> None:
+        self._discount = min(discount, 1 - 1 / _LONGEST_HORIZON)
+        self.sums = tf.Variable(tf.zeros([spec.num_envs]), trainable=False)
+        self.centre = tf.Variable(0.0, trainable=False)
+        self.deviation = tf.Variable(0.0, trainable=False)
+        self.largest_reward = tf.Variable(0.0, trainable=False)
+
+    def update(self, step: Transition, steps: tf.Tensor) -> None:
+        """Adds a step of each sub-environment. `steps` counts the steps of all of them so far."""
+        # Like a value, a sum goes on past a time limit.
+        sums = self._discount * self.sums + step.reward
+        if "at_goal" in step.extras:  # in hindsight, a value is that of some steps and then a goal
+            staying = 1 if step.extras["goal_ends"] else 1 / (1 - self._discount)
+            sums = tf.where(step.extras["at_goal"], staying * step.extras["goal_reward"], sums)
+        self.sums.assign(tf.where(step.terminated, 0.0, sums))
+        share = 1 - (1 - _MOMENTUM) ** sums.shape[0]
+        share *= tf.square(
+            _SETTLING_STEPS / tf.maximum(tf.cast(steps, tf.float32), _SETTLING_STEPS)
+        )
+        self.centre.assign_add(share * (tf.reduce_mean(sums) - self.centre))
+        deviation = tf.reduce_mean(abs(sums - self.centre))
+        self.deviation.assign_add(share * (deviation - self.deviation))
+
+    def normalize(self, reward: tf.Tensor, discount: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
+        """Returns rewards [B] whose values are normalised. Even a rare one is at most 1.
+
+        Args:
+            reward: The task's rewards.
+            discount: The weight of each row's next value: 0 where it terminated.
+            first: Whether this is the first batch. The sums then start from its mean value and not
+                from 0, so that a large constant in the rewards costs no precision.
+        """
+
+        def begin(variable: tf.Variable, value: tf.Tensor) -> tf.Tensor:
+            return variable.assign(tf.where(first, value, variable)).value()
+
+        horizon = 1 / tf.maximum(tf.reduce_mean(1 - discount), 1 / _LONGEST_HORIZON)
+        mean_value = tf.reduce_mean(reward) * horizon
+        begin(self.sums, mean_value)
+        reward -= (1 - discount) * begin(self.centre, mean_value)
+        deviation = begin(self.deviation, tf.reduce_mean(abs(reward)) * tf.sqrt(horizon))
+        largest = tf.maximum(self.largest_reward, tf.reduce_max(abs(reward)))
+        self.largest_reward.assign(largest)
+        return tf.math.divide_no_nan(reward, tf.maximum(_DEVIATIONS_A_UNIT * deviation, largest))
+
+    def denormalize(self, value: tf.Tensor) -> tf.Tensor:
+        """Returns a normalised value on the scale of the task's rewards."""
+        scale = tf.maximum(_DEVIATIONS_A_UNIT * self.deviation, self.largest_reward)
+        return self.centre + value * scale
+
+
+class DatasetNormalizer:
+    """Normalises observations and values by the statistics of a whole data set.
+
+    Values are centred on the best constant value, and divided by the standard deviation of that
+    constant's TD error.
+    """
+
+    def __init__(self, spec: Spec, discount: float) -> None:
+        self._discount = discount
+        self.observations = ObservationStandardizer(spec)
+        self.moments = RunningMoments([3], prior=0.0)
+        self.centre = tf.Variable(0.0, trainable=False)
+        self.scale = tf.Variable(1.0, trainable=False)
+        self.rows = tf.Variable(1.0, trainable=False)
+
+    def update(self, rows: Transition) -> None:
+        """Adds a block of the data set to the statistics."""
+        self.observations.update(rows.observation)
+        reward, ending = tf.cast(rows.reward, tf.float64), tf.cast(rows.terminated, tf.float64)
+        self.moments.update(tf.stack([reward, ending, reward * ending], axis=1))
+        reward, ending, both = self.moments.mean.numpy()
+        spread, ending_spread, _ = self.moments.variance.numpy()
+        centre = reward / max(1 - self._discount * (1 - ending), 1 / _LONGEST_HORIZON)
+        lost = self._discount * centre  # by a row that ends its episode
+        variance = spread - 2 * lost * (both - reward * ending) + lost**2 * ending_spread
+        self.centre.assign(centre)
+        self.scale.assign(np.sqrt(variance) if variance > 1e-12 * reward**2 else abs(reward) or 1.0)
+        self.rows.assign(tf.cast(self.moments.count, tf.float32))
+
+    def normalize(self, batch: Transition) -> Transition:
+        """Normalises a batch's observations, and its rewards so that values are normalised."""
+        kept = self._discount * tf.cast(~batch.terminated, tf.float32)
+        return batch.replace(
+            observation=self.observations(batch.observation),
+            next_observation=self.observations(batch.next_observation),
+            reward=(batch.reward - (1 - kept) * self.centre) / self.scale,
+        )
+
+    def denormalize(self, value: tf.Tensor) -> tf.Tensor:
+        """Returns a normalised value on the scale of the task's rewards."""
+        return self.centre + self.scale * value
+
+    def l2_penalty(self, networks: Sequence[keras.Model]) -> tf.Tensor:
+        """Returns the kernels' L2 loss over the data set's size, so a small set gets more."""
+        weights = [w.value for each in networks for w in each.trainable_weights if len(w.shape) > 1]
+        return sum(map(tf.nn.l2_loss, weights)) / self.rows

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
+from tfrl.agents.configs import ADAM_BETAS, ScheduleConfig, check_betas
 from tfrl.networks.custom import follows_keras, trained_parts, unshared_weights
 from tfrl.networks.style import UnitLength
-from tfrl.settings.agent import ADAM_BETAS, ScheduleConfig, check_betas
 
 # A number, or a function of the steps taken so far, such as a Keras schedule.
 LearningRate: TypeAlias = float | Callable[[tf.Tensor], tf.Tensor]

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.agents import Agent
 from tfrl.config.fields import Option
 from tfrl.datasets.dataset import LAYOUT_SETTINGS
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.checkpoints import load_checkpoint
 from tfrl.runs.settings import presets_for, stored_settings
 from tfrl.runs.summary import read_summary
-from tfrl.settings.agent import Traits
 
 
 def inherited_settings(
-    chosen: Mapping[str, Any], agent: type[Traits], options: Mapping[str, Option]
+    chosen: Mapping[str, Any], agent: type[Agent], options: Mapping[str, Option]
 ) -> dict[str, Any]:
     """Defaults: all that gives its weights and data their meaning, and no random actions first."""
     if not chosen.get("init_from"):

@@ -7,6 +7,8 @@ from typing import Any
 
 import gymnasium
 
+from tfrl.agents import Agent
+from tfrl.agents.catalogue import AGENTS, find_agent
 from tfrl.config import sections as training
 from tfrl.config.fields import Option, option, options_of
 from tfrl.datasets.dataset import DatasetConfig
@@ -15,8 +17,6 @@ from tfrl.envs.factory import EnvConfig
 from tfrl.eval.episodes import EvalConfig
 from tfrl.runs.inheriting import inherited_settings
 from tfrl.runs.settings import Mode, holds_run, stored_settings
-from tfrl.settings.agent import Traits
-from tfrl.settings.catalogue import AGENTS
 
 ALGAE, BRISK = "algae", "brisk"
 _MUJOCO = "gymnasium.envs.mujoco"
@@ -35,7 +35,7 @@ class OfflineEnvConfig(EnvConfig):
     env_name: str = option("", "A D4RL name such as hopper-medium-v2, or a Gymnasium id.")
 
 
-def _online_sections(agent: type[Traits]) -> list[type]:
+def _online_sections(agent: type[Agent]) -> list[type]:
     own: list[type] = [training.OffPolicyConfig, MixedDatasetConfig]
     own = [training.OnPolicyConfig] if agent.on_policy else own
     own += [training.TeacherConfig] if "teacher_action" in agent.needs else []
@@ -50,7 +50,7 @@ def _online_sections(agent: type[Traits]) -> list[type]:
     ]
 
 
-def _offline_sections(agent: type[Traits]) -> list[type]:
+def _offline_sections(agent: type[Agent]) -> list[type]:
     return [
         DatasetConfig,
         OfflineEnvConfig,
@@ -63,7 +63,7 @@ def _offline_sections(agent: type[Traits]) -> list[type]:
 
 
 def _online_defaults(
-    chosen: Mapping[str, Any], agent: type[Traits], options: Mapping[str, Option]
+    chosen: Mapping[str, Any], agent: type[Agent], options: Mapping[str, Option]
 ) -> dict[str, Any]:
     preprocessing = atari.DEFAULTS if atari.is_atari(str(chosen.get("env_name"))) else {}
     return preprocessing | inherited_settings(chosen, agent, options)
@@ -75,7 +75,7 @@ def _online_agent(chosen: Mapping[str, Any]) -> tuple[str, str]:
     source = Path(chosen.get("init_from") or "").expanduser()
     if chosen.get("init_from") and holds_run(source):
         theirs = stored_settings(source)["agent"]
-        traits = AGENTS.get(theirs)
+        traits = find_agent(theirs) if theirs in AGENTS else None
         name = (theirs if "online" in traits.modes else traits.online_successor) if traits else None
         return name or ALGAE, f"the run that init_from names is one of {theirs}"
     spec = gymnasium.registry.get(str(chosen.get("env_name")).rpartition(":")[2])
@@ -106,8 +106,8 @@ def _offline_agent(chosen: Mapping[str, Any]) -> tuple[str, str]:
 
 def algae_options() -> dict[str, Option]:
     """The settings that AlgaeDICE has and `brisk` lacks. To give one is to choose AlgaeDICE."""
-    shared = options_of(AGENTS[BRISK].Config)
-    return {k: v for k, v in options_of(AGENTS[ALGAE].Config).items() if k not in shared}
+    shared = options_of(find_agent(BRISK).Config)
+    return {k: v for k, v in options_of(find_agent(ALGAE).Config).items() if k not in shared}
 
 
 ONLINE = Mode("online", _online_agent, _online_sections, _online_defaults)

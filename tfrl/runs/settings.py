@@ -15,14 +15,14 @@ from typing import Any, Self, TypeVar
 
 import tomli_w
 
+from tfrl.agents import Agent
+from tfrl.agents.catalogue import AGENTS, find_agent
 from tfrl.config import fields as config
 from tfrl.config.sections import FITTED, RunConfig
 from tfrl.config.stored_names import check_file, is_stored
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.checkpoints import checkpointed_settings, has_checkpoint
 from tfrl.runs.migrations import migrate_settings
-from tfrl.settings.agent import Traits
-from tfrl.settings.catalogue import AGENTS, import_path
 from tfrl.types import ModeName
 
 Config = TypeVar("Config")
@@ -47,10 +47,8 @@ class Mode:
 
     name: ModeName
     default_agent: Callable[[Mapping[str, Any]], tuple[str, str]]
-    sections: Callable[[type[Traits]], Sequence[type]]
-    inherit: Callable[
-        [Mapping[str, Any], type[Traits], Mapping[str, config.Option]], dict[str, Any]
-    ]
+    sections: Callable[[type[Agent]], Sequence[type]]
+    inherit: Callable[[Mapping[str, Any], type[Agent], Mapping[str, config.Option]], dict[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +69,7 @@ class Settings:
     """
 
     mode: ModeName
-    traits: type[Traits]
+    traits: type[Agent]
     options: dict[str, config.Option]
     defaults: dict[str, Any]
     given: dict[str, Any]
@@ -192,7 +190,7 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
     if file is not None:
         check_file(chosen, file, given)
     agent, why = (chosen["agent"], "") if "agent" in chosen else mode.default_agent(chosen)
-    traits = traits_of(agent)
+    traits = find_agent(agent)
     name = agent if isinstance(agent, str) else f"{agent.__module__}:{agent.__qualname__}"
     chosen["agent"] = name
     if mode.name not in traits.modes:
@@ -229,15 +227,6 @@ def resolve(mode: Mode, given: Mapping[str, Any], file: str | os.PathLike[str] |
         raise UsageError(f"In {file}, for the agent {name}: {error}") from None
     settings = Settings(mode.name, traits, options, config.stack(options, base), parsed)
     return dataclasses.replace(settings.with_given({**given, "agent": name}), why_agent=why)
-
-
-def traits_of(agent: Any) -> type[Traits]:
-    """A user's own agent has to be imported, and TensorFlow with it."""
-    if isinstance(agent, str) and import_path(agent) != agent:
-        return AGENTS[agent]
-    from tfrl.agents.registry import find_agent
-
-    return find_agent(agent)
 
 
 def settings_in(file: str | os.PathLike[str] | None) -> dict[str, Any]:

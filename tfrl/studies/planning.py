@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from tfrl.agents.catalogue import find_agent
 from tfrl.commands import cli
 from tfrl.config.fields import Option, option, options_of
 from tfrl.config.stored_names import check_file
@@ -15,7 +16,7 @@ from tfrl.datasets.readers.d4rl import CATALOGUE
 from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.errors import UsageError
 from tfrl.runs.modes import BRISK, OFFLINE, ONLINE, agent_in_place_of_brisk, algae_options
-from tfrl.runs.settings import Mode, Settings, resolve, settings_in, traits_of
+from tfrl.runs.settings import Mode, Settings, resolve, settings_in
 from tfrl.runs.summary import read_summary
 
 MOST_RUNS = 10_000
@@ -73,7 +74,7 @@ def choose_mode(
     agents = axes.get("agent", [stated.get("agent")])
     if file and "agent" not in {*choice, *axes}:
         check_file({"agent": stated.get("agent")}, file)
-    only_offline = any(name and "online" not in traits_of(name).modes for name in agents)
+    only_offline = any(name and "online" not in find_agent(name).modes for name in agents)
     from_data = "dataset" in axes or not names or names[0] in CATALOGUE
     return (
         OFFLINE if ray.offline or from_data or (only_offline and stated.get("dataset")) else ONLINE

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.registry import build_agent, find_agent, networks_for
+from tfrl.agents.catalogue import find_agent
+from tfrl.agents.construction import build_agent, networks_for
 from tfrl.config.sections import NetworksConfig, NormalizationConfig
 from tfrl.errors import NumericalError, UsageError
 from tfrl.networks.custom import training_mode

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfrl.agents.registry import check_agent_fits, find_agent
+from tfrl.agents.catalogue import check_agent_fits, find_agent
 from tfrl.config.sections import RETURN_RANGE, NormalizationConfig, OfflineConfig
 from tfrl.datasets.action_spaces import check_switches
 from tfrl.datasets.dataset import Dataset, DatasetConfig, Task

@@ -9,7 +9,7 @@ from typing import Any
 from gymnasium import spaces
 
 from tfrl.agents import Agent
-from tfrl.agents.registry import check_agent_fits, find_agent
+from tfrl.agents.catalogue import check_agent_fits, find_agent
 from tfrl.config.sections import (
     CollectionConfig,
     OffPolicyConfig,

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.registry import find_agent
+from tfrl.agents.catalogue import find_agent
 from tfrl.config.stored_names import check_stored
 from tfrl.errors import UsageError
 from tfrl.optimizers.first_order import Optimizer

@@ -1,12 +1,13 @@
 """A differentiable decision tree that can grow, as its variables have room for more nodes."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
-import keras
 import numpy as np
-import tensorflow as tf
 
-from tfrl.networks.rules import Branch, Node
+from tfrl.agents.lazy import keras, tf
+from tfrl.agents.prolonet.rules import Branch, Node
 
 DEVIATION = 0.2  # of whatever starts at random
 

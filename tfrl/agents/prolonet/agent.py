@@ -1,33 +1,102 @@
 """ProLoNets (Silva and Gombolay 2021, arXiv:1902.06007): a person's rules, improved by PPO."""
 
+from __future__ import annotations
+
 import dataclasses
+from typing import Literal
 
 import numpy as np
-import tensorflow as tf
 
 from tfrl.agents.base import Agent
+from tfrl.agents.configs import ScheduleConfig
+from tfrl.agents.lazy import losses, nets, optimizers, tf
 from tfrl.agents.policy_gradient import merge_axes, run_epochs
+from tfrl.agents.prolonet.picture import draw_tree
+from tfrl.agents.prolonet.rules import read_rules
+from tfrl.agents.prolonet.soft_tree import ShadowTree, SoftTree, random_branch
+from tfrl.config.fields import option
 from tfrl.errors import UsageError
-from tfrl.losses import generalized_advantages, ppo_loss, squared_error, standardize
-from tfrl.networks import Categorical, Networks, RMSprop, pick, split_seed
-from tfrl.networks.rules import read_rules
-from tfrl.networks.soft_tree import ShadowTree, SoftTree, random_branch
-from tfrl.networks.tree_picture import draw_tree
-from tfrl.optimizers.first_order import scheduled
-from tfrl.settings.policy_gradient import ProLoNetConfig, ProLoNetTraits
 from tfrl.types import MOST_NODES, Decision, Spec, Transition
 
 _METRICS = ("actor_loss", "critic_loss", "actor entropy")
 _SPLIT_MARGIN = 0.1
 
 
-class ProLoNet(ProLoNetTraits, Agent):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ProLoNetConfig(ScheduleConfig):
+    """Defaults follow the authors' code. There is no network, so its sizes have no effect."""
+
+    rules: str | None = option(
+        None, "A file of rules to start from.", from_file=True, inherited=True
+    )
+    leaf_values: Literal["one_hot", "soft_hot", "uniform"] = option(
+        "one_hot", "The first scores of a leaf that names an action."
+    )
+    random_depth: int = option(
+        3,
+        "The depth of the random tree that stands in if there are no rules.",
+        at_least=1,
+        at_most=8,
+        inherited=True,
+    )
+    max_splits: int = option(
+        9, "Leaves that may become nodes.", at_least=0, at_most=MOST_NODES, inherited=True
+    )
+    learning_rate: float | None = option(
+        None,
+        "RMSprop's learning rate. none means 1e-2 below 8 features, 1e-3 up to 100, and else 1e-4.",
+        above=0,
+        changeable=True,
+    )
+    split_lr: float = option(
+        1e-3, "The actors' rate after the first split.", above=0, changeable=True
+    )
+    max_gradient_norm: float | None = option(
+        None,
+        "Clip the actors' gradient, and the critics', to this global norm.",
+        above=0,
+        changeable=True,
+    )
+    num_epochs: int = option(
+        1, "Passes over each rollout.", at_least=1, at_most=10_000, changeable=True
+    )
+    minibatch_size: int = option(32, "Transitions in a gradient step.", at_least=1)
+    gae_lambda: float = option(
+        0.95,
+        "GAE's lambda: 0 gives one-step advantages, and 1 gives Monte Carlo returns.",
+        at_least=0,
+        at_most=1,
+        changeable=True,
+    )
+    clip_range: float = option(
+        0.2,
+        "PPO's epsilon: the probability ratio is clipped this far from 1.",
+        above=0,
+        changeable=True,
+    )
+    entropy_weight: float = option(
+        0.01, "Weight of the bonus for entropy.", at_least=0, changeable=True
+    )
+
+
+class ProLoNet(Agent):
     """Actor and critic are soft trees. Deeper copies learn beside them, and propose the splits."""
 
+    Config = ProLoNetConfig
+    defaults = {
+        "max_timesteps": 200_000,
+        "num_envs": 4,
+        "rollout_length": 256,
+        "normalize_rewards": True,  # as leaves start between 0 and 1
+        "xla": False,  # it takes longer to compile four trees than it saves
+    }
+    modes = ("online",)
+    on_policy = True
+    needs = ("teacher_action",)
     action_kinds = ("discrete",)
     fresh_in_new_run = ("learned_steps",)
 
-    def __init__(self, spec: Spec, config: ProLoNetConfig, networks: Networks) -> None:
+    def __init__(self, spec: Spec, config: ProLoNetConfig, networks: nets.Networks) -> None:
         if spec.images:
             raise UsageError("prolonet decides on named features, and takes no images. ppo does.")
         self.spec, self.config = spec, config
@@ -49,16 +118,16 @@ class ProLoNet(ProLoNetTraits, Agent):
         self.splits = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.learned_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         rate = config.learning_rate or (1e-2 if features < 8 else 1e-3 if features <= 100 else 1e-4)
-        self.actor_optimizer = RMSprop(
+        self.actor_optimizer = optimizers.RMSprop(
             self.actor.parts + self.shadow.parts,
-            lambda _: scheduled(
+            lambda _: optimizers.scheduled(
                 config, tf.where(self.splits > 0, config.split_lr, rate), self.learned_steps
             ),
             max_gradient_norm=config.max_gradient_norm,
         )
-        self.critic_optimizer = RMSprop(
+        self.critic_optimizer = optimizers.RMSprop(
             [part for critic in self.critics for part in critic.parts],
-            lambda _: scheduled(config, rate, self.learned_steps),
+            lambda _: optimizers.scheduled(config, rate, self.learned_steps),
             max_gradient_norm=config.max_gradient_norm,
         )
 
@@ -77,7 +146,7 @@ class ProLoNet(ProLoNetTraits, Agent):
         }
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        config, (epoch_seed, growth_seed) = self.config, split_seed(seed, 2)
+        config, (epoch_seed, growth_seed) = self.config, nets.split_seed(seed, 2)
         rows = batch.map(merge_axes)
         # No tree has changed since the rollout, so these are the values of that time. Their last
         # axis is the live trees and their shadows.
@@ -88,14 +157,14 @@ class ProLoNet(ProLoNetTraits, Agent):
         reward, terminated, ended = (
             tf.stack([x, x], -1) for x in (batch.reward, batch.terminated, batch.ended)
         )
-        advantage = generalized_advantages(
+        advantage = losses.generalized_advantages(
             reward, terminated, ended, value, next_value, config.discount, config.gae_lambda
         )
         log_probs = [policy.log_prob(rows.action) for policy in self._policies(rows.observation)]
         extras = {
             "return": merge_axes(value + advantage),
             "advantage": tf.stack(
-                [standardize(a) for a in tf.unstack(merge_axes(advantage), axis=1)], 1
+                [losses.standardize(a) for a in tf.unstack(merge_axes(advantage), axis=1)], 1
             ),
             "log_prob": tf.stack(log_probs, axis=1),
         }
@@ -130,9 +199,11 @@ class ProLoNet(ProLoNetTraits, Agent):
         rules = dataclasses.replace(self.rules, root=root, sharpness=sharpness)
         return {"rules.txt": rules.text(), "tree.svg": draw_tree(rules, root)}
 
-    def _policies(self, observation: tf.Tensor) -> list[Categorical]:
+    def _policies(self, observation: tf.Tensor) -> list[nets.Categorical]:
         features = observation[:, self.spec.numbers]
-        return [Categorical(a(features), observation, self.spec) for a in (self.actor, self.shadow)]
+        return [
+            nets.Categorical(a(features), observation, self.spec) for a in (self.actor, self.shadow)
+        ]
 
     def _values(self, observation: tf.Tensor) -> tf.Tensor:
         """Each critic's values of the actions, weighted by its actor's probabilities: [B, 2]."""
@@ -147,7 +218,9 @@ class ProLoNet(ProLoNetTraits, Agent):
             policies = self._policies(rows.observation)
             actor_losses = [self._actor_loss(policy, i, rows) for i, policy in enumerate(policies)]
             critic_losses = [
-                squared_error(pick(critic(features), rows.action), rows.extras["return"][:, index])
+                losses.squared_error(
+                    nets.pick(critic(features), rows.action), rows.extras["return"][:, index]
+                )
                 for index, critic in enumerate(self.critics)
             ]
             actor_loss, critic_loss = tf.add_n(actor_losses), tf.add_n(critic_losses)
@@ -156,13 +229,13 @@ class ProLoNet(ProLoNetTraits, Agent):
         entropy = tf.reduce_mean(policies[0].entropy())
         return dict(zip(_METRICS, (actor_losses[0], critic_losses[0], entropy), strict=True))
 
-    def _actor_loss(self, policy: Categorical, index: int, rows: Transition) -> tf.Tensor:
+    def _actor_loss(self, policy: nets.Categorical, index: int, rows: Transition) -> tf.Tensor:
         config = self.config
         old, advantage = rows.extras["log_prob"][:, index], rows.extras["advantage"][:, index]
-        loss = ppo_loss(policy.log_prob(rows.action), old, advantage, config.clip_range)
+        loss = losses.ppo_loss(policy.log_prob(rows.action), old, advantage, config.clip_range)
         loss -= config.entropy_weight * tf.reduce_mean(policy.entropy())
         taught = rows.extras.get("teacher_action", -1 - rows.action)  # negative without a teacher
-        legal = pick(rows.observation[:, -self.spec.action_size :], taught)
+        legal = nets.pick(rows.observation[:, -self.spec.action_size :], taught)
         return tf.where(taught[0] >= 0, -tf.reduce_mean(legal * policy.log_prob(taught)), loss)
 
 

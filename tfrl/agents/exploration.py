@@ -1,9 +1,10 @@
 """Exploration by random actions that are held, which gets where jitter averages out."""
 
+from __future__ import annotations
+
 import math
 
-import tensorflow as tf
-
+from tfrl.agents.lazy import tf
 from tfrl.types import Spec, Transition
 
 _LONGEST = 32

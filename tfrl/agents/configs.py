@@ -1,12 +1,12 @@
-"""The settings that agents share, and what a command must know of an agent before it loads it."""
+"""The settings that agents share."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from collections.abc import Sequence
+from typing import Literal
 
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
-from tfrl.types import ModeName, Spec
+from tfrl.types import Spec
 
 ADAM_BETAS = (0.9, 0.999)
 
@@ -39,39 +39,6 @@ class AgentConfig:
     bfloat16: bool = option(
         False, "Compute wide hidden layers in bfloat16. Their weights stay float32."
     )
-
-
-class Traits:
-    """The part of `Agent` that decides which settings a run has, and their defaults.
-
-    Attributes:
-        Config: The dataclass of the agent's settings. Each field becomes a flag.
-        defaults: The agent's own defaults for settings of the loop, such as `num_random_actions`.
-        offline_defaults: Defaults that hold in place of those in offline training.
-        modes: Whether it trains "online", "offline" or both.
-        on_policy: If true, `update` gets each rollout once, with leading axes [T, num_envs], in
-            place of batches from replay.
-        online_successor: Another agent that `init_from` can give all of this one's variables to.
-        on_discrete: The agent that stands in for this one on a log of discrete actions.
-        needs: Fields that the loop adds to a batch's `extras`. From replay: "initial_observation"
-            and, offline, "next_action", which means nothing where the transition `ended`. In a
-            rollout: "next_value", the extra "value" that `act` gives for the next observation, and
-            "teacher_action", with which the agent may be given a `teacher`. Only then do rollouts
-            have that, and "imitating", which is false once the teacher has stopped.
-        data_parallel: Whether an on-policy agent combines its gradients through `replicas`.
-        logarithms: By setting, the path of a variable that starts at the setting's logarithm.
-    """
-
-    Config: ClassVar[type[AgentConfig]] = AgentConfig
-    defaults: ClassVar[Mapping[str, Any]] = {}
-    offline_defaults: ClassVar[Mapping[str, Any]] = {}
-    modes: ClassVar[tuple[ModeName, ...]] = ("online", "offline")
-    on_policy: ClassVar[bool] = False
-    online_successor: ClassVar[str | None] = None
-    on_discrete: ClassVar[str | None] = None
-    needs: tuple[str, ...] = ()
-    data_parallel: ClassVar[bool] = False
-    logarithms: ClassVar[Mapping[str, str]] = {}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -185,3 +152,30 @@ class EntropyConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
     def target_entropy_for(self, spec: Spec) -> float:
         """The target entropy, with its default filled in."""
         return -spec.action_size if self.target_entropy is None else self.target_entropy
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DiscreteConfig(AdamConfig):
+    """The settings that the agents for logs of discrete actions share."""
+
+    hidden_sizes: tuple[int, ...] = (128, 128)
+    critic_lr: float = option(2e-3, "The first learning rate of values.", above=0, changeable=True)
+    tau: float = option(
+        0.02,
+        "The share of a network's weights that is mixed into its target network at each move.",
+        above=0,
+        at_most=1,
+        changeable=True,
+    )
+    weight_penalty: float = option(
+        10.0,
+        "The critics' L2 penalty, which is divided by the number of rows in the data.",
+        at_least=0,
+        changeable=True,
+    )
+    schedule_timesteps: int | None = option(
+        None,
+        "Length of the learning rates' cosine decay; none means max_timesteps.",
+        at_least=1,
+        changeable=True,
+    )

@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 
-from tfrl.networks.rules import Branch, Node, Rules
+from tfrl.agents.prolonet.rules import Branch, Node, Rules
 
 _WIDTH, _COLUMN, _LINE, _GAP = 150, 160, 16, 40
 _MOST_LINES = 7

@@ -1,0 +1,38 @@
+"""The normalisers of observations."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.normalization.moments import RunningMoments
+from tfrl.types import Spec
+
+_CLIP = 5.0
+
+
+class ObservationStandardizer:
+    """The observation normaliser that an agent such as `brisk` holds for itself.
+
+    It puts no floor under a standard deviation, so the result does not depend on a feature's scale.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        self._numbers = span = spec.numbers
+        self._padding = [[span.start, spec.observation_size - span.stop]]  # pixels, action mask
+        self.moments = RunningMoments([span.stop - span.start], prior=0.0)
+        self.centre = tf.Variable(tf.zeros([spec.observation_size]), trainable=False)
+        self.scale = tf.Variable(tf.ones([spec.observation_size]), trainable=False)
+
+    def update(self, observation: tf.Tensor) -> None:
+        """Adds observations of shape [N, observation_size] to the statistics."""
+        if self._numbers.start == self._numbers.stop:
+            return
+        self.moments.update(observation[:, self._numbers])
+        std = tf.sqrt(tf.maximum(self.moments.variance, 0))
+        scale = tf.math.divide_no_nan(tf.ones_like(std), std)  # a constant reads as 0
+        scale = tf.minimum(scale, np.float64(1e30))
+        self.centre.assign(tf.pad(tf.cast(self.moments.mean, tf.float32), self._padding))
+        self.scale.assign(tf.pad(tf.cast(scale, tf.float32), self._padding, constant_values=1))
+
+    def __call__(self, observation: tf.Tensor) -> tf.Tensor:
+        """Standardises each feature, and clips it to plus and minus 5."""
+        return tf.clip_by_value((observation - self.centre) * self.scale, -_CLIP, _CLIP)

@@ -1,1 +1,0 @@
-"""The declarations of training's settings. None imports TensorFlow, so --help need not wait."""
