@@ -17,7 +17,11 @@ setup(
     # presets go inside tfrl, where they cannot hide a user's `configs`.
     packages=[*find_packages(include=["tfrl", "tfrl.*"]), "tfrl.configs", "binaries"],
     package_dir={"tfrl.configs": "configs"},
-    package_data={"tfrl": ["py.typed", "datasets/readers/*.txt"], "tfrl.configs": ["*.toml"]},
+    package_data={
+        "tfrl": ["py.typed", "datasets/readers/*.txt"],
+        "tfrl.configs": ["*.toml"],
+        "tfrl.studies": ["templates/*.html"],
+    },
     entry_points={"console_scripts": ["tfrl = tfrl.__main__:main"]},
     install_requires=[
         "absl-py>=2.1",
@@ -48,7 +52,7 @@ setup(
         "mlflow": ["mlflow>=3"],
         "onnx": ["onnxruntime", "tf2onnx>=1.17"],
         "ray": ["ray>=2.52"],
-        "report": ["matplotlib>=3.8"],
+        "report": ["jinja2>=3.1", "matplotlib>=3.8"],
         "robotics": ["gymnasium-robotics>=1.4"],
         "tables": ["pyarrow>=16", "python-calamine>=0.3"],
         "tune": ["optuna>=4", "ray>=2.52"],

@@ -12,7 +12,7 @@ from tfrl.commands import cli, process
 from tfrl.config.fields import section
 from tfrl.errors import TfrlError
 from tfrl.studies.planning import RayConfig
-from tfrl.studies.sweep_plan import SweepConfig, plan_runs
+from tfrl.studies.sweep import SweepConfig, plan_runs
 
 SECTIONS = [SweepConfig, RayConfig]
 
@@ -21,7 +21,7 @@ def main(argv: list[str]) -> None:
     given = cli.parse_sections(argv, __doc__, SECTIONS, known_only=True)
     sweep, ray = section(SweepConfig, given), section(RayConfig, given)
     process.set_up_tensorflow()
-    from tfrl.studies.sweep import run_sweep
+    from tfrl.studies.cluster import run_sweep
 
     runs = plan_runs(sweep, ray, argv)
     if failures := run_sweep(runs, ray):

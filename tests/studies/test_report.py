@@ -8,7 +8,7 @@ import pytest
 import tomli_w
 
 import tfrl
-from tfrl.studies import figures, statistics
+from tfrl.studies import figures, report, statistics
 from tfrl.studies.report import write_report
 from tfrl.studies.results import group_results, read_results
 
@@ -35,6 +35,12 @@ def fake_run(folder, scores, steps=None, changed=(), d4rl=False, extra=(), **set
         for i, score in enumerate(scores, start=1)
     ]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records) + '{"st')
+
+
+@pytest.fixture
+def without_figures(monkeypatch):
+    """Drawing takes nearly all of a report's time."""
+    monkeypatch.setattr(report, "_write_figure", lambda *_: {"wide": "", "narrow": ""})
 
 
 def table(folder, name):
@@ -99,6 +105,7 @@ def test_names_stay_text_and_other_files_are_not_overwritten(tmp_path):
         write_report(tmp_path / "runs", tmp_path)
 
 
+@pytest.mark.usefixtures("without_figures")
 def test_what_is_one_method_and_what_is_another_task(tmp_path):
     runs = tmp_path / "runs"
     for seed in range(2):
@@ -117,6 +124,7 @@ def test_what_is_one_method_and_what_is_another_task(tmp_path):
     assert "unequal steps" in table(tmp_path / "report", "improvement")[0]["note"]
 
 
+@pytest.mark.usefixtures("without_figures")
 def test_one_variant_leaves_the_presets_of_two_tasks_one_method(tmp_path):
     fake_run(tmp_path / "runs/a", [1], rate=1)
     fake_run(tmp_path / "runs/b", [1], rate=2, env_name="B")
@@ -126,17 +134,19 @@ def test_one_variant_leaves_the_presets_of_two_tasks_one_method(tmp_path):
     assert {row["method"]: row["tasks"] for row in rows} == {"sac": "2", "sac rate=3": "1"}
 
 
+@pytest.mark.usefixtures("without_figures")
 def test_a_real_run_is_read(train, tmp_path):
-    def own_task():
+    def custom_task():
         return gymnasium.make("Follow-v0")
 
-    run = train(own_task)
+    run = train(custom_task)
     write_report(tmp_path / "runs", tmp_path / "report")
     [row] = table(tmp_path / "report", "final_scores")
-    assert row["task"].endswith("own_task: Follow-v0")
+    assert row["task"].endswith("custom_task: Follow-v0")
     assert (row["method"], float(row["mean"])) == ("tests.toys:Probe", run.summary["last_score"])
 
 
+@pytest.mark.usefixtures("without_figures")
 def test_one_task_has_its_losses_and_info_and_nothing_that_repeats_its_scores(tmp_path):
     runs, output = tmp_path / "runs", tmp_path / "report"
     fake_run(runs / "a", [1, 2], extra={"train/critic_loss": 3.0, "eval/info/is_success": 0.5})
@@ -151,7 +161,10 @@ def test_one_task_has_its_losses_and_info_and_nothing_that_repeats_its_scores(tm
     def headings():
         return re.findall("<h2>(.*?)</h2>", write_report(runs, output).read_text())
 
-    own = ["Learning curves", "Final scores", "Losses, and numbers from info", "Runs"]
-    assert headings() == own
+    of_one_task = ["Learning curves", "Final scores", "Losses, and numbers from info", "Runs"]
+    assert headings() == of_one_task
     fake_run(runs / "c", [1, 3], env_name="B")
-    assert set(headings()) - set(own) == {"Interquartile mean", "Probability of improvement"}
+    assert set(headings()) - set(of_one_task) == {
+        "Interquartile mean",
+        "Probability of improvement",
+    }

@@ -17,7 +17,7 @@ from tfrl.runs.settings import resolve
 from tfrl.runs.summary import write_summary
 from tfrl.studies import cluster
 from tfrl.studies.planning import RayConfig
-from tfrl.studies.sweep_plan import SweepConfig, plan_runs
+from tfrl.studies.sweep import SweepConfig, plan_runs
 
 
 def plan(*flags):

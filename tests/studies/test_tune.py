@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import html
 import shutil
 import tomllib
 
@@ -17,7 +18,7 @@ from tfrl.runs.metrics import MetricsLog
 from tfrl.runs.modes import ONLINE
 from tfrl.runs.settings import resolve
 from tfrl.runs.summary import write_summary
-from tfrl.studies import advice, tuning
+from tfrl.studies import tuning
 from tfrl.studies.planning import RayConfig
 from tfrl.studies.report import write_report
 from tfrl.studies.search import Search, Trial
@@ -100,7 +101,7 @@ def test_it_finds_a_known_optimum_stops_poor_trials_and_is_reported(tune, tmp_pa
     assert "whose worst fresh seed beat the defaults' best" in capsys.readouterr().out
 
     page = write_report(tmp_path, tmp_path / "report").read_text()
-    assert search.verdict().replace("'", "&#x27;") in page
+    assert search.verdict() in html.unescape(page)
     trials, finals = (
         list(csv.DictReader((tmp_path / f"report/{name}.csv").read_text().splitlines()))
         for name in ("search-1-trials", "final_scores")
@@ -180,7 +181,7 @@ def test_every_agent_has_a_space_whose_values_it_takes(agent, tmp_path):
     search = own.search()
     assert 1 <= len(search.space) <= 9
     for index in range(3):
-        search.trials.append(trial := Trial(f"trial-{index}", advice.suggest(search)))
+        search.trials.append(trial := Trial(f"trial-{index}", tuning.suggest(search)))
         arguments = own.trial(search, trial).arguments
         assert all(own.base.options[k].parse(v) == arguments[k] for k, v in trial.values.items())
 

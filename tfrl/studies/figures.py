@@ -1,8 +1,11 @@
-"""A report's figures. They use no `pyplot`, and so need no screen and change no global state."""
+"""The figures of a report. With `narrow`, each is laid out for a phone.
+
+They use no `pyplot`, and so need no screen and change no global state.
+"""
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import matplotlib
 import numpy as np
@@ -10,17 +13,20 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from tfrl.studies import statistics
-from tfrl.studies.results import Group, Result
+from tfrl.studies.report_tables import ReportTable
+from tfrl.studies.results import RunResult, SeedGroup
 from tfrl.studies.search import Search
-from tfrl.studies.table import Table
+
+Styles: TypeAlias = Mapping[str, dict[str, Any]]  # the colour and dashes of each method's lines
 
 _POINTS = 200
-_WIDTHS, _LEGEND_WIDTHS = (11, 4.4), (70, 42)  # in inches and in letters: wide, and narrow
+_WIDTHS = {False: 11, True: 4.4}  # in inches, by whether the figure is narrow
+_LEGEND_WIDTHS = {False: 70, True: 42}  # in letters
 _DASHES = ("-", "--", "-.", ":")
 
 
-def line_styles(groups: Sequence[Group]) -> dict[str, dict[str, Any]]:
-    """One for each method, the same in all figures."""
+def line_styles(groups: Sequence[SeedGroup]) -> Styles:
+    """Gives each method a style of line, which is the same in all figures."""
     colours = matplotlib.color_sequences["tab10"]
     return {
         label: {"color": colours[index % 10], "linestyle": _DASHES[index // 10 % len(_DASHES)]}
@@ -28,11 +34,9 @@ def line_styles(groups: Sequence[Group]) -> dict[str, dict[str, Any]]:
     }
 
 
-def learning_curves(
-    groups: Sequence[Group], styles: Mapping[str, dict[str, Any]], narrow: bool
-) -> Figure:
-    """One task's, by steps and by time."""
-    # They are returns, and have no place on the normalised scale.
+def learning_curves(groups: Sequence[SeedGroup], styles: Styles, narrow: bool) -> Figure:
+    """Draws one task's learning curves, by steps and by time."""
+    # Baselines are returns, and have no place on the normalised scale.
     baselines = (
         {} if groups[0].normalized else {k: v for g in groups for k, v in g.baselines.items()}
     )
@@ -55,15 +59,15 @@ def learning_curves(
     return figure
 
 
-def detail_tags(groups: Sequence[Group]) -> list[str]:
-    """The `info` numbers and then the losses that one task's runs have logged."""
+def detail_tags(groups: Sequence[SeedGroup]) -> list[str]:
+    """Lists the `info` numbers and then the losses that one task's runs have logged."""
     return sorted({tag for group in groups for run in group.runs for tag in run.details})
 
 
 def details(
-    groups: Sequence[Group], tags: Sequence[str], styles: Mapping[str, dict[str, Any]], narrow: bool
+    groups: Sequence[SeedGroup], tags: Sequence[str], styles: Styles, narrow: bool
 ) -> Figure:
-    """A panel for each of these metrics."""
+    """Draws a panel for each of the metrics in `tags`."""
     figure, panels = _panels(len(tags), narrow, [group.label for group in groups], columns=3)
     lines = {}
     for axes, tag in zip(panels, tags, strict=True):
@@ -82,19 +86,20 @@ def details(
 
 
 def search_progress(search: Search, narrow: bool) -> Figure:
-    """Each trial's curve, and its last score in the order in which the trials began."""
+    """Draws each trial's curve, and the last scores in the order in which the trials began."""
     names = ["ran to the end", "stopped early", "best so far"]
     figure, (by_step, by_trial) = _panels(2, narrow, names, sharey=True)
     lines, ended = [], search.in_state("complete", "stopped")
     numbers = {trial.name: number for number, trial in enumerate(search.trials, start=1)}
     # A few disasters would otherwise flatten all the trials that matter.
-    top, last = max(score for t in ended for _, score in t.curve), [t.score for t in ended]
+    top = max(score for trial in ended for _, score in trial.curve)
+    last = [trial.score for trial in ended]
     bottom = max(min(last), top - 8 * ((top - float(np.median(last))) or np.inf))
     for state, colour, marker in (("complete", "C0", "o"), ("stopped", "0.6", "x")):
-        own = search.in_state(state)
-        for trial in own:
+        trials = search.in_state(state)
+        for trial in trials:
             by_step.plot(*np.transpose(trial.curve), color=colour, linewidth=0.9)
-        places, scores = [numbers[t.name] for t in own], [t.score for t in own]
+        places, scores = [numbers[t.name] for t in trials], [t.score for t in trials]
         lines += by_trial.plot(places, scores, marker, color=colour)
     complete = search.in_state("complete")
     best = np.maximum.accumulate([trial.score for trial in complete])
@@ -112,8 +117,8 @@ def search_progress(search: Search, narrow: bool) -> Figure:
     return figure
 
 
-def intervals(table: Table, styles: Mapping[str, dict[str, Any]], narrow: bool) -> Figure:
-    """The table of interquartile means."""
+def intervals(table: ReportTable, styles: Styles, narrow: bool) -> Figure:
+    """Draws the table of interquartile means, with a bar for each interval."""
     rows: Any = table.rows
     figure = Figure(figsize=(_WIDTHS[narrow], 1 + 0.45 * len(rows)), layout="constrained")
     axes = figure.subplots()
@@ -122,10 +127,10 @@ def intervals(table: Table, styles: Mapping[str, dict[str, Any]], narrow: bool) 
         if low is not None:
             axes.plot([low, high], [place] * 2, color=colour, linewidth=8, alpha=0.4)
         axes.plot(value, place, "o", color=colour)
-    labels = [_literal(row[0] + " *" * bool(row[-1]), 24 if narrow else 60) for row in rows]
+    labels = [_literal(f"{row[0]} *" if row[-1] else row[0], 24 if narrow else 60) for row in rows]
     axes.set_yticks(range(len(rows)), labels)
     axes.set_ylim(len(rows) - 0.5, -0.5)
-    noted = " (* see the table's note)" * any(row[-1] for row in rows)
+    noted = " (* see the table's note)" if any(row[-1] for row in rows) else ""
     axes.set_xlabel(
         _literal(f"interquartile mean, with its 95% interval{noted}", 30 if narrow else 99)
     )
@@ -136,7 +141,7 @@ def intervals(table: Table, styles: Mapping[str, dict[str, Any]], narrow: bool) 
 def _panels(
     count: int, narrow: bool, legend: Sequence[str], columns: int = 2, sharey: bool = False
 ) -> tuple[Figure, list[Any]]:
-    """Side by side or, for a phone, one below the other. There is room for the legend."""
+    """Makes panels side by side or, for a phone, one below the other, with room for a legend."""
     columns = 1 if narrow else columns
     rows = -(-count // columns)
     legend_lines = sum(_literal(name, _LEGEND_WIDTHS[narrow]).count("\n") + 1 for name in legend)
@@ -152,17 +157,17 @@ def _panels(
 
 def _add_legend(figure: Figure, lines: Sequence[Any], names: Sequence[str], narrow: bool) -> None:
     texts = [_literal(name, _LEGEND_WIDTHS[narrow]) for name in names]
-    figure.legend(lines, texts, loc="outside lower center", ncols=2 - narrow, frameon=False)
+    figure.legend(lines, texts, loc="outside lower center", ncols=1 if narrow else 2, frameon=False)
 
 
-def _label_steps(axes: Any, groups: Sequence[Group]) -> None:
+def _label_steps(axes: Any, groups: Sequence[SeedGroup]) -> None:
     offline = all(run.summary["mode"] == "offline" for group in groups for run in group.runs)
     axes.set_xlabel("updates" if offline else "environment steps")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _draw(axes: Any, curves: Mapping[Result, Any], style: dict[str, Any]) -> Any:
-    """The mean of the x and y of finished runs, where all have some. Others are thin lines."""
+def _draw(axes: Any, curves: Mapping[RunResult, Any], style: dict[str, Any]) -> Any:
+    """Draws the finished runs' mean where all their curves overlap, and others as thin lines."""
     counted = [curve for run, curve in curves.items() if run.finished]
     for run, (x, y) in curves.items():
         if not run.finished:
@@ -178,10 +183,11 @@ def _draw(axes: Any, curves: Mapping[Result, Any], style: dict[str, Any]) -> Any
     return axes.plot(grid, mean, marker="o" if len(grid) == 1 else "", **style)[0]
 
 
-def _count(group: Group) -> str:
+def _count(group: SeedGroup) -> str:
     count = len(group.scores)
     caveat = group.caveat.replace("too few seeds", "too few")
-    return ", ".join(filter(None, [f"{count} seed{'s' * (count != 1)}", caveat]))
+    seeds = "1 seed" if count == 1 else f"{count} seeds"
+    return f"{seeds}, {caveat}" if caveat else seeds
 
 
 def _tidy(axes: Any) -> None:
@@ -190,5 +196,5 @@ def _tidy(axes: Any) -> None:
 
 
 def _literal(text: str, width: int) -> str:
-    """Matplotlib would take text between dollar signs for a formula."""
+    """Wraps text, and escapes the dollar signs that Matplotlib would take for a formula."""
     return textwrap.fill(text, width).replace("$", r"\$")

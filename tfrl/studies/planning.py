@@ -1,4 +1,4 @@
-"""What a sweep and a search share in planning: Ray's flags, and the settings of one run."""
+"""Turning the flags of a sweep or a search into the checked settings of each run."""
 
 import contextlib
 import dataclasses
@@ -28,18 +28,20 @@ class RayConfig:
 
     offline: bool = option(False, "Train from --dataset alone, and only evaluate in --env_name.")
     ray_address: str | None = option(
-        None, "The address of a cluster's head node. With none, Ray starts on this machine."
+        None, "Join the cluster with this head node. By default, Ray starts on this machine."
     )
-    cpus_per_run: int = option(1, "Cores for each run, or for each of its workers.", at_least=1)
+    cpus_per_run: int = option(1, "Each run or worker gets this many cores.", at_least=1)
     gpus_per_run: float = option(
-        0.0, "GPUs for each run, or for each of its workers. 0.5 lets two share one.", at_least=0
+        0.0,
+        "Each run or worker gets this many GPUs. With 0.5, two runs share one.",
+        at_least=0,
     )
-    max_retries: int = option(3, "How often a run is resumed after its process died.", at_least=0)
+    max_retries: int = option(3, "A run whose process dies is resumed this often.", at_least=0)
 
 
 @dataclasses.dataclass(frozen=True)
 class PlannedRun:
-    """One run: the keyword arguments of its training function, and where it will be."""
+    """A run to hand to Ray, with the keyword arguments of its training function."""
 
     mode: str
     arguments: dict[str, Any]
@@ -50,23 +52,83 @@ class PlannedRun:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        """From settings whose folder has been looked for."""
+        """Plans a run from settings that already name its folder."""
         directory, values = settings.directory().absolute(), settings.values
         place = {"save_dir": str(directory.parent), "run_name": directory.name}
         return cls(
-            settings.mode,
-            settings.for_another_process() | place | {"quiet": True},
-            directory,
-            values["max_timesteps"],
-            values.get("num_workers", 1),
-            settings.run.is_finished(read_summary(directory)),
+            mode=settings.mode,
+            arguments=settings.for_another_process() | place | {"quiet": True},
+            directory=directory,
+            steps=values["max_timesteps"],
+            workers=values.get("num_workers", 1),
+            finished=settings.run.is_finished(read_summary(directory)),
         )
 
 
-def choose_mode(
+class RunPlanner:
+    """Reads the training flags of a sweep or a search, and makes each run's settings from them.
+
+    Args:
+        argv: The whole command line.
+        ray: The flags for Ray.
+        command: The class that declares the command's other flags, which go to no run.
+        axes: The list of values of each setting that a sweep varies.
+
+    Attributes:
+        options: The declarations of the settings that at least one of the agents has.
+        flags: The training flags that were given, which are the same for all runs.
+    """
+
+    def __init__(
+        self, argv: list[str], ray: RayConfig, command: type, axes: Mapping[str, list[Any]]
+    ) -> None:
+        deciding = cli.deciding_flags(argv)
+        self._ray = ray
+        self._file = deciding.pop("config", None)
+        self._mode = _choose_mode(ray, deciding, self._file, axes)
+        self._agent_options = {
+            str(agent): self._options_for(agent)
+            for agent in axes.get("agent", [deciding.get("agent")])
+        }
+        self.options = {k: v for each in self._agent_options.values() for k, v in each.items()}
+
+        others = options_of(command) | options_of(RayConfig)
+        others["config"] = options_of(cli.CommandFlags)["config"]
+        given = cli.parse_flags(argv, self.options | others)
+        self.flags = {name: value for name, value in given.items() if name not in others}
+        if "run_name" in self.flags or "run_name" in axes:
+            raise UsageError("This command names its runs itself. Give a folder with --save_dir.")
+
+    def applicable(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the flags and these values, without settings that only other agents have."""
+        given = {**self.flags, **values}
+        options = self._agent_options[str(given.get("agent"))]
+        return {name: value for name, value in given.items() if name in options}
+
+    def settings(self, given: Mapping[str, Any]) -> Settings:
+        """Resolves and checks the settings of one run, which has no name yet."""
+        settings = _resolve_with_agent(self._mode, given, self._file)
+        device = settings.values["device"].lower()
+        if device.startswith("gpu") and not (self._ray.gpus_per_run and device in ("gpu", "gpu:0")):
+            raise UsageError("Ray gives each run its GPU. Use --gpus_per_run in place of --device.")
+        if device == "auto" and not self._ray.gpus_per_run:
+            # Ray shows every GPU to a task that has reserved none, and all would take the first.
+            settings = settings.restacked(given={"device": "cpu"})
+        settings = settings.restacked(given={"run_name": ""})
+        for config_class in [*self._mode.sections(settings.traits), settings.traits.Config]:
+            settings.section(config_class)  # for the checks between its settings
+        return settings
+
+    def _options_for(self, agent: str | None) -> dict[str, Option]:
+        agent = agent or settings_in(self._file).get("agent")  # which `_choose_mode` has checked
+        options = resolve(self._mode, {"agent": agent} if agent else {}, None).options
+        return options if agent or self._mode is OFFLINE else algae_options() | options
+
+
+def _choose_mode(
     ray: RayConfig, choice: Mapping[str, Any], file: str | None, axes: Mapping[str, list[Any]]
 ) -> Mode:
-    """Online or offline, by the flags that decide it and the lists that take their place."""
+    """Decides between online and offline training, from the flags and the sweep's lists."""
     stated = settings_in(file) | dict(choice)
     names = [name for name in axes.get("env_name", [stated.get("env_name")]) if name]
     if not (names or "dataset" in axes or stated.get("dataset")):
@@ -81,34 +143,8 @@ def choose_mode(
     )
 
 
-def options_for(mode: Mode, agent: str | None, file: str | None) -> dict[str, Option]:
-    """The settings that runs have, with the agent that is named or else that of the file."""
-    agent = agent or settings_in(file).get("agent")  # whose name `choose_mode` has checked
-    options = resolve(mode, {"agent": agent} if agent else {}, None).options
-    return options if agent or mode is OFFLINE else algae_options() | options
-
-
-def training_flags(argv: list[str], options: Mapping[str, Option], own: type) -> dict[str, Any]:
-    """The flags that go to the runs: all but Ray's, and those that the section `own` declares."""
-    others = options_of(own) | options_of(RayConfig)
-    others["config"] = options_of(cli.CommandFlags)["config"]
-    return {
-        k: v for k, v in cli.parse_flags(argv, {**options, **others}).items() if k not in others
-    }
-
-
-def checked_settings(
-    mode: Mode, given: Mapping[str, Any], file: str | None, ray: RayConfig
-) -> Settings:
-    """One run's, without a name."""
-    settings = _on_own_device(_resolved(mode, given, file), ray).restacked(given={"run_name": ""})
-    for config_class in [*mode.sections(settings.traits), settings.traits.Config]:
-        settings.section(config_class)  # for the checks between its settings
-    return settings
-
-
-def _resolved(mode: Mode, given: Mapping[str, Any], file: str | None) -> Settings:
-    """With the agent that `train_online` would take, as folders and spaces go by the agent."""
+def _resolve_with_agent(mode: Mode, given: Mapping[str, Any], file: str | None) -> Settings:
+    """Takes the agent that `train_online` would, as folders and search spaces depend on it."""
     settings = resolve(mode, given, file)
     if not settings.why_agent or settings.run.agent != BRISK or settings.values["init_from"]:
         return settings
@@ -128,13 +164,3 @@ def _agent_for(env_settings: str) -> tuple[str, str] | None:
     with contextlib.suppress(Exception), make_env(config.env_name, config) as env:
         return agent_in_place_of_brisk(env)
     return None
-
-
-def _on_own_device(settings: Settings, ray: RayConfig) -> Settings:
-    """Ray shows every GPU to a task that has reserved none, and all would take the first."""
-    device = settings.values["device"].lower()
-    if device.startswith("gpu") and not (ray.gpus_per_run and device in ("gpu", "gpu:0")):
-        raise UsageError("Ray gives each run its GPU. Use --gpus_per_run in place of --device.")
-    if device == "auto" and not ray.gpus_per_run:
-        return settings.restacked(given={"device": "cpu"})
-    return settings

@@ -24,19 +24,20 @@ from tfrl.types import SCORE
 
 ENOUGH_SEEDS = 3
 _NORMALIZED = "eval/normalized score"
-_OF_THE_TASK = ("env_kwargs", "max_episode_steps")
+_TASK_SETTINGS = ("env_kwargs", "max_episode_steps")
 # Where these depart from the defaults unasked, the run is only older than they are.
-_OF_ITS_AGE = {"keras_training", "env_version", "reading_version"}
-_IDENTITY = {"agent", "env_name", "dataset", "seed", *_OF_THE_TASK}
+_VERSION_SETTINGS = {"keras_training", "env_version", "reading_version"}
+_IDENTITY = {"agent", "env_name", "dataset", "seed", *_TASK_SETTINGS}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Result:
-    """One run. A row of `evaluations` is step, seconds, return and normalised score.
+class RunResult:
+    """What a report needs to know of one run.
 
     Attributes:
+        evaluations: A row of step, seconds, return and normalised score for each evaluation.
         changed: The settings that depart from the preset.
-        ignored: Those that do not make it another method.
+        ignored: The settings in which runs of the same method may differ.
         details: Rows of step and value, for each loss and each number of an evaluation's `info`.
     """
 
@@ -51,45 +52,45 @@ class Result:
 
     @property
     def task(self) -> str:
-        """The environment, the data set, or both, with the settings that change the former."""
+        """The name of the environment, data set or both, with any settings that change the task."""
         names = self.settings["env_name"], self.settings.get("dataset")
-        changes = [f"{k}={_text(self.settings[k])}" for k in _OF_THE_TASK if k in self.changed]
+        changes = [f"{k}={_text(self.settings[k])}" for k in _TASK_SETTINGS if k in self.changed]
         return " ".join([" from ".join(filter(None, names)), *changes])
 
     @property
     def finalist(self) -> str | None:
-        """The name of its trial, if a search made this run on a fresh seed."""
+        """The name of the trial that this run repeats on a fresh seed, if a search made it."""
         folder = self.directory.parent
         is_one = folder.name == FINALISTS and folder.with_name(SEARCH_FILE).is_file()
         return self.directory.name.rpartition("-seed")[0] if is_one else None
 
     @property
     def finished(self) -> bool:
-        """Whether it has made all its steps, which a run that a callback stopped has not."""
+        """Whether the run has made all its steps. A run that a callback stopped has not."""
         return self.summary["finished"] and self.summary["steps"] >= self.settings["max_timesteps"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Group:
+class SeedGroup:
     """The evaluated runs of one method on one task, one for each seed."""
 
     task: str
     label: str
-    runs: list[Result]
+    runs: list[RunResult]
     normalized: bool
 
-    def curve(self, run: Result) -> np.ndarray:
-        """A run's scores: D4RL-normalised if all runs of the task have those, and else returns."""
+    def curve(self, run: RunResult) -> np.ndarray:
+        """Gives a run's returns, or D4RL-normalised scores if all the task's runs have them."""
         return run.evaluations[:, 3 if self.normalized else 2]
 
     @property
     def scores(self) -> np.ndarray:
-        """The last of each finished run."""
+        """The last score of each finished run."""
         return np.array([self.curve(run)[-1] for run in self.runs if run.finished])
 
     @property
     def baselines(self) -> dict[str, float]:
-        """Each one's mean return, over the runs that scored it."""
+        """Each baseline's mean return, over the runs that scored it."""
         scores = collections.defaultdict(list)
         for run in self.runs:
             for name, score in run.summary.get("baselines", {}).items():
@@ -106,11 +107,13 @@ class Group:
         """Why the group's figures deserve less trust, if they do."""
         unfinished = len(self.runs) - len(self.scores)
         notes = [f"{unfinished} unfinished"] if unfinished else []
-        return ", ".join(notes + ["too few seeds"] * (len(self.scores) < ENOUGH_SEEDS))
+        if len(self.scores) < ENOUGH_SEEDS:
+            notes.append("too few seeds")
+        return ", ".join(notes)
 
 
-def read_results(save_dir: Path) -> tuple[list[Result], dict[str, Search]]:
-    """Every run and search in the folder, at any depth. An unreadable one is named and left out."""
+def read_results(save_dir: Path) -> tuple[list[RunResult], dict[str, Search]]:
+    """Reads every run and search in the folder, at any depth, and warns of unreadable ones."""
     results, searches = [], {}
     for folder in _run_folders(save_dir):
         name = str(folder.relative_to(save_dir)) if folder != save_dir else save_dir.resolve().name
@@ -140,7 +143,7 @@ def _run_folders(save_dir: Path) -> Iterator[Path]:
         seen.add(real)
 
 
-def _read(directory: Path, name: str) -> Result:
+def _read(directory: Path, name: str) -> RunResult:
     summary = json.loads((directory / "summary.json").read_bytes())
     check_version(summary["format_version"], directory)
     settings = tomllib.loads((directory / "config.toml").read_text("utf-8"))
@@ -162,7 +165,7 @@ def _read(directory: Path, name: str) -> Result:
             settings[key] = f"{settings[key]}->{value}"
             changed.add(key)
     ignored = _IDENTITY | (set(summary["incidental_settings"]) - OF_SCORING)
-    ignored |= _OF_ITS_AGE - changed
+    ignored |= _VERSION_SETTINGS - changed
     settings |= summary["objects"]
     if "dataset" in summary["objects"]:
         settings["dataset"] = f"data {summary['dataset']['digest'][:8]}"
@@ -173,54 +176,56 @@ def _read(directory: Path, name: str) -> Result:
         settings["init_from"] = re.sub(rf"seed{settings['seed']}(?!\d)", "seed*", start)
     evaluations = np.reshape(rows, (-1, 4))
     settings = redacted(settings)
-    return Result(name, directory, settings, summary, evaluations, changed, ignored, details)
+    return RunResult(name, directory, settings, summary, evaluations, changed, ignored, details)
 
 
-def group_results(results: Sequence[Result]) -> list[Group]:
-    """Of runs that repeat a seed, only the longest counts."""
+def group_results(results: Sequence[RunResult]) -> list[SeedGroup]:
+    """Groups runs by task and method. Of runs that repeat a seed, only the longest counts."""
     evaluated = [result for result in results if len(result.evaluations)]
     labels = _labels(evaluated)
-    seeds: dict[tuple[str, str], dict[int, Result]] = collections.defaultdict(dict)
+    seeds: dict[tuple[str, str], dict[int, RunResult]] = collections.defaultdict(dict)
     for run in sorted(evaluated, key=lambda run: (run.finished, run.summary["steps"])):
         seeds[run.task, labels[run]][run.settings["seed"]] = run
     raw = {run.task for run in evaluated if np.isnan(run.evaluations[:, 3]).any()}
     return [
-        Group(task, label, [runs[seed] for seed in sorted(runs)], task not in raw)
+        SeedGroup(task, label, [runs[seed] for seed in sorted(runs)], task not in raw)
         for (task, label), runs in sorted(seeds.items())
     ]
 
 
-def _labels(results: Sequence[Result]) -> dict[Result, str]:
-    """The agent, and the settings that tell its runs apart."""
+def _labels(results: Sequence[RunResult]) -> dict[RunResult, str]:
+    """Labels each run with its agent, and the settings that tell that agent's runs apart."""
     finalists = {run: run.finalist for run in results if run.finalist}
     results = [run for run in results if run not in finalists]
     labels = {run: run.settings["agent"] for run in results}
     for agent in set(labels.values()):
         runs = [run for run in results if run.settings["agent"] == agent]
         for key in dict.fromkeys(key for run in runs for key in run.settings):
-            if not any(key in run.changed for run in runs) and any(
-                key not in run.settings for run in runs
-            ):
-                continue  # a setting that is newer than some runs, and that nobody has touched
+            newer_than_some_runs = any(key not in run.settings for run in runs)
+            if newer_than_some_runs and not any(key in run.changed for run in runs):
+                continue
             for run in _told_apart([run for run in runs if key not in run.ignored], key):
                 labels[run] += f" {key}={_text(run.settings[key])}" if key in run.settings else ""
     searches = {run.directory.parent.parent for run in finalists}
     for run, name in finalists.items():
-        search = f" of {Path(run.name).parent.parent}" * (len(searches) > 1 or bool(results))
-        labels[run] = f"{run.settings['agent']} {name}{search}"
+        labels[run] = f"{run.settings['agent']} {name}"
+        if len(searches) > 1 or results:
+            labels[run] += f" of {Path(run.name).parent.parent}"
     return labels
 
 
-def _told_apart(runs: list[Result], key: str) -> list[Result]:
-    """Those of an agent's runs whose label needs the setting.
+def _told_apart(runs: list[RunResult], key: str) -> list[RunResult]:
+    """Returns those of an agent's runs whose label needs the setting `key`.
 
     Presets differ between tasks, so runs on them stay one method unless every task has a choice.
     """
     values: dict[str, set[str]] = collections.defaultdict(set)
     presets: dict[str, set[str]] = collections.defaultdict(set)
     for run in runs:
-        values[run.task].add(text := _text(run.settings.get(key)))
-        presets[run.task] |= set() if key in run.changed else {text}
+        text = _text(run.settings.get(key))
+        values[run.task].add(text)
+        if key not in run.changed:
+            presets[run.task].add(text)
     if all(len(seen) > 1 for seen in values.values()):
         return runs
     choices = {_text(run.settings.get(key)) if key in run.changed else None for run in runs}

@@ -1,4 +1,4 @@
-"""`search.json`: what a search for settings has tried, and what came of it."""
+"""The record in `search.json` of what a search for settings has tried, and what came of it."""
 
 import dataclasses
 import json
@@ -15,13 +15,13 @@ _CONVINCING_SEEDS = 3  # three runs all beat three others by chance once in twen
 
 @dataclasses.dataclass
 class Trial:
-    """One run of the search.
+    """One set of values that a search tries, and its result.
 
     Attributes:
-        values: Those of the settings that the search varies.
-        curve: The step and the mean return of each evaluation, once it has ended.
-        error: Why it failed.
-        retried: Whether it was opened again after a failure.
+        values: The value of each setting that the search varies.
+        curve: The step and the mean return of each evaluation, once the trial has ended.
+        error: The cause of the trial's failure, if it failed.
+        retried: Whether the trial was opened again after a failure.
     """
 
     name: str
@@ -33,21 +33,21 @@ class Trial:
 
     @property
     def steps(self) -> int:
-        """Up to its last evaluation."""
+        """The step of the trial's last evaluation."""
         return int(self.curve[-1][0]) if self.curve else 0
 
     @property
     def score(self) -> float:
-        """That of its last evaluation."""
+        """The mean return of the trial's last evaluation."""
         return self.curve[-1][1]
 
 
 @dataclasses.dataclass
 class Search:
-    """The whole state of a search, but for that of its open runs.
+    """The state of a search, apart from the checkpoints of its open runs.
 
     Attributes:
-        given: The command's settings, with which alone it may go on.
+        given: The command's settings. A search resumes only with the same ones.
         steps: The length of a trial that is not stopped.
         interval: The steps between a trial's evaluations.
         finalists: The last returns on fresh seeds of the best trials and of the defaults, by
@@ -64,7 +64,7 @@ class Search:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """From the search's folder."""
+        """Reads the search that a folder holds."""
         path = folder / SEARCH_FILE
         try:
             stored = json.loads(path.read_bytes())
@@ -76,26 +76,26 @@ class Search:
             ) from None
 
     def write(self, folder: Path) -> None:
-        """The inverse of `read`."""
+        """Saves the search in its folder."""
         content = {"format_version": FORMAT_VERSION} | dataclasses.asdict(self)
         with replacing(folder / SEARCH_FILE) as file:
             file.write(json.dumps(content).encode() + b"\n")
 
     def in_state(self, *states: str) -> list[Trial]:
-        """The trials that are in any of these."""
+        """Returns the trials that are in any of these states."""
         return [trial for trial in self.trials if trial.state in states]
 
     def ranking(self) -> list[Trial]:
-        """The complete trials, best first."""
+        """Returns the complete trials, best first."""
         return sorted(self.in_state("complete"), key=lambda trial: -trial.score)
 
     def saved_share(self) -> float:
-        """The share of the trials' steps that stopping early has saved."""
+        """Returns the share of the trials' steps that stopping early has saved."""
         saved = sum(self.steps - trial.steps for trial in self.in_state("stopped"))
         return saved / (self.steps * max(len(self.in_state("stopped", "complete")), 1))
 
     def fresh_means(self) -> dict[str, float]:
-        """The mean of each finalist that never failed, best first. The defaults win a tie."""
+        """Returns the mean of each finalist that never failed, best first. Defaults win a tie."""
         means = {
             name: statistics.fmean(score for score in scores if score is not None)
             for name, scores in self.finalists.items()
@@ -104,7 +104,7 @@ class Search:
         return dict(sorted(means.items(), key=lambda item: (-item[1], item[0] != DEFAULTS)))
 
     def best_values(self, count: int) -> dict[str, dict[str, Any]]:
-        """Those of the best trials, by name. A trial that repeats a better one is passed over."""
+        """Returns the values of the best trials by name, skipping any that repeats a better one."""
         best: dict[str, dict[str, Any]] = {}
         for trial in self.ranking():
             if len(best) < count and trial.values not in best.values():
@@ -112,13 +112,13 @@ class Search:
         return best
 
     def standings(self) -> list[tuple[str, float | None, float | None, list[float | None]]]:
-        """The finalists, best first: name, mean on fresh seeds, score in the search, each seed."""
+        """Lists each finalist's name, mean on fresh seeds, score in the search and returns."""
         means, in_search = self.fresh_means(), {t.name: t.score for t in self.ranking()}
         names = dict.fromkeys([*means, *self.finalists])
         return [(n, means.get(n), in_search.get(n), self.finalists[n]) for n in names]
 
     def verdict(self) -> str:
-        """A sentence on the finalists."""
+        """Says in a sentence which finalist won, and whether that may be luck."""
         if not (means := self.fresh_means()):
             return "The search has no result yet."
         if (best := next(iter(means))) == DEFAULTS:

@@ -1,7 +1,8 @@
-"""From the flags of `tune` to its space, and to the settings of each of its runs."""
+"""Planning a search: its space, its folder, and the settings of each of its runs."""
 
 import dataclasses
 import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,15 +15,14 @@ from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.lookup import as_algae, began_as_algae, find_run
 from tfrl.runs.modes import algae_options
 from tfrl.runs.settings import Settings, settings_in
-from tfrl.studies import planning
-from tfrl.studies.planning import MOST_RUNS, PlannedRun, RayConfig
+from tfrl.studies.planning import MOST_RUNS, PlannedRun, RayConfig, RunPlanner
 from tfrl.studies.search import FINALISTS, SEARCH_FILE, TRIALS, Search, Trial
-from tfrl.studies.space import checked_space, default_space
+from tfrl.studies.search_space import checked_space, default_space
 
 _EVALUATIONS = 10  # of a trial, unless eval_interval is given
 _SEED_SPACING = 10_000  # so that the seeds which a user tries next are fresh too
 # Of the settings that leave learning as it is, these belong to the task, and so go into best.toml.
-_OF_THE_TASK = {
+_TASK_SETTINGS = {
     *OF_SCORING,
     *["eval_episodes", "eval_in_training_env", "num_eval_envs", "replay_open_episode"],
 }
@@ -33,40 +33,38 @@ class TuneConfig:
     """Search (any flag of train_online or train_offline goes to every run, and is not searched)"""
 
     trials: int = option(
-        20, "Settings to try. A larger number extends a search.", at_least=1, at_most=MOST_RUNS
+        20, "Run this many trials. A larger number extends a search.", at_least=1, at_most=MOST_RUNS
     )
     space: dict[str, Any] = option(
         {},
-        'What to search in place of the agent\'s usual settings, as in {"discount": [0.9, 0.99], '
+        'Search these in place of the agent\'s usual settings, as in {"discount": [0.9, 0.99], '
         '"learning_rate": {"low": 1e-4, "high": 1e-2, "log": true}}.',
     )
     finalists: int = option(
-        3, "The best trials, which are trained again on fresh seeds.", at_least=1, at_most=100
+        3, "Train this many of the best trials again on fresh seeds.", at_least=1, at_most=100
     )
     final_seeds: int = option(
-        3, "Fresh seeds for each finalist, and for the defaults.", at_least=1, at_most=100
+        3, "Train each finalist and the defaults on this many seeds.", at_least=1, at_most=100
     )
 
 
 class SearchPlan:
-    """The checked flags.
+    """Checks the flags of `tune`, and plans the runs of its trials and finalists.
 
     Attributes:
-        folder: The search's.
+        folder: The folder that holds the search.
         base: The settings of a run in which nothing is varied.
     """
 
     def __init__(self, config: TuneConfig, ray: RayConfig, argv: list[str]) -> None:
         self.config, self.ray = config, ray
-        choice = cli.deciding_flags(argv)
-        self._file = choice.pop("config", None)
-        if not (settings_in(self._file) | choice).get("env_name"):
+        deciding = cli.deciding_flags(argv)
+        if not (settings_in(deciding.get("config")) | deciding).get("env_name"):
             raise UsageError(
                 "A search scores its trials in an environment. Name it with --env_name."
             )
-        self._mode = planning.choose_mode(ray, choice, self._file, {})
-        options = planning.options_for(self._mode, choice.get("agent"), self._file)
-        self._flags = planning.training_flags(argv, options, TuneConfig)
+        self._planner = RunPlanner(argv, ray, TuneConfig, axes={})
+        self._flags = dict(self._planner.flags)
         self.base = self._settings({})
         if (former := as_algae(self.base)) and (
             config.space.keys() & algae_options().keys() or self._began_as(former)
@@ -74,7 +72,7 @@ class SearchPlan:
             self.base = former
         if self.base.why_agent:  # The space is this agent's, so no trial may take another.
             self._flags["agent"] = self.base.run.agent
-        self._refuse_idle_flags()
+        self._refuse_unfit_flags()
         space = config.space or default_space(self.base, fixed=self._flags)
         if not space:
             raise UsageError("No setting is left to search. Name some with --space.")
@@ -82,27 +80,23 @@ class SearchPlan:
         self.folder = self._folder_of(self.base)
 
     def _began_as(self, former: Settings) -> bool:
-        """Whether an earlier release began this search. One of today's agent comes first."""
-        own, theirs = self._folder_of(self.base), self._folder_of(former)
-        if own != theirs and (own / SEARCH_FILE).exists():
+        """Tells whether this search began with AlgaeDICE, and none with today's default agent."""
+        folder, former_folder = self._folder_of(self.base), self._folder_of(former)
+        if folder != former_folder and (folder / SEARCH_FILE).exists():
             return False
-        return any(map(began_as_algae, (theirs / TRIALS).glob("*")))
+        return any(map(began_as_algae, (former_folder / TRIALS).glob("*")))
 
     def _folder_of(self, base: Settings) -> Path:
         folder = Path(base.run.save_dir).expanduser()
         return folder if "save_dir" in self._flags else folder / f"tune-{base.default_run_name()}"
 
     def search(self) -> Search:
-        """The one in the folder, or a new one."""
+        """Returns the search that the folder holds, or else a new one."""
         stated = self._stated() | {"mode": self.base.mode}
         given = {name: v if isinstance(v, str) else to_text(v) for name, v in stated.items()}
         given |= {"seed": str(self.base.run.seed), "space": json.dumps(self.config.space)}
         if not (self.folder / SEARCH_FILE).exists():
-            if self.folder.is_dir() and {p.name for p in self.folder.iterdir()} & {
-                "best.toml",
-                TRIALS,
-                FINALISTS,
-            }:
+            if any(os.path.lexists(self.folder / n) for n in ("best.toml", TRIALS, FINALISTS)):
                 raise RunFolderError(
                     f"{self.folder} holds files of another kind. Choose another --save_dir."
                 )
@@ -125,11 +119,11 @@ class SearchPlan:
         return search
 
     def trial(self, search: Search, trial: Trial) -> PlannedRun:
-        """All trials have one seed, so that they are scored on the same episodes."""
+        """Plans a trial's run. All trials share a seed, and so their evaluation episodes."""
         return self._run(search, trial.values, self.folder / TRIALS / trial.name)
 
     def fresh_runs(self, search: Search, name: str, values: Mapping[str, Any]) -> list[PlannedRun]:
-        """A finalist's."""
+        """Plans a finalist's runs, one for each fresh seed."""
         seeds = [
             (search.seed + index * _SEED_SPACING) % (2**32 - 1)
             for index in range(1, self.config.final_seeds + 1)
@@ -138,20 +132,19 @@ class SearchPlan:
         return [self._run(search, {**values, "seed": s}, folder / f"{name}-seed{s}") for s in seeds]
 
     def to_toml(self, values: Mapping[str, Any]) -> str:
-        """A file for --config, with what the command gave and these values."""
+        """Returns a file for --config, with what the command gave and these values."""
         return self._settings(values).to_toml(only=[*self._stated(), *values])
 
     def _stated(self) -> dict[str, Any]:
         return {
             name: value
             for name, value in self.base.given.items()
-            if name in _OF_THE_TASK or (self.base.options[name].affects_learning and name != "seed")
+            if name in _TASK_SETTINGS
+            or (self.base.options[name].affects_learning and name != "seed")
         }
 
     def _settings(self, values: Mapping[str, Any]) -> Settings:
-        return planning.checked_settings(
-            self._mode, {**self._flags, **values}, self._file, self.ray
-        )
+        return self._planner.settings({**self._flags, **values})
 
     def _run(self, search: Search, values: Mapping[str, Any], folder: Path) -> PlannedRun:
         settings = self._settings({**values, "max_timesteps": search.steps})
@@ -160,23 +153,22 @@ class SearchPlan:
         return PlannedRun.of(find_run(settings.restacked(given=given)))
 
     def _check_trials(self, search: Search) -> None:
-        """The folder may be someone else's, and a text in it could name code, a file or a place."""
+        """Refuses stored text that could name code or a path, as a folder may be untrusted."""
         options = self.base.options
         stored = [(name, entry) for trial in search.trials for name, entry in trial.values.items()]
         stored += [(k, x) for k, v in search.space.items() if isinstance(v, list) for x in v]
         strange = [t.name for t in search.trials if not re.fullmatch(r"trial-\d+", str(t.name))]
         for name, value in stored:
-            if name in options and options[name].type in (str, str | None, dict[str, Any]):
-                strange += [] if value in self._space.get(name, []) else [f"{name}={value}"]
+            is_text = name in options and options[name].type in (str, str | None, dict[str, Any])
+            if is_text and value not in self._space.get(name, []):
+                strange.append(f"{name}={value}")
         if strange:
             raise RunFolderError(
                 f"{self.folder / SEARCH_FILE} holds {strange[0]}, which this command's search "
                 "cannot have chosen. Choose another --save_dir."
             )
 
-    def _refuse_idle_flags(self) -> None:
-        if "run_name" in self._flags:
-            raise UsageError("A search names its runs itself. Give it a folder with --save_dir.")
+    def _refuse_unfit_flags(self) -> None:
         if "stop_at_return" in self._flags:
             raise UsageError("A search compares runs of one length, so drop --stop_at_return.")
         if self.base.values.get("num_workers", 1) > 1 or "num_workers" in self.config.space:

@@ -1,68 +1,164 @@
-"""Training a list of runs side by side, under one progress bar."""
+"""Planning a sweep: a run for each combination of values, each with a folder that names it."""
 
-import os
-import sys
-from collections.abc import Sequence
+import dataclasses
+import glob
+import hashlib
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
-from tqdm import tqdm
+from tfrl.config.fields import option, stack, to_text
+from tfrl.errors import UsageError
+from tfrl.runs.lookup import as_algae, began_as_algae, find_in, find_run
+from tfrl.runs.redaction import redacted
+from tfrl.runs.settings import SPELLED_OUT, Settings, holds_run, stored_settings
+from tfrl.studies.planning import MOST_RUNS, PlannedRun, RayConfig, RunPlanner
 
-from tfrl.runs.metrics import parse_line
-from tfrl.studies.cluster import Cluster, open_cluster
-from tfrl.studies.planning import PlannedRun, RayConfig
-
-
-def run_sweep(runs: Sequence[PlannedRun], config: RayConfig) -> dict[str, str]:
-    """Trains the runs that are not finished. Gives the cause for each that failed, by name."""
-    missing = [run for run in runs if not run.finished]
-    print(f"{len(runs)} runs in {runs[0].directory.parent}, {len(runs) - len(missing)} finished.")
-    if not missing:
-        return {}
-    with open_cluster(config, max(run.workers for run in missing)) as cluster:
-        return train_all(runs, cluster)
-
-
-def train_all(runs: Sequence[PlannedRun], cluster: Cluster) -> dict[str, str]:
-    """As `run_sweep`, on a cluster that is open already."""
-    for run in runs:
-        if not run.finished:
-            cluster.start(run)
-    failures: dict[str, str] = {}
-    said: set[str] = set()  # many runs have the same faults
-    total = sum(run.steps for run in runs)
-
-    def progress() -> int:
-        return total - sum(max(run.steps - _step(run), 0) for run in cluster.open_runs)
-
-    with progress_bar(total, progress(), "step") as bar:
-        while cluster.open_runs:
-            left = f"{len(cluster.open_runs)} of {len(runs)} runs left, {len(failures)} failed"
-            bar.set_postfix_str(left, refresh=False)
-            for run, outcome in cluster.ended():
-                name = run.directory.name
-                if isinstance(outcome, str):
-                    failures[name] = outcome
-                    bar.write(f"Failed {name}: {outcome}")
-                else:
-                    score = outcome["last_score"]
-                    bar.write(f"Finished {name}" + ("" if score is None else f": {score:.4g}"))
-                    for warning in (text for text in outcome["warnings"] if text not in said):
-                        said.add(warning)
-                        bar.write(f"  Warning: {warning}")
-            bar.update(progress() - bar.n)
-    return failures
+_LONGEST_VALUE = 40
+_LONGEST_NAME = 200
+_SINGULARS = {"agents": "agent", "env_names": "env_name", "datasets": "dataset", "seeds": "seed"}
 
 
-def progress_bar(total: int, done: int, unit: str) -> tqdm:
-    """A log file sees it once a minute."""
-    return tqdm(total=total, initial=done, unit=unit, mininterval=1 if sys.stderr.isatty() else 60)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SweepConfig:
+    """Sweep (any other flag of train_online or train_offline goes to each run that has it)"""
+
+    agents: str = option("", "Compare these agents, as in sac,td3.")
+    env_names: str = option(
+        "", "Train in these environments, as in Hopper-v4,Ant-v4. D4RL names make the runs offline."
+    )
+    datasets: str = option("", "Train offline on these data sets, with commas between them.")
+    seeds: tuple[int, ...] = option((), "Run each combination with these seeds, as in 0,1,2.")
+    grid: dict[str, Any] = option(
+        {}, 'Try these values of other flags, as in {"actor_lr": [1e-3, 3e-4]}.'
+    )
 
 
-def _step(run: PlannedRun) -> int:
-    """The last that the run has logged."""
-    try:
-        with (run.directory / "metrics.jsonl").open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - 16_384, 0))
-            record = parse_line(file.read().split(b"\n")[-2])
-    except (OSError, IndexError):
-        return 0
-    return int(record["step"]) if record else 0
+def plan_runs(sweep: SweepConfig, ray: RayConfig, argv: list[str]) -> list[PlannedRun]:
+    """Returns a sweep's runs, whose settings it has checked. `argv` is the whole command line."""
+    axes = _axes(sweep)
+    planner = RunPlanner(argv, ray, SweepConfig, axes)
+    if twice := sorted(planner.flags.keys() & axes.keys()):
+        raise UsageError(f"{twice[0]} has both one value and a list. Drop one of them.")
+    unknown = {name: values[0] for name, values in axes.items() if name not in planner.options}
+    stack(planner.options, [unknown])  # which refuses them, and suggests the names that were meant
+
+    runs = {}
+    folders = _RunFolders()
+    for values in itertools.product(*axes.values()):
+        given = planner.applicable(dict(zip(axes, values, strict=True)))
+        settings = planner.settings(given)
+        key = json.dumps(settings.values)
+        if key not in runs:  # An agent that lacks one of the grid's flags runs only once.
+            runs[key] = PlannedRun.of(folders.assign(settings, [k for k in axes if k in given]))
+    return list(runs.values())
+
+
+def _axes(sweep: SweepConfig) -> dict[str, list[Any]]:
+    axes = {}
+    for plural, name in _SINGULARS.items():
+        given = getattr(sweep, plural)
+        values = [part.strip() for part in given.split(",")] if isinstance(given, str) else given
+        if values := [value for value in values if value != ""]:
+            axes[name] = values
+    for name, values in sweep.grid.items():
+        if name in axes or not (isinstance(values, list) and values):
+            raise UsageError(f"The grid must give {name} one list of values, and only once.")
+        axes[name] = values
+    if (count := math.prod(map(len, axes.values()))) > MOST_RUNS:
+        raise UsageError(f"This makes {count:,} runs, and a sweep takes {MOST_RUNS:,} at most.")
+    return axes
+
+
+class _RunFolders:
+    """Gives each run the folder that holds it already, or else one that no other run has.
+
+    A new folder has a name such as sac-Hopper-v4-seed0-actor_lr=0.001,tau=0.01.
+    """
+
+    def __init__(self) -> None:
+        self._taken: set[Path] = set()
+        self._listings: dict[Path, list[Path]] = {}
+
+    def assign(self, settings: Settings, swept: Sequence[str]) -> Settings:
+        """Returns the settings with their folder. `swept` names the settings that vary."""
+        swept = [name for name in swept if name not in SPELLED_OUT]
+        found = self._stored(settings, swept)
+        if not found and (former := as_algae(settings)):
+            earlier = self._stored(former, swept)
+            found = earlier if earlier and began_as_algae(earlier.directory()) else None
+        found = found or self._new(settings, swept)
+        self._taken.add(found.directory())
+        return found
+
+    def _stored(self, settings: Settings, swept: Sequence[str]) -> Settings | None:
+        # These do not make another run for `find_run`, but here they do.
+        incidental = {
+            name: settings.values[name]
+            for name in sorted(swept)
+            if not settings.options[name].affects_learning
+        }
+        stem = _stem(settings)
+        if stem not in self._listings:
+            self._listings[stem] = sorted(stem.parent.glob(f"{glob.escape(stem.name)}[-,]*"))
+        names, values = [*settings.in_digest(settings.values), *swept], settings.values
+        # Earlier releases left secrets in the names.
+        spelled = {*_spelled_out(redacted(values), names), *_spelled_out(values, names)}
+        named = [
+            folder
+            for folder in self._listings[stem]
+            if spelled >= _settings_in(folder.name.removeprefix(stem.name))
+        ]
+        for folder in [stem, *named]:
+            if folder in self._taken or not holds_run(folder):
+                continue
+            stored, options = stored_settings(folder), settings.options
+            same = all(
+                k in stored and options[k].parse(stored[k]) == v for k, v in incidental.items()
+            )
+            if same and (found := find_in(folder, settings)):
+                return found
+        # Earlier releases named a sweep's runs as `train_online` does, with this suffix.
+        digest = hashlib.sha256(json.dumps(incidental).encode()).hexdigest()[:8]
+        found = find_run(settings, f"-{digest}" if incidental else "")
+        is_there = holds_run(found.directory()) and found.directory() not in self._taken
+        return found if is_there else None
+
+    def _new(self, settings: Settings, swept: Sequence[str]) -> Settings:
+        """Names a folder after the swept settings and all others that depart from the preset."""
+        stem, names = _stem(settings), dict.fromkeys([*swept, *settings.changes()])
+        if not settings.values["env_name"]:  # so the stem names the data
+            names.pop("dataset", None)
+        suffix = ",".join(_spelled_out(redacted(settings.values), names))
+        name = f"{stem.name}-{suffix}" if suffix else stem.name
+        if len(name) > _LONGEST_NAME:  # File systems limit it, so drop whole settings.
+            name = name[:_LONGEST_NAME].rsplit(",", 1)[0]
+        numbered = (f"{name},{number}" for number in itertools.count(2))
+        free = next(
+            folder
+            for folder in map(stem.with_name, itertools.chain([name], numbered))
+            if folder not in self._taken and not holds_run(folder)
+        )
+        return settings.restacked(given={"run_name": free.name})
+
+
+def _settings_in(suffix: str) -> set[str]:
+    """Returns the settings that a name spells out after its stem, without any added number."""
+    if not suffix.startswith("-"):
+        return set()
+    return set(re.sub(r",\d+$", "", suffix[1:]).split(","))
+
+
+def _stem(settings: Settings) -> Path:
+    return settings.directory().with_name(settings.default_run_name({}))
+
+
+def _spelled_out(values: Mapping[str, Any], names: Iterable[str]) -> list[str]:
+    texts = {
+        name: re.sub(r"[^\w.+-]+", "_", to_text(values[name]), flags=re.ASCII) for name in names
+    }
+    return [f"{name}={text.strip('_')[-_LONGEST_VALUE:]}" for name, text in texts.items()]

@@ -37,7 +37,7 @@ _DISCOUNTS = [0.9, 0.95, 0.98, 0.99, 0.995]
 
 
 def default_space(settings: Settings, fixed: Collection[str]) -> dict[str, Any]:
-    """Those of the usual settings that this agent has, other than the `fixed` ones."""
+    """Returns a space of the usual settings that this agent has, other than the `fixed` ones."""
     values, options = settings.values, settings.options
     space: dict[str, Any] = {}
     for name, factor in _FACTORS.items():
@@ -54,19 +54,18 @@ def default_space(settings: Settings, fixed: Collection[str]) -> dict[str, Any]:
         if (length := values.get("rollout_length", 1)) > 1:
             unit = values["sequence_length"] if values.get("recurrent") else 1
             lengths = [length // 8, length // 4, length // 2, length]
-            space["rollout_length"] = [n for n in lengths if n >= 32 and n % unit == 0] or [
-                length * factor for factor in (1, 2, 4)
-            ]
+            usable = [n for n in lengths if n >= 32 and n % unit == 0]
+            space["rollout_length"] = usable or [length, 2 * length, 4 * length]
         if not (values["agent"] in ("brisk", "tabular_q") or is_atari(values["env_name"])):
-            switches = ["normalize_rewards"] + ["normalize_observations"] * (
-                not values["scale_observations"]
-            )
+            switches = ["normalize_rewards"]
+            if not values["scale_observations"]:
+                switches.append("normalize_observations")
             space |= {name: [False, True] for name in switches if not values[name]}
     return {name: entry for name, entry in space.items() if name not in fixed}
 
 
 def checked_space(space: Mapping[str, Any], options: Mapping[str, Option]) -> dict[str, Any]:
-    """With choices as booleans or as a flag's text, and with all three keys in a range."""
+    """Checks a space, and returns it with choices as booleans or text, and ranges in full."""
     checked: dict[str, Any] = {}
     for name, entry in space.items():
         is_range = isinstance(entry, dict) and {"low", "high"} == entry.keys() - {"log"}
@@ -84,7 +83,8 @@ def checked_space(space: Mapping[str, Any], options: Mapping[str, Option]) -> di
             texts = given if options[name].from_file else map(to_text, values)
             checked[name] = list(dict.fromkeys(values if options[name].type is bool else texts))
             continue
-        (low, high), log = values, entry.get("log", False)
+        low, high = values
+        log = entry.get("log", False)
         if any(type(value) not in (int, float) for value in values):
             raise UsageError(f"{name} is not one number, so give the space a list of its choices.")
         if low >= high or not isinstance(log, bool) or (log and low <= 0):
