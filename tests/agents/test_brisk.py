@@ -8,7 +8,7 @@ from tests.agents.test_contract import SEED, batch, make, values
 from tests.helpers import loop_state
 from tests.toys import Follow, follow_log
 from tfrl.agents import Spec, Transition
-from tfrl.agents.brisk import _dealt
+from tfrl.agents.brisk import _minibatches
 from tfrl.agents.exploration import Bursts
 from tfrl.losses.temporal_difference import gaussian_histogram
 from tfrl.normalization import ObservationStandardizer, ValueNormalizer
@@ -69,7 +69,7 @@ def test_a_rare_prize_fits_the_atoms_from_then_on():
 @pytest.mark.parametrize("value", [-6.0, -0.3, 2.0])
 def test_the_uneven_atoms_keep_a_targets_mean(value):
     agent, _ = make("brisk", {})
-    labels = gaussian_histogram(tf.asinh([value]), agent.places)
+    labels = gaussian_histogram(tf.asinh([value]), agent.support)
     assert float(tf.reduce_sum(labels * agent.atoms)) == pytest.approx(value, rel=1e-3)
 
 
@@ -92,8 +92,8 @@ def test_bursts_grow_rare_and_hold_only_a_short_action(entries, steps, share, he
 
 
 @pytest.mark.parametrize(("rows", "pairs"), [(1, 1), (12, 2), (13, 3)])
-def test_every_row_is_dealt_and_each_minibatch_spans_the_batch(rows, pairs):
-    minibatches = _dealt(tf.range(rows), pairs).numpy().reshape(2 * pairs, -1)
+def test_every_row_is_minibatches_and_each_minibatch_spans_the_batch(rows, pairs):
+    minibatches = _minibatches(tf.range(rows), pairs).numpy().reshape(2 * pairs, -1)
     assert set(minibatches.flat) == set(range(rows))
     assert (minibatches.min(axis=1) <= rows / 2).all()
     assert (minibatches.max(axis=1) >= rows // 2).all()

@@ -153,7 +153,7 @@ def test_algaes_best_critic_reveals_the_occupancy_ratio(monkeypatch, discount, a
     update = tf.function(lambda: agent.update(batch, SEED))
     for _ in range(800):
         update()
-    residuals = agent._shifted(agent._objective_terms(batch, SEED, algae.q_values)[0])[0, :2]
+    residuals = agent._shifted(agent._objective_terms(batch, SEED, networks.q_values)[0])[0, :2]
     np.testing.assert_allclose(np.sqrt(residuals), [0.5 * 2, 0.5 * 2 / 3], atol=0.02)
 
 

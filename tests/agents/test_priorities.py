@@ -7,8 +7,7 @@ import tensorflow as tf
 from tests.agents.oracle import BATCH, SEED, make
 from tests.helpers import records
 from tests.toys import Lottery
-from tfrl.agents.configs import PriorityConfig
-from tfrl.losses.prioritized import lap_priority, prioritized_huber_loss
+from tfrl.losses import lap_priority, prioritized_huber_loss
 from tfrl.replay.prioritized import PrioritizedReplayBuffer
 
 
@@ -23,14 +22,15 @@ def test_importance_is_the_mean_priority_over_the_rows_own():
 @pytest.mark.parametrize("min_priority", [0.01, 0.5, 1.0, 4.0])
 def test_the_expected_gradient_vanishes_at_the_mean_of_rare_rewards(min_priority):
     """No error exceeds the threshold, so uniform draws would find the mean too."""
-    config, prize = PriorityConfig(min_priority=min_priority), max(min_priority, 1)
+    prize = max(min_priority, 1)
     target, value = tf.constant([prize, *[0.0] * 9]), tf.Variable(prize / 10)
-    chances = lap_priority(target - value, config) / sum(lap_priority(target - value, config))
+    priorities = lap_priority(target - value, min_priority, exponent=0.4)
+    chances = priorities / sum(priorities)
     with tf.GradientTape() as tape:
         expected = 0
         for chance, own in zip(chances, target[:, None], strict=True):
-            batch = BATCH.replace(extras={"importance": 0.1 / chance[None]})
-            expected += chance * prioritized_huber_loss(value[None], own, batch, config)
+            importance = 0.1 / chance[None]
+            expected += chance * prioritized_huber_loss(value[None], own, importance, min_priority)
     assert float(tape.gradient(expected, value)) == pytest.approx(0, abs=1e-6)
 
 

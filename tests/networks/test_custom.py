@@ -14,7 +14,7 @@ from tests.helpers import live_weights, weights
 from tests.toys import Follow, Probe
 from tfrl.agents import Spec
 from tfrl.networks import Adam, Networks, split_fields
-from tfrl.networks.custom import training_mode
+from tfrl.optimizers.keras_training import training_mode
 from tfrl.runtime.variables import named_variables
 from tfrl.wrappers.adapter import Adapter, ObservationEncoder
 

@@ -14,7 +14,7 @@ from tfrl.networks import (
     move_targets,
     sample_tanh_gaussian,
 )
-from tfrl.networks.encoder import convolutions
+from tfrl.networks.inputs import convolutions
 
 SEED = tf.constant([1, 2], tf.int64)
 

@@ -6,12 +6,17 @@ import dataclasses
 from typing import Literal
 
 from tfrl.agents.lazy import losses, tf
-from tfrl.agents.policy_gradient import AdvantageConfig, PolicyGradientAgent, merge_axes
+from tfrl.agents.policy_gradient import (
+    AdvantageConfig,
+    PolicyGradientAgent,
+    PolicyGradientConfig,
+    merge_axes,
+)
 from tfrl.types import Transition
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class A2CConfig(AdvantageConfig):
+class A2CConfig(PolicyGradientConfig, AdvantageConfig):
     """Defaults are those of Stable-Baselines3. With a lambda of 1, returns are the paper's."""
 
     optimizer: Literal["adam", "rmsprop"] = "rmsprop"

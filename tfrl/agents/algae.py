@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 
 from tfrl.agents.base import Agent
 from tfrl.agents.configs import EntropyConfig
-from tfrl.agents.lazy import losses, nets, optimizers, tf
+from tfrl.agents.lazy import losses, nets, tf
 from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
@@ -30,19 +30,24 @@ class AlgaeDICEConfig(EntropyConfig):
     critic_lr: float = 1e-3
     temperature_lr: float = 1e-3
     actor_update_freq: int = option(
-        2, "Critic updates for each update of the actor and the target networks.", at_least=1
+        2,
+        "The actor and the target networks are updated once in so many critic updates.",
+        at_least=1,
     )
     algae_alpha: float = option(
-        0.01, "Weight of the pull toward the data.", at_least=0, changeable=True
+        0.01,
+        "The weight of the regulariser that keeps the policy near the data.",
+        at_least=0,
+        changeable=True,
     )
-    f_exponent: float = option(1.5, "The p of the penalty |residual|^p / p.", above=1)
+    f_exponent: float = option(1.5, "The exponent p of the penalty |residual|^p / p.", above=1)
     use_dqn: bool = option(
-        True, "Two critics and the minimum of their targets, instead of one.", inherited=True
+        True, "Use two critics and the minimum of their targets, instead of one.", inherited=True
     )
     use_init_states: bool = option(True, "Take s0 from episodes' starts, not from the batch.")
     bc_weight: float = option(
         0.0,
-        "Weight of cloning, relative to the actor's objective; the paper has none.",
+        "The weight of behaviour cloning, relative to the actor's objective; the paper has none.",
         at_least=0,
         changeable=True,
     )
@@ -75,16 +80,10 @@ class AlgaeDICE(Agent):
         )
         # Without discounting, this multiplier makes the occupancy sum to one.
         self.lagrange = tf.Variable(0.0, trainable=self.undiscounted)
-        self.temperature = nets.Temperature(
-            1.0, config.target_entropy_for(spec), config.temperature_lr, betas=config.adam_betas
-        )
-        self.actor_optimizer = optimizers.Adam(
-            [self.actor], config.actor_lr, betas=config.adam_betas
-        )
+        self.temperature = config.learned_temperature(spec)
+        self.actor_optimizer = config.adam([self.actor], config.actor_lr)
         critic_parts = [*self.critics, self.lagrange] if self.undiscounted else self.critics
-        self.critic_optimizer = optimizers.Adam(
-            critic_parts, config.critic_lr, betas=config.adam_betas
-        )
+        self.critic_optimizer = config.adam(critic_parts, config.critic_lr)
         self.delayed = nets.Every(
             config.actor_update_freq, ["actor_loss", "alpha_loss", "actor entropy"]
         )
@@ -112,7 +111,9 @@ class AlgaeDICE(Agent):
 
     def _policy(self, observation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         mean, spread = tf.split(self.actor(observation), 2, axis=-1)
-        return mean, -5 + 3.5 * (tf.tanh(spread) + 1)  # the log deviation, squashed into [-5, 2]
+        return mean, -5 + 3.5 * (
+            tf.tanh(spread) + 1
+        )  # the log standard deviation, squashed into [-5, 2]
 
     def _objective_terms(
         self, batch: Transition, seed: tf.Tensor, q_function: Callable[..., list[tf.Tensor]]
@@ -161,7 +162,7 @@ class AlgaeDICE(Agent):
     def _update_actor_and_targets(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         kernels = [w.value for w in nets.trained_parts([self.actor])[0] if len(w.shape) == 2]
         with tf.GradientTape() as tape:
-            residuals, linear, entropy = self._objective_terms(batch, seed, nets.judging_q_values)
+            residuals, linear, entropy = self._objective_terms(batch, seed, nets.inference_q_values)
             weights = occupancy_weight(self._shifted(residuals), self.config.f_exponent)
             objective = tf.reduce_mean(weights * residuals)
             if not self.undiscounted:

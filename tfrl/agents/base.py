@@ -1,4 +1,4 @@
-"""What every agent is."""
+"""The base class of all agents."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ class Agent(abc.ABC):
 
     Attributes:
         Config: The dataclass of the agent's settings. Each field becomes a flag.
-        defaults: The agent's own defaults for settings of the loop, such as `num_random_actions`.
-        offline_defaults: Defaults that hold in place of those in offline training.
-        modes: Whether it trains "online", "offline" or both.
+        defaults: The agent's defaults for settings of the loop, such as `num_random_actions`.
+        offline_defaults: Defaults that hold in place of `defaults` in offline training.
+        modes: Whether the agent trains "online", "offline" or both.
         on_policy: If true, `update` gets each rollout once, with leading axes [T, num_envs], in
             place of batches from replay.
         online_successor: Another agent that `init_from` can give all of this one's variables to.
@@ -36,15 +36,15 @@ class Agent(abc.ABC):
             "teacher_action", with which the agent may be given a `teacher`. Only then do rollouts
             have that, and "imitating", which is false once the teacher has stopped.
         data_parallel: Whether an on-policy agent combines its gradients through `replicas`.
-        logarithms: By setting, the path of a variable that starts at the setting's logarithm.
+        logarithms: Maps a setting to the path of the variable that starts at its logarithm.
         action_kinds: The kinds of action that the agent can produce; see `Spec`.
         delayed: An `Every` that each update calls once, which a loop may then plan ahead.
-        unit_free: If true, it learns the same in any units, so it gets no fitted normalisation.
-        needs_rewards: If false, it also trains on data that has none.
-        reward_per_choice: If true, rewards have a last axis, with one for each choice of an action:
-            the player's own in a team, and otherwise the same for all.
+        unit_free: If true, the agent normalises its inputs itself, and the loop fits no normaliser.
+        needs_rewards: If false, the agent also trains on data without rewards.
+        reward_per_choice: If true, rewards have a last axis, with one for each branch of an action:
+            each player's reward in a team, and otherwise the same for all.
         fresh_in_new_run: The attributes whose variables `init_from` leaves as they are built.
-        state_size: Length of the policy's memory, which is zero at an episode's start.
+        state_size: The length of the policy's memory, which is zero at an episode's start.
     """
 
     Config: ClassVar[type[AgentConfig]] = AgentConfig
@@ -94,7 +94,7 @@ class Agent(abc.ABC):
         return ALONE
 
     def observe(self, step: Transition) -> None:
-        """Sees each step of all environments as it goes into replay, before the next `act`.
+        """Sees each step of all sub-environments as it goes into replay, before the next `act`.
 
         The rows are not normalised. This is the place for work at an episode's end. The extra
         "disturbed" is true where the loop chose the action or, as on some resumes, cut the episode.
@@ -102,12 +102,12 @@ class Agent(abc.ABC):
         """
         del step
 
-    def survey(self, rows: Transition) -> None:
+    def fit_statistics(self, rows: Transition) -> None:
         """Sees all of a data set, block by block, before offline training, if it is `unit_free`."""
         del rows
 
     def compose_replay(self, config: Any) -> replay.Replay:
-        """How the batches of `update` are made. By default they are single steps, drawn evenly."""
+        """Says how the batches of `update` are made: by default, single steps, drawn uniformly."""
         del config
         return replay.Replay()
 
@@ -117,9 +117,9 @@ class Agent(abc.ABC):
         """What a `Policy` can be asked beside its action. The arguments have one row.
 
         Returns:
-            Any of "probabilities" of the options in training and their "choice_values", of shape
-            [1, options], and the "action_value" of `action` and the "state_value", of shape [1].
-            Values are in the units of the rewards that `update` gets.
+            Any of the discrete actions' "probabilities" in training and their "choice_values", of
+            shape [1, actions], and the "action_value" of `action` and the "state_value", of shape
+            [1]. Values are on the scale of the rewards that `update` gets.
         """
         del observation, state, action
         return {}

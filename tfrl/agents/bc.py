@@ -6,7 +6,7 @@ import dataclasses
 
 from tfrl.agents.base import Agent
 from tfrl.agents.configs import AdamConfig
-from tfrl.agents.lazy import losses, nets, optimizers, tf
+from tfrl.agents.lazy import losses, nets, tf
 from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
@@ -30,17 +30,14 @@ class BC(Agent):
     def __init__(self, spec: Spec, config: BCConfig, networks: nets.Networks) -> None:
         self.kind = spec.action_kind
         self.actor = networks.build("actor", spec.observation_size, spec.action_size, observes=True)
-        self.actor_optimizer = optimizers.Adam(
-            [self.actor], config.actor_lr, betas=config.adam_betas
-        )
+        self.actor_optimizer = config.adam([self.actor], config.actor_lr)
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
         output = self._output(observation)
         if self.kind == "discrete":
-            output += nets.gumbel_noise(tf.shape(output), seed) if explore else 0.0
-            return Decision(nets.greedy(output, observation), state)
+            return Decision(nets.softmax_action(output, observation, seed, explore), state)
         return Decision(output, state)
 
     def answer_queries(

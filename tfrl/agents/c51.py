@@ -20,7 +20,11 @@ class C51Config(QNetworkConfig):
     max_gradient_norm: float | None = None
     min_priority: float = 0.1  # the error is a KL divergence, which is seldom above 1
     num_atoms: int = option(
-        51, "Evenly spaced returns in a distribution.", at_least=2, at_most=10_000, inherited=True
+        51,
+        "The number of evenly spaced returns in a distribution.",
+        at_least=2,
+        at_most=10_000,
+        inherited=True,
     )
     min_return: float = option(
         -10.0,

@@ -43,7 +43,7 @@ def find_agent(agent: str | type[Agent]) -> type[Agent]:
         if ":" not in agent and agent not in AGENTS:
             raise UsageError(
                 f"Unknown agent {agent}.{did_you_mean(agent, AGENTS)} "
-                f"Choose from {', '.join(AGENTS)}, or name your own as my_module:MyAgent."
+                f"Choose from {', '.join(AGENTS)}, or name a custom one as my_module:MyAgent."
             )
         try:
             found = pkgutil.resolve_name(AGENTS.get(agent, agent))
@@ -81,5 +81,5 @@ def check_agent_fits(
         cure = " If logged actions are quantities, declare action_low and action_high."
     raise UsageError(
         f"{name} cannot act in the {kind} action space {action_space}.{cure} Agents that fit it: "
-        f"{', '.join(fitting) or 'none built in; your own can, through action_kinds'}."
+        f"{', '.join(fitting) or 'none built in; a custom agent can, through action_kinds'}."
     )

@@ -1,14 +1,15 @@
-"""The settings that agents share."""
+"""The settings that several agents share, as dataclasses to inherit from."""
+
+from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
+from tfrl.agents.lazy import nets, optimizers, replay, tf
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
+from tfrl.optimizers import ADAM_BETAS, check_betas
 from tfrl.types import Spec
-
-ADAM_BETAS = (0.9, 0.999)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,7 +25,7 @@ class AgentConfig:
     )
     hidden_sizes: tuple[int, ...] = option(
         (256, 256),
-        "Widths of each network's hidden layers.",
+        "The widths of each network's hidden layers.",
         at_least=1,
         at_most=32_768,
         inherited=True,
@@ -54,13 +55,20 @@ class AdamConfig(AgentConfig):
         if getattr(self, "optimizer", "adam") != "adam" and self.adam_betas != ADAM_BETAS:
             raise UsageError("adam_betas needs optimizer=adam.")
 
+    def adam(
+        self, parts: list[Any], learning_rate: optimizers.LearningRate, **arguments: Any
+    ) -> optimizers.Adam:
+        """A new optimiser with these betas. The arguments are those of `Adam`."""
+        return optimizers.Adam(parts, learning_rate, betas=self.adam_betas, **arguments)
 
-def check_betas(betas: Sequence[float]) -> None:
-    """Refuses what would make Adam divide by zero."""
-    if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
-        raise UsageError(
-            f"Adam's betas must be two numbers from 0 to below 1, such as 0.9,0.999, not {betas}."
-        )
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GradientClipConfig(AgentConfig):
+    """The setting of an agent that can clip its gradients."""
+
+    max_gradient_norm: float | None = option(
+        None, "Clip each optimiser's gradient to this global norm.", above=0, changeable=True
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -76,7 +84,15 @@ class EncoderConfig(AgentConfig):
 class NStepConfig(AgentConfig):
     """The setting of an agent that can bootstrap after several steps."""
 
-    n_step: int = option(1, "Rewards summed before bootstrapping.", at_least=1, at_most=1_000)
+    n_step: int = option(
+        1, "The number of rewards that are summed before bootstrapping.", at_least=1, at_most=1_000
+    )
+
+    def n_step_replay(self) -> replay.Replay:
+        """Uniform replay. If `n_step` is above 1, its batches have the extra "discount"."""
+        if self.n_step == 1:
+            return replay.Replay()
+        return replay.n_step_replay(self.n_step, self.discount)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -90,10 +106,16 @@ class ScheduleConfig(AgentConfig):
     )
     schedule_timesteps: int | None = option(
         None,
-        "Length of the linear schedule; none means max_timesteps.",
+        "The length of the linear schedule; none means max_timesteps.",
         at_least=1,
         changeable=True,
     )
+
+    def scheduled(self, rate: float | tf.Tensor, steps: tf.Variable) -> tf.Tensor:
+        """The learning rate after `steps` environment steps, if it began as `rate`."""
+        if self.lr_schedule == "constant" or not self.schedule_timesteps:
+            return tf.identity(rate)
+        return rate * optimizers.linear_decay(steps, self.schedule_timesteps)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -107,16 +129,34 @@ class PriorityConfig(AgentConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ActorCriticConfig(AgentConfig):
+class TargetConfig(AgentConfig):
+    """The setting of an agent with target networks."""
+
+    tau: float = option(
+        0.005,
+        "The Polyak coefficient: the share of a network that each update mixes into its target.",
+        above=0,
+        at_most=1,
+        changeable=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActorCriticConfig(TargetConfig):
     """The settings of an actor, its critics and their targets."""
 
     actor_lr: float = option(3e-4, "The actor's learning rate.", above=0, changeable=True)
     critic_lr: float = option(3e-4, "The critics' learning rate.", above=0, changeable=True)
-    tau: float = option(
-        0.005,
-        "The share of a network's weights that is mixed into its target network at each move.",
-        above=0,
-        at_most=1,
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActionNoiseConfig(AgentConfig):
+    """The setting of a deterministic actor that explores by Gaussian noise."""
+
+    exploration_noise: float = option(
+        0.1,
+        "The standard deviation of the noise on actions, which range from -1 to 1.",
+        at_least=0,
         changeable=True,
     )
 
@@ -126,13 +166,15 @@ class SmoothingConfig(AdamConfig, ActorCriticConfig):
     """The settings of TD3's smoothed targets and delayed actor. Noise is in half action ranges."""
 
     target_noise: float = option(
-        0.2, "Deviation of the noise on target actions.", at_least=0, changeable=True
+        0.2, "The standard deviation of the noise on target actions.", at_least=0, changeable=True
     )
     target_noise_clip: float = option(
-        0.5, "Largest noise on a target action.", at_least=0, changeable=True
+        0.5, "The noise on a target action is clipped to this.", at_least=0, changeable=True
     )
     actor_update_freq: int = option(
-        2, "Critic updates for each update of the actor and the target networks.", at_least=1
+        2,
+        "The actor and the target networks are updated once in so many critic updates.",
+        at_least=1,
     )
 
 
@@ -145,28 +187,23 @@ class EntropyConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
     )
     target_entropy: float | None = option(
         None,
-        "Entropy that the temperature steers toward; none means minus the action's size.",
+        "The entropy that the temperature is tuned for; none means minus the action's size.",
         changeable=True,
     )
 
-    def target_entropy_for(self, spec: Spec) -> float:
-        """The target entropy, with its default filled in."""
-        return -spec.action_size if self.target_entropy is None else self.target_entropy
+    def learned_temperature(self, spec: Spec, initial: float = 1.0) -> nets.Temperature:
+        """A new temperature with these settings."""
+        target = -spec.action_size if self.target_entropy is None else self.target_entropy
+        return nets.Temperature(initial, target, self.temperature_lr, betas=self.adam_betas)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DiscreteConfig(AdamConfig):
+class DiscreteConfig(AdamConfig, TargetConfig):
     """The settings that the agents for logs of discrete actions share."""
 
     hidden_sizes: tuple[int, ...] = (128, 128)
-    critic_lr: float = option(2e-3, "The first learning rate of values.", above=0, changeable=True)
-    tau: float = option(
-        0.02,
-        "The share of a network's weights that is mixed into its target network at each move.",
-        above=0,
-        at_most=1,
-        changeable=True,
-    )
+    critic_lr: float = option(2e-3, "The critics' initial learning rate.", above=0, changeable=True)
+    tau: float = 0.02
     weight_penalty: float = option(
         10.0,
         "The critics' L2 penalty, which is divided by the number of rows in the data.",
@@ -175,7 +212,7 @@ class DiscreteConfig(AdamConfig):
     )
     schedule_timesteps: int | None = option(
         None,
-        "Length of the learning rates' cosine decay; none means max_timesteps.",
+        "The length of the learning rates' cosine decay; none means max_timesteps.",
         at_least=1,
         changeable=True,
     )

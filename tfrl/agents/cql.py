@@ -7,7 +7,7 @@ import math
 
 from tfrl.agents.base import Agent
 from tfrl.agents.configs import EntropyConfig
-from tfrl.agents.lazy import losses, nets, optimizers, tf
+from tfrl.agents.lazy import losses, nets, tf
 from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
@@ -20,10 +20,13 @@ class CQLConfig(EntropyConfig):
     actor_lr: float = 3e-5
     temperature_lr: float = 3e-5
     conservative_weight: float = option(
-        10.0, "Weight of the push down on Q.", at_least=0, changeable=True
+        10.0, "The weight of the conservative penalty on Q.", at_least=0, changeable=True
     )
     num_action_samples: int = option(
-        10, "Actions from each of the three proposals.", at_least=1, at_most=1_000
+        10,
+        "The number of actions sampled from each of the three proposals.",
+        at_least=1,
+        at_most=1_000,
     )
     target_gap: float | None = option(
         None, "Learn a multiplier of conservative_weight that holds the conservative gap at this."
@@ -50,29 +53,19 @@ class CQL(Agent):
         self.critics, self.target_critics = networks.build_with_targets(
             "critic", spec.observation_size + spec.action_size, 1, style, count=2, observes=True
         )
-        self.temperature = nets.Temperature(
-            1.0, config.target_entropy_for(spec), config.temperature_lr, betas=config.adam_betas
-        )
+        self.temperature = config.learned_temperature(spec)
         if config.target_gap is not None:  # the Lagrange form, whose weight rises with the gap
             self.multiplier = nets.Temperature(
                 math.e, -config.target_gap, config.critic_lr, betas=config.adam_betas
             )
-        self.actor_optimizer = optimizers.Adam(
-            [self.actor], config.actor_lr, betas=config.adam_betas
-        )
-        self.critic_optimizer = optimizers.Adam(
-            self.critics, config.critic_lr, betas=config.adam_betas
-        )
+        self.actor_optimizer = config.adam([self.actor], config.actor_lr)
+        self.critic_optimizer = config.adam(self.critics, config.critic_lr)
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
-        return Decision(
-            nets.tanh_gaussian_action(
-                *nets.clipped_gaussian(self.actor(observation)), seed, explore
-            ),
-            state,
-        )
+        mean, log_std = nets.clipped_gaussian(self.actor(observation))
+        return Decision(nets.tanh_gaussian_action(mean, log_std, seed, explore), state)
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
@@ -96,14 +89,18 @@ class CQL(Agent):
 
         proposals, log_densities = self._propose([policy, next_policy], proposal_seed)
         weight = config.conservative_weight
-        weight *= 1 if config.target_gap is None else self.multiplier()
+        if config.target_gap is not None:
+            weight *= self.multiplier()
         with tf.GradientTape() as critic_tape:
             qs = nets.q_values(self.critics, batch.observation, batch.action)
             proposed_qs = self._score(batch.observation, proposals)
-            gaps = map(losses.conservative_gap, proposed_qs, [log_densities] * 2, qs)
+            gaps = [
+                losses.conservative_gap(proposed, log_densities, logged)
+                for proposed, logged in zip(proposed_qs, qs, strict=True)
+            ]
             if config.lowest_gap is not None:
-                gaps = map(tf.maximum, gaps, [config.lowest_gap] * 2)
-            gap = tf.reduce_mean(tf.add_n(list(gaps)))
+                gaps = [tf.maximum(gap, config.lowest_gap) for gap in gaps]
+            gap = tf.reduce_mean(tf.add_n(gaps))
             td_loss = tf.add_n([losses.squared_error(q, target) for q in qs])
             critic_loss = td_loss + weight * gap
 

@@ -6,25 +6,31 @@ import dataclasses
 from typing import Literal
 
 from tfrl.agents.base import Agent
-from tfrl.agents.configs import ActorCriticConfig, AdamConfig, EncoderConfig, NStepConfig
-from tfrl.agents.lazy import losses, nets, optimizers, replay, tf
+from tfrl.agents.configs import (
+    ActionNoiseConfig,
+    ActorCriticConfig,
+    AdamConfig,
+    EncoderConfig,
+    GradientClipConfig,
+    NStepConfig,
+)
+from tfrl.agents.lazy import losses, nets, replay, tf
 from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DDPGConfig(NStepConfig, EncoderConfig, AdamConfig, ActorCriticConfig):
-    """Defaults are those of TD3. Noise is in units of half an action's range."""
+class DDPGConfig(
+    GradientClipConfig, ActionNoiseConfig, NStepConfig, EncoderConfig, AdamConfig, ActorCriticConfig
+):
+    """Defaults are those of TD3."""
 
     noise_type: Literal["gaussian", "ou"] = option(
-        "gaussian", "Independent noise, or an Ornstein-Uhlenbeck process."
-    )
-    exploration_noise: float = option(
-        0.1, "Deviation of the noise on actions.", at_least=0, changeable=True
+        "gaussian", "Explore by independent Gaussian noise, or an Ornstein-Uhlenbeck process."
     )
     ou_theta: float = option(
         0.15,
-        "Share of the Ornstein-Uhlenbeck noise that fades each step.",
+        "The share of the Ornstein-Uhlenbeck noise that fades each step.",
         above=0,
         at_most=1,
         changeable=True,
@@ -32,12 +38,9 @@ class DDPGConfig(NStepConfig, EncoderConfig, AdamConfig, ActorCriticConfig):
     layer_norm: bool = option(
         False, "Normalise each hidden layer before its activation.", inherited=True
     )
-    max_gradient_norm: float | None = option(
-        None, "Clip the gradient to this global norm.", above=0, changeable=True
-    )
     output_penalty: float | None = option(
         None,
-        "Weight of the actor's mean squared output; none means 0, or 1e-3 for discrete actions.",
+        "The weight of the actor's mean squared output; none means 0, or 1e-3 if discrete.",
         at_least=0,
         changeable=True,
     )
@@ -59,11 +62,11 @@ class DDPG(Agent):
 
     def __init__(self, spec: Spec, config: DDPGConfig, networks: nets.Networks) -> None:
         self.config = config
-        self.size, self.discrete = spec.action_size, spec.action_kind == "discrete"
+        self.size = spec.action_size
+        self.discrete = spec.action_kind == "discrete"
         self.state_size = self.size if config.noise_type == "ou" and not self.discrete else 0
-        self.penalty = (
-            1e-3 * self.discrete if config.output_penalty is None else config.output_penalty
-        )
+        default_penalty = 1e-3 if self.discrete else 0.0
+        self.penalty = default_penalty if config.output_penalty is None else config.output_penalty
         style = nets.Style(layer_norm="before" if config.layer_norm else None)
         [self.actor], [self.target_actor] = networks.build_with_targets(
             "actor", spec.observation_size, spec.action_size, style, observes=True
@@ -72,27 +75,18 @@ class DDPG(Agent):
             "critic", spec.observation_size + spec.action_size, 1, style, observes=True
         )
         norm = config.max_gradient_norm
-        self.actor_optimizer = optimizers.Adam(
-            [self.actor], config.actor_lr, betas=config.adam_betas, max_gradient_norm=norm
-        )
-        self.critic_optimizer = optimizers.Adam(
-            self.critics, config.critic_lr, betas=config.adam_betas, max_gradient_norm=norm
-        )
+        self.actor_optimizer = config.adam([self.actor], config.actor_lr, max_gradient_norm=norm)
+        self.critic_optimizer = config.adam(self.critics, config.critic_lr, max_gradient_norm=norm)
 
     def compose_replay(self, config: DDPGConfig) -> replay.Replay:
-        return (
-            replay.n_step_replay(config.n_step, config.discount)
-            if config.n_step > 1
-            else replay.Replay()
-        )
+        return config.n_step_replay()
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
         output = self.actor(observation)
         if self.discrete:
-            output += nets.gumbel_noise(tf.shape(output), seed) if explore else 0.0
-            return Decision(nets.greedy(output, observation), state)
+            return Decision(nets.softmax_action(output, observation, seed, explore), state)
         action = tf.tanh(output)
         if not explore:
             return Decision(action, state)
@@ -106,13 +100,15 @@ class DDPG(Agent):
     ) -> dict[str, tf.Tensor]:
         if not self.discrete:
             return {"action_value": nets.lowest_q(self.critics, observation, action)}
-        each = nets.lowest_q(self.critics, tf.tile(observation, [self.size, 1]), tf.eye(self.size))
+        q = nets.lowest_q(self.critics, tf.tile(observation, [self.size, 1]), tf.eye(self.size))
         logits = nets.mask_illegal(self.actor(observation), observation)
-        return {"probabilities": tf.nn.softmax(logits), "choice_values": each[None]}
+        return {"probabilities": tf.nn.softmax(logits), "choice_values": q[None]}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         action = tf.one_hot(batch.action, self.size) if self.discrete else batch.action
-        next_action = self._best(self.target_actor(batch.next_observation), batch.next_observation)
+        next_action = self._greedy_action(
+            self.target_actor(batch.next_observation), batch.next_observation
+        )
         next_q = nets.lowest_q(self.target_critics, batch.next_observation, next_action)
         discount = batch.extras.get("discount", self.config.discount)
         target = losses.td_target(batch.reward, batch.terminated, next_q, discount)
@@ -122,7 +118,7 @@ class DDPG(Agent):
 
         with tf.GradientTape() as tape:
             output = self.actor(batch.observation)
-            action = self._differentiable(output, batch.observation, seed)
+            action = self._sampled_action(output, batch.observation, seed)
             q = nets.lowest_q(self.critics, batch.observation, action)
             actor_loss = self.penalty * tf.reduce_mean(tf.square(output)) - tf.reduce_mean(q)
         self.actor_optimizer.minimize(actor_loss, tape)
@@ -131,19 +127,20 @@ class DDPG(Agent):
         nets.move_targets(self.target_critics, self.critics, self.config.tau)
         return {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
-    def _best(self, output: tf.Tensor, observation: tf.Tensor) -> tf.Tensor:
+    def _greedy_action(self, output: tf.Tensor, observation: tf.Tensor) -> tf.Tensor:
         """The action that an actor's output stands for, as the critic takes it."""
         if not self.discrete:
             return tf.tanh(output)
         return tf.one_hot(nets.greedy(output, observation), self.size)
 
-    def _differentiable(
+    def _sampled_action(
         self, output: tf.Tensor, observation: tf.Tensor, seed: tf.Tensor
     ) -> tf.Tensor:
+        """Like `_greedy_action`, but discrete ones are samples through which gradients pass."""
         if not self.discrete:
             return tf.tanh(output)
         noisy = (
             output + nets.gumbel_noise(tf.shape(output), seed)
         ) / self.config.gumbel_temperature
         soft = tf.nn.softmax(nets.mask_illegal(noisy, observation))
-        return soft + tf.stop_gradient(self._best(noisy, observation) - soft)
+        return soft + tf.stop_gradient(self._greedy_action(noisy, observation) - soft)

@@ -13,10 +13,13 @@ from tfrl.types import Decision, Spec, Transition
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DiscreteCQLConfig(DiscreteConfig):
-    """Defaults are tfrl's own, for logs in any units."""
+    """Defaults are tfrl's, and suit logs of any scale."""
 
     conservative_weight: float = option(
-        0.1, "Weight of the push down on Q. More stays nearer the log.", at_least=0, changeable=True
+        0.1,
+        "The weight of the conservative penalty on Q. More stays nearer the log.",
+        at_least=0,
+        changeable=True,
     )
 
 
@@ -33,15 +36,12 @@ class DiscreteCQL(Agent):
         self.config = config
         self.units = normalization.DatasetNormalizer(spec, config.discount)
         [self.critic], [self.target_critic] = networks.build_with_targets(
-            "critic",
-            spec.observation_size,
-            1 + spec.action_size,
-            observes=True,
+            "critic", spec.observation_size, 1 + spec.action_size, observes=True
         )
         rate = optimizers.cosine_decay(config.critic_lr, config.schedule_timesteps)
-        self.optimizer = optimizers.Adam([self.critic], rate, betas=config.adam_betas)
+        self.optimizer = config.adam([self.critic], rate)
 
-    def survey(self, rows: Transition) -> None:
+    def fit_statistics(self, rows: Transition) -> None:
         self.units.update(rows)
 
     def act(

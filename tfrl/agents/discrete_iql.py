@@ -13,9 +13,9 @@ from tfrl.types import Decision, Spec, Transition
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DiscreteIQLConfig(DiscreteConfig):
-    """Defaults are tfrl's own, for logs in any units."""
+    """Defaults are tfrl's, and suit logs of any scale."""
 
-    actor_lr: float = option(2e-3, "The actor's first learning rate.", above=0, changeable=True)
+    actor_lr: float = option(2e-3, "The actor's initial learning rate.", above=0, changeable=True)
     expectile: float = option(
         0.7,
         "The expectile of Q that the value fits: 0.5 gives its mean, and near 1 its maximum.",
@@ -41,38 +41,36 @@ class DiscreteIQL(Agent):
     unit_free = True
 
     def __init__(self, spec: Spec, config: DiscreteIQLConfig, networks: nets.Networks) -> None:
-        self.config, size = config, spec.observation_size
+        self.config = config
+        size = spec.observation_size
         self.units = normalization.DatasetNormalizer(spec, config.discount)
         self.actor = networks.build("actor", size, spec.action_size, observes=True)
         self.critics, self.target_critics = networks.build_with_targets(
             "critic", size, 1 + spec.action_size, count=2, observes=True
         )
         self.value = networks.build("value", size, 1, observes=True)
-        actor_rate, rate = (
-            optimizers.cosine_decay(each, config.schedule_timesteps)
-            for each in (config.actor_lr, config.critic_lr)
-        )
-        self.actor_optimizer = optimizers.Adam([self.actor], actor_rate, betas=config.adam_betas)
-        self.critic_optimizer = optimizers.Adam(self.critics, rate, betas=config.adam_betas)
-        self.value_optimizer = optimizers.Adam([self.value], rate, betas=config.adam_betas)
+        actor_rate = optimizers.cosine_decay(config.actor_lr, config.schedule_timesteps)
+        rate = optimizers.cosine_decay(config.critic_lr, config.schedule_timesteps)
+        self.actor_optimizer = config.adam([self.actor], actor_rate)
+        self.critic_optimizer = config.adam(self.critics, rate)
+        self.value_optimizer = config.adam([self.value], rate)
 
-    def survey(self, rows: Transition) -> None:
+    def fit_statistics(self, rows: Transition) -> None:
         self.units.update(rows)
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
         logits = self.actor(self.units.observations(observation))
-        logits += nets.gumbel_noise(tf.shape(logits), seed) if explore else 0.0
-        return Decision(nets.greedy(logits, observation), state)
+        return Decision(nets.softmax_action(logits, observation, seed, explore), state)
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        seen = self.units.observations(observation)
+        normalized = self.units.observations(observation)
         return {
-            "probabilities": tf.nn.softmax(nets.mask_illegal(self.actor(seen), observation)),
-            "choice_values": self.units.denormalize(self._lowest_q(seen)),
+            "probabilities": tf.nn.softmax(nets.mask_illegal(self.actor(normalized), observation)),
+            "choice_values": self.units.denormalize(self._lowest_q(normalized)),
         }
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:

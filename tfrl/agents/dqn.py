@@ -14,7 +14,9 @@ from tfrl.types import Spec, Transition
 class DQNConfig(QNetworkConfig):
     """Defaults suit small tasks. The Atari preset has the usual settings for those."""
 
-    double: bool = option(True, "The network picks the next action, and its target values it.")
+    double: bool = option(
+        True, "Use Double DQN: the network picks the action that its target values."
+    )
 
 
 class DQN(QNetworkAgent):
@@ -29,18 +31,18 @@ class DQN(QNetworkAgent):
         return outputs
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        config = self.config
         next_q = self.outputs(self.target_critic, batch.next_observation)
-        ranking = (
-            self.outputs(self.critic, batch.next_observation) if self.config.double else next_q
-        )
+        ranking = self.outputs(self.critic, batch.next_observation) if config.double else next_q
         next_value = nets.pick(next_q, nets.greedy(ranking, batch.next_observation))
         target = losses.td_target(
             batch.reward, batch.terminated, next_value, batch.extras["discount"]
         )
         with tf.GradientTape() as tape:
             q = nets.pick(self.outputs(self.critic, batch.observation), batch.action)
-            if self.config.prioritized:
-                loss = losses.prioritized_huber_loss(q, target, batch, self.config)
+            if config.prioritized:
+                importance = batch.extras.get("importance")
+                loss = losses.prioritized_huber_loss(q, target, importance, config.min_priority)
             else:
                 loss = losses.huber_loss(q, target)
         return self.step(tape, loss, q, target - q)

@@ -1,63 +1,116 @@
-"""Exploration by random actions that are held, which gets where jitter averages out."""
+"""Exploration strategies: epsilon-greedy, and bursts of random actions that are held."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 
-from tfrl.agents.lazy import tf
+from tfrl.agents.configs import AgentConfig
+from tfrl.agents.lazy import nets, optimizers, tf
+from tfrl.config.fields import option
 from tfrl.types import Spec, Transition
 
-_LONGEST = 32
+_LONGEST_BURST = 32
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EpsilonConfig(AgentConfig):
+    """The share of random actions in training, which decays linearly."""
+
+    initial_epsilon: float = option(
+        1.0, "The share of random actions at first.", at_least=0, at_most=1, changeable=True
+    )
+    final_epsilon: float = option(
+        0.1, "The share of random actions in the end.", at_least=0, at_most=1, changeable=True
+    )
+    epsilon_timesteps: int = option(
+        50_000, "The steps from initial_epsilon to final_epsilon.", at_least=1, changeable=True
+    )
+
+
+class EpsilonGreedy:
+    """Epsilon-greedy choice among the legal actions. Epsilon decays with each training step."""
+
+    def __init__(self, config: EpsilonConfig) -> None:
+        self._config = config
+        self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    def epsilon(self) -> tf.Tensor:
+        """The current share of random actions."""
+        config = self._config
+        left = optimizers.linear_decay(self.steps, config.epsilon_timesteps)
+        return config.final_epsilon + left * (config.initial_epsilon - config.final_epsilon)
+
+    def __call__(
+        self, q: tf.Tensor, observation: tf.Tensor, seed: tf.Tensor, explore: bool
+    ) -> tf.Tensor:
+        """Actions [B] from their values [B, actions]."""
+        if explore:
+            count = tf.shape(q)[0]
+            draws = tf.random.stateless_uniform([count, 1 + q.shape[1]], seed)
+            q = tf.where(draws[:, :1] < self.epsilon(), draws[:, 1:], q)
+            self.steps.assign_add(tf.cast(count, tf.int64))
+        return nets.greedy(q, observation)
+
+    def answers(self, q: tf.Tensor, observation: tf.Tensor) -> dict[str, tf.Tensor]:
+        """What `Agent.answer_queries` returns for an agent with these Q-values."""
+        probabilities = nets.epsilon_greedy_probabilities(q, observation, self.epsilon())
+        return {"probabilities": probabilities, "choice_values": q}
 
 
 class Bursts:
-    """Now and then holds a random action, or a random order of the options, for some steps.
+    """Now and then holds a random action, or a random ranking of discrete ones, for some steps.
 
-    With more entries in an action, bursts are shorter and milder: a robot that holds many joints at
+    A held action reaches states that independent noise, which averages out, does not. With more
+    entries in an action, bursts are shorter and milder: a robot that holds many joints at
     their bounds falls over, and then learns to move on its back.
 
     Attributes:
-        state_size: Of the policy's memory: a burst's steps left, and its action.
+        state_size: The length of the policy's memory: a burst's steps left, and its action.
     """
 
     def __init__(self, spec: Spec, timesteps: int) -> None:
         """Bursts fill the first `timesteps`. Their share then falls with the square of the step."""
-        self._timesteps, self._size = timesteps, spec.action_size
+        self._timesteps = timesteps
+        self._size = spec.action_size
         entries = 1 if spec.action_kind == "discrete" else spec.action_size
         self._stretch = 1 + 1 / entries
-        self._clips = spec.action_kind != "discrete"  # which would tie the options
+        self._clips = spec.action_kind != "discrete"  # clipping would make discrete actions tie
         # A length is this to a uniform power, rounded down.
-        self._longest = longest = max(_LONGEST / entries**1.5, 2.0)
-        self._mean = sum(math.log(longest / n, longest) for n in range(1, math.ceil(longest)))
+        self._longest = longest = max(_LONGEST_BURST / entries**1.5, 2.0)
+        self._mean_length = sum(
+            math.log(longest / n, longest) for n in range(1, math.ceil(longest))
+        )
         self.state_size = 1 + self._size
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     def observe(self, step: Transition) -> None:
-        """Counts a step of each environment."""
+        """Counts a step of each sub-environment."""
         self.steps.assign_add(tf.size(step.reward, tf.int64))
 
     def __call__(
-        self, wish: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, epsilon: float
+        self, action_or_q: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, epsilon: float
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Actions or the options' scores [B, size] in place of the policy's, and the next state.
+        """Returns the actions or Q-values [B, size], random in a burst, and the next state.
 
         `epsilon` is the share of single random steps between bursts.
         """
-        draws = tf.random.stateless_uniform([tf.shape(wish)[0], 2 + self._size], seed)
+        draws = tf.random.stateless_uniform([tf.shape(action_or_q)[0], 2 + self._size], seed)
         chance, power, random = tf.split(draws, [1, 1, self._size], axis=-1)
         if self._clips:
             random = tf.clip_by_value(self._stretch * (2 * random - 1), -1.0, 1.0)
-        wish = tf.where(1 - chance < epsilon, random, wish)
+        action_or_q = tf.where(1 - chance < epsilon, random, action_or_q)
         begins = (state[:, :1] < 1) & (chance < self._chance_to_begin())
         state = tf.where(begins, tf.concat([self._longest**power, random], axis=-1), state)
         left, held = tf.split(state, [1, self._size], axis=-1)
-        return tf.where(left >= 1, held, wish), tf.concat([tf.maximum(left - 1, 0), held], axis=-1)
+        next_state = tf.concat([tf.maximum(left - 1, 0), held], axis=-1)
+        return tf.where(left >= 1, held, action_or_q), next_state
 
-    def share_at_random(self, epsilon: float) -> tf.Tensor:
+    def random_probability(self, epsilon: float) -> tf.Tensor:
         """The chance of a random action outside a burst. One draw decides both kinds."""
         return tf.minimum(self._chance_to_begin() + epsilon, 1.0)
 
     def _chance_to_begin(self) -> tf.Tensor:
         steps = tf.maximum(tf.cast(self.steps, tf.float32), 1.0)
         share = tf.square(tf.minimum(self._timesteps / steps, 1.0))
-        return share / (share + (1 - share) * self._mean)
+        return share / (share + (1 - share) * self._mean_length)

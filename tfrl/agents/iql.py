@@ -31,7 +31,7 @@ class IQLConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
     deterministic_actor: bool = option(False, "Fit actions by least squares, not by likelihood.")
     schedule_timesteps: int | None = option(
         None,
-        "Length of the actor's cosine decay; none means max_timesteps.",
+        "The length of the actor's cosine decay; none means max_timesteps.",
         at_least=1,
         changeable=True,
     )
@@ -56,22 +56,16 @@ class IQL(Agent):
         )
         self.value = networks.build("value", spec.observation_size, 1, observes=True)
         rate = optimizers.cosine_decay(config.actor_lr, config.schedule_timesteps)
-        self.actor_optimizer = optimizers.Adam(
-            [self.actor, self.log_std], rate, betas=config.adam_betas
-        )
-        self.critic_optimizer = optimizers.Adam(
-            self.critics, config.critic_lr, betas=config.adam_betas
-        )
-        self.value_optimizer = optimizers.Adam(
-            [self.value], config.critic_lr, betas=config.adam_betas
-        )
+        self.actor_optimizer = config.adam([self.actor, self.log_std], rate)
+        self.critic_optimizer = config.adam(self.critics, config.critic_lr)
+        self.value_optimizer = config.adam([self.value], config.critic_lr)
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
         action = tf.tanh(self.actor(observation))
         if explore and not self.config.deterministic_actor:
-            action = tf.clip_by_value(self._around(action).sample(seed), -1.0, 1.0)
+            action = tf.clip_by_value(self._gaussian(action).sample(seed), -1.0, 1.0)
         return Decision(action, state)
 
     def answer_queries(
@@ -107,8 +101,8 @@ class IQL(Agent):
         mean = tf.tanh(self.actor(batch.observation))
         if self.config.deterministic_actor:
             return tf.reduce_sum(tf.square(mean - batch.action), axis=-1)
-        return -self._around(mean).log_prob(batch.action)
+        return -self._gaussian(mean).log_prob(batch.action)
 
-    def _around(self, mean: tf.Tensor) -> nets.Gaussian:
+    def _gaussian(self, mean: tf.Tensor) -> nets.Gaussian:
         # The floor keeps the likelihood finite where the log's actions are a function of the state.
         return nets.Gaussian(mean, tf.clip_by_value(self.log_std, -5.0, 2.0))

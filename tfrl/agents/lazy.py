@@ -25,15 +25,16 @@ if TYPE_CHECKING:
     import keras
     import tensorflow as tf
 
-    from tfrl import losses, normalization, optimizers, replay
+    from tfrl import losses, normalization, replay
     from tfrl import networks as nets
+    from tfrl.optimizers import first_order as optimizers
     from tfrl.runtime import devices
 else:
     keras = _LazyModule("keras")
     tf = _LazyModule("tensorflow")
     losses = _LazyModule("tfrl.losses")
     normalization = _LazyModule("tfrl.normalization")
-    optimizers = _LazyModule("tfrl.optimizers")
+    optimizers = _LazyModule("tfrl.optimizers.first_order")
     replay = _LazyModule("tfrl.replay")
     nets = _LazyModule("tfrl.networks")
     devices = _LazyModule("tfrl.runtime.devices")

@@ -6,8 +6,8 @@ import dataclasses
 from typing import Literal
 
 from tfrl.agents.base import Agent
-from tfrl.agents.configs import AdamConfig
-from tfrl.agents.lazy import devices, keras, losses, nets, optimizers, replay, tf
+from tfrl.agents.configs import AdamConfig, GradientClipConfig, NStepConfig, TargetConfig
+from tfrl.agents.lazy import devices, keras, losses, nets, replay, tf
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
 from tfrl.types import Decision, Player, Spec, Transition
@@ -17,23 +17,17 @@ _LARGEST_TABLE = 250_000_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LenientDQNConfig(AdamConfig):
+class LenientDQNConfig(AdamConfig, GradientClipConfig, NStepConfig, TargetConfig):
     """Defaults follow the n-step variant. The letters are the paper's."""
 
     discount: float = 0.95
     learning_rate: float = option(1e-4, "Adam's learning rate.", above=0, changeable=True)
-    max_gradient_norm: float | None = option(
-        10.0, "Clip the gradient to this global norm.", above=0, changeable=True
+    max_gradient_norm: float | None = 10.0
+    target_update_freq: int = option(
+        1, "The target network is updated once in so many updates.", at_least=1
     )
-    target_update_freq: int = option(1, "Updates between moves of the target.", at_least=1)
-    tau: float = option(
-        1e-3,
-        "The share of a network's weights that is mixed into its target network at each move.",
-        above=0,
-        at_most=1,
-        changeable=True,
-    )
-    n_step: int = option(5, "Rewards summed before bootstrapping.", at_least=1, at_most=1_000)
+    tau: float = 1e-3
+    n_step: int = 5
     negative_errors: Literal["lenient", "hysteretic", "plain"] = option(
         "lenient",
         "Whether negative errors are ignored by chance, scaled down, or learned from like "
@@ -61,7 +55,7 @@ class LenientDQNConfig(AdamConfig):
     ceiling_decay: float = option(
         0.995, "mu: each episode lowers the temperatures' ceiling by this.", at_least=0, at_most=1
     )
-    table_size: int = option(2**15, "States with a temperature of their own.", at_least=1)
+    table_size: int = option(2**15, "The number of states with their own temperature.", at_least=1)
     key_resolution: float = option(
         0.1, "Observations are rounded to this, to tell states apart.", above=0
     )
@@ -74,11 +68,13 @@ class LenientDQNConfig(AdamConfig):
 
 
 class Temperatures:
-    """One player's temperatures, with a table and a ceiling for each environment."""
+    """One player's temperatures, with a table and a ceiling for each sub-environment."""
 
     def __init__(self, spec: Spec, num_envs: int, config: LenientDQNConfig) -> None:
-        self._config, self._num_envs, self._actions = config, num_envs, spec.action_size
-        self._seen = spec.numbers.stop
+        self._config = config
+        self._num_envs = num_envs
+        self._actions = spec.action_size
+        self._num_features = spec.numbers.stop
         if num_envs * config.table_size * spec.action_size > _LARGEST_TABLE:
             raise UsageError(f"num_envs x table_size x actions exceeds {_LARGEST_TABLE:,}.")
 
@@ -91,25 +87,25 @@ class Temperatures:
         self.lengths = variable(tf.zeros([num_envs], tf.int64))
         if config.simhash_bits:
             normal = keras.initializers.RandomNormal(stddev=1.0)
-            self.projection = variable(normal([self._seen, config.simhash_bits]))
+            self.projection = variable(normal([self._num_features, config.simhash_bits]))
 
     def rows(self, observation: tf.Tensor) -> tf.Tensor:
-        """Each environment's row of the table. States whose hashes collide share one."""
-        config, seen = self._config, observation[:, : self._seen]
+        """Each sub-environment's row of the table. States whose hashes collide share one."""
+        config, features = self._config, observation[:, : self._num_features]
         if config.simhash_bits:
-            key = tf.cast(seen @ self.projection > 0, tf.int64)
+            key = tf.cast(features @ self.projection > 0, tf.int64)
         else:
-            key = tf.cast(tf.round(seen / config.key_resolution), tf.int64)
+            key = tf.cast(tf.round(features / config.key_resolution), tf.int64)
         with tf.device(devices.HOST):  # no GPU has this op
             slot = tf.bitcast(tf.fingerprint(key), tf.int64) % config.table_size
-        env = tf.range(tf.shape(seen)[0]) % self._num_envs
+        env = tf.range(tf.shape(features)[0]) % self._num_envs
         return env * config.table_size + tf.cast(slot, tf.int32)
 
     def visit(self, row: tf.Tensor, action: tf.Tensor, ended: tf.Tensor) -> None:
-        """Notes one step of each environment, and cools the episodes that it ends."""
+        """Notes one step of each sub-environment, and cools the episodes that it ends."""
         envs = tf.range(self._num_envs, dtype=tf.int64)
-        places = tf.stack([envs, self.lengths % _SCHEDULE_LENGTH], axis=-1)
-        self.visits.scatter_nd_update(places, tf.cast(row * self._actions + action, tf.int64))
+        indices = tf.stack([envs, self.lengths % _SCHEDULE_LENGTH], axis=-1)
+        self.visits.scatter_nd_update(indices, tf.cast(row * self._actions + action, tf.int64))
         lengths = self.lengths + 1
         for env in tf.where(ended)[:, 0]:
             self._cool(env, lengths[env])
@@ -127,9 +123,9 @@ class Temperatures:
         later = tf.math.divide_no_nan(
             tf.math.unsorted_segment_prod(beta, which, tf.size(cells)), first
         )
-        places = tf.stack([cells // self._actions, cells % self._actions], axis=-1)
-        cooled = later * tf.minimum(ceiling, first * self.table.gather_nd(places))
-        self.table.scatter_nd_update(places, cooled)
+        indices = tf.stack([cells // self._actions, cells % self._actions], axis=-1)
+        cooled = later * tf.minimum(ceiling, first * self.table.gather_nd(indices))
+        self.table.scatter_nd_update(indices, cooled)
         self.ceilings.scatter_nd_update([[env]], [config.ceiling_decay * ceiling])
 
 
@@ -139,7 +135,9 @@ class _Learner:
     def __init__(
         self, player: Player, num_envs: int, config: LenientDQNConfig, networks: nets.Networks
     ) -> None:
-        spec, self._columns, self._config = player.spec, tf.constant(player.columns), config
+        spec = player.spec
+        self._columns = tf.constant(player.columns)
+        self._config = config
         [self.critic], [self.target_critic] = networks.of_player(spec).build_with_targets(
             "critic",
             spec.observation_size,
@@ -147,21 +145,18 @@ class _Learner:
             nets.Style(initializer="fan_in_uniform"),
             observes=True,
         )
-        self.optimizer = optimizers.Adam(
-            [self.critic],
-            config.learning_rate,
-            betas=config.adam_betas,
-            max_gradient_norm=config.max_gradient_norm,
+        self.optimizer = config.adam(
+            [self.critic], config.learning_rate, max_gradient_norm=config.max_gradient_norm
         )
         self.temperatures = Temperatures(spec, num_envs, config)
 
     def act(self, observation: tf.Tensor, seed: tf.Tensor, explore: bool) -> list[tf.Tensor]:
-        """The action; in training, also the state's row and the leniency."""
-        config, observation = self._config, self._own(observation)
+        """Returns the action and, in training, also the state's row and the leniency."""
+        config, observation = self._config, self._view(observation)
         q = self.critic(observation)
         if not explore:
             return [nets.greedy(q, observation)]
-        row, temperature, mean = self._heat(observation)
+        row, temperature, mean = self._temperatures_at(observation)
         draws = tf.random.stateless_uniform(tf.shape(q) + [0, 1], seed)  # noqa: RUF005
         at_random = draws[:, :1] < mean[:, None] ** config.exploration_exponent
         action = nets.greedy(tf.where(at_random, draws[:, 1:], q), observation)
@@ -169,17 +164,19 @@ class _Learner:
         return [action, row, 1 - tf.exp(-config.leniency_scale * heat)]
 
     def probabilities_and_q(self, observation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Of each of its actions, at the first environment's temperatures."""
-        observation = self._own(observation)
-        epsilon = self._heat(observation)[2][:, None] ** self._config.exploration_exponent
+        """Each action's probability and Q-value, at the first sub-environment's temperatures."""
+        observation = self._view(observation)
+        _, _, mean = self._temperatures_at(observation)
+        epsilon = mean[:, None] ** self._config.exploration_exponent
         q = self.critic(observation)
         return nets.epsilon_greedy_probabilities(q, observation, epsilon), q
 
     def update(self, batch: Transition, index: int, seed: tf.Tensor) -> tf.Tensor:
-        """One step on the transitions, as player `index`. Gives the loss."""
-        config, following = self._config, self._own(batch.next_observation)
+        """Takes a gradient step as player `index`. Returns the loss."""
+        config, next_observation = self._config, self._view(batch.next_observation)
         next_value = nets.pick(
-            self.target_critic(following), nets.greedy(self.critic(following), following)
+            self.target_critic(next_observation),
+            nets.greedy(self.critic(next_observation), next_observation),
         )
         reward, discount = batch.reward[:, index], batch.extras["discount"]
         target = losses.td_target(reward, batch.terminated, next_value, discount)
@@ -189,22 +186,24 @@ class _Learner:
         else:
             kept = config.hysteresis if config.negative_errors == "hysteretic" else 1.0
         with tf.GradientTape() as tape:
-            q = nets.pick(self.critic(self._own(batch.observation)), batch.action[:, index])
+            q = nets.pick(self.critic(self._view(batch.observation)), batch.action[:, index])
             error = target - q
             loss = losses.huber_loss(tf.where(error > 0, error, kept * error), tf.zeros_like(error))
         self.optimizer.minimize(loss, tape)
         return loss
 
-    def _heat(self, observation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def _temperatures_at(self, observation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The state's row, the temperature of each action there, and their mean."""
         row = self.temperatures.rows(observation)
         temperature = self.temperatures.table.sparse_read(row)
         # Illegal actions never cool, and must not keep their state hot.
         legal = observation[:, -temperature.shape[1] :]
-        mean = tf.math.divide_no_nan(*(tf.reduce_sum(x, -1) for x in (legal * temperature, legal)))
+        total = tf.reduce_sum(legal * temperature, -1)
+        mean = tf.math.divide_no_nan(total, tf.reduce_sum(legal, -1))
         return row, temperature, mean
 
-    def _own(self, observation: tf.Tensor) -> tf.Tensor:
+    def _view(self, observation: tf.Tensor) -> tf.Tensor:
+        """This player's part of the team's observation."""
         return tf.gather(observation, self._columns, axis=1)
 
 
@@ -243,7 +242,7 @@ class LenientDQN(Agent):
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
         seeds = zip(self.learners, nets.split_seed(seed, len(self.learners)), strict=True)
-        each = [learner.act(observation, own, explore) for learner, own in seeds]
+        each = [learner.act(observation, its_seed, explore) for learner, its_seed in seeds]
         action, *extras = (tf.stack(parts, axis=-1) for parts in zip(*each, strict=True))
         return Decision(action, state, dict(zip(("row", "leniency"), extras, strict=False)))
 
@@ -263,17 +262,19 @@ class LenientDQN(Agent):
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         learners, seeds = self.learners, nets.split_seed(seed, len(self.learners))
         critic_losses = [learner.update(batch, i, seeds[i]) for i, learner in enumerate(learners)]
-        targets, critics = zip(*((x.target_critic, x.critic) for x in learners), strict=True)
+        targets = [learner.target_critic for learner in learners]
+        critics = [learner.critic for learner in learners]
         self.delayed(lambda: nets.move_targets(targets, critics, self.config.tau))
         leniency = tf.reduce_mean(batch.extras["leniency"])
         return {"critic_loss": tf.reduce_mean(critic_losses), "leniency": leniency}
 
 
 def _players_who_see_all(spec: Spec) -> list[Player]:
-    """One for each choice of a task that is not a team's."""
-    players, seen, start = [], spec.numbers.stop, spec.numbers.stop
+    """A player for each branch of a MultiDiscrete action, in a task that is not a team's."""
+    players = []
+    features = start = spec.numbers.stop
     for size in spec.action_choices:
-        own = Spec(seen + size, size, "discrete", (size,), spec.images)
-        players.append(Player(own, (*range(seen), *range(start, start + size))))
+        player_spec = Spec(features + size, size, "discrete", (size,), spec.images)
+        players.append(Player(player_spec, (*range(features), *range(start, start + size))))
         start += size
     return players

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tfrl.agents.base import Agent
-from tfrl.agents.configs import AdamConfig
+from tfrl.agents.configs import ActorCriticConfig, AdamConfig, GradientClipConfig
 from tfrl.agents.lazy import keras, losses, nets, optimizers, tf
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
@@ -18,56 +18,58 @@ _NOISE_MEMORY = 0.85
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PDQNConfig(AdamConfig):
+class PDQNConfig(AdamConfig, GradientClipConfig, ActorCriticConfig):
     """Defaults follow the code of Bester et al. The actor gives parameters, and the critic Q."""
 
     hidden_sizes: tuple[int, ...] = (128,)
     q_network: Literal["multipass", "plain", "split"] = option(
         "multipass",
-        "Plain lets each option's value see the parameters of the others.",
+        "The critic's form. Only plain lets one action's value see the others' parameters.",
         inherited=True,
     )
-    actor_lr: float = option(1e-5, "The actor's learning rate.", above=0, changeable=True)
-    critic_lr: float = option(1e-4, "The critic's learning rate.", above=0, changeable=True)
+    actor_lr: float = 1e-5
+    critic_lr: float = 1e-4
     tau: float = option(
-        0.01, "Share of the critic mixed into its target.", above=0, at_most=1, changeable=True
+        0.01, "The share of the critic mixed into its target.", above=0, at_most=1, changeable=True
     )
     actor_tau: float = option(
-        0.001, "Share of the actor mixed into its target.", above=0, at_most=1, changeable=True
+        0.001, "The share of the actor mixed into its target.", above=0, at_most=1, changeable=True
     )
-    max_gradient_norm: float | None = option(
-        10.0, "Clip the gradient to this global norm.", above=0, changeable=True
-    )
+    max_gradient_norm: float | None = 10.0
     actor_loss: Literal["sum", "indexed", "weighted", "average", "random_weighted"] = option(
-        "sum", "How the options' values are combined."
+        "sum", "How the actor's loss combines the discrete actions' values."
     )
-    indexed: bool = option(False, "Keep only the taken option's term of actor_loss.")
+    indexed: bool = option(False, "Keep only the taken action's term of actor_loss.")
     critic_loss: Literal["squared", "huber"] = option(
         "squared", "The critic's loss. Huber's is linear beyond an error of 1."
     )
     inverting_gradients: bool = option(True, "Slow each parameter down as it nears a bound.")
-    zero_index_gradients: bool = option(False, "Move only the parameters of the option taken.")
+    zero_index_gradients: bool = option(False, "Move only the parameters of the action taken.")
     initial_epsilon: float = option(
-        1.0, "Share of random options at first.", at_least=0, at_most=1, changeable=True
+        1.0, "The share of random actions at first.", at_least=0, at_most=1, changeable=True
     )
     final_epsilon: float = option(
-        0.05, "Share of random choices in the end.", at_least=0, at_most=1, changeable=True
+        0.05, "The share of random actions in the end.", at_least=0, at_most=1, changeable=True
     )
     epsilon_episodes: int = option(
-        10_000, "Episodes from initial_epsilon to final_epsilon.", at_least=1, changeable=True
+        10_000, "The episodes from initial_epsilon to final_epsilon.", at_least=1, changeable=True
     )
     noise_type: Literal["uniform", "ou"] = option(
-        "uniform", "A random option has uniform parameters, or every option has correlated noise."
+        "uniform",
+        "Give random actions uniform parameters, or all actions Ornstein-Uhlenbeck noise.",
     )
     exploration_noise: float = option(
-        1e-4, "Step of the correlated noise, in half ranges.", at_least=0, changeable=True
+        1e-4,
+        "The step of the Ornstein-Uhlenbeck noise, in half ranges.",
+        at_least=0,
+        changeable=True,
     )
     actor_output_deviation: float = option(
-        0.0, "The deviation of the first weights of the actor's last layer.", at_least=0
+        0.0, "The standard deviation of the initial weights of the actor's last layer.", at_least=0
     )
     initial_parameters: tuple[float, ...] = option(
         (),
-        "The starting policy: all options' parameters, in the environment's units.",
+        "The starting policy: all actions' parameters, in the environment's units.",
         inherited=True,
     )
     initial_slopes: tuple[float, ...] = option(
@@ -79,50 +81,45 @@ class PDQNConfig(AdamConfig):
 
 
 class PDQN(Agent):
-    """An actor proposes parameters for every option, and the option of highest value is taken."""
+    """An actor proposes parameters for every discrete action, and the best of them is taken."""
 
     Config = PDQNConfig
-    defaults = {
-        "sample_batch_size": 64,
-        "num_random_actions": 0,
-        "start_training_timesteps": 64,
-    }
+    defaults = {"sample_batch_size": 64, "num_random_actions": 0, "start_training_timesteps": 64}
     modes = ("online",)
     action_kinds = ("hybrid",)
     fresh_in_new_run = ("episodes", "noise")
 
     def __init__(self, spec: Spec, config: PDQNConfig, networks: nets.Networks) -> None:
-        self.spec, self.config = spec, config
-        seen, sizes = spec.observation_size, spec.parameter_sizes
-        # Row k is 1 at the parameters of option k.
+        self.spec = spec
+        self.config = config
+        sizes = spec.parameter_sizes
+        # Row k is 1 at the parameters of discrete action k.
         self.blocks = tf.constant(np.eye(len(sizes), dtype=np.float32).repeat(sizes, axis=1))
-        low, high = np.reshape([b for option in spec.parameter_bounds for b in option], (-1, 2)).T
+        low, high = np.reshape(
+            [pair for bounds in spec.parameter_bounds for pair in bounds], (-1, 2)
+        ).T
         self.has_low, self.has_high = tf.constant(np.isfinite(low)), tf.constant(np.isfinite(high))
         self.slopes, self.offsets = self._passthrough(*unit_span(low, high))
 
         output = keras.initializers.RandomNormal(stddev=config.actor_output_deviation)
+        actor_style = nets.Style(initializer="he_normal", output_initializer=output)
         [self.actor], [self.target_actor] = networks.build_with_targets(
-            "actor",
-            seen,
-            sum(sizes),
-            nets.Style(initializer="he_normal", output_initializer=output),
-            observes=True,
+            "actor", spec.observation_size, sum(sizes), actor_style, observes=True
         )
         critic_style = nets.Style(initializer="he_normal", output_initializer="fan_in_uniform")
         joint = [(sum(sizes), len(sizes))]
         shapes = [(size, 1) for size in sizes] if config.q_network == "split" else joint
-        pairs = [
-            networks.build_with_targets("critic", seen + a, b, critic_style, observes=True)
-            for a, b in shapes
-        ]
-        self.critics, self.target_critics = ([pair[i][0] for pair in pairs] for i in range(2))
+        self.critics, self.target_critics = [], []
+        for num_parameters, num_values in shapes:
+            inputs = spec.observation_size + num_parameters
+            [critic], [target] = networks.build_with_targets(
+                "critic", inputs, num_values, critic_style, observes=True
+            )
+            self.critics.append(critic)
+            self.target_critics.append(target)
         norm = config.max_gradient_norm
-        self.actor_optimizer = optimizers.Adam(
-            [self.actor], config.actor_lr, betas=config.adam_betas, max_gradient_norm=norm
-        )
-        self.critic_optimizer = optimizers.Adam(
-            self.critics, config.critic_lr, betas=config.adam_betas, max_gradient_norm=norm
-        )
+        self.actor_optimizer = config.adam([self.actor], config.actor_lr, max_gradient_norm=norm)
+        self.critic_optimizer = config.adam(self.critics, config.critic_lr, max_gradient_norm=norm)
         self.episodes = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.noise = tf.Variable(tf.zeros([spec.num_envs, sum(sizes)]), trainable=False)
 
@@ -149,12 +146,11 @@ class PDQN(Agent):
         self.episodes.assign_add(tf.math.count_nonzero(step.ended))
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        config, following = self.config, batch.next_observation
+        config, next_observation = self.config, batch.next_observation
         choice, parameters = tf.cast(batch.action[:, 0], tf.int32), batch.action[:, 1:]
-        next_q = self.q(
-            self.target_critics, following, self.parameters(self.target_actor, following)
-        )
-        next_value = nets.pick(next_q, nets.greedy(next_q, following))
+        next_parameters = self.parameters(self.target_actor, next_observation)
+        next_q = self.q(self.target_critics, next_observation, next_parameters)
+        next_value = nets.pick(next_q, nets.greedy(next_q, next_observation))
         target = losses.td_target(batch.reward, batch.terminated, next_value, config.discount)
         with tf.GradientTape() as tape:
             q = nets.pick(self.q(self.critics, batch.observation, parameters), choice)
@@ -173,21 +169,21 @@ class PDQN(Agent):
         return {"critic_loss": critic_loss, "actor_loss": -value, "epsilon": self._epsilon()}
 
     def parameters(self, actor: keras.Model, observation: tf.Tensor) -> tf.Tensor:
-        """Those of all options, [B, P]: the network's change to the fixed starting policy."""
+        """All actions' parameters [B, P]: the fixed starting policy plus the actor's output."""
         return actor(observation) + observation[:, self.spec.numbers] @ self.slopes + self.offsets
 
     def q(self, critics: list, observation: tf.Tensor, parameters: tf.Tensor) -> tf.Tensor:
-        """Each option's value, [B, K]."""
+        """The Q-value of each discrete action, shape [B, K]."""
         if self.config.q_network == "plain":
             return critics[0](tf.concat([observation, parameters], axis=-1))
         if self.config.q_network == "split":
-            own = zip(critics, tf.split(parameters, self.spec.parameter_sizes, -1), strict=True)
+            pairs = zip(critics, tf.split(parameters, self.spec.parameter_sizes, -1), strict=True)
             return tf.stack(
-                [nets.q_values([critic], observation, x)[0] for critic, x in own], axis=-1
+                [nets.q_values([critic], observation, x)[0] for critic, x in pairs], axis=-1
             )
         count = self.spec.action_size
         masked = tf.unstack(parameters[None] * self.blocks[:, None], count)
-        passes = tf.concat([tf.concat([observation, own], axis=-1) for own in masked], axis=0)
+        passes = tf.concat([tf.concat([observation, x], axis=-1) for x in masked], axis=0)
         outputs = tf.reshape(critics[0](passes), [count, -1, count])
         return tf.stack([outputs[k, :, k] for k in range(count)], axis=-1)
 
@@ -223,7 +219,7 @@ class PDQN(Agent):
 
     def _epsilon(self) -> tf.Tensor:
         config = self.config
-        left = optimizers.share_left(self.episodes, config.epsilon_episodes)
+        left = optimizers.linear_decay(self.episodes, config.epsilon_episodes)
         return config.final_epsilon + left * (config.initial_epsilon - config.final_epsilon)
 
     def _explore(self, action: tf.Tensor, observation: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
@@ -239,11 +235,11 @@ class PDQN(Agent):
         )
         noise = self.noise.assign(_NOISE_MEMORY * self.noise + step)
         noise = tf.gather(noise, tf.range(count) % self.spec.num_envs)
-        own = tf.gather(self.blocks, tf.cast(choice[:, 0], tf.int32))
-        return tf.concat([choice, action[:, 1:] + own * noise], axis=-1)
+        taken = tf.gather(self.blocks, tf.cast(choice[:, 0], tf.int32))
+        return tf.concat([choice, action[:, 1:] + taken * noise], axis=-1)
 
     def _passthrough(self, centre: np.ndarray, radius: np.ndarray) -> tuple[tf.Tensor, tf.Tensor]:
-        """The starting policy's kernel and bias, in the actor's units."""
+        """The starting policy's kernel and bias, on the actor's scale from -1 to 1."""
         config, span = self.config, self.spec.numbers
         radius = np.where(radius > 0, radius, 1)
         shape = len(centre), span.stop - span.start

@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal
 
 from tfrl.agents.base import Agent
-from tfrl.agents.configs import AdamConfig, EncoderConfig, ScheduleConfig
+from tfrl.agents.configs import (
+    AdamConfig,
+    AgentConfig,
+    EncoderConfig,
+    GradientClipConfig,
+    ScheduleConfig,
+)
 from tfrl.agents.lazy import losses, nets, optimizers, tf
 from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
-_ILLEGAL_LOG_PROB = -1e20  # only a masked option lies below it
+_ILLEGAL_LOG_PROB = -1e20  # only a masked action lies below it
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PolicyGradientConfig(EncoderConfig, AdamConfig, ScheduleConfig):
+class PolicyGradientConfig(EncoderConfig, AdamConfig, GradientClipConfig, ScheduleConfig):
     """The settings of a stochastic policy and a value function under one optimiser."""
 
     hidden_sizes: tuple[int, ...] = (64, 64)
@@ -26,10 +33,10 @@ class PolicyGradientConfig(EncoderConfig, AdamConfig, ScheduleConfig):
         "tanh", "The activation of the hidden layers.", inherited=True
     )
     shared_network: bool = option(
-        False, "One network gives both the policy and the value.", inherited=True
+        False, "Use one network for both the policy and the value.", inherited=True
     )
     initial_log_std: float = option(
-        0.0, "The first log deviation of continuous actions, on a scale from -1 to 1."
+        0.0, "The initial log standard deviation of actions, which range from -1 to 1."
     )
     optimizer: Literal["adam", "rmsprop"] = option(
         "adam", "The optimiser, with an epsilon of 1e-5."
@@ -40,29 +47,43 @@ class PolicyGradientConfig(EncoderConfig, AdamConfig, ScheduleConfig):
         above=0,
         changeable=True,
     )
-    max_gradient_norm: float | None = option(
-        0.5, "Clip the gradient to this global norm.", above=0, changeable=True
-    )
+    max_gradient_norm: float | None = 0.5
     normalize_advantages: bool = option(
         True, "Standardise the advantages in each gradient step's batch."
     )
     value_weight: float = option(
-        0.5, "Weight of the value's squared error.", at_least=0, changeable=True
+        0.5, "The weight of the value's squared error.", at_least=0, changeable=True
     )
     entropy_weight: float = option(
-        0.0, "Weight of the bonus for entropy.", at_least=0, changeable=True
+        0.0, "The weight of the entropy bonus.", at_least=0, changeable=True
     )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AdvantageConfig(PolicyGradientConfig):
-    """The settings of an agent with generalised advantage estimation."""
+class AdvantageConfig(AgentConfig):
+    """The setting of an agent with generalised advantage estimation."""
 
     gae_lambda: float = option(
         0.95,
         "GAE's lambda: 0 gives one-step advantages, and 1 gives Monte Carlo returns.",
         at_least=0,
         at_most=1,
+        changeable=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClippedObjectiveConfig(AdvantageConfig):
+    """The settings of an agent that runs epochs of PPO's clipped objective."""
+
+    num_epochs: int = option(
+        10, "The number of passes over each rollout.", at_least=1, at_most=10_000, changeable=True
+    )
+    minibatch_size: int = option(64, "The number of transitions in a gradient step.", at_least=1)
+    clip_range: float = option(
+        0.2,
+        "PPO's epsilon: the probability ratio is clipped this far from 1.",
+        above=0,
         changeable=True,
     )
 
@@ -101,10 +122,10 @@ class PolicyGradientAgent(Agent):
         )
         self.state_size = self.model.state_size
         self.learned_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
-        adam = partial(optimizers.Adam, betas=config.adam_betas)
-        self.optimizer = (adam if config.optimizer == "adam" else optimizers.RMSprop)(
+        optimizer = config.adam if config.optimizer == "adam" else optimizers.RMSprop
+        self.optimizer = optimizer(
             self.model.parts,
-            lambda _: optimizers.scheduled(config, config.learning_rate, self.learned_steps),
+            lambda _: config.scheduled(config.learning_rate, self.learned_steps),
             epsilon=1e-5,
             max_gradient_norm=config.max_gradient_norm,
         )
@@ -134,10 +155,10 @@ class PolicyGradientAgent(Agent):
 
     @abc.abstractmethod
     def learn(self, rollout: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        """The algorithm's own gradient steps on a rollout."""
+        """Takes the algorithm's gradient steps on a rollout, and returns their metrics."""
 
     def advantages(self, rollout: Transition, gae_lambda: float) -> tf.Tensor:
-        """Estimated from the values at the time of acting. Plus those, they are the returns."""
+        """GAE from the values at the time of acting. Adding those values gives the returns."""
         return losses.generalized_advantages(
             rollout.reward,
             rollout.terminated,
@@ -159,13 +180,13 @@ class PolicyGradientAgent(Agent):
         """The "actor_loss", "critic_loss" and "actor entropy" of a batch, and other metrics."""
 
     def actor_loss(
-        self, own: tf.Tensor, policy: nets.Gaussian | nets.Categorical, rows: Transition
+        self, loss: tf.Tensor, policy: nets.Gaussian | nets.Categorical, rows: Transition
     ) -> tf.Tensor:
-        """The algorithm's `own` loss or, while a teacher is imitated, that of its actions."""
+        """Returns `loss` or, while a teacher is imitated, the imitation loss in its place."""
         if "imitating" not in rows.extras:
-            return own
+            return loss
         taught = imitation_loss(policy, rows.extras["teacher_action"])
-        return tf.where(rows.extras["imitating"][0], taught, own)
+        return tf.where(rows.extras["imitating"][0], taught, loss)
 
     def step(self, batch: Transition) -> dict[str, tf.Tensor]:
         """One gradient step on both losses and the entropy bonus, with any other workers."""
@@ -182,9 +203,9 @@ class PolicyGradientAgent(Agent):
 
 
 def imitation_loss(policy: nets.Gaussian | nets.Categorical, taught: tf.Tensor) -> tf.Tensor:
-    """Cross-entropy for choices, of which illegal ones are skipped, and otherwise squared error."""
+    """Cross-entropy for discrete actions, skipping illegal ones, and otherwise squared error."""
     if isinstance(policy, nets.Gaussian):
-        # The likelihood would shrink the deviation to nothing, and leave none to explore with.
+        # The likelihood would shrink the standard deviation to 0, and so end exploration.
         return losses.squared_error(policy.mode(), taught)
     log_prob = policy.log_prob(taught)
     return -tf.reduce_mean(tf.where(log_prob > _ILLEGAL_LOG_PROB, log_prob, 0.0))
@@ -199,7 +220,7 @@ def run_epochs(
     seed: tf.Tensor,
     normalized: Callable[[tf.Tensor], tf.Tensor] = lambda advantages: advantages,
 ) -> dict[str, tf.Tensor]:
-    """Calls `learn` on shuffled minibatches, a smaller last one too. Gives its metrics' means.
+    """Calls `learn` on shuffled minibatches, a smaller last one too. Returns its metrics' means.
 
     The extra "advantage" passes through `normalized`, for an epoch's minibatches at once.
     """
@@ -210,7 +231,7 @@ def run_epochs(
         advantages = normalized(tf.gather(rows.extras["advantage"], minibatches))
         totals = tf.zeros(len(metric_names))
         for index in tf.range(minibatches.shape[0]):
-            batch = _take(rows, minibatches[index])
+            batch = rows.map(partial(tf.gather, indices=minibatches[index]))
             metrics = learn(batch.replace(extras={**batch.extras, "advantage": advantages[index]}))
             totals += tf.stack([metrics[name] for name in metric_names])
         return totals
@@ -224,14 +245,10 @@ def run_epochs(
         if count % size:
             totals += learn_each(order[None, -(count % size) :])
         order = tf.gather(order, shuffle)
-    means = totals / (epochs * -(-count // size))
+    means = totals / (epochs * math.ceil(count / size))
     return dict(zip(metric_names, tf.unstack(means), strict=True))
 
 
-def _take(rows: Transition, chosen: tf.Tensor) -> Transition:
-    return rows.map(lambda field: tf.gather(field, chosen))
-
-
 def merge_axes(values: tf.Tensor) -> tf.Tensor:
-    """[A, B, ...] as [A * B, ...]."""
+    """Reshapes [A, B, ...] to [A * B, ...]."""
     return tf.reshape(values, [values.shape[0] * values.shape[1], *values.shape[2:]])

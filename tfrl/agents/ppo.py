@@ -6,7 +6,13 @@ import dataclasses
 from typing import Literal
 
 from tfrl.agents.lazy import losses, nets, tf
-from tfrl.agents.policy_gradient import AdvantageConfig, PolicyGradientAgent, merge_axes, run_epochs
+from tfrl.agents.policy_gradient import (
+    ClippedObjectiveConfig,
+    PolicyGradientAgent,
+    PolicyGradientConfig,
+    merge_axes,
+    run_epochs,
+)
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
 from tfrl.types import Spec, Transition
@@ -15,19 +21,9 @@ _METRICS = ("actor_loss", "critic_loss", "actor entropy", "approximate KL", "cli
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOConfig(AdvantageConfig):
+class PPOConfig(PolicyGradientConfig, ClippedObjectiveConfig):
     """Defaults follow the paper's MuJoCo experiments."""
 
-    num_epochs: int = option(
-        10, "Passes over each rollout.", at_least=1, at_most=10_000, changeable=True
-    )
-    minibatch_size: int = option(64, "Transitions in a gradient step.", at_least=1)
-    clip_range: float = option(
-        0.2,
-        "PPO's epsilon: the probability ratio is clipped this far from 1.",
-        above=0,
-        changeable=True,
-    )
     value_clip_range: float | None = option(
         None,
         "Clip the change of the value function in one update to this.",
@@ -39,10 +35,10 @@ class PPOConfig(AdvantageConfig):
         "lstm", "The cell of a recurrent policy.", inherited=True
     )
     recurrent_size: int = option(
-        64, "The units of a recurrent policy's cell.", at_least=1, at_most=32_768, inherited=True
+        64, "The size of a recurrent policy's cell.", at_least=1, at_most=32_768, inherited=True
     )
     sequence_length: int = option(
-        16, "Steps that gradients flow back through a recurrent policy.", at_least=1
+        16, "The steps that gradients flow back through a recurrent policy.", at_least=1
     )
 
 
@@ -59,7 +55,7 @@ class PPO(PolicyGradientAgent):
         config = self.config
         advantage = self.advantages(rollout, config.gae_lambda)
         extras = {"advantage": advantage, "return": rollout.extras["value"] + advantage}
-        sequences = self._cut(rollout.replace(extras={**rollout.extras, **extras}))
+        sequences = self._sequences(rollout.replace(extras={**rollout.extras, **extras}))
         size = config.minibatch_size // sequences.reward.shape[1]
         return run_epochs(
             self.step, _METRICS, sequences, size, config.num_epochs, seed, self.normalized
@@ -87,9 +83,10 @@ class PPO(PolicyGradientAgent):
             "clipped share": tf.reduce_mean(tf.cast(abs(change) > config.clip_range, tf.float32)),
         }
 
-    def _cut(self, rollout: Transition) -> Transition:
+    def _sequences(self, rollout: Transition) -> Transition:
         """The rollout as sequences, [count, length, ...]. Without memory, each is one step."""
-        config, (steps, width) = self.config, rollout.reward.shape
+        config = self.config
+        steps, num_envs = rollout.reward.shape
         length = config.sequence_length if config.recurrent else 1
         if steps % length or config.minibatch_size % length:
             raise UsageError(
@@ -99,6 +96,6 @@ class PPO(PolicyGradientAgent):
         def cut(field: tf.Tensor) -> tf.Tensor:
             if length > 1:
                 field = tf.experimental.numpy.swapaxes(field, 0, 1)
-            return tf.reshape(field, [steps * width // length, length, *field.shape[2:]])
+            return tf.reshape(field, [steps * num_envs // length, length, *field.shape[2:]])
 
         return rollout.map(cut)

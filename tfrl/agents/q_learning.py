@@ -1,4 +1,4 @@
-"""What the Q-learning agents share: epsilon-greedy exploration, and a network with its target."""
+"""What DQN and C51 share: a Q-network, its target, and epsilon-greedy acting."""
 
 from __future__ import annotations
 
@@ -10,80 +10,47 @@ from functools import partial
 from typing import Any, Literal
 
 from tfrl.agents.base import Agent
-from tfrl.agents.configs import AdamConfig, AgentConfig, NStepConfig, PriorityConfig, ScheduleConfig
+from tfrl.agents.configs import (
+    AdamConfig,
+    GradientClipConfig,
+    NStepConfig,
+    PriorityConfig,
+    ScheduleConfig,
+    TargetConfig,
+)
+from tfrl.agents.exploration import EpsilonConfig, EpsilonGreedy
 from tfrl.agents.lazy import keras, losses, nets, optimizers, replay, tf
 from tfrl.config.fields import option
 from tfrl.types import Decision, Spec
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EpsilonConfig(AgentConfig):
-    """The share of random actions in training, which falls in a straight line."""
-
-    initial_epsilon: float = option(
-        1.0, "Share of random actions at first.", at_least=0, at_most=1, changeable=True
-    )
-    final_epsilon: float = option(
-        0.1, "Share of random choices in the end.", at_least=0, at_most=1, changeable=True
-    )
-    epsilon_timesteps: int = option(
-        50_000, "Steps from initial_epsilon to final_epsilon.", at_least=1, changeable=True
-    )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class QNetworkConfig(NStepConfig, AdamConfig, PriorityConfig, ScheduleConfig, EpsilonConfig):
+class QNetworkConfig(
+    NStepConfig,
+    AdamConfig,
+    GradientClipConfig,
+    TargetConfig,
+    PriorityConfig,
+    ScheduleConfig,
+    EpsilonConfig,
+):
     """The settings of a Q-network and its target."""
 
     optimizer: Literal["adam", "centered_rmsprop"] = option(
-        "adam", "Adam, or the centred RMSprop of the DQN paper, with a decay of 0.95."
+        "adam", "Use Adam, or the centred RMSprop of the DQN paper, with a decay of 0.95."
     )
     learning_rate: float = option(1e-4, "The optimiser's learning rate.", above=0, changeable=True)
-    adam_epsilon: float = option(1e-8, "Adam's epsilon.", above=0)
+    adam_epsilon: float = option(1e-8, "The epsilon of Adam.", above=0)
     rmsprop_epsilon: float = option(0.01, "RMSprop's epsilon, added outside the root.", above=0)
-    max_gradient_norm: float | None = option(
-        10.0, "Clip the gradient to this global norm.", above=0, changeable=True
+    max_gradient_norm: float | None = 10.0
+    target_update_freq: int = option(
+        1_000, "The target network is updated once in so many updates.", at_least=1
     )
-    target_update_freq: int = option(1_000, "Updates between moves of the target.", at_least=1)
-    tau: float = option(
-        1.0,
-        "Share of the network mixed into its target; 1 copies it.",
-        above=0,
-        at_most=1,
-        changeable=True,
+    tau: float = 1.0
+    dueling: bool = option(
+        False, "Use a dueling network: a value, and each action's advantage.", inherited=True
     )
-    dueling: bool = option(False, "Output a value and each action's advantage.", inherited=True)
     prioritized: bool = option(False, "Replay transitions with large errors more often.")
-
-
-class EpsilonGreedy:
-    """Chooses among legal actions, and counts its choices in training to lower epsilon."""
-
-    def __init__(self, config: EpsilonConfig) -> None:
-        self._config = config
-        self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
-
-    def epsilon(self) -> tf.Tensor:
-        """The current share of random actions."""
-        config = self._config
-        left = optimizers.share_left(self.steps, config.epsilon_timesteps)
-        return config.final_epsilon + left * (config.initial_epsilon - config.final_epsilon)
-
-    def __call__(
-        self, q: tf.Tensor, observation: tf.Tensor, seed: tf.Tensor, explore: bool
-    ) -> tf.Tensor:
-        """Actions [B] from their values [B, actions]."""
-        if explore:
-            count = tf.shape(q)[0]
-            draws = tf.random.stateless_uniform([count, 1 + q.shape[1]], seed)
-            q = tf.where(draws[:, :1] < self.epsilon(), draws[:, 1:], q)
-            self.steps.assign_add(tf.cast(count, tf.int64))
-        return nets.greedy(q, observation)
-
-    def answers(self, q: tf.Tensor, observation: tf.Tensor) -> dict[str, tf.Tensor]:
-        """For `Agent.answer_queries`."""
-        probabilities = nets.epsilon_greedy_probabilities(q, observation, self.epsilon())
-        return {"probabilities": probabilities, "choice_values": q}
 
 
 class QNetworkAgent(Agent):
@@ -107,15 +74,16 @@ class QNetworkAgent(Agent):
             nets.Style(initializer="fan_in_uniform"),
             observes=True,
         )
-        choices: dict[str, Callable[..., optimizers.Optimizer]] = {
-            "adam": partial(optimizers.Adam, betas=config.adam_betas, epsilon=config.adam_epsilon),
-            "centered_rmsprop": partial(
+        optimizer: Callable[..., optimizers.Optimizer]
+        if config.optimizer == "adam":
+            optimizer = partial(config.adam, epsilon=config.adam_epsilon)
+        else:
+            optimizer = partial(
                 optimizers.RMSprop, decay=0.95, centered=True, epsilon=config.rmsprop_epsilon
-            ),
-        }
-        self.optimizer = choices[config.optimizer](
+            )
+        self.optimizer = optimizer(
             [self.critic],
-            lambda _: optimizers.scheduled(config, config.learning_rate, self.choose.steps),
+            lambda _: config.scheduled(config.learning_rate, self.choose.steps),
             max_gradient_norm=config.max_gradient_norm,
         )
         self.choose: EpsilonGreedy = EpsilonGreedy(config)
@@ -141,7 +109,7 @@ class QNetworkAgent(Agent):
         """The expected return that each action's outputs stand for."""
 
     def outputs(self, critic: keras.Model, observation: tf.Tensor) -> tf.Tensor:
-        """Shape [B, actions, *output_shape]."""
+        """A critic's outputs for each action, shape [B, actions, *output_shape]."""
         outputs = tf.reshape(critic(observation), [-1, *self._shape])
         if not self.config.dueling:
             return outputs
@@ -151,12 +119,13 @@ class QNetworkAgent(Agent):
     def step(
         self, tape: tf.GradientTape, loss: tf.Tensor, q: tf.Tensor, error: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        """One gradient step, and the target's move if that is due. `q` is only logged."""
+        """Takes a gradient step, and updates the target if that is due. `q` is only logged."""
+        config = self.config
         self.optimizer.minimize(loss, tape)
-        self.delayed(
-            lambda: nets.move_targets([self.target_critic], [self.critic], self.config.tau)
-        )
+        self.delayed(lambda: nets.move_targets([self.target_critic], [self.critic], config.tau))
         metrics = {"critic_loss": loss, "Q": tf.reduce_mean(q), "epsilon": self.choose.epsilon()}
-        if self.config.prioritized:
-            metrics["priority"] = losses.lap_priority(error, self.config)
+        if config.prioritized:
+            metrics["priority"] = losses.lap_priority(
+                error, config.min_priority, config.priority_exponent
+            )
         return metrics

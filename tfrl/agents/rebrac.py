@@ -6,7 +6,7 @@ import dataclasses
 
 from tfrl.agents.base import Agent
 from tfrl.agents.configs import EncoderConfig, SmoothingConfig
-from tfrl.agents.lazy import losses, nets, optimizers, tf
+from tfrl.agents.lazy import losses, nets, tf
 from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
@@ -19,10 +19,10 @@ class ReBRACConfig(EncoderConfig, SmoothingConfig):
     actor_lr: float = 1e-3
     critic_lr: float = 1e-3
     bc_weight: float = option(
-        0.01, "Weight of cloning in the actor's loss.", at_least=0, changeable=True
+        0.01, "The weight of behaviour cloning in the actor's loss.", at_least=0, changeable=True
     )
     critic_bc_weight: float = option(
-        0.01, "Weight of cloning in the critics' target.", at_least=0, changeable=True
+        0.01, "The weight of behaviour cloning in the critics' target.", at_least=0, changeable=True
     )
 
 
@@ -49,12 +49,8 @@ class ReBRAC(Agent):
             count=2,
             observes=True,
         )
-        self.actor_optimizer = optimizers.Adam(
-            [self.actor], config.actor_lr, betas=config.adam_betas
-        )
-        self.critic_optimizer = optimizers.Adam(
-            self.critics, config.critic_lr, betas=config.adam_betas
-        )
+        self.actor_optimizer = config.adam([self.actor], config.actor_lr)
+        self.critic_optimizer = config.adam(self.critics, config.critic_lr)
         self.delayed = nets.Every(config.actor_update_freq, ["actor_loss", "bc_loss"])
 
     def act(
@@ -73,14 +69,14 @@ class ReBRAC(Agent):
         return {"critic_loss": critic_loss, **actor_metrics}
 
     def _update_critics(self, batch: Transition, seed: tf.Tensor) -> tf.Tensor:
-        next_action = nets.smoothed_action(
-            self.target_actor, batch.next_observation, self.config, seed
-        )
+        config = self.config
+        next_action = tf.tanh(self.target_actor(batch.next_observation))
+        next_action = nets.perturb(next_action, config.target_noise, seed, config.target_noise_clip)
         next_q = nets.lowest_q(self.target_critics, batch.next_observation, next_action)
         # No next action was logged at an episode's end.
         distance = losses.squared_distance(next_action, batch.extras["next_action"])
-        next_q -= self.config.critic_bc_weight * tf.where(batch.ended, 0.0, distance)
-        target = losses.td_target(batch.reward, batch.terminated, next_q, self.config.discount)
+        next_q -= config.critic_bc_weight * tf.where(batch.ended, 0.0, distance)
+        target = losses.td_target(batch.reward, batch.terminated, next_q, config.discount)
         return nets.fit_critics(self.critics, self.critic_optimizer, batch, target)
 
     def _update_actor_and_targets(self, batch: Transition) -> dict[str, tf.Tensor]:

@@ -12,7 +12,7 @@ from tfrl.types import Transition
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class REINFORCEConfig(PolicyGradientConfig):
-    """One step for each long rollout needs a high rate."""
+    """The learning rate is high, as each long rollout gives only one gradient step."""
 
     learning_rate: float = 3e-3
     max_gradient_norm: float | None = None
@@ -37,9 +37,9 @@ class REINFORCE(PolicyGradientAgent):
 
     def learn(self, rollout: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         config = self.config
-        rest = rollout.extras["next_value"] if config.baseline else None
+        next_value = rollout.extras["next_value"] if config.baseline else None
         returns = losses.discounted_returns(
-            rollout.reward, rollout.terminated, rollout.ended, config.discount, rest
+            rollout.reward, rollout.terminated, rollout.ended, config.discount, next_value
         )
         rows, returns = rollout.map(merge_axes), merge_axes(returns)
         advantage = returns - rows.extras["value"] if config.baseline else returns

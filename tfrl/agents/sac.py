@@ -6,7 +6,7 @@ import dataclasses
 
 from tfrl.agents.base import Agent
 from tfrl.agents.configs import EntropyConfig, NStepConfig
-from tfrl.agents.lazy import losses, nets, optimizers, replay, tf
+from tfrl.agents.lazy import losses, nets, replay, tf
 from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
@@ -39,35 +39,18 @@ class SAC(Agent):
         self.critics, self.target_critics = networks.build_with_targets(
             "critic", spec.observation_size + spec.action_size, 1, count=2, observes=True
         )
-        self.temperature = nets.Temperature(
-            config.temperature,
-            config.target_entropy_for(spec),
-            config.temperature_lr,
-            betas=config.adam_betas,
-        )
-        self.actor_optimizer = optimizers.Adam(
-            [self.actor], config.actor_lr, betas=config.adam_betas
-        )
-        self.critic_optimizer = optimizers.Adam(
-            self.critics, config.critic_lr, betas=config.adam_betas
-        )
+        self.temperature = config.learned_temperature(spec, config.temperature)
+        self.actor_optimizer = config.adam([self.actor], config.actor_lr)
+        self.critic_optimizer = config.adam(self.critics, config.critic_lr)
 
     def compose_replay(self, config: SACConfig) -> replay.Replay:
-        return (
-            replay.n_step_replay(config.n_step, config.discount)
-            if config.n_step > 1
-            else replay.Replay()
-        )
+        return config.n_step_replay()
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
-        return Decision(
-            nets.tanh_gaussian_action(
-                *nets.clipped_gaussian(self.actor(observation)), seed, explore
-            ),
-            state,
-        )
+        mean, log_std = nets.clipped_gaussian(self.actor(observation))
+        return Decision(nets.tanh_gaussian_action(mean, log_std, seed, explore), state)
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
@@ -104,9 +87,8 @@ class SAC(Agent):
         self, observation: tf.Tensor, alpha: tf.Tensor, seed: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         with tf.GradientTape() as tape:
-            action, log_prob = nets.sample_tanh_gaussian(
-                *nets.clipped_gaussian(self.actor(observation)), seed
-            )
+            mean, log_std = nets.clipped_gaussian(self.actor(observation))
+            action, log_prob = nets.sample_tanh_gaussian(mean, log_std, seed)
             q = nets.lowest_q(self.critics, observation, action)
             loss = tf.reduce_mean(alpha * log_prob - q)
         self.actor_optimizer.minimize(loss, tape)

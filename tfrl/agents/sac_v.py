@@ -6,7 +6,7 @@ import dataclasses
 
 from tfrl.agents.base import Agent
 from tfrl.agents.configs import ActorCriticConfig, AdamConfig, EncoderConfig
-from tfrl.agents.lazy import losses, nets, optimizers, tf
+from tfrl.agents.lazy import losses, nets, tf
 from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
@@ -38,25 +38,15 @@ class SACV(Agent):
         [self.value], [self.target_value] = networks.build_with_targets(
             "value", spec.observation_size, 1, observes=True
         )
-        self.actor_optimizer = optimizers.Adam(
-            [self.actor], config.actor_lr, betas=config.adam_betas
-        )
-        self.critic_optimizer = optimizers.Adam(
-            self.critics, config.critic_lr, betas=config.adam_betas
-        )
-        self.value_optimizer = optimizers.Adam(
-            [self.value], config.critic_lr, betas=config.adam_betas
-        )
+        self.actor_optimizer = config.adam([self.actor], config.actor_lr)
+        self.critic_optimizer = config.adam(self.critics, config.critic_lr)
+        self.value_optimizer = config.adam([self.value], config.critic_lr)
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
-        return Decision(
-            nets.tanh_gaussian_action(
-                *nets.clipped_gaussian(self.actor(observation)), seed, explore
-            ),
-            state,
-        )
+        mean, log_std = nets.clipped_gaussian(self.actor(observation))
+        return Decision(nets.tanh_gaussian_action(mean, log_std, seed, explore), state)
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
@@ -75,9 +65,8 @@ class SACV(Agent):
             qs = nets.q_values(self.critics, batch.observation, batch.action)
             critic_loss = 0.5 * tf.add_n([losses.squared_error(q, q_target) for q in qs])
 
-            action, log_prob = nets.sample_tanh_gaussian(
-                *nets.clipped_gaussian(self.actor(batch.observation)), seed
-            )
+            mean, log_std = nets.clipped_gaussian(self.actor(batch.observation))
+            action, log_prob = nets.sample_tanh_gaussian(mean, log_std, seed)
             q = nets.lowest_q(self.critics, batch.observation, action)
             soft_q = q - self.config.temperature * log_prob
             value = self.value(batch.observation)[:, 0]

@@ -6,8 +6,8 @@ import dataclasses
 import math
 
 from tfrl.agents.base import Agent
+from tfrl.agents.exploration import EpsilonConfig, EpsilonGreedy
 from tfrl.agents.lazy import losses, nets, tf
-from tfrl.agents.q_learning import EpsilonConfig, EpsilonGreedy
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
 from tfrl.types import Decision, Spec, Transition
@@ -48,7 +48,8 @@ class TabularQ(Agent):
                 "tabular_q needs observations made of Discrete and MultiDiscrete spaces, with at "
                 f"most {_LARGEST_TABLE:,} pairs of state and action. dqn takes any others."
             )
-        self.spec, self.config = spec, config
+        self.spec = spec
+        self.config = config
         self.table = tf.Variable(tf.zeros([states, spec.action_size]))
         self.choose = EpsilonGreedy(config)
 
@@ -66,7 +67,7 @@ class TabularQ(Agent):
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         steps = batch.map(lambda field: tf.reshape(field, [-1, 1, *field.shape[2:]]))
         count, total = steps.reward.shape[0], 0.0
-        # In turn, as the changes of environments in the same state would add up and overshoot.
+        # In turn, as the changes of sub-environments in the same state would add up and overshoot.
         for index in tf.range(count):
             total += self._learn_step(steps[index])
         return {"absolute error": total / count, "epsilon": self.choose.epsilon()}

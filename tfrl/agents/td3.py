@@ -5,19 +5,14 @@ from __future__ import annotations
 import dataclasses
 
 from tfrl.agents.base import Agent
-from tfrl.agents.configs import EncoderConfig, NStepConfig, SmoothingConfig
-from tfrl.agents.lazy import losses, nets, optimizers, replay, tf
-from tfrl.config.fields import option
+from tfrl.agents.configs import ActionNoiseConfig, EncoderConfig, NStepConfig, SmoothingConfig
+from tfrl.agents.lazy import losses, nets, replay, tf
 from tfrl.types import Decision, Spec, Transition
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TD3Config(NStepConfig, EncoderConfig, SmoothingConfig):
-    """Defaults follow the authors' code. Noise is in units of half an action's range."""
-
-    exploration_noise: float = option(
-        0.1, "Deviation of the noise on actions.", at_least=0, changeable=True
-    )
+class TD3Config(ActionNoiseConfig, NStepConfig, EncoderConfig, SmoothingConfig):
+    """Defaults follow the authors' code."""
 
 
 class TD3(Agent):
@@ -34,20 +29,12 @@ class TD3(Agent):
         self.critics, self.target_critics = networks.build_with_targets(
             "critic", spec.observation_size + spec.action_size, 1, count=2, observes=True
         )
-        self.actor_optimizer = optimizers.Adam(
-            [self.actor], config.actor_lr, betas=config.adam_betas
-        )
-        self.critic_optimizer = optimizers.Adam(
-            self.critics, config.critic_lr, betas=config.adam_betas
-        )
+        self.actor_optimizer = config.adam([self.actor], config.actor_lr)
+        self.critic_optimizer = config.adam(self.critics, config.critic_lr)
         self.delayed = nets.Every(config.actor_update_freq, ["actor_loss"])
 
     def compose_replay(self, config: TD3Config) -> replay.Replay:
-        return (
-            replay.n_step_replay(config.n_step, config.discount)
-            if config.n_step > 1
-            else replay.Replay()
-        )
+        return config.n_step_replay()
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
@@ -68,11 +55,11 @@ class TD3(Agent):
         return {"critic_loss": critic_loss, **actor_metrics}
 
     def _update_critics(self, batch: Transition, seed: tf.Tensor) -> tf.Tensor:
-        next_action = nets.smoothed_action(
-            self.target_actor, batch.next_observation, self.config, seed
-        )
+        config = self.config
+        next_action = tf.tanh(self.target_actor(batch.next_observation))
+        next_action = nets.perturb(next_action, config.target_noise, seed, config.target_noise_clip)
         next_q = nets.lowest_q(self.target_critics, batch.next_observation, next_action)
-        discount = batch.extras.get("discount", self.config.discount)
+        discount = batch.extras.get("discount", config.discount)
         target = losses.td_target(batch.reward, batch.terminated, next_q, discount)
         return nets.fit_critics(self.critics, self.critic_optimizer, batch, target)
 

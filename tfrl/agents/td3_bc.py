@@ -6,7 +6,7 @@ import dataclasses
 
 from tfrl.agents.base import Agent
 from tfrl.agents.configs import EncoderConfig, SmoothingConfig
-from tfrl.agents.lazy import losses, nets, optimizers, tf
+from tfrl.agents.lazy import losses, nets, tf
 from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
@@ -36,12 +36,8 @@ class TD3BC(Agent):
         self.critics, self.target_critics = networks.build_with_targets(
             "critic", spec.observation_size + spec.action_size, 1, count=2, observes=True
         )
-        self.actor_optimizer = optimizers.Adam(
-            [self.actor], config.actor_lr, betas=config.adam_betas
-        )
-        self.critic_optimizer = optimizers.Adam(
-            self.critics, config.critic_lr, betas=config.adam_betas
-        )
+        self.actor_optimizer = config.adam([self.actor], config.actor_lr)
+        self.critic_optimizer = config.adam(self.critics, config.critic_lr)
         self.delayed = nets.Every(config.actor_update_freq, ["actor_loss", "bc_loss"])
 
     def act(
@@ -60,11 +56,11 @@ class TD3BC(Agent):
         return {"critic_loss": critic_loss, **actor_metrics}
 
     def _update_critics(self, batch: Transition, seed: tf.Tensor) -> tf.Tensor:
-        next_action = nets.smoothed_action(
-            self.target_actor, batch.next_observation, self.config, seed
-        )
+        config = self.config
+        next_action = tf.tanh(self.target_actor(batch.next_observation))
+        next_action = nets.perturb(next_action, config.target_noise, seed, config.target_noise_clip)
         next_q = nets.lowest_q(self.target_critics, batch.next_observation, next_action)
-        target = losses.td_target(batch.reward, batch.terminated, next_q, self.config.discount)
+        target = losses.td_target(batch.reward, batch.terminated, next_q, config.discount)
         return nets.fit_critics(self.critics, self.critic_optimizer, batch, target)
 
     def _update_actor_and_targets(self, batch: Transition) -> dict[str, tf.Tensor]:

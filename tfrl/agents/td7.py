@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 
 from tfrl.agents.base import Agent
-from tfrl.agents.configs import PriorityConfig, SmoothingConfig
-from tfrl.agents.lazy import keras, losses, nets, optimizers, replay, tf
+from tfrl.agents.configs import ActionNoiseConfig, PriorityConfig, SmoothingConfig
+from tfrl.agents.lazy import keras, losses, nets, replay, tf
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
 from tfrl.types import Decision, Spec, Transition
@@ -16,11 +16,13 @@ _NO_RECORD = -1e30
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TD7Config(PriorityConfig, SmoothingConfig):
-    """Defaults follow the authors' code. Noise is in units of half an action's range."""
+class TD7Config(ActionNoiseConfig, PriorityConfig, SmoothingConfig):
+    """Defaults follow the authors' code."""
 
     tau: float = 1.0
-    target_update_freq: int = option(250, "Updates between moves of the targets.", at_least=1)
+    target_update_freq: int = option(
+        250, "The target networks are updated once in so many updates.", at_least=1
+    )
     embedding_size: int = option(
         256,
         "The size of the embeddings of states, and of states with actions.",
@@ -29,11 +31,11 @@ class TD7Config(PriorityConfig, SmoothingConfig):
         inherited=True,
     )
     encoder_lr: float = option(3e-4, "The encoders' learning rate.", above=0, changeable=True)
-    exploration_noise: float = option(
-        0.1, "Deviation of the noise on actions.", at_least=0, changeable=True
-    )
     bc_weight: float = option(
-        0.0, "Weight of cloning, in units of the mean |Q|.", at_least=0, changeable=True
+        0.0,
+        "The weight of behaviour cloning, in units of the mean |Q|.",
+        at_least=0,
+        changeable=True,
     )
     policy_checkpoints: bool = option(
         True, "Evaluate the policy whose worst trial was best.", inherited=True
@@ -53,7 +55,7 @@ def _style(activation: str) -> nets.Style:
 
 
 def average_l1_norm(values: tf.Tensor) -> tf.Tensor:
-    """Each row over its mean absolute value."""
+    """The paper's AvgL1Norm: each row divided by its mean absolute value."""
     return values / tf.maximum(tf.reduce_mean(abs(values), axis=-1, keepdims=True), 1e-8)
 
 
@@ -75,10 +77,10 @@ class _Policy:
     """An actor, and the state encoder that it reads."""
 
     def __init__(self, spec: Spec, width: int, networks: nets.Networks) -> None:
-        seen = spec.observation_size
-        self.encoder = networks.build("state_encoder", seen, width, _style("elu"))
+        size = spec.observation_size
+        self.encoder = networks.build("state_encoder", size, width, _style("elu"))
         self.actor = _Head(
-            networks.build("actor", 2 * width, spec.action_size, _style("relu")), seen, width
+            networks.build("actor", 2 * width, spec.action_size, _style("relu")), size, width
         )
         self.parts = [self.encoder, *self.actor.parts]
 
@@ -125,6 +127,7 @@ class _Trials:
         self.count = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.worst = tf.Variable(tf.float32.max, trainable=False)
         self.record = tf.Variable(_NO_RECORD, trainable=False)
+        # Whether trials have become `trial_episodes` long.
         self.at_length = tf.Variable(False, trainable=False)
 
     def observe(self, step: Transition, current: _Policy, updates: tf.Variable) -> None:
@@ -143,7 +146,7 @@ class _Trials:
             if ~passing | complete:
                 self._next_candidate(current, updates, step.ended)
 
-    def stand_in(self, current: _Policy) -> None:
+    def keep_if_untried(self, current: _Policy) -> None:
         """Until a first trial ends, which offline is never, the latest policy is the one kept."""
         if self.record == _NO_RECORD:
             nets.move_targets(self.kept.parts, current.parts, 1)
@@ -179,26 +182,21 @@ class TD7(Agent):
     def __init__(self, spec: Spec, config: TD7Config, networks: nets.Networks) -> None:
         if spec.images:
             raise UsageError("td7 takes no images. td3 does.")
-        self.config, width = config, config.embedding_size
+        self.config = config
+        width = config.embedding_size
         self.current, self.target = (_Generation(spec, width, networks) for _ in range(2))
         self.encoders = [
             networks.build("state_encoder", spec.observation_size, width, _style("elu")),
             networks.build("pair_encoder", width + spec.action_size, width, _style("elu")),
         ]
         for _ in range(2):  # through both generations
-            self._move_along(tau=1)
+            self._advance_generations(tau=1)
         self.trials = _Trials(spec, config, networks) if config.policy_checkpoints else None
         for policy in (self.trials.candidate, self.trials.kept) if self.trials else ():
             nets.move_targets(policy.parts, self.current.policy.parts, 1)
-        self.encoder_optimizer = optimizers.Adam(
-            self.encoders, config.encoder_lr, betas=config.adam_betas
-        )
-        self.critic_optimizer = optimizers.Adam(
-            self.current.critic_parts, config.critic_lr, betas=config.adam_betas
-        )
-        self.actor_optimizer = optimizers.Adam(
-            self.current.policy.actor.parts, config.actor_lr, betas=config.adam_betas
-        )
+        self.encoder_optimizer = config.adam(self.encoders, config.encoder_lr)
+        self.critic_optimizer = config.adam(self.current.critic_parts, config.critic_lr)
+        self.actor_optimizer = config.adam(self.current.policy.actor.parts, config.actor_lr)
         self.delayed = nets.Every(config.actor_update_freq, ["actor_loss"])
         self.renewal = nets.Every(config.target_update_freq, [])
         # The lowest and highest of all targets so far, and those as of the last renewal.
@@ -249,30 +247,34 @@ class TD7(Agent):
         return loss
 
     def _targets(self, batch: Transition, seed: tf.Tensor) -> tf.Tensor:
-        config, following = self.config, batch.next_observation
-        zs = self.target.policy.embed(following)
-        action = self.target.policy(following, zs)
+        config, next_observation = self.config, batch.next_observation
+        zs = self.target.policy.embed(next_observation)
+        action = self.target.policy(next_observation, zs)
         action = nets.perturb(action, config.target_noise, seed, config.target_noise_clip)
-        next_q = tf.minimum(*self.target.q(following, action, zs))
+        next_q = tf.minimum(*self.target.q(next_observation, action, zs))
         next_q = tf.clip_by_value(next_q, *tf.unstack(self.allowed_range))
         target = losses.td_target(batch.reward, batch.terminated, next_q, config.discount)
-        seen = self.seen_range
-        seen.assign(
-            [tf.reduce_min(tf.minimum(target, seen[0])), tf.reduce_max(tf.maximum(target, seen[1]))]
-        )
+        lowest = tf.reduce_min(tf.minimum(target, self.seen_range[0]))
+        highest = tf.reduce_max(tf.maximum(target, self.seen_range[1]))
+        self.seen_range.assign([lowest, highest])
         return target
 
     def _update_critics(
         self, batch: Transition, zs: tf.Tensor, target: tf.Tensor
     ) -> dict[str, tf.Tensor]:
+        config, importance = self.config, batch.extras.get("importance")
         with tf.GradientTape() as tape:
             qs = self.current.q(batch.observation, batch.action, zs)
             loss = tf.add_n(
-                [losses.prioritized_huber_loss(q, target, batch, self.config) for q in qs]
+                [
+                    losses.prioritized_huber_loss(q, target, importance, config.min_priority)
+                    for q in qs
+                ]
             )
         self.critic_optimizer.minimize(loss, tape)
         error = tf.maximum(*(abs(q - target) for q in qs))
-        return {"critic_loss": loss, "priority": losses.lap_priority(error, self.config)}
+        priority = losses.lap_priority(error, config.min_priority, config.priority_exponent)
+        return {"critic_loss": loss, "priority": priority}
 
     def _update_actor(self, batch: Transition, zs: tf.Tensor) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
@@ -288,12 +290,12 @@ class TD7(Agent):
         return {"actor_loss": loss}
 
     def _renew(self) -> None:
-        self._move_along(self.config.tau)
+        self._advance_generations(self.config.tau)
         self.allowed_range.assign(self.seen_range)
         if self.trials:
-            self.trials.stand_in(self.current.policy)
+            self.trials.keep_if_untried(self.current.policy)
 
-    def _move_along(self, tau: float) -> None:
+    def _advance_generations(self, tau: float) -> None:
         nets.move_targets(self.target.learners, self.current.learners, tau)
         nets.move_targets(self.target.encoders, self.current.encoders, 1)
         nets.move_targets(self.current.encoders, self.encoders, 1)

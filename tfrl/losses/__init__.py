@@ -7,13 +7,20 @@ from tfrl.losses.offline import (
     mean_magnitude,
     squared_distance,
 )
-from tfrl.losses.policy_gradient import clipped_value_loss, policy_gradient_loss, ppo_loss
-from tfrl.losses.prioritized import lap_priority, prioritized_huber_loss
-from tfrl.losses.returns import discounted_returns, generalized_advantages, standardize
+from tfrl.losses.policy_gradient import (
+    clipped_value_loss,
+    discounted_returns,
+    generalized_advantages,
+    policy_gradient_loss,
+    ppo_loss,
+    standardize,
+)
 from tfrl.losses.temporal_difference import (
-    HISTOGRAM_DEVIATION,
+    HISTOGRAM_STD,
     gaussian_histogram,
     huber_loss,
+    lap_priority,
+    prioritized_huber_loss,
     project_distribution,
     squared_error,
     td_target,
@@ -21,7 +28,7 @@ from tfrl.losses.temporal_difference import (
 )
 
 __all__ = [
-    "HISTOGRAM_DEVIATION",
+    "HISTOGRAM_STD",
     "advantage_weight",
     "clipped_value_loss",
     "conservative_gap",

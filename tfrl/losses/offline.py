@@ -6,7 +6,7 @@ import tensorflow as tf
 
 
 def squared_distance(action: tf.Tensor, logged_action: tf.Tensor) -> tf.Tensor:
-    """Summed over the entries of actions [B, A], per example."""
+    """The squared Euclidean distance between actions [B, A], shape [B]."""
     action.shape.assert_is_compatible_with(logged_action.shape)
     return tf.reduce_sum(tf.square(action - logged_action), axis=-1)
 
@@ -20,7 +20,7 @@ def mean_magnitude(q: tf.Tensor) -> tf.Tensor:
 
 
 def expectile_loss(value: tf.Tensor, target: tf.Tensor, expectile: float) -> tf.Tensor:
-    """IQL's lopsided squared error (arXiv:2110.06169, eq. 5), per example.
+    """IQL's asymmetric squared error (arXiv:2110.06169, eq. 5), per example.
 
     Args:
         value: V(s), shape [B].
@@ -44,7 +44,7 @@ def conservative_gap(
 
     Args:
         proposed_q: Q of N sampled actions for each state, shape [N, B].
-        log_density: Of each sample under its proposal, shape [N, B]. Receives no gradient.
-        logged_q: Shape [B].
+        log_density: The samples' log-densities, shape [N, B]. Receives no gradient.
+        logged_q: Q of the logged action, shape [B].
     """
     return tf.reduce_logsumexp(proposed_q - tf.stop_gradient(log_density), axis=0) - logged_q

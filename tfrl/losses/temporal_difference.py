@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-HISTOGRAM_DEVIATION = 0.75  # in spacings of the atoms
+HISTOGRAM_STD = 0.75  # in spacings of the atoms
 
 
 def check_same_shape(first: tf.Tensor, *others: tf.Tensor) -> None:
@@ -20,7 +20,7 @@ def td_target(
         reward: Shape [B].
         terminated: Booleans, shape [B].
         next_value: Value of the next observation, shape [B]. Gradients flow through it.
-        discount: In [0, 1].
+        discount: The discount factor, in [0, 1].
     """
     check_same_shape(reward, next_value)
     return reward + discount * tf.where(terminated, 0.0, next_value)
@@ -46,7 +46,7 @@ def huber_loss(
         value: Predictions, shape [B].
         target: Shape [B]. Receives no gradient.
         threshold: The error at which the loss turns from a parabola into a line.
-        weights: If given, each example's loss is multiplied by its own, shape [B].
+        weights: If given, each example's loss is multiplied by its weight, shape [B].
     """
     check_same_shape(value, target)
     error = tf.abs(value - tf.stop_gradient(target))
@@ -69,18 +69,18 @@ def project_distribution(
 
     Args:
         values: Shape [B, N]. Those beyond the atoms go to the outermost.
-        probabilities: Of the values, shape [B, N].
+        probabilities: The values' probabilities, shape [B, N].
         atoms: Evenly spaced and rising, shape [N].
 
     Returns:
         The atoms' probabilities, shape [B, N].
     """
     count = atoms.shape[0]
-    places = (values - atoms[0]) / (atoms[-1] - atoms[0]) * (count - 1)
-    places = tf.clip_by_value(places, 0.0, count - 1.0)
+    positions = (values - atoms[0]) / (atoms[-1] - atoms[0]) * (count - 1)
+    positions = tf.clip_by_value(positions, 0.0, count - 1.0)
     # Never the last atom, so that there is always one above, and no mass is lost on an exact hit.
-    below = tf.minimum(tf.cast(places, tf.int32), count - 2)
-    upper = probabilities * (places - tf.cast(below, tf.float32))
+    below = tf.minimum(tf.cast(positions, tf.int32), count - 2)
+    upper = probabilities * (positions - tf.cast(below, tf.float32))
     cells = below + count * tf.range(tf.shape(values)[0])[:, None]
     shares = tf.math.unsorted_segment_sum(
         tf.stack([probabilities - upper, upper]), tf.stack([cells, cells + 1]), tf.size(values)
@@ -93,11 +93,30 @@ def gaussian_histogram(values: tf.Tensor, atoms: tf.Tensor) -> tf.Tensor:
 
     Args:
         values: Shape [B]. Those beyond the atoms go to the outermost.
-        atoms: Evenly spaced and rising, shape [N]. The deviation is 0.75 of their spacing.
+        atoms: Evenly spaced and rising, shape [N]. The Gaussian's width is 0.75 spacings.
 
     Returns:
         Probabilities, shape [B, N], in proportion to the density at each atom.
     """
     values = tf.clip_by_value(values, atoms[0], atoms[-1])
-    distances = (atoms - values[:, None]) / (HISTOGRAM_DEVIATION * (atoms[1] - atoms[0]))
+    distances = (atoms - values[:, None]) / (HISTOGRAM_STD * (atoms[1] - atoms[0]))
     return tf.nn.softmax(-0.5 * tf.square(distances))
+
+
+def lap_priority(error: tf.Tensor, min_priority: float, exponent: float) -> tf.Tensor:
+    """The replay priorities of TD errors [B], as in LAP (arXiv:2007.06049)."""
+    return tf.maximum(abs(error), min_priority) ** exponent
+
+
+def prioritized_huber_loss(
+    value: tf.Tensor, target: tf.Tensor, importance: tf.Tensor | None, min_priority: float
+) -> tf.Tensor:
+    """The Huber loss of a batch that was drawn by `lap_priority`.
+
+    LAP needs no weights, as its loss is squared only where all priorities are equal: up to
+    `min_priority`. A threshold far below 1 would fit the targets' median in place of their mean, so
+    there the threshold stays at 1, and the `importance` weights undo the priorities.
+    """
+    if min_priority >= 1:
+        return huber_loss(value, target, threshold=min_priority)
+    return huber_loss(value, target, weights=importance)

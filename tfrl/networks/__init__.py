@@ -1,16 +1,8 @@
 """The parts that agents are made of: Keras networks, distributions and their updates."""
 
 from tfrl.networks.actor_critic import ActorCritic, Cell
-from tfrl.networks.builder import Networks
-from tfrl.networks.critics import (
-    dueling_q,
-    fit_critics,
-    judging_q_values,
-    lowest_q,
-    q_values,
-    smoothed_action,
-)
-from tfrl.networks.custom import trained_parts, training_mode
+from tfrl.networks.builder import NetworkFactory, Networks
+from tfrl.networks.critics import dueling_q, fit_critics, inference_q_values, lowest_q, q_values
 from tfrl.networks.distributions import (
     Categorical,
     Gaussian,
@@ -22,15 +14,16 @@ from tfrl.networks.distributions import (
     perturb,
     pick,
     sample_tanh_gaussian,
+    softmax_action,
     split_seed,
     tanh_gaussian_action,
     uniform_actions,
 )
-from tfrl.networks.fields import split_fields
-from tfrl.networks.style import Style
-from tfrl.networks.targets import Every, move_targets
-from tfrl.networks.temperature import Temperature
+from tfrl.networks.inputs import split_fields
+from tfrl.networks.layers import Style
+from tfrl.networks.updates import Every, Temperature, move_targets
 from tfrl.optimizers.first_order import Adam, RMSprop
+from tfrl.optimizers.keras_training import trained_parts, training_mode
 
 __all__ = [
     "ActorCritic",
@@ -39,6 +32,7 @@ __all__ = [
     "Cell",
     "Every",
     "Gaussian",
+    "NetworkFactory",
     "Networks",
     "RMSprop",
     "Style",
@@ -49,7 +43,7 @@ __all__ = [
     "fit_critics",
     "greedy",
     "gumbel_noise",
-    "judging_q_values",
+    "inference_q_values",
     "lowest_q",
     "mask_illegal",
     "move_targets",
@@ -57,7 +51,7 @@ __all__ = [
     "pick",
     "q_values",
     "sample_tanh_gaussian",
-    "smoothed_action",
+    "softmax_action",
     "split_fields",
     "split_seed",
     "tanh_gaussian_action",

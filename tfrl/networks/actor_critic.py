@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfrl.networks.builder import Networks
 from tfrl.networks.distributions import Categorical, Gaussian
-from tfrl.networks.style import Style
+from tfrl.networks.layers import Style
 from tfrl.types import Spec
 
 Cell: TypeAlias = Literal["lstm", "gru"]
@@ -85,7 +85,7 @@ class _Tower:
             self.layers = [networks.build(role, spec.observation_size, size, style, observes=True)]
             return
         kind, units = memory
-        networks.make_room(8 * units**2, "recurrent_size")
+        networks.check_size(8 * units**2, "recurrent_size")
         body_style = Style(activation=style.activation, output_gains=(1.0,))
         body = networks.build(role, spec.observation_size, units, body_style, observes=True)
         cell = (keras.layers.LSTMCell if kind == "lstm" else keras.layers.GRUCell)(units)
@@ -113,10 +113,12 @@ class _Tower:
             return head(output), state
 
         def step_and_clear(carried: tuple, inputs: tuple) -> tuple[tf.Tensor, tf.Tensor]:
-            output, state = step(inputs[0], carried[1])
-            return output, tf.where(inputs[1][:, None], 0.0, state)
+            _, state = carried
+            features, ended = inputs
+            output, state = step(features, state)
+            return output, tf.where(ended[:, None], 0.0, state)
 
         sequences = tf.transpose(tf.reshape(features, [*ended.shape, -1]), [1, 0, 2])
-        inputs, first = (sequences, tf.transpose(ended)), (tf.zeros_like(sequences[0]), state)
-        outputs, states = tf.scan(step_and_clear, inputs, first)
+        initial = tf.zeros_like(sequences[0]), state
+        outputs, states = tf.scan(step_and_clear, (sequences, tf.transpose(ended)), initial)
         return head(tf.reshape(tf.transpose(outputs, [1, 0, 2]), features.shape)), states[-1]

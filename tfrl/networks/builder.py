@@ -1,32 +1,41 @@
-"""Where agents get their networks: a multilayer perceptron, or the user's own Keras model."""
+"""Where agents get their networks: a multilayer perceptron, or a custom Keras model."""
 
 import collections
 import contextlib
 import copy
 import itertools
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeAlias
 
 import keras
+import numpy as np
+import tensorflow as tf
 
 from tfrl.errors import UsageError
-from tfrl.networks.custom import NetworkFactory, build_own, mark_as_target, share
-from tfrl.networks.encoder import convolutions, encode_observation
-from tfrl.networks.fields import feed_by_keys, takes_keys
-from tfrl.networks.style import Style
+from tfrl.networks.inputs import convolutions, encode_observation, feed_by_keys, takes_keys
+from tfrl.networks.layers import Style
+from tfrl.optimizers.keras_training import (
+    follow_training_mode,
+    mark_as_target,
+    mark_shared_encoders,
+)
 from tfrl.runtime.memory import check_memory
 from tfrl.types import Spec
 
+# (input size, output size) -> a new model that maps [B, input size] to [B, output size].
+# The role "encoder" gets an image's shape in place of the input size.
+NetworkFactory: TypeAlias = Callable[[Any, int], keras.Model]
+
 _PLAIN = Style()
-_WIDE = 128
+_WIDE = 128  # inputs from which a layer may compute in bfloat16
 _MOST_WEIGHTS = 250_000_000
 _BYTES_A_WEIGHT = 16  # itself, its gradient, and Adam's two averages
 
 
 @contextlib.contextmanager
 def seeded_initializers(seed: int) -> Iterator[None]:
-    """Unseeded Keras initialisers draw their seeds from Python's generator, which is put back."""
+    """Seeds Python's generator for a while, as unseeded Keras initialisers draw from it."""
     callers_state = random.getstate()
     random.seed(seed)
     try:
@@ -54,7 +63,7 @@ class Networks:
         bfloat16: bool = False,
         encoder_trained_by: Sequence[str] = (),
     ) -> None:
-        """`spec` says where an observation has images and legal options.
+        """`spec` says where an observation has images and an action mask.
 
         With roles in `encoder_trained_by`, all networks share an encoder, which only those train.
         """
@@ -87,11 +96,11 @@ class Networks:
             role: The name under which a user can swap it.
             input_size: The length of an input.
             output_size: The length of an output.
-            style: Does not apply to a user's own network.
+            style: How the layers are normalised and initialised, unless the network is custom.
             observes: True if an input begins with a whole observation. Its images then pass
-                through an encoder of the network's own, its legal options stay unseen, and what
+                through an encoder of the network's own, its action mask is dropped, and what
                 follows it is read as it is. False reads every column as it is. It may be left
-                out only where that makes no difference: on tasks without images or choices.
+                out only where that makes no difference: on tasks without images or masks.
         """
         return self._build(role, input_size, output_size, style, observes, is_target=False)
 
@@ -124,18 +133,18 @@ class Networks:
         return builder
 
     def rewind(self) -> None:
-        """Has it hand out the same networks again, in order, to an agent that is built anew."""
+        """Makes `build` return the same networks again, in order, for an agent that is rebuilt."""
         self._to_reuse.clear()
         self._to_reuse.extend(network for _, network in self.built)
         self._weight_counts.clear()
         self.pairs.clear()
 
     def unused_factories(self) -> set[str]:
-        """The user's roles that no network has had."""
+        """The roles of custom networks that the agent has not asked for."""
         return self._factories.keys() - self.roles
 
-    def make_room(self, weights: int, setting: str) -> None:
-        """Refuses so many more weights before they are drawn, which could take minutes."""
+    def check_size(self, weights: int, setting: str) -> None:
+        """Refuses a network that is too large, before minutes go into drawing its weights."""
         if weights > _MOST_WEIGHTS:
             raise UsageError(
                 f"A network would have {weights:,} weights, and the most are {_MOST_WEIGHTS:,}. "
@@ -183,7 +192,7 @@ class Networks:
     def _encoding(
         self, spec: Spec, role: str, input_size: int, output_size: int, style: Style, target: bool
     ) -> keras.Model:
-        """A network that sees features in place of pixels, and no legal options."""
+        """A network that sees features in place of pixels, and no action mask."""
         inputs = keras.Input((input_size,))
         borrows = bool(self._encoder_trained_by) and (
             target or role not in self._encoder_trained_by
@@ -199,15 +208,15 @@ class Networks:
             return feed_by_keys(role, body, spec, input_size)
         network = keras.Model(inputs, body(features))
         if self._shared:
-            share(network, self._shared, borrows)
+            mark_shared_encoders(network, self._shared, borrows)
         return network
 
     def _body(self, role: str, input_size: int, output_size: int, style: Style) -> keras.Model:
         self.roles.add(role)
         if role in self._factories:
-            return self._own(role, input_size, output_size)
+            return self._custom(role, input_size, output_size)
         sizes = itertools.pairwise([input_size, *self._hidden_sizes, output_size])
-        self.make_room(sum(before * after for before, after in sizes), "hidden_sizes")
+        self.check_size(sum(before * after for before, after in sizes), "hidden_sizes")
         layers = [keras.Input((input_size,))]
         for before, size in itertools.pairwise([input_size, *self._hidden_sizes]):
             # A narrow input is cheap, and would lose most by rounding. So would the output.
@@ -215,7 +224,7 @@ class Networks:
         return keras.Sequential([*layers, style.output_layer(output_size)])
 
     def _encoders(self, spec: Spec, style: Style) -> list[keras.Model]:
-        """One for each image. A shared one of the user's also serves a task without images."""
+        """An encoder for each image. A shared custom one also serves a task without images."""
         if not self._encoder_trained_by:
             return [self._encoder(shape, style) for shape in spec.images]
         if not (spec.images or "encoder" in self._factories):
@@ -230,13 +239,31 @@ class Networks:
     def _encoder(self, shape: Any, style: Style) -> keras.Model:
         self.roles.add("encoder")
         if "encoder" in self._factories:
-            return self._own("encoder", shape, self._image_features)
+            return self._custom("encoder", shape, self._image_features)
         # The convolutions give about one number for each pixel, and the last layer weighs them all.
-        self.make_room(shape[0] * shape[1] * self._image_features, "image_features")
+        self.check_size(shape[0] * shape[1] * self._image_features, "image_features")
         return convolutions(shape, self._image_features, style.kernel)
 
-    def _own(self, role: str, input_size: Any, output_size: int) -> keras.Model:
-        network = build_own(role, self._factories[role], input_size, output_size)
+    def _custom(self, role: str, input_size: Any, output_size: int) -> keras.Model:
+        """Calls the user's function for a role, and checks the model that it returns."""
+        factory = self._factories[role]
+        input_shape = np.ravel(input_size).tolist()
+        wanted = (
+            f"networks[{role!r}] must be a function (input_size, output_size) that returns a new "
+            f"Keras model from shape [B, {str(input_shape)[1:]} to [B, {output_size}]"
+        )
+        if isinstance(factory, keras.Layer):
+            raise UsageError(f"{wanted}, not a model itself: twins and targets need their own.")
+        try:
+            network = factory(input_size, output_size)
+            if takes_keys(network) and role != "encoder":
+                shape = (2, *network.output_shape[1:])
+            else:
+                shape = network(tf.zeros([2, *input_shape])).shape
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{wanted}. Building it failed: {error}") from error
+        if shape != (2, output_size):
+            raise UsageError(f"{wanted}. For B = 2 it gave {shape}.")
         if any(new is old for new in network.weights for old in self._weights):
             raise UsageError(
                 f"networks[{role!r}] shares weights with an earlier network. It must return a new "
@@ -244,4 +271,5 @@ class Networks:
                 "share_encoder=True."
             )
         self._weights += network.weights
+        follow_training_mode(network)
         return network

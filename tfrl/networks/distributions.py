@@ -1,4 +1,4 @@
-"""Sampling. All of it is stateless: the same seed gives the same draw, also after a resume."""
+"""Action distributions. Sampling is stateless: the same seed always gives the same sample."""
 
 import math
 
@@ -44,7 +44,7 @@ def sample_tanh_gaussian(
 
 
 def clipped_gaussian(outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """SAC's mean and log deviation, each [B, A], from an actor's outputs [B, 2 * A]."""
+    """SAC's mean and log standard deviation, each [B, A], from an actor's outputs [B, 2 * A]."""
     mean, log_std = tf.split(outputs, 2, axis=-1)
     return mean, tf.clip_by_value(log_std, -20.0, 2.0)
 
@@ -52,12 +52,12 @@ def clipped_gaussian(outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 def tanh_gaussian_action(
     mean: tf.Tensor, log_std: tf.Tensor, seed: tf.Tensor, explore: bool
 ) -> tf.Tensor:
-    """A draw if exploring, and otherwise the squashed mean."""
+    """A sample of tanh(N(mean, std)) if exploring, and otherwise the squashed mean."""
     return sample_tanh_gaussian(mean, log_std, seed)[0] if explore else tf.tanh(mean)
 
 
 def mask_illegal(scores: tf.Tensor, observation: tf.Tensor) -> tf.Tensor:
-    """Scores [..., options], at their lowest for options that the observation rules out."""
+    """Sets scores [..., actions] to -1e30 where the observation's action mask is 0."""
     return tf.where(observation[..., -scores.shape[-1] :] > 0, scores, _ILLEGAL)
 
 
@@ -69,7 +69,7 @@ def greedy(q: tf.Tensor, observation: tf.Tensor) -> tf.Tensor:
 def epsilon_greedy_probabilities(
     q: tf.Tensor, observation: tf.Tensor, epsilon: float | tf.Tensor
 ) -> tf.Tensor:
-    """Of each action [B, actions], where a share `epsilon` is uniform over the legal ones."""
+    """Probabilities [B, actions] of an epsilon-greedy choice among the legal actions."""
     uniform = tf.nn.softmax(mask_illegal(tf.zeros_like(q), observation))
     return epsilon * uniform + (1 - epsilon) * tf.one_hot(greedy(q, observation), q.shape[-1])
 
@@ -79,8 +79,17 @@ def gumbel_noise(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     return -tf.math.log(-tf.math.log(tf.random.stateless_uniform(shape, seed, 1e-20, 1.0)))
 
 
+def softmax_action(
+    logits: tf.Tensor, observation: tf.Tensor, seed: tf.Tensor, explore: bool
+) -> tf.Tensor:
+    """A legal action [B]: a sample of the logits' softmax if exploring, and otherwise its mode."""
+    if explore:
+        logits += gumbel_noise(tf.shape(logits), seed)
+    return greedy(logits, observation)
+
+
 class Gaussian:
-    """Independent Gaussians over continuous actions [..., A]. Draws are not clipped."""
+    """Independent Gaussians over continuous actions [..., A]. Samples are not clipped."""
 
     def __init__(self, mean: tf.Tensor, log_std: tf.Tensor) -> None:
         self._mean, self._log_std = mean, log_std
@@ -90,23 +99,23 @@ class Gaussian:
         return self._mean
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        """A draw."""
+        """A random action."""
         noise = tf.random.stateless_normal(tf.shape(self._mean), seed)
         return self._mean + tf.exp(self._log_std) * noise
 
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
-        """Shape [...]."""
+        """The log-probability of each action, shape [...]."""
         squares = tf.square((action - self._mean) * tf.exp(-self._log_std))
         return tf.reduce_sum(-0.5 * (squares + math.log(2 * math.pi)) - self._log_std, axis=-1)
 
     def entropy(self) -> tf.Tensor:
-        """Shape [...]."""
+        """The entropy of each distribution, shape [...]."""
         each = self._log_std + 0.5 * math.log(2 * math.pi * math.e)
         return tf.reduce_sum(tf.zeros_like(self._mean) + each, axis=-1)
 
 
 class Categorical:
-    """Independent softmaxes over the legal options of each choice that an action makes."""
+    """Independent softmaxes over the legal actions of each discrete branch."""
 
     def __init__(self, logits: tf.Tensor, observation: tf.Tensor, spec: Spec) -> None:
         parts = tf.split(mask_illegal(logits, observation), spec.action_choices, axis=-1)
@@ -118,22 +127,22 @@ class Categorical:
         return self._best(self._log_probs)
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        """A draw."""
+        """A random action."""
         joined = tf.concat(self._log_probs, axis=-1)
         noisy = joined + gumbel_noise(tf.shape(joined), seed)
         return self._best(tf.split(noisy, self._spec.action_choices, axis=-1))
 
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
-        """Shape [...]."""
+        """The log-probability of each action, shape [...]."""
         chosen = tf.unstack(action, axis=-1) if self._spec.action_shape else [action]
         return tf.add_n([pick(*pair) for pair in zip(self._log_probs, chosen, strict=True)])
 
     def probabilities(self) -> tf.Tensor:
-        """Of all options, shape [..., options]."""
+        """The probabilities of the actions of all branches, joined: shape [..., actions]."""
         return tf.exp(tf.concat(self._log_probs, axis=-1))
 
     def entropy(self) -> tf.Tensor:
-        """Shape [...]."""
+        """The entropy of each distribution, shape [...]."""
         joined = tf.concat(self._log_probs, axis=-1)
         probabilities = tf.exp(joined)
         return -tf.reduce_sum(probabilities * tf.where(probabilities > 0, joined, 0.0), axis=-1)
@@ -151,11 +160,11 @@ def uniform_actions(observation: tf.Tensor, spec: Spec, seed: tf.Tensor) -> tf.T
     choice = Categorical(tf.zeros([count, spec.action_size]), observation, spec).sample(seed)
     if spec.action_kind != "hybrid":
         return choice
-    shape, seed = [count, sum(spec.parameter_sizes)], split_seed(seed, 1)[0]
-    parameters = tf.random.stateless_uniform(shape, seed, -1.0, 1.0)
+    [seed] = split_seed(seed, 1)
+    parameters = tf.random.stateless_uniform([count, sum(spec.parameter_sizes)], seed, -1.0, 1.0)
     return tf.concat([tf.cast(choice, tf.float32), parameters], axis=-1)
 
 
 def pick(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
-    """Of values [..., N], the one that each index [...] names. Faster than a gather's gradient."""
+    """Gathers from values [..., N] at indices [...], with a faster gradient than `tf.gather`."""
     return tf.reduce_sum(values * tf.one_hot(index, values.shape[-1]), axis=-1)

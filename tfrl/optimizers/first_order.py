@@ -1,4 +1,4 @@
-"""Gradient steps."""
+"""Adam and RMSprop, and schedules for their learning rates."""
 
 import abc
 import contextlib
@@ -8,41 +8,38 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
-from tfrl.agents.configs import ADAM_BETAS, ScheduleConfig, check_betas
-from tfrl.networks.custom import follows_keras, trained_parts, unshared_weights
-from tfrl.networks.style import UnitLength
+from tfrl.optimizers import ADAM_BETAS, check_betas
+from tfrl.optimizers.keras_training import (
+    UnitLength,
+    follows_keras,
+    trained_parts,
+    unshared_weights,
+)
 
 # A number, or a function of the steps taken so far, such as a Keras schedule.
 LearningRate: TypeAlias = float | Callable[[tf.Tensor], tf.Tensor]
 Schedule = keras.optimizers.schedules.LearningRateSchedule
 
 
-def scheduled(config: ScheduleConfig, rate: float | tf.Tensor, steps: tf.Variable) -> tf.Tensor:
-    """What is left of a first learning rate after so many environment steps."""
-    if config.lr_schedule == "constant" or not config.schedule_timesteps:
-        return tf.identity(rate)
-    return rate * share_left(steps, config.schedule_timesteps)
-
-
 def cosine_decay(rate: float, length: int | None) -> LearningRate:
-    """A rate that falls to 0 over so many steps, if there is a length."""
+    """A learning rate that falls to 0 over `length` steps or, without a length, is constant."""
     return keras.optimizers.schedules.CosineDecay(rate, length) if length else rate
 
 
-def share_left(steps: tf.Variable, length: int) -> tf.Tensor:
-    """Falls in a straight line from 1 to 0, where it stays."""
+def linear_decay(steps: tf.Variable, length: int) -> tf.Tensor:
+    """A factor that falls linearly from 1 to 0 over `length` steps, and then stays at 0."""
     return tf.maximum(1 - tf.cast(steps, tf.float32) / length, 0.0)
 
 
 class Optimizer(abc.ABC):
-    """Gradient steps on `parts`: networks, and variables of their own.
+    """Gradient steps on `parts`: Keras networks and plain variables.
 
     Attributes:
-        keras_optimizer: The user's, if one takes the steps in this one's place.
+        keras_optimizer: The custom optimiser, if one takes the steps in this one's place.
     """
 
     keras_optimizer: keras.Optimizer | None = None
-    _not_saved = ("_weights", "_own_networks")
+    _not_saved = ("_weights", "_custom_models")
 
     def __init__(
         self,
@@ -52,7 +49,7 @@ class Optimizer(abc.ABC):
     ) -> None:
         self._learning_rate = learning_rate
         self._max_gradient_norm = max_gradient_norm
-        self._weights, self._own_networks = trained_parts(parts)
+        self._weights, self._custom_models = trained_parts(parts)
         self._variables = [w.value if isinstance(w, keras.Variable) else w for w in self._weights]
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
 
@@ -61,18 +58,18 @@ class Optimizer(abc.ABC):
         self.descend(self.gradients(loss, tape))
 
     def gradients(self, loss: tf.Tensor, tape: tf.GradientTape) -> list[tf.Tensor]:
-        """The first half of `minimize`. It adds the regularisers of the user's own networks."""
-        regularised = [own for own in self._own_networks if follows_keras() and own.losses]
+        """The gradients of a loss, with the regularisers of custom networks added to it."""
+        regularised = [model for model in self._custom_models if follows_keras() and model.losses]
         if regularised:
             with contextlib.ExitStack() as recording:
                 with contextlib.suppress(ValueError):  # the agent may not have left the tape yet
                     recording.enter_context(tape)
-                loss += sum(tf.reduce_sum(each) for own in regularised for each in own.losses)
+                loss += sum(tf.reduce_sum(each) for model in regularised for each in model.losses)
         gradients = tape.gradient(loss, self._variables, unconnected_gradients="zero")
         return [tf.convert_to_tensor(gradient) for gradient in gradients]
 
     def descend(self, gradients: list[tf.Tensor]) -> None:
-        """The second half. It applies the weights' constraints."""
+        """Clips the gradients, takes one step, and applies the weights' constraints."""
         if limit := self._max_gradient_norm:
             scale = limit / tf.maximum(tf.linalg.global_norm(gradients), limit)
             gradients = [scale * gradient for gradient in gradients]
@@ -101,18 +98,18 @@ class Optimizer(abc.ABC):
         rate = self._learning_rate
         return bool(self.keras_optimizer) or isinstance(rate, Schedule)
 
-    def give_way_to(self, own: keras.Optimizer | Any) -> None:
+    def replace_with(self, custom: Any) -> None:
         """Hands its steps to a new Keras optimiser, or its rate to a Keras schedule."""
-        if isinstance(own, Schedule):
-            self._learning_rate = own
+        if isinstance(custom, Schedule):
+            self._learning_rate = custom
             return
-        own.build(self._weights)
-        self.keras_optimizer = own
+        custom.build(self._weights)
+        self.keras_optimizer = custom
         for averages in self._averages():
             averages.clear()
 
     def restart(self) -> None:
-        """Forgets the gradients so far."""
+        """Resets the moving averages of the gradients to zero."""
         for averages in self._averages():
             for average in averages:
                 average.assign(tf.zeros_like(average))
@@ -185,7 +182,7 @@ class RMSprop(Optimizer):
         epsilon: float = 1e-8,
         max_gradient_norm: float | None = None,
     ) -> None:
-        """If `centered`, a gradient is divided by its deviation, and not its root mean square."""
+        """If `centered`, a gradient is divided by its standard deviation, and not its RMS."""
         super().__init__(parts, learning_rate, max_gradient_norm)
         self._decay, self._epsilon = decay, epsilon
         self.squares = self._zeros()

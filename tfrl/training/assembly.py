@@ -10,7 +10,7 @@ from tfrl.config.sections import NetworksConfig
 from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
-from tfrl.networks.custom import depends_on_training
+from tfrl.optimizers.keras_training import depends_on_training
 from tfrl.policies.graph import LiveGraph
 from tfrl.runs.settings import Settings
 from tfrl.runtime.variables import read_all

@@ -8,7 +8,7 @@ import gymnasium
 
 from tfrl.datasets.sources import DataSource
 from tfrl.envs.factory import EnvSource
-from tfrl.networks.custom import NetworkFactory
+from tfrl.networks import NetworkFactory
 from tfrl.runs.modes import OFFLINE, ONLINE
 from tfrl.runs.summary import Run
 from tfrl.training.callbacks import Callback

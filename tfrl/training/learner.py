@@ -11,14 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.catalogue import find_agent
-from tfrl.agents.construction import build_agent, networks_for
+from tfrl.agents.construction import build_agent, networks_for, use_custom_optimizers
 from tfrl.config.sections import NetworksConfig, NormalizationConfig
 from tfrl.errors import NumericalError, UsageError
-from tfrl.networks.custom import training_mode
 from tfrl.networks.distributions import uniform_actions
 from tfrl.normalization.moments import RunningMoments
 from tfrl.normalization.rewards import RewardScaler
-from tfrl.optimizers.custom import use_own_optimizers
+from tfrl.optimizers.keras_training import training_mode
 from tfrl.replay import Prioritized, Replay
 from tfrl.replay.experience import Experience, ReplaySpec
 from tfrl.runtime.devices import HOST
@@ -78,7 +77,7 @@ class Learner:
         assign_all(self.variables, {**fresh, **values})
 
     def _take_up(self, config: Any) -> None:
-        self.replaced = use_own_optimizers(self._optimizers, self.agent, self.networks)
+        self.replaced = use_custom_optimizers(self._optimizers, self.agent, self.networks)
         self.replay = self.agent.compose_replay(config)
         if not isinstance(self.replay, Replay):
             raise UsageError("compose_replay must return a tfrl.replay.Replay.")
@@ -137,9 +136,9 @@ class Learner:
             reward = tf.reduce_mean(tf.reshape(rows.reward, [*rows.ended.shape, -1]), axis=-1)
             self.reward_scaler.update(reward, rows.ended, self.agent.replicas)
 
-    def survey(self, rows: Transition) -> None:
+    def fit_statistics(self, rows: Transition) -> None:
         """Shows the agent a block of a data set, as its batches will be."""
-        self.agent.survey(self._as_learned(rows.map(tf.constant)))
+        self.agent.fit_statistics(self._as_learned(rows.map(tf.constant)))
 
     def explore(self, observation: tf.Tensor, state: tf.Tensor, step: tf.Tensor) -> Decision:
         """The agent's decision in training."""

@@ -83,7 +83,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         mean, deviation = (m[adapter.spec.numbers] for m in observation_moments(dataset, adapter))
         learner.observation_moments.set(len(dataset), mean, deviation)
     for block in encoded_blocks(dataset, adapter) if agent.unit_free else ():
-        learner.survey(block)
+        learner.fit_statistics(block)
     graph = start_policy(settings, learner, adapter)
     experience = LoggedExperience(
         learner.replay_spec(),

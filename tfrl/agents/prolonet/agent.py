@@ -8,11 +8,10 @@ from typing import Literal
 import numpy as np
 
 from tfrl.agents.base import Agent
-from tfrl.agents.configs import ScheduleConfig
+from tfrl.agents.configs import GradientClipConfig, ScheduleConfig
 from tfrl.agents.lazy import losses, nets, optimizers, tf
-from tfrl.agents.policy_gradient import merge_axes, run_epochs
-from tfrl.agents.prolonet.picture import draw_tree
-from tfrl.agents.prolonet.rules import read_rules
+from tfrl.agents.policy_gradient import ClippedObjectiveConfig, merge_axes, run_epochs
+from tfrl.agents.prolonet.rules import draw_tree, read_rules
 from tfrl.agents.prolonet.soft_tree import ShadowTree, SoftTree, random_branch
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
@@ -23,14 +22,14 @@ _SPLIT_MARGIN = 0.1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ProLoNetConfig(ScheduleConfig):
+class ProLoNetConfig(ClippedObjectiveConfig, GradientClipConfig, ScheduleConfig):
     """Defaults follow the authors' code. There is no network, so its sizes have no effect."""
 
     rules: str | None = option(
         None, "A file of rules to start from.", from_file=True, inherited=True
     )
     leaf_values: Literal["one_hot", "soft_hot", "uniform"] = option(
-        "one_hot", "The first scores of a leaf that names an action."
+        "one_hot", "The initial scores of a leaf that names an action."
     )
     random_depth: int = option(
         3,
@@ -40,7 +39,11 @@ class ProLoNetConfig(ScheduleConfig):
         inherited=True,
     )
     max_splits: int = option(
-        9, "Leaves that may become nodes.", at_least=0, at_most=MOST_NODES, inherited=True
+        9,
+        "The most leaves that may be split into nodes.",
+        at_least=0,
+        at_most=MOST_NODES,
+        inherited=True,
     )
     learning_rate: float | None = option(
         None,
@@ -49,33 +52,12 @@ class ProLoNetConfig(ScheduleConfig):
         changeable=True,
     )
     split_lr: float = option(
-        1e-3, "The actors' rate after the first split.", above=0, changeable=True
+        1e-3, "The actors' learning rate after the first split.", above=0, changeable=True
     )
-    max_gradient_norm: float | None = option(
-        None,
-        "Clip the actors' gradient, and the critics', to this global norm.",
-        above=0,
-        changeable=True,
-    )
-    num_epochs: int = option(
-        1, "Passes over each rollout.", at_least=1, at_most=10_000, changeable=True
-    )
-    minibatch_size: int = option(32, "Transitions in a gradient step.", at_least=1)
-    gae_lambda: float = option(
-        0.95,
-        "GAE's lambda: 0 gives one-step advantages, and 1 gives Monte Carlo returns.",
-        at_least=0,
-        at_most=1,
-        changeable=True,
-    )
-    clip_range: float = option(
-        0.2,
-        "PPO's epsilon: the probability ratio is clipped this far from 1.",
-        above=0,
-        changeable=True,
-    )
+    num_epochs: int = 1
+    minibatch_size: int = 32
     entropy_weight: float = option(
-        0.01, "Weight of the bonus for entropy.", at_least=0, changeable=True
+        0.01, "The weight of the entropy bonus.", at_least=0, changeable=True
     )
 
 
@@ -99,11 +81,13 @@ class ProLoNet(Agent):
     def __init__(self, spec: Spec, config: ProLoNetConfig, networks: nets.Networks) -> None:
         if spec.images:
             raise UsageError("prolonet decides on named features, and takes no images. ppo does.")
-        self.spec, self.config = spec, config
+        self.spec = spec
+        self.config = config
         features, actions = spec.numbers.stop, spec.action_size
         self.rules = rules = read_rules(config.rules or "", features, actions)
         root = rules.root
-        root = random_branch(config.random_depth, features, actions) if root is None else root
+        if root is None:
+            root = random_branch(config.random_depth, features, actions)
         action_scores = {
             "one_hot": np.eye(actions),
             "soft_hot": np.where(np.eye(actions), 0.9, 0.1 / actions),
@@ -113,21 +97,22 @@ class ProLoNet(Agent):
         def tree(spare_nodes: int = config.max_splits) -> SoftTree:
             return SoftTree(root, rules.sharpness, action_scores, features, spare_nodes)
 
-        self.actor, self.shadow = tree(), ShadowTree(tree)
+        self.actor = tree()
+        self.shadow = ShadowTree(tree)
         self.critics: list[SoftTree | ShadowTree] = [tree(0), ShadowTree(lambda: tree(0))]
         self.splits = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.learned_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         rate = config.learning_rate or (1e-2 if features < 8 else 1e-3 if features <= 100 else 1e-4)
         self.actor_optimizer = optimizers.RMSprop(
             self.actor.parts + self.shadow.parts,
-            lambda _: optimizers.scheduled(
-                config, tf.where(self.splits > 0, config.split_lr, rate), self.learned_steps
+            lambda _: config.scheduled(
+                tf.where(self.splits > 0, config.split_lr, rate), self.learned_steps
             ),
             max_gradient_norm=config.max_gradient_norm,
         )
         self.critic_optimizer = optimizers.RMSprop(
             [part for critic in self.critics for part in critic.parts],
-            lambda _: optimizers.scheduled(config, rate, self.learned_steps),
+            lambda _: config.scheduled(rate, self.learned_steps),
             max_gradient_norm=config.max_gradient_norm,
         )
 
@@ -146,7 +131,8 @@ class ProLoNet(Agent):
         }
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        config, (epoch_seed, growth_seed) = self.config, nets.split_seed(seed, 2)
+        config = self.config
+        epoch_seed, growth_seed = nets.split_seed(seed, 2)
         rows = batch.map(merge_axes)
         # No tree has changed since the rollout, so these are the values of that time. Their last
         # axis is the live trees and their shadows.
@@ -183,7 +169,7 @@ class ProLoNet(Agent):
         return metrics | {"nodes": self.actor.size.value()}
 
     def deepen(self, seed: tf.Tensor) -> None:
-        """Splits each leaf whose children in the shadow are, together, surer than it is."""
+        """Splits each leaf whose two children in the shadow have less total entropy than it."""
         actor, shadow = self.actor, self.shadow
         children = tf.reduce_sum(_entropy(shadow.children), axis=-1)
         due = actor.in_use() & (children + _SPLIT_MARGIN <= _entropy(actor.leaves))

@@ -1,10 +1,12 @@
-"""Decision trees as text: nested `if` and `else` over named features.
+"""Decision trees for people: as nested `if` and `else` over named features, and as a picture.
 
 The text has Python's syntax and is read by its parser. Nothing in it is ever run.
 """
 
 import ast
 import dataclasses
+import html
+import itertools
 import keyword
 import math
 import re
@@ -17,6 +19,10 @@ from tfrl.errors import UsageError, did_you_mean
 from tfrl.types import MOST_NODES
 
 _BOTH_THRESHOLD = 1.2  # between one true feature and two
+_NAME_LISTS = ("features", "actions")
+_WIDTH, _COLUMN, _LINE, _GAP = 150, 160, 16, 40  # in the picture's pixels
+_MOST_LINES = 7
+_LEAF_COLOURS = ("#cfe3fa", "#fbd9c4", "#d3efcf", "#f3d3ea", "#f6eeb9", "#dcd6f5")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,8 +49,8 @@ class Rules:
     sharpness: float = 1.0
 
     def text(self) -> str:
-        """What `read_rules` takes back."""
-        names = [f"{k} = {', '.join(v)}" for k, v in vars(self).items() if k in _NAME_LISTS]
+        """The rules as text, which `read_rules` reads."""
+        names = [f"{key} = {', '.join(getattr(self, key))}" for key in _NAME_LISTS]
         lines = [] if self.root is None else self._lines(self.root)
         return "\n".join([*names, f"sharpness = {self.sharpness:.4g}", "", *lines, ""])
 
@@ -72,9 +78,6 @@ class Rules:
             yield f"scores({', '.join(scores)})  # {self.actions[int(branch.argmax())]}"
 
 
-_NAME_LISTS = ("features", "actions")
-
-
 def read_rules(text: str, num_features: int, num_actions: int) -> Rules:
     """Reads the text, or refuses it with the line and the cause. Letter case does not matter."""
     reader = _Reader(text, {"features": num_features, "actions": num_actions})
@@ -92,7 +95,9 @@ def read_rules(text: str, num_features: int, num_actions: int) -> Rules:
 
 class _Reader:
     def __init__(self, text: str, sizes: dict[str, int]) -> None:
-        self._lines, self._sizes, self._nodes = text.splitlines(), sizes, 0
+        self._lines = text.splitlines()
+        self._sizes = sizes
+        self._nodes = 0
         self._names = {
             "features": [f"x{index}" for index in range(sizes["features"])],
             "actions": [f"action{index}" for index in range(sizes["actions"])],
@@ -106,7 +111,8 @@ class _Reader:
     def rules(self, statements: list[ast.stmt]) -> Rules:
         sharpness = 1.0
         while statements and isinstance(header := statements[0], ast.Assign):
-            key, statements = ast.unparse(header.targets[0]), statements[1:]
+            statements = statements[1:]
+            key = ast.unparse(header.targets[0])
             if key in _NAME_LISTS:
                 self._names[key] = self._name_list(key, header.value)
             elif key == "sharpness":
@@ -197,3 +203,53 @@ class _Reader:
                 where, f"{name} is unknown.{hint} The {key} are {', '.join(known[:30])}"
             )
         return known.index(name)
+
+
+def draw_tree(rules: Rules, root: Branch) -> str:
+    """Draws a tree as SVG, with `yes` to the left and each leaf in its best action's colour."""
+    shapes: list[str] = []
+    columns, bottoms = itertools.count(), []
+
+    def draw(branch: Branch, top: int) -> float:
+        """Returns the middle of the branch's box."""
+        lines, colour = _label(rules, branch)
+        bottom = top + _LINE * len(lines) + 10
+        bottoms.append(bottom)
+        if isinstance(branch, Node):
+            ends = [draw(child, bottom + _GAP) for child in (branch.yes, branch.no)]
+            middle = sum(ends) / 2
+            for end, word, side in zip(ends, ("yes", "no"), (-16, 16), strict=True):
+                level = bottom + _GAP / 2
+                path = f"M{middle} {bottom}V{level}H{end}V{bottom + _GAP}"
+                shapes.append(f'<path d="{path}" fill="none" stroke="#666"/>')
+                shapes.append(f'<text x="{middle + side}" y="{level - 4}">{word}</text>')
+        else:
+            middle = _COLUMN * (next(columns) + 0.5)
+        box = f'x="{middle - _WIDTH / 2}" y="{top}" width="{_WIDTH}" height="{bottom - top}"'
+        shapes.append(f'<rect {box} rx="6" fill="{colour}" stroke="#666"/>')
+        for index, line in enumerate(lines, start=1):
+            shapes.append(
+                f'<text x="{middle}" y="{top + index * _LINE}">{html.escape(line)}</text>'
+            )
+        return middle
+
+    draw(root, 10)
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_COLUMN * next(columns)} '
+        f'{max(bottoms) + 10}" font-family="sans-serif" font-size="12" text-anchor="middle">\n'
+        '<rect width="100%" height="100%" fill="white"/>\n' + "\n".join(shapes) + "\n</svg>\n"
+    )
+
+
+def _label(rules: Rules, branch: Branch) -> tuple[list[str], str]:
+    if isinstance(branch, Node):
+        *terms, limit = rules.terms(branch)
+        return [*_shortened(terms), limit], "#f4f4f4"
+    scores = np.asarray(branch)
+    order = np.argsort(-scores, kind="stable")
+    lines = [f"{rules.actions[index]}: {scores[index]:.3g}" for index in order]
+    return _shortened(lines), _LEAF_COLOURS[order[0] % len(_LEAF_COLOURS)]
+
+
+def _shortened(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _MOST_LINES else [*lines[: _MOST_LINES - 1], "..."]

@@ -9,20 +9,20 @@ import numpy as np
 from tfrl.agents.lazy import keras, tf
 from tfrl.agents.prolonet.rules import Branch, Node
 
-DEVIATION = 0.2  # of whatever starts at random
+_INITIAL_STD = 0.2  # of whatever starts at random
 
 
-def random_values(*shape: int) -> np.ndarray:
-    """Drawn as a layer's weights are, so that an agent's seed decides them."""
-    return keras.initializers.RandomNormal(stddev=DEVIATION)(shape).numpy()
+def _random_values(*shape: int) -> np.ndarray:
+    """Random numbers from a Keras initialiser, so that the agent's seed decides them."""
+    return keras.initializers.RandomNormal(stddev=_INITIAL_STD)(shape).numpy()
 
 
 def random_branch(depth: int, num_features: int, num_actions: int) -> Branch:
-    """A full tree."""
+    """A full tree of the given depth, with random conditions and leaves."""
     if not depth:
-        return random_values(num_actions)
+        return _random_values(num_actions)
     children = (random_branch(depth - 1, num_features, num_actions) for _ in range(2))
-    return Node(random_values(num_features), random_values(1).item(), *children)
+    return Node(_random_values(num_features), _random_values(1).item(), *children)
 
 
 class SoftTree:
@@ -34,7 +34,7 @@ class SoftTree:
         nodes: Each row is a node's weights and then its threshold.
         leaves: Each row is a leaf's scores.
         paths: [leaf, node] is 1 where the node must hold, and -1 where it must fail.
-        size: The nodes in use. One more leaf is.
+        size: The number of nodes in use. There is one more leaf than that.
         parts: What an optimiser trains.
     """
 
@@ -90,7 +90,7 @@ class SoftTree:
         return tf.where(self.in_use(), tf.exp(log_shares), 0.0)
 
     def in_use(self) -> tf.Tensor:
-        """Which rows of `leaves` are."""
+        """A mask of the rows of `leaves` that are in use."""
         return tf.range(self.leaves.shape[0], dtype=tf.int64) <= self.size
 
     def split(self, leaf: tf.Tensor, node: tf.Tensor, children: tf.Tensor) -> None:
@@ -125,8 +125,8 @@ class ShadowTree:
     def __init__(self, make_tree: Callable[[], SoftTree]) -> None:
         self.trunk = trunk = make_tree()
         count, actions = trunk.leaves.shape
-        self.twigs = tf.Variable(random_values(count, trunk.nodes.shape[1]))
-        self.children = tf.Variable(random_values(count, 2, actions))
+        self.twigs = tf.Variable(_random_values(count, trunk.nodes.shape[1]))
+        self.children = tf.Variable(_random_values(count, 2, actions))
         trunk.leaves = tf.Variable(trunk.leaves, trainable=False)  # the twigs stand in for them
         trunk.parts = [trunk.nodes, trunk.sharpness]
         self.parts = [*trunk.parts, self.twigs, self.children]
@@ -141,10 +141,9 @@ class ShadowTree:
         """Makes a twig part of the trunk, with a new twig at each of its two ends."""
         self.trunk.split(leaf, self.twigs[leaf], self.children[leaf])
         rows = tf.stack([leaf, self.trunk.size])[:, None]
-        for part, own in zip(
-            (self.twigs, self.children), tf.unstack(tf.random.split(seed)), strict=True
-        ):
-            fresh = tf.random.stateless_normal([2, *part.shape[1:]], own, stddev=DEVIATION)
+        seeds = tf.unstack(tf.random.split(seed))
+        for part, part_seed in zip((self.twigs, self.children), seeds, strict=True):
+            fresh = tf.random.stateless_normal([2, *part.shape[1:]], part_seed, stddev=_INITIAL_STD)
             part.scatter_nd_update(rows, fresh)
 
 

@@ -1,6 +1,7 @@
-"""Target networks, and steps that are taken only now and then."""
+"""Parts of an update that agents share: Polyak averaging, delayed steps and the temperature."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,7 +9,9 @@ import keras
 import tensorflow as tf
 
 from tfrl.errors import UsageError
-from tfrl.networks.custom import follows_keras
+from tfrl.optimizers import ADAM_BETAS
+from tfrl.optimizers.first_order import Adam
+from tfrl.optimizers.keras_training import follows_keras
 
 _ONCE = "Each update must call the agent's `delayed` once. Give any other Every another name."
 
@@ -16,7 +19,7 @@ _ONCE = "Each update must call the agent's `delayed` once. Give any other Every 
 def move_targets(
     targets: Sequence[keras.Model], networks: Sequence[keras.Model], tau: float
 ) -> None:
-    """Polyak averaging, of batch statistics too: target <- tau * network + (1 - tau) * target."""
+    """Polyak update, of batch statistics too: target <- tau * network + (1 - tau) * target."""
     for target, network in zip(targets, networks, strict=True):
         for old, new in zip(_moving(target), _moving(network), strict=True):
             if old is new:  # of a shared encoder
@@ -59,7 +62,7 @@ class Every:
 
     @contextlib.contextmanager
     def foreseen(self, due: bool) -> Iterator[None]:
-        """For a caller that knows, as it traces, whether the call is due: it needs no condition."""
+        """Traces the next call without a `tf.cond`, for a caller that knows whether it is due."""
         self._foreseen = [due]
         try:
             yield
@@ -67,3 +70,33 @@ class Every:
                 raise UsageError(_ONCE)
         finally:
             self._foreseen = None
+
+
+class Temperature:
+    """The learned weight of a policy's entropy (arXiv:1812.05905, eq. 18).
+
+    It rises while the entropy is below its target, and falls while it is above.
+    """
+
+    def __init__(
+        self,
+        initial: float,
+        target_entropy: float,
+        learning_rate: float,
+        *,
+        betas: Sequence[float] = ADAM_BETAS,
+    ) -> None:
+        self._target_entropy = target_entropy
+        self.log_value = tf.Variable(math.log(initial))
+        self.optimizer = Adam([self.log_value], learning_rate, betas=betas)
+
+    def __call__(self) -> tf.Tensor:
+        """The current temperature, a scalar."""
+        return tf.exp(self.log_value)
+
+    def update(self, entropy: tf.Tensor) -> tf.Tensor:
+        """Takes one step, given the policy's mean entropy, and returns the loss."""
+        with tf.GradientTape() as tape:
+            loss = self() * (entropy - self._target_entropy)
+        self.optimizer.minimize(loss, tape)
+        return loss

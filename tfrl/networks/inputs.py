@@ -1,4 +1,4 @@
-"""From an observation with images, or with legal options, to what a perceptron should see."""
+"""From a flat observation to a network's inputs: encoded images, or the observation's keys."""
 
 import functools
 import math
@@ -8,8 +8,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfrl.errors import UsageError
 from tfrl.runtime.devices import default_device
-from tfrl.types import Spec
+from tfrl.types import Field, Spec
 
 # Filters, size and stride of each layer.
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015
@@ -33,7 +34,7 @@ def convolutions(shape: tuple[int, int, int], size: int, kernel: Callable[[], An
 
 
 def _in_pieces(layers: Sequence[keras.Layer], images: Any, **_: Any) -> Any:
-    """An op has one thread, so it takes several pieces of a batch to keep the cores busy."""
+    """Convolves a batch in pieces that run side by side, as each op has only one thread."""
     *convolving, last = layers
     rows = images.shape[0] or 1
     count = 4 if rows % 16 == 0 else 2 if rows % 8 == 0 else 1
@@ -65,3 +66,51 @@ def encode_observation(
     if encoders and not spec.images:
         parts[0] = encode(encoders[0], parts[0])
     return keras.ops.concatenate(parts, axis=-1)
+
+
+def split_fields(observation: Any, spec: Spec) -> dict[str, Any]:
+    """Each of the spec's `fields`, of shape [B, ...], from observations [B, observation_size]."""
+    return {name: _read(observation, field, field.shape) for name, field in spec.fields.items()}
+
+
+def takes_keys(network: keras.Layer) -> bool:
+    """Whether a network is a functional model whose inputs are a dict."""
+    return isinstance(network, keras.Function) and isinstance(network.input, dict)
+
+
+def feed_by_keys(role: str, body: keras.Model, spec: Spec | None, input_size: int) -> keras.Model:
+    """Wraps a model with dict inputs for flat ones. What follows the observation is "action"."""
+    if spec is None:
+        raise UsageError(
+            f"networks[{role!r}] gets no observation, so it must take one tensor, not a dict."
+        )
+    inputs = keras.Input((input_size,))
+    fields = dict(spec.fields)
+    if rest := input_size - spec.observation_size:
+        if "action" in fields:
+            raise UsageError(
+                f'networks[{role!r}] gets the action under the key "action", which the '
+                "observation has too. Rename the observation's."
+            )
+        if "action" not in body.input:
+            raise UsageError(f'networks[{role!r}] needs an input "action" of shape ({rest},).')
+        fields["action"] = Field((rest,), (slice(spec.observation_size, input_size),))
+
+    def feed(wanted: Any, path: str) -> Any:
+        if isinstance(wanted, dict):
+            return {key: feed(part, f"{path}/{key}") for key, part in wanted.items()}
+        field, shape = fields.get(path[1:]), tuple(wanted.shape[1:])
+        if not field or shape not in (field.shape, (math.prod(field.shape),)):
+            offered = ", ".join(f"{name!r} of shape {f.shape}" for name, f in fields.items())
+            raise UsageError(
+                f"networks[{role!r}] has an input {path[1:]!r} of shape {shape}, but can have "
+                f"only {offered}."
+            )
+        return _read(inputs, field, shape)
+
+    return keras.Model(inputs, body(feed(body.input, "")))
+
+
+def _read(observation: Any, field: Field, shape: tuple[int, ...]) -> Any:
+    columns = keras.ops.concatenate([observation[:, span] for span in field.spans], axis=-1)
+    return keras.ops.reshape(columns, (-1, *shape))
