@@ -42,7 +42,7 @@ def train_tfrl(race: Race, seed: int, flags: list[str]) -> None:
         return score is not None and race.over(record["step"], score)
 
     def main(_: list[str]) -> None:
-        from tfrl.runs.modes import ONLINE
+        from tfrl.training.resolution import ONLINE
 
         command = ["train_online", f"--env_name={ENV_NAME}", *flags]
         settings = cli.parse_training_flags(command, "", ONLINE) | {"seed": seed, "quiet": True}

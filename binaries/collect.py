@@ -6,12 +6,13 @@ python -m binaries.collect --run_dir=runs/sac-Hopper-v4-seed42 --num_steps=10000
 from tfrl.commands import cli, process
 from tfrl.commands.policy_flags import RecordingConfig
 from tfrl.config.fields import section
+from tfrl.config.flags import parse_sections
 
 SECTIONS = [RecordingConfig]
 
 
 def main(argv: list[str]) -> None:
-    config = section(RecordingConfig, cli.parse_sections(argv, __doc__, SECTIONS))
+    config = section(RecordingConfig, parse_sections(argv, __doc__, SECTIONS))
     process.set_up_tensorflow_on_host()
     from tfrl.commands.collect import record
 

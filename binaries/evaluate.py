@@ -13,7 +13,8 @@ from typing import Any
 
 from tfrl.commands import cli, process
 from tfrl.commands.policy_flags import EstimateConfig, SavedPolicy, ScoringConfig
-from tfrl.config.fields import options_of, section
+from tfrl.config.fields import declared_settings, section
+from tfrl.config.flags import parse_sections
 from tfrl.datasets.sources import ReadingConfig
 from tfrl.errors import UsageError
 
@@ -21,7 +22,7 @@ SECTIONS = [ScoringConfig, ReadingConfig, EstimateConfig, cli.OutputFlags]
 
 
 def main(argv: list[str]) -> None:
-    given = cli.parse_sections(argv, __doc__, SECTIONS)
+    given = parse_sections(argv, __doc__, SECTIONS)
     refuse_idle_flags(given)
     process.set_up_tensorflow_on_host()
     from tfrl.commands.estimate import estimate_policies
@@ -39,9 +40,11 @@ def main(argv: list[str]) -> None:
 
 def refuse_idle_flags(given: dict[str, Any]) -> None:
     of_playing = (
-        options_of(ScoringConfig).keys() - options_of(SavedPolicy).keys() - {"seed", "baselines"}
+        declared_settings(ScoringConfig).keys()
+        - declared_settings(SavedPolicy).keys()
+        - {"seed", "baselines"}
     )
-    of_estimating = options_of(ReadingConfig) | options_of(EstimateConfig)
+    of_estimating = declared_settings(ReadingConfig) | declared_settings(EstimateConfig)
     if "dataset" in given:
         if unused := sorted(given.keys() & of_playing):
             raise UsageError(f"An estimate from --dataset plays no episode, so drop --{unused[0]}.")

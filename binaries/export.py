@@ -7,13 +7,14 @@ python -m binaries.export --run_dir=runs/sac-Hopper-v4-seed42 --format=onnx --ou
 from tfrl.commands import cli, process
 from tfrl.commands.policy_flags import ExportConfig
 from tfrl.config.fields import section
+from tfrl.config.flags import parse_sections
 from tfrl.wrappers.rows import list_labels
 
 SECTIONS = [ExportConfig]
 
 
 def main(argv: list[str]) -> None:
-    config = section(ExportConfig, cli.parse_sections(argv, __doc__, SECTIONS))
+    config = section(ExportConfig, parse_sections(argv, __doc__, SECTIONS))
     process.set_up_tensorflow_on_host()
     from tfrl.commands.export import export_policy
 

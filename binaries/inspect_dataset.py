@@ -10,13 +10,14 @@ from typing import Any
 
 from tfrl.commands import cli
 from tfrl.config.fields import option, section
+from tfrl.config.flags import parse_sections
 from tfrl.config.stored_names import check_file
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import describe
 from tfrl.datasets.readers.d4rl import CATALOGUE
 from tfrl.datasets.sources import ReadingConfig, read_dataset
 from tfrl.envs.factory import EnvConfig, make_env, time_limit
-from tfrl.runs.settings import settings_in
+from tfrl.runs.folder import settings_in
 from tfrl.wrappers.rows import list_labels
 
 _MOST_LINES = 30  # of one field
@@ -35,7 +36,7 @@ SECTIONS = [ReadingConfig, InspectFlags, cli.OutputFlags]
 
 
 def main(argv: list[str]) -> None:
-    given = cli.parse_sections(argv, __doc__, SECTIONS)
+    given = parse_sections(argv, __doc__, SECTIONS)
     if file := given.pop("config", None):
         stated = settings_in(file) | given
         check_file({key: stated.get(key) for key in ("env_name", "env_kwargs")}, file, given)

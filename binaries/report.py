@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tfrl.commands import cli
 from tfrl.config.fields import option, section
+from tfrl.config.flags import parse_sections
 from tfrl.errors import needs_extra
 
 
@@ -23,7 +24,7 @@ SECTIONS = [ReportFlags]
 
 
 def main(argv: list[str]) -> None:
-    flags = section(ReportFlags, cli.parse_sections(argv, __doc__, SECTIONS))
+    flags = section(ReportFlags, parse_sections(argv, __doc__, SECTIONS))
     with needs_extra("report", "A report"):
         from tfrl.studies.report import decision_pages, write_report
 

@@ -10,6 +10,7 @@ import shlex
 
 from tfrl.commands import cli, process
 from tfrl.config.fields import section
+from tfrl.config.flags import parse_sections
 from tfrl.errors import TfrlError
 from tfrl.studies.planning import RayConfig
 from tfrl.studies.sweep import SweepConfig, plan_runs
@@ -18,7 +19,7 @@ SECTIONS = [SweepConfig, RayConfig]
 
 
 def main(argv: list[str]) -> None:
-    given = cli.parse_sections(argv, __doc__, SECTIONS, known_only=True)
+    given = parse_sections(argv, __doc__, SECTIONS, known_only=True)
     sweep, ray = section(SweepConfig, given), section(RayConfig, given)
     process.set_up_tensorflow()
     from tfrl.studies.cluster import run_sweep

@@ -7,7 +7,7 @@ A step is one update. With --agent, --help shows that agent's flags.
 """
 
 from tfrl.commands import cli, process
-from tfrl.runs.modes import OFFLINE
+from tfrl.training.resolution import OFFLINE
 
 
 def main(argv: list[str]) -> None:

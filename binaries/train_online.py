@@ -8,7 +8,7 @@ the command chooses, so --agent=algae --help shows AlgaeDICE's.
 """
 
 from tfrl.commands import cli, process
-from tfrl.runs.modes import ONLINE
+from tfrl.training.resolution import ONLINE
 
 
 def main(argv: list[str]) -> None:

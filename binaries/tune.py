@@ -9,6 +9,7 @@ The same command again goes on with the search.
 
 from tfrl.commands import cli, process
 from tfrl.config.fields import section
+from tfrl.config.flags import parse_sections
 from tfrl.errors import needs_extra
 from tfrl.studies.planning import RayConfig
 from tfrl.studies.search_plan import SearchPlan, TuneConfig
@@ -17,7 +18,7 @@ SECTIONS = [TuneConfig, RayConfig]
 
 
 def main(argv: list[str]) -> None:
-    given = cli.parse_sections(argv, __doc__, SECTIONS, known_only=True)
+    given = parse_sections(argv, __doc__, SECTIONS, known_only=True)
     process.set_up_tensorflow()
     plan = SearchPlan(section(TuneConfig, given), section(RayConfig, given), argv)
     with needs_extra("tune", "A search"):

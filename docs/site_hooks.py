@@ -13,9 +13,10 @@ from mkdocs.structure.files import File
 from tfrl.__main__ import COMMANDS
 from tfrl.agents.catalogue import AGENTS, find_agent
 from tfrl.commands import cli
-from tfrl.config.fields import options_of, to_text
+from tfrl.config.fields import to_text
+from tfrl.config.flags import help_of, shown_settings
 from tfrl.config.sections import RunConfig
-from tfrl.runs.modes import OFFLINE, ONLINE
+from tfrl.training.resolution import OFFLINE, ONLINE, sections_of
 
 ROOT = Path(__file__).parent.parent
 LINK = re.compile(r"(?<=\]\()(?!\w+:|#)([^)#]+)")
@@ -91,8 +92,8 @@ def flags_reference():
     users = {}
     for mode in (ONLINE, OFFLINE):
         for name, agent in agents_by_name.items():
-            for section in mode.sections(agent) if mode.name in agent.modes else ():
-                users.setdefault(section, {}).setdefault(mode.name, []).append(name)
+            for section in sections_of(mode, agent)[1:-1] if mode in agent.modes else ():
+                users.setdefault(section, {}).setdefault(mode, []).append(name)
     for section, by_mode in users.items():
         [(mode, names), *others] = by_mode.items()
         lacking = [
@@ -125,9 +126,9 @@ def title_of(section):
 
 
 def flag_list(*sections):
-    options = {name: each for section in sections for name, each in options_of(section).items()}
+    options = shown_settings(*sections)
     return "\n\n".join(
         f"`--{name}={to_text(declared.default)}`\n:   "
-        + re.sub(r"([*_\[\\])", r"\\\1", html.escape(cli.help_of(declared), quote=False))
+        + re.sub(r"([*_\[\\])", r"\\\1", html.escape(help_of(declared), quote=False))
         for name, declared in options.items()
     )

@@ -9,8 +9,7 @@ from tests.agents.oracle import SEED, make
 from tests.agents.test_contract import SPECS, batch, values
 from tfrl.agents import Spec
 from tfrl.agents.prolonet.rules import read_rules
-from tfrl.runs.modes import ONLINE
-from tfrl.runs.settings import resolve
+from tfrl.training.resolution import ONLINE, resolve
 
 SPEC = Spec(6, 2, "discrete", (2,))
 CARTPOLE = resolve(ONLINE, {"agent": "prolonet", "env_name": "CartPole-v1"}, None).values["rules"]

@@ -4,8 +4,7 @@ import tensorflow as tf
 
 from tests.agents.oracle import BATCH, NOISE, S2, SEED, A, M, R, S, make
 from tfrl.agents import Transition
-from tfrl.runs.modes import ONLINE
-from tfrl.runs.settings import resolve
+from tfrl.training.resolution import ONLINE, resolve
 
 
 def perceptron(model, inputs, activation):

@@ -5,7 +5,7 @@ import pytest
 
 from tests.helpers import loop_state
 from tfrl.runs import settings
-from tfrl.runs.settings import stored_settings
+from tfrl.runs.folder import stored_settings
 
 LOG_TEMPERATURE = "agent/temperature/log_value"
 

@@ -9,7 +9,7 @@ from binaries import evaluate, export, train_online
 from tests.helpers import ROOT, TINY, as_flags, run_python, start_python
 from tfrl import TfrlError
 from tfrl.commands import cli
-from tfrl.runs.modes import ONLINE
+from tfrl.training.resolution import ONLINE
 
 
 def test_training_shows_its_progress_and_no_noise(tmp_path, capsys):

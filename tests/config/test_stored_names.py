@@ -1,5 +1,6 @@
 """Names in files that someone else may have written."""
 
+import dataclasses
 import json
 import shutil
 import sys
@@ -17,8 +18,7 @@ from tfrl.config.stored_names import NAMING, check_file, check_stored
 from tfrl.datasets.readers.minari_files import may_make
 from tfrl.runs.folder import save_settings
 from tfrl.runs.lookup import find_run
-from tfrl.runs.modes import ONLINE
-from tfrl.runs.settings import resolve
+from tfrl.training.resolution import ONLINE, resolve
 from tfrl.training.warm_start import _successor_of
 
 RUN = Path("sent/runs/first")
@@ -52,7 +52,12 @@ def folders(tmp_path, monkeypatch):
     [
         *["sent:make", "sent.code:Own-v0", "sent.runs.first.inner:make"],
         *["os:mkdir", "builtins:exec", "subprocess:Popen", "this:Own-v0", "numpy:save"],
-        *["gymnasium:make", "tfrl:train_online", "tfrl.__main__:main", "tfrl.config.fields:Option"],
+        *[
+            "gymnasium:make",
+            "tfrl:train_online",
+            "tfrl.__main__:main",
+            "tfrl.config.fields:Setting",
+        ],
         *["tower:mkdir", "tower:make", "tower:gymnasium.make"],
     ],
 )
@@ -135,7 +140,7 @@ def test_training_takes_such_a_name_only_from_the_user(key, monkeypatch):
     monkeypatch.setattr(cli, "set_up_tensorflow", lambda: None)
     own = {"agent": "a2c", "env_name": "A", "save_dir": str(RUN.parent), "run_name": RUN.name}
     settings = resolve(ONLINE, own, None)
-    save_settings(RUN, settings.restacked(given={key: "sent.code:make"}))
+    save_settings(RUN, settings.with_given({key: "sent.code:make"}))
     command = ["train_online", f"--config={RUN}/config.toml"]
     with pytest.raises(tfrl.UsageError, match="came with it"):
         cli.parse_training_flags(command, "", ONLINE)
@@ -151,6 +156,6 @@ def test_training_takes_such_a_name_only_from_the_user(key, monkeypatch):
 def test_a_run_cannot_have_a_file_read_as_its_rules():
     Path("private.txt").write_text("private words")
     settings = resolve(ONLINE, {"agent": "prolonet"}, None)
-    save_settings(RUN, settings.restacked(given={"rules": "private.txt"}))
+    save_settings(RUN, dataclasses.replace(settings, given={"rules": "private.txt"}))
     assert "words" not in resolve(ONLINE, {}, RUN / "config.toml").values["rules"]
     assert "words" not in settings.differences({"rules": "private.txt"})["rules"]

@@ -18,7 +18,7 @@ from tfrl.datasets.readers.d4rl import CATALOGUE, replay_error
 from tfrl.envs.door import Door
 from tfrl.envs.mazes import AntMaze
 from tfrl.networks import sample_tanh_gaussian
-from tfrl.runs.settings import stored_settings
+from tfrl.runs.folder import stored_settings
 
 # Rows, transitions, and each episode's return or their number and mean.
 ANSWERS = {

@@ -7,10 +7,10 @@ from gymnasium import wrappers
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 import tfrl
-from tfrl.config.fields import options_of
 from tfrl.envs.factory import EnvConfig, make_env
+from tfrl.runs.migrations import FORMER_SETTINGS
 
-OLDER = EnvConfig(env_version=options_of(EnvConfig)["env_version"].in_run({}))
+OLDER = EnvConfig(env_version=FORMER_SETTINGS["env_version"])
 
 
 def single():

@@ -2,8 +2,7 @@ import pytest
 
 from tfrl import RunFolderError, UsageError
 from tfrl.runs.folder import claim_folder, save_settings
-from tfrl.runs.modes import ONLINE
-from tfrl.runs.settings import resolve
+from tfrl.training.resolution import ONLINE, resolve
 
 
 @pytest.fixture

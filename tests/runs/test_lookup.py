@@ -12,15 +12,14 @@ from tests.helpers import TINY, weights
 from tests.studies.test_sweep import plan
 from tfrl.runs.folder import claim_folder, save_settings
 from tfrl.runs.lookup import find_run
-from tfrl.runs.modes import ONLINE
-from tfrl.runs.settings import resolve
 from tfrl.runs.summary import write_summary
+from tfrl.training.resolution import ONLINE, resolve
 
 
 @pytest.fixture
 def release(monkeypatch):
     def release(**preset):
-        monkeypatch.setattr("tfrl.runs.settings.presets_for", lambda agent, chosen: [preset])
+        monkeypatch.setattr("tfrl.training.resolution.presets_for", lambda agent, chosen: [preset])
 
     release()
     return release
@@ -35,7 +34,7 @@ def start(tmp_path, release):
         settings = find_run(resolve(ONLINE, given, None))
         with claim_folder(settings, resume=True) as directory:
             save_settings(directory, settings)
-            write_summary(directory, [], {}, finished=False, **settings.roles())
+            write_summary(directory, [], {}, finished=False, **settings.for_summary())
         return settings
 
     return start
@@ -121,7 +120,9 @@ def test_a_sweep_finds_its_runs(start, release, tmp_path):
     began = [start(tau=tau).directory() for tau in (1, 0.5)]
     release(tau=0.5, n_step=3)
     flags = "--agents=dqn", "--env_names=A", '--grid={"tau": [1, 0.5]}', f"--save_dir={tmp_path}"
-    assert [(r.directory, r.arguments["n_step"]) for r in plan(*flags)] == [(d, 1) for d in began]
+    runs = plan(*flags)
+    assert [run.directory for run in runs] == began
+    assert [start(**run.arguments).values["n_step"] for run in runs] == [1, 1]
 
 
 @pytest.mark.parametrize("run_name", ["", "mine"])

@@ -23,7 +23,7 @@ from tfrl.commands.evaluate import score_policy
 from tfrl.commands.policy_flags import ScoringConfig
 from tfrl.files import FORMAT_VERSION
 from tfrl.runs.checkpoints import load_checkpoint
-from tfrl.runs.settings import stored_settings
+from tfrl.runs.folder import stored_settings
 from tfrl.studies.decision import read_estimate
 from tfrl.studies.results import read_results
 
@@ -108,7 +108,7 @@ def test_the_command_that_began_a_run_resumes_it_under_other_presets(
     later = {"discount": 0.5, "max_timesteps": 7}
     if "--hidden_sizes" in COMMANDS[name]:
         later["hidden_sizes"] = [4]
-    monkeypatch.setattr("tfrl.runs.settings.presets_for", lambda agent, chosen: [later])
+    monkeypatch.setattr("tfrl.training.resolution.presets_for", lambda agent, chosen: [later])
     command = COMMANDS[name].split()
     main = importlib.import_module(f"binaries.{command[0]}").main
 

@@ -13,8 +13,7 @@ import tfrl
 from tests.helpers import records
 from tfrl.runs import trackers
 from tfrl.runs.folder import save_settings
-from tfrl.runs.modes import ONLINE
-from tfrl.runs.settings import resolve
+from tfrl.training.resolution import ONLINE, resolve
 from tfrl.types import SCORE
 
 pytestmark = pytest.mark.long

@@ -9,20 +9,19 @@ import pytest
 
 import tfrl
 from tests.helpers import ROOT, run_isolated
-from tfrl.commands import cli
 from tfrl.config.fields import section
+from tfrl.config.flags import parse_sections
 from tfrl.runs.folder import save_settings
-from tfrl.runs.modes import ONLINE
-from tfrl.runs.settings import resolve
 from tfrl.runs.summary import write_summary
 from tfrl.studies import cluster
 from tfrl.studies.planning import RayConfig
 from tfrl.studies.sweep import SweepConfig, plan_runs
+from tfrl.training.resolution import ONLINE, resolve
 
 
 def plan(*flags):
     argv = ["sweep", *flags]
-    given = cli.parse_sections(argv, "", [SweepConfig, RayConfig], True)
+    given = parse_sections(argv, "", [SweepConfig, RayConfig], True)
     return plan_runs(section(SweepConfig, given), section(RayConfig, given), argv)
 
 
@@ -46,7 +45,7 @@ def test_a_run_is_named_by_what_differs_and_found_again(tmp_path):
             run.directory.mkdir(exist_ok=True)
             settings = resolve(ONLINE, run.arguments, None)
             save_settings(run.directory, settings)
-            write_summary(run.directory, [], {}, finished=False, **settings.roles())
+            write_summary(run.directory, [], {}, finished=False, **settings.for_summary())
         return [run.directory.name.removeprefix("sac-A-seed42") for run in runs]
 
     grid = '--grid={"hidden_sizes": [[8, 8], [256, 256]], "max_timesteps": [10]}'

@@ -11,18 +11,17 @@ import pytest
 import tfrl
 from tests.helpers import ROOT
 from tfrl.agents.catalogue import AGENTS, find_agent
-from tfrl.commands import cli
 from tfrl.config.fields import section
+from tfrl.config.flags import parse_sections
 from tfrl.runs.folder import save_settings
 from tfrl.runs.metrics import MetricsLog
-from tfrl.runs.modes import ONLINE
-from tfrl.runs.settings import resolve
 from tfrl.runs.summary import write_summary
 from tfrl.studies import tuning
 from tfrl.studies.planning import RayConfig
 from tfrl.studies.report import write_report
 from tfrl.studies.search import Search, Trial
 from tfrl.studies.search_plan import SearchPlan, TuneConfig
+from tfrl.training.resolution import ONLINE, resolve
 from tfrl.types import SCORE
 
 SPACE = '--space={"discount": {"low": 0.1, "high": 0.9}, "hidden_sizes": [[4], [8, 8]]}'
@@ -30,7 +29,7 @@ SPACE = '--space={"discount": {"low": 0.1, "high": 0.9}, "hidden_sizes": [[4], [
 
 def plan(*flags):
     argv = ["tune", *flags]
-    given = cli.parse_sections(argv, "", [TuneConfig, RayConfig], True)
+    given = parse_sections(argv, "", [TuneConfig, RayConfig], True)
     return SearchPlan(section(TuneConfig, given), section(RayConfig, given), argv)
 
 
@@ -55,6 +54,7 @@ class Formula:
         run = self.open_runs.pop(0)
         values = dict(run.arguments)
         callbacks = values.pop("callbacks", [])
+        values = resolve(ONLINE, values, None).values
         if isinstance(score := self.score(values), str):
             return [(run, score)]
         run.directory.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ class Formula:
             if any(callback(record) for callback in callbacks):
                 break
         facts = {"finished": True, "steps": step, "wall_time": 1.0, "mode": "online"}
-        summary = write_summary(run.directory, [record], {}, **facts, **settings.roles())
+        summary = write_summary(run.directory, [record], {}, **facts, **settings.for_summary())
         return [(run, summary | {"warnings": []})]
 
 
@@ -183,7 +183,7 @@ def test_every_agent_has_a_space_whose_values_it_takes(agent, tmp_path):
     for index in range(3):
         search.trials.append(trial := Trial(f"trial-{index}", tuning.suggest(search)))
         arguments = own.trial(search, trial).arguments
-        assert all(own.base.options[k].parse(v) == arguments[k] for k, v in trial.values.items())
+        assert all(own.base.declared[k].parse(v) == arguments[k] for k, v in trial.values.items())
 
 
 def test_a_flag_takes_its_setting_out_of_the_space():

@@ -13,7 +13,7 @@ from tests.helpers import live_weights, loop_state, records, weights
 from tfrl.agents.catalogue import AGENTS, find_agent
 from tfrl.commands.evaluate import score_policy
 from tfrl.commands.policy_flags import ScoringConfig
-from tfrl.config.fields import options_of
+from tfrl.config.fields import declared_settings
 from tfrl.studies.results import group_results, read_results
 
 
@@ -78,7 +78,7 @@ def test_every_agent_changes_as_if_it_had_begun_so_and_starts_from_its_own_kind(
     train, train_offline, name
 ):
     start = opener(name, train, train_offline)
-    options = options_of(find_agent(name).Config).values()
+    options = declared_settings(find_agent(name).Config).values()
     other = {
         each.name: each.default / 2
         for each in options

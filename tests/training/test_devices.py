@@ -125,7 +125,7 @@ def test_workers_get_a_card_each_or_none(monkeypatch, caplog):
 
 def test_a_sweeps_runs_use_only_the_gpus_that_they_reserve():
     assert plan("--env_names=A")[0].arguments["device"] == "cpu"
-    assert plan("--env_names=A", "--gpus_per_run=0.5")[0].arguments["device"] == "auto"
+    assert "device" not in plan("--env_names=A", "--gpus_per_run=0.5")[0].arguments
     assert [_needs(RayConfig(gpus_per_run=0.5), workers)["GPU"] for workers in (1, 3)] == [0.5, 3]
     with pytest.raises(tfrl.UsageError, match="Use --gpus_per_run"):
         plan("--env_names=A", "--device=gpu")

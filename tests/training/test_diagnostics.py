@@ -6,9 +6,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from tfrl.runs.modes import ONLINE
-from tfrl.runs.settings import resolve
 from tfrl.training.diagnostics import Diagnostics
+from tfrl.training.resolution import ONLINE, resolve
 from tfrl.types import Spec, Transition
 
 SCORE = "eval/average returns"

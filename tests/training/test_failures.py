@@ -27,7 +27,7 @@ from tests.toys import Counter, Follow, Spot
 @pytest.fixture(autouse=True)
 def no_sample(monkeypatch):
     """The steps that sample a task's units would count toward its failure."""
-    monkeypatch.setattr("tfrl.training.fitting.has_known_units", lambda settings, env: True)
+    monkeypatch.setattr("tfrl.training.task_defaults.has_known_units", lambda settings, env: True)
 
 
 class Failing(gymnasium.Wrapper):

@@ -19,7 +19,7 @@ from tfrl.agents import Agent, AgentConfig, Decision, option
 from tfrl.commands.evaluate import score_policy
 from tfrl.commands.policy_flags import ScoringConfig
 from tfrl.networks import Every
-from tfrl.runs.inheriting import last_variables
+from tfrl.runs.checkpoints import last_variables
 
 
 @pytest.mark.parametrize("gymnasium_resets", [False, True])

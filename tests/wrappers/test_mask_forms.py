@@ -12,10 +12,10 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 import tfrl
 from tfrl.commands.collect import record
 from tfrl.commands.policy_flags import RecordingConfig
+from tfrl.config.settings import Settings
 from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.eval.baselines import play_baseline
 from tfrl.eval.episodes import EvalConfig
-from tfrl.runs.settings import Settings
 from tfrl.wrappers.adapter import Adapter
 
 FORMS = ["method", "info", "observation"]

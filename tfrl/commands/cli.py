@@ -1,26 +1,23 @@
-"""What the commands share: settings as absl flags, their help, and errors as messages."""
+"""What the commands share: running one, with errors as messages, and the flags of training."""
 
 import dataclasses
 import os
 import select
-import shutil
 import signal
 import sys
 import textwrap
-import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-from absl import flags
-
+from tfrl.agents.catalogue import AGENTS
 from tfrl.commands.process import set_up_signals_and_warnings, set_up_tensorflow
-from tfrl.config.fields import Option, option, options_of, to_text
-from tfrl.config.sections import RunConfig
+from tfrl.config.fields import Setting, declared_settings, option
+from tfrl.config.flags import parse_flags, show_help_if_asked
 from tfrl.config.stored_names import ARGUMENTS, NAMING
-from tfrl.errors import TfrlError, UsageError, did_you_mean
-from tfrl.runs.modes import algae_options
-from tfrl.runs.settings import Mode, resolve, settings_in
-from tfrl.training.request import Request, own_folder
+from tfrl.errors import TfrlError, UsageError
+from tfrl.training.request import Request
+from tfrl.training.resolution import ONLINE, algae_settings, resolve, sections_of
+from tfrl.types import ModeName
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -67,97 +64,33 @@ def _reader_has_left() -> bool:
     return bool(output.poll(0))
 
 
-def parse_sections(
-    argv: list[str], about: str, sections: Sequence[type], known_only: bool = False
-) -> dict[str, Any]:
-    """The flags that the command line gives, of those that `sections` declare. Answers --help."""
-    _show_help_if_asked(argv, about, [(str(section.__doc__), section) for section in sections], {})
-    return parse_flags(argv, _options_of_all(sections), known_only)
-
-
-def parse_training_flags(argv: list[str], about: str, mode: Mode) -> Request:
-    """What a training command asks for. Its agent decides which flags there are."""
+def parse_training_flags(argv: list[str], about: str, mode: ModeName) -> Request:
+    """Reads a training command, or answers its --help. Its agent decides which flags there are."""
     choice = deciding_flags(argv)
     file = choice.pop("config", None)
-    agent = (settings_in(file) | choice).get("agent")
-    if file or ":" in str(agent):
+    if file or ":" in choice.get("agent", ""):
         set_up_tensorflow()  # before the user's module imports it
     settings = resolve(mode, choice, file)
-    common = [CommandFlags, RunConfig, *mode.sections(settings.traits)]
-    groups = [(str(section.__doc__), section) for section in common]
-    groups.append((f"Agent {settings.values['agent']}", settings.traits.Config))
-    _show_help_if_asked(argv, about, groups, settings.values)
+    agent, agent_class = settings.values["agent"], settings.agent_class
+    names = ", ".join(AGENTS)
+    about += "\n" + textwrap.fill(f"The built-in agents are {names}.", 100)
+    sections = [CommandFlags, *sections_of(mode, agent_class)]
+    titles = {agent_class.Config: f"Agent {agent}"}
+    show_help_if_asked(argv, about, sections, settings.values, titles)
     try:
-        given = parse_flags(argv, options_of(CommandFlags) | settings.options)
+        given = parse_flags(argv, declared_settings(*sections))
     except UsageError as error:
-        if agent is None and mode.name == "online":
-            error.add_note(f"The agent is {settings.values['agent']}, as {settings.why_agent}.")
+        if settings.why_agent and mode == ONLINE:
+            error.add_note(f"The agent is {agent}, as {settings.why_agent}.")
         raise
-    resume, _ = given.pop("resume", True), given.pop("config", None)
-    return Request(
-        settings.with_given(given),
-        resume,
-        own_folder(file, given),
-        names_agent=agent is not None,
-        with_agent=lambda other: parse_training_flags([*argv, f"--agent={other}"], about, mode),
-    )
+    return Request.of_arguments(mode, **given | {"config": file})
 
 
 def deciding_flags(argv: list[str]) -> dict[str, Any]:
-    """Those that decide which other flags a training command has, and their defaults."""
+    """Reads the flags that decide which other flags a training command has, and their defaults."""
     # Names and arguments are here because the user's own spare those of a file its check.
     names = *NAMING, *ARGUMENTS, "dataset", "init_from", "config"
-    choice = parse_flags(argv, {name: Option(name, str, "") for name in names}, known_only=True)
-    return choice if "agent" in choice else choice | parse_flags(argv, algae_options(), True)
-
-
-def _options_of_all(sections: Sequence[type]) -> dict[str, Option]:
-    return {name: declared for part in sections for name, declared in options_of(part).items()}
-
-
-def parse_flags(
-    argv: list[str], options: Mapping[str, Option], known_only: bool = False
-) -> dict[str, Any]:
-    """The flags that the command line gives. All but booleans are left as text."""
-    # Not absl's global flags, which TensorFlow fills with its own.
-    values = flags.FlagValues()
-    for name, declared in options.items():
-        define: Any = flags.DEFINE_boolean if declared.type is bool else flags.DEFINE_string
-        define(name, None, declared.help, flag_values=values)
-    try:
-        words = values(argv, known_only)[1:]
-    except flags.UnrecognizedFlagError as error:
-        known = [*options, *(f"no{name}" for name in options if options[name].type is bool)]
-        hint = did_you_mean(f"--{error.flagname}", [f"--{name}" for name in known])
-        raise UsageError(f"Unknown flag --{error.flagname}.{hint} --help lists them all.") from None
-    except flags.Error as error:
-        raise UsageError(str(error)) from None
-    if words and not known_only:
-        raise UsageError(f"Unexpected argument {words[0]!r}. Write each flag as --name=value.")
-    return {name: values[name].value for name in options if values[name].present}
-
-
-def help_of(declared: Option) -> str:
-    """What a flag means, with its choices."""
-    if typing.get_origin(declared.type) is not typing.Literal:
-        return declared.help
-    return f"{declared.help} One of {', '.join(filter(None, typing.get_args(declared.type)))}."
-
-
-def _show_help_if_asked(
-    argv: list[str], about: str, groups: Sequence[tuple[str, type]], defaults: Mapping[str, Any]
-) -> None:
-    """On --help, prints each group's flags under its title and exits."""
-    if not {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(argv):
-        return
-    width = min(shutil.get_terminal_size().columns, 100)
-    print(about.strip())
-    for title, config_class in groups:
-        print(f"\n{title}:")
-        for name, declared in options_of(config_class).items():
-            text = help_of(declared)
-            flag = f"  --{name}={to_text(defaults.get(name, declared.default))}  "
-            print(
-                textwrap.fill(text, width, initial_indent=f"{flag:36}", subsequent_indent=" " * 36)
-            )
-    sys.exit(0)
+    choice = parse_flags(argv, {name: Setting(name, str, "") for name in names}, known_only=True)
+    if "agent" not in choice:
+        choice |= parse_flags(argv, algae_settings(), known_only=True)
+    return choice

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from tfrl.agents.configs import AgentConfig
 from tfrl.commands.policy_flags import EstimateConfig, ScoringConfig
-from tfrl.config.fields import options_of, parse_all, section
+from tfrl.config.fields import declared_settings, parse_all, section
 from tfrl.datasets.dataset import LAYOUT_SETTINGS, Dataset
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.holdout import fingerprints, shares_rows, split_episodes
@@ -31,7 +31,7 @@ from tfrl.files import FORMAT_VERSION, check_version, replacing
 from tfrl.policies.graph import PolicyGraph
 from tfrl.policies.policy import Policy, load_policy
 from tfrl.policies.saving import kept_steps
-from tfrl.runs.settings import stored_settings
+from tfrl.runs.folder import stored_settings
 from tfrl.runs.summary import ESTIMATE_FILE, check_column_order, learned_from, read_summary
 from tfrl.wrappers.adapter import Adapter
 
@@ -62,9 +62,10 @@ def estimate(
         The values, the gain and the verdict. Printing it shows all. A run's folder keeps it too,
         for `report`.
     """
-    given = parse_all(options_of(ReadingConfig), settings)
+    given = parse_all(declared_settings(ReadingConfig), settings)
     given |= parse_all(
-        options_of(EstimateConfig) | options_of(ScoringConfig), {"discount": discount, "seed": seed}
+        declared_settings(EstimateConfig) | declared_settings(ScoringConfig),
+        {"discount": discount, "seed": seed},
     )
     if isinstance(policy, str | os.PathLike):
         judged = _Log(load_policy(policy), dataset, given)
@@ -135,7 +136,7 @@ class _Log:
         self._held_out = self._is_own and bool(stored.get("holdout_share"))
         self._dataset = dataset
         if self._held_out:
-            version = options_of(ReadingConfig)["reading_version"].in_run(stored)
+            version = declared_settings(ReadingConfig)["reading_version"].in_run(stored)
             self._dataset = split_episodes(dataset, stored["holdout_share"], version)[1]
         self._steps = read_log(self._dataset, self._adapter, self._seed)
         chosen = section(EstimateConfig, given).discount

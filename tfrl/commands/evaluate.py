@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.commands.policy_flags import PolicyChoice, ScoringConfig
-from tfrl.config.fields import options_of, section
+from tfrl.config.fields import declared_settings, section
 from tfrl.config.stored_names import ARGUMENTS, check_stored
 from tfrl.datasets.dataset import Task
 from tfrl.envs.factory import EnvConfig
@@ -16,7 +16,7 @@ from tfrl.eval.baselines import baseline_names, play_baseline
 from tfrl.eval.episodes import EvalConfig, open_eval_envs, run_episodes, scores
 from tfrl.eval.video import Camera
 from tfrl.policies.collapse import load_default
-from tfrl.runs.settings import stored_settings
+from tfrl.runs.folder import stored_settings
 from tfrl.runs.summary import read_summary
 
 
@@ -56,7 +56,9 @@ def run_environment(
 
 def _stored_env(run_dir: Path) -> EnvConfig:
     stored = stored_settings(run_dir)
-    return EnvConfig(**{name: each.in_run(stored) for name, each in options_of(EnvConfig).items()})
+    return EnvConfig(
+        **{name: each.in_run(stored) for name, each in declared_settings(EnvConfig).items()}
+    )
 
 
 def score_policy(config: ScoringConfig) -> dict[str, Any]:

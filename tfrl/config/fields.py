@@ -6,14 +6,14 @@ import math
 import numbers
 import os
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from tfrl.errors import UsageError, did_you_mean
 from tfrl.text import encoding_of
 
-Config = TypeVar("Config")
+Section = TypeVar("Section")
 
 _LARGEST_INTEGER = 2**63 - 1
 _LONGEST_FILE = 1_000_000
@@ -65,7 +65,7 @@ def option(
 
 
 @dataclasses.dataclass(frozen=True)
-class Option:
+class Setting:
     """One setting, as its dataclass declares it."""
 
     name: str
@@ -138,48 +138,37 @@ def read_text(path: Path) -> str:
     return content.decode(encoding_of(content)).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def options_of(config_class: type) -> dict[str, Option]:
-    """The settings that a dataclass declares or inherits."""
-    annotations = typing.get_type_hints(config_class)
-    defaults = config_class()
-    declared = {
-        field.name: field.metadata
-        for ancestor in reversed(config_class.__mro__)
-        if dataclasses.is_dataclass(ancestor)
-        for field in dataclasses.fields(ancestor)
-        if field.metadata
-    }
-    return {
-        field.name: Option(
-            field.name,
-            annotations[field.name],
-            getattr(defaults, field.name),
-            **declared.get(field.name, {}),
-        )
-        for field in dataclasses.fields(config_class)
-    }
+def declared_settings(*sections: type) -> dict[str, Setting]:
+    """The settings that these dataclasses declare or inherit, by name."""
+    declared = {}
+    for config_class in sections:
+        annotations, defaults = typing.get_type_hints(config_class), config_class()
+        # A subclass that only changes a default keeps its ancestor's help and checks.
+        metadata = {
+            field.name: field.metadata
+            for ancestor in reversed(config_class.__mro__)
+            if dataclasses.is_dataclass(ancestor)
+            for field in dataclasses.fields(ancestor)
+            if field.metadata
+        }
+        for name in (field.name for field in dataclasses.fields(config_class)):
+            default = getattr(defaults, name)
+            declared[name] = Setting(name, annotations[name], default, **metadata.get(name, {}))
+    return declared
 
 
-def stack(options: Mapping[str, Option], layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """The defaults, overridden by each layer in turn."""
-    values = {name: declared.default for name, declared in options.items()}
-    for layer in layers:
-        values |= parse_all(options, layer)
-    return values
-
-
-def parse_all(options: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The checked value of each setting that is given."""
+def parse_all(declared: Mapping[str, Setting], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks and converts each setting that is given, and refuses one that is not declared."""
     for name in given:
-        if name not in options:
-            raise UsageError(f"Unknown setting {name}.{did_you_mean(name, options)}")
-    return {name: options[name].parse(value) for name, value in given.items()}
+        if name not in declared:
+            raise UsageError(f"Unknown setting {name}.{did_you_mean(name, declared)}")
+    return {name: declared[name].parse(value) for name, value in given.items()}
 
 
-def section(config_class: type[Config], values: Mapping[str, Any]) -> Config:
-    """An instance of one dataclass, filled from the flat settings of a run."""
-    options = options_of(config_class)
-    return config_class(**stack(options, [{k: v for k, v in values.items() if k in options}]))
+def section(config_class: type[Section], values: Mapping[str, Any]) -> Section:
+    """Makes an instance of one dataclass, from those of the values that it declares."""
+    declared = declared_settings(config_class)
+    return config_class(**{k: declared[k].parse(v) for k, v in values.items() if k in declared})
 
 
 def to_text(value: Any) -> str:

@@ -5,19 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from tfrl.agents.catalogue import AGENTS
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
 
 # They leave learning as it is, but change what a last score means.
 OF_SCORING = {"max_timesteps", "eval_env_kwargs", "eval_max_steps"}
 INTERVALS = frozenset(["eval_interval", "log_interval", "checkpoint_interval"])
-# A new run may fit the defaults of these to its task.
-FITTED = INTERVALS.union(
-    ["normalize_observations", "normalize_rewards", "reward_scale"],
-    ["max_timesteps", "schedule_timesteps", "rollout_length"],
-    ["start_training_timesteps", "num_random_actions", "update_interval"],
-)
 RETURN_RANGE = 1000  # of scaled rewards, as in IQL
 
 
@@ -25,7 +18,7 @@ RETURN_RANGE = 1000  # of scaled rewards, as in IQL
 class RunConfig:
     """Run"""
 
-    agent: str = option("brisk", f"One of {', '.join(AGENTS)}, or my_module:MyAgent.")
+    agent: str = option("brisk", "Train this built-in agent, or a custom one as my_module:MyAgent.")
     seed: int = option(
         42, "The seed of everything random in the run.", at_least=0, at_most=2**32 - 2
     )

@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from gymnasium import spaces
 
-from tfrl.config.fields import option, options_of, stack
+from tfrl.config.fields import declared_settings, option, parse_all
 from tfrl.datasets.dataset import COLUMN_SETTINGS, Dataset, DatasetConfig, Task
 from tfrl.datasets.inspection import warn_of_data
 from tfrl.datasets.readers import d4rl
@@ -96,7 +96,7 @@ def load_dataset(dataset: DataSource, **settings: Any) -> Dataset:
     Raises:
         DatasetError: If it cannot be found or read, or holds something other than finite numbers.
     """
-    config = ReadingConfig(**stack(options_of(ReadingConfig), [settings]))
+    config = ReadingConfig(**parse_all(declared_settings(ReadingConfig), settings))
     loaded = read_dataset(dataset, config, config.max_episode_steps)
     if not isinstance(dataset, Dataset | HasDataset):
         object.__setattr__(loaded, "read_again", functools.partial(_read_under, dataset, config))

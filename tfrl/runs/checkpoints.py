@@ -42,6 +42,15 @@ def load_checkpoint(run_dir: Path) -> Iterator[Any] | None:
     return None
 
 
+def last_variables(run_dir: Path) -> dict[str, Any]:
+    """The variables in a run's newest checkpoint. With several workers, they are the chief's."""
+    if (parts := load_checkpoint(run_dir)) is None:
+        raise RunFolderError(f"{run_dir} has no checkpoint to go on from.")
+    next(parts)  # the head
+    state = next(parts)
+    return state.get("worker", [state])[0]["variables"]
+
+
 def has_checkpoint(run_dir: Path) -> bool:
     """Whether there is one, whole or not."""
     return bool(_newest_first(run_dir))

@@ -1,17 +1,23 @@
-"""Choosing a run's folder, and holding it against other writers."""
+"""A run's folder: choosing it, holding it against other writers, and its `config.toml`."""
 
 import contextlib
+import functools
 import itertools
+import logging
+import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from tfrl.config.fields import to_text
-from tfrl.errors import RunFolderError
+from tfrl.config.settings import Settings, read_toml
+from tfrl.errors import RunFolderError, UsageError
 from tfrl.files import replacing
-from tfrl.runs.settings import Settings, holds_run, stored_settings
+from tfrl.runs.checkpoints import checkpointed_settings, has_checkpoint
+from tfrl.runs.migrations import migrate_settings
 from tfrl.runs.summary import read_summary
 
 
@@ -45,6 +51,55 @@ def save_settings(directory: Path, settings: Settings) -> None:
     with replacing(directory / "config.toml") as file:
         file.write(settings.to_toml().encode())
     (directory / "checkpoints").mkdir(exist_ok=True)
+
+
+def holds_run(folder: Path) -> bool:
+    """Whether training has begun in a folder."""
+    return (folder / "config.toml").is_file() or has_checkpoint(folder)
+
+
+def run_folder_of(file: str | os.PathLike[str] | None) -> Path | None:
+    """The folder of the run whose `config.toml` the file is, or None for any other file."""
+    path = Path(file or "").expanduser()
+    if path.name != "config.toml" or not (path.parent / "checkpoints").is_dir():
+        return None
+    return path.parent if path.parent.name not in ("", "..") else path.parent.resolve()
+
+
+def settings_in(file: str | os.PathLike[str] | None) -> dict[str, Any]:
+    """The unchecked settings in the file that `config` names, which may be a run's."""
+    if file is None:
+        return {}
+    folder = run_folder_of(file)
+    return written_settings(folder) if folder else read_toml(Path(file))
+
+
+def stored_settings(run_dir: Path) -> dict[str, Any]:
+    """The settings of the run in a folder, with those that are newer than the run."""
+    return migrate_settings(written_settings(run_dir))
+
+
+def written_settings(run_dir: Path) -> dict[str, Any]:
+    """The settings that a run wrote. What its `config.toml` has lost comes from a checkpoint."""
+    path, backup = run_dir / "config.toml", checkpointed_settings(run_dir)
+    try:
+        stored, problem = read_toml(path), ""
+    except UsageError as error:
+        stored, problem = {}, str(error)
+    # Every agent has a discount, and the agent's settings come last in the file.
+    if lost := sorted({"agent", "discount", *backup} - stored.keys()):
+        problem = problem or f"{path} is damaged: it lacks settings such as {lost[0]}."
+        if not backup:
+            raise RunFolderError(
+                f"{problem} Restore it from a backup, or start a new folder with --noresume."
+            )
+        _warn_once(f"{problem} The settings come from the run's last checkpoint instead.")
+    return backup | stored
+
+
+@functools.lru_cache(maxsize=1)
+def _warn_once(text: str) -> None:
+    logging.getLogger(__name__).warning(text)
 
 
 def _make_new(wanted: Path) -> Path:

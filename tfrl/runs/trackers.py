@@ -25,11 +25,11 @@ from urllib.parse import urlsplit
 import tomli_w
 
 from tfrl.config.fields import to_text
+from tfrl.config.settings import Settings
 from tfrl.errors import UsageError, needs_extra
 from tfrl.files import FORMAT_VERSION, check_version, replacing
 from tfrl.runs.metrics import SPEED, read_lines
 from tfrl.runs.redaction import redacted
-from tfrl.runs.settings import Settings
 from tfrl.runs.summary import read_summary
 from tfrl.types import SCORE, Record
 
@@ -89,7 +89,7 @@ class _MLflow:
         self.last_step: float = max((point.step for point in history), default=-1)
         # A parameter can never change, so the settings that a resume may change are tags.
         texts = {name: to_text(value) for name, value in redacted(settings.values).items()}
-        fixed = {name for name in texts if settings.options[name].affects_learning}
+        fixed = {name for name in texts if settings.declared[name].affects_learning}
         texts[_MARK] = claim.new_mark
         self._client.log_batch(
             self.id,

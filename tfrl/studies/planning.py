@@ -10,14 +10,25 @@ from typing import Any, Self
 
 from tfrl.agents.catalogue import find_agent
 from tfrl.commands import cli
-from tfrl.config.fields import Option, option, options_of
+from tfrl.config.fields import Setting, declared_settings, option
+from tfrl.config.flags import parse_flags
+from tfrl.config.settings import Settings
 from tfrl.config.stored_names import check_file
 from tfrl.datasets.readers.d4rl import CATALOGUE
 from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.errors import UsageError
-from tfrl.runs.modes import BRISK, OFFLINE, ONLINE, agent_in_place_of_brisk, algae_options
-from tfrl.runs.settings import Mode, Settings, resolve, settings_in
+from tfrl.runs.folder import settings_in
 from tfrl.runs.summary import read_summary
+from tfrl.training.resolution import (
+    BRISK,
+    OFFLINE,
+    ONLINE,
+    agent_in_place_of_brisk,
+    algae_settings,
+    resolve,
+    sections_of,
+)
+from tfrl.types import ModeName
 
 MOST_RUNS = 10_000
 
@@ -57,7 +68,7 @@ class PlannedRun:
         place = {"save_dir": str(directory.parent), "run_name": directory.name}
         return cls(
             mode=settings.mode,
-            arguments=settings.for_another_process() | place | {"quiet": True},
+            arguments=settings.fixed | place | {"quiet": True},
             directory=directory,
             steps=values["max_timesteps"],
             workers=values.get("num_workers", 1),
@@ -92,9 +103,9 @@ class RunPlanner:
         }
         self.options = {k: v for each in self._agent_options.values() for k, v in each.items()}
 
-        others = options_of(command) | options_of(RayConfig)
-        others["config"] = options_of(cli.CommandFlags)["config"]
-        given = cli.parse_flags(argv, self.options | others)
+        others = declared_settings(command) | declared_settings(RayConfig)
+        others["config"] = declared_settings(cli.CommandFlags)["config"]
+        given = parse_flags(argv, self.options | others)
         self.flags = {name: value for name, value in given.items() if name not in others}
         if "run_name" in self.flags or "run_name" in axes:
             raise UsageError("This command names its runs itself. Give a folder with --save_dir.")
@@ -113,21 +124,21 @@ class RunPlanner:
             raise UsageError("Ray gives each run its GPU. Use --gpus_per_run in place of --device.")
         if device == "auto" and not self._ray.gpus_per_run:
             # Ray shows every GPU to a task that has reserved none, and all would take the first.
-            settings = settings.restacked(given={"device": "cpu"})
-        settings = settings.restacked(given={"run_name": ""})
-        for config_class in [*self._mode.sections(settings.traits), settings.traits.Config]:
+            settings = settings.with_given({"device": "cpu"})
+        settings = settings.with_given({"run_name": ""})
+        for config_class in sections_of(self._mode, settings.agent_class):
             settings.section(config_class)  # for the checks between its settings
         return settings
 
-    def _options_for(self, agent: str | None) -> dict[str, Option]:
+    def _options_for(self, agent: str | None) -> dict[str, Setting]:
         agent = agent or settings_in(self._file).get("agent")  # which `_choose_mode` has checked
-        options = resolve(self._mode, {"agent": agent} if agent else {}, None).options
-        return options if agent or self._mode is OFFLINE else algae_options() | options
+        options = resolve(self._mode, {"agent": agent} if agent else {}, None).declared
+        return options if agent or self._mode == OFFLINE else algae_settings() | options
 
 
 def _choose_mode(
     ray: RayConfig, choice: Mapping[str, Any], file: str | None, axes: Mapping[str, list[Any]]
-) -> Mode:
+) -> ModeName:
     """Decides between online and offline training, from the flags and the sweep's lists."""
     stated = settings_in(file) | dict(choice)
     names = [name for name in axes.get("env_name", [stated.get("env_name")]) if name]
@@ -143,7 +154,7 @@ def _choose_mode(
     )
 
 
-def _resolve_with_agent(mode: Mode, given: Mapping[str, Any], file: str | None) -> Settings:
+def _resolve_with_agent(mode: ModeName, given: Mapping[str, Any], file: str | None) -> Settings:
     """Takes the agent that `train_online` would, as folders and search spaces depend on it."""
     settings = resolve(mode, given, file)
     if not settings.why_agent or settings.run.agent != BRISK or settings.values["init_from"]:

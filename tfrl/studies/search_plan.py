@@ -11,13 +11,14 @@ from typing import Any
 from tfrl.commands import cli
 from tfrl.config.fields import option, to_text
 from tfrl.config.sections import OF_SCORING
+from tfrl.config.settings import Settings
 from tfrl.errors import RunFolderError, UsageError
-from tfrl.runs.lookup import as_algae, began_as_algae, find_run
-from tfrl.runs.modes import algae_options
-from tfrl.runs.settings import Settings, settings_in
+from tfrl.runs.folder import settings_in
+from tfrl.runs.lookup import began_as_algae, find_run
 from tfrl.studies.planning import MOST_RUNS, PlannedRun, RayConfig, RunPlanner
 from tfrl.studies.search import FINALISTS, SEARCH_FILE, TRIALS, Search, Trial
 from tfrl.studies.search_space import checked_space, default_space
+from tfrl.training.resolution import algae_settings, as_algae
 
 _EVALUATIONS = 10  # of a trial, unless eval_interval is given
 _SEED_SPACING = 10_000  # so that the seeds which a user tries next are fresh too
@@ -67,7 +68,7 @@ class SearchPlan:
         self._flags = dict(self._planner.flags)
         self.base = self._settings({})
         if (former := as_algae(self.base)) and (
-            config.space.keys() & algae_options().keys() or self._began_as(former)
+            config.space.keys() & algae_settings().keys() or self._began_as(former)
         ):
             self.base = former
         if self.base.why_agent:  # The space is this agent's, so no trial may take another.
@@ -76,7 +77,7 @@ class SearchPlan:
         space = config.space or default_space(self.base, fixed=self._flags)
         if not space:
             raise UsageError("No setting is left to search. Name some with --space.")
-        self._space = checked_space(space, self.base.options)
+        self._space = checked_space(space, self.base.declared)
         self.folder = self._folder_of(self.base)
 
     def _began_as(self, former: Settings) -> bool:
@@ -101,7 +102,7 @@ class SearchPlan:
                     f"{self.folder} holds files of another kind. Choose another --save_dir."
                 )
             steps = self.base.run.max_timesteps
-            interval = self.base.given.get("eval_interval") or max(steps // _EVALUATIONS, 1)
+            interval = self.base.fixed.get("eval_interval") or max(steps // _EVALUATIONS, 1)
             return Search(given, self._space, self.base.run.seed, steps, interval)
         search = Search.read(self.folder)
         lines = [
@@ -138,9 +139,9 @@ class SearchPlan:
     def _stated(self) -> dict[str, Any]:
         return {
             name: value
-            for name, value in self.base.given.items()
+            for name, value in self.base.fixed.items()
             if name in _TASK_SETTINGS
-            or (self.base.options[name].affects_learning and name != "seed")
+            or (self.base.declared[name].affects_learning and name != "seed")
         }
 
     def _settings(self, values: Mapping[str, Any]) -> Settings:
@@ -150,11 +151,11 @@ class SearchPlan:
         settings = self._settings({**values, "max_timesteps": search.steps})
         given: dict[str, Any] = {"save_dir": str(folder.parent), "run_name": folder.name}
         given |= {"eval_interval": search.interval, "stop_at_return": None}
-        return PlannedRun.of(find_run(settings.restacked(given=given)))
+        return PlannedRun.of(find_run(settings.with_given(given)))
 
     def _check_trials(self, search: Search) -> None:
         """Refuses stored text that could name code or a path, as a folder may be untrusted."""
-        options = self.base.options
+        options = self.base.declared
         stored = [(name, entry) for trial in search.trials for name, entry in trial.values.items()]
         stored += [(k, x) for k, v in search.space.items() if isinstance(v, list) for x in v]
         strange = [t.name for t in search.trials if not re.fullmatch(r"trial-\d+", str(t.name))]

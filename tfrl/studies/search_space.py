@@ -6,10 +6,10 @@ A list gives the choices, and {"low": ..., "high": ..., "log": ...} gives a rang
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tfrl.config.fields import Option, parse_all, to_text
+from tfrl.config.fields import Setting, parse_all, to_text
+from tfrl.config.settings import Settings
 from tfrl.envs.atari import is_atari
 from tfrl.errors import UsageError
-from tfrl.runs.settings import Settings
 
 # Each is searched up to this many times above and below the value that the agent would have.
 _FACTORS = {
@@ -38,7 +38,7 @@ _DISCOUNTS = [0.9, 0.95, 0.98, 0.99, 0.995]
 
 def default_space(settings: Settings, fixed: Collection[str]) -> dict[str, Any]:
     """Returns a space of the usual settings that this agent has, other than the `fixed` ones."""
-    values, options = settings.values, settings.options
+    values, options = settings.values, settings.declared
     space: dict[str, Any] = {}
     for name, factor in _FACTORS.items():
         value = values.get(name)
@@ -64,7 +64,7 @@ def default_space(settings: Settings, fixed: Collection[str]) -> dict[str, Any]:
     return {name: entry for name, entry in space.items() if name not in fixed}
 
 
-def checked_space(space: Mapping[str, Any], options: Mapping[str, Option]) -> dict[str, Any]:
+def checked_space(space: Mapping[str, Any], options: Mapping[str, Setting]) -> dict[str, Any]:
     """Checks a space, and returns it with choices as booleans or text, and ranges in full."""
     checked: dict[str, Any] = {}
     for name, entry in space.items():

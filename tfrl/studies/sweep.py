@@ -11,12 +11,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfrl.config.fields import option, stack, to_text
+from tfrl.config.fields import option, parse_all, to_text
+from tfrl.config.settings import SPELLED_OUT, Settings
 from tfrl.errors import UsageError
-from tfrl.runs.lookup import as_algae, began_as_algae, find_in, find_run
+from tfrl.runs.folder import holds_run, stored_settings
+from tfrl.runs.lookup import began_as_algae, find_in, find_run
 from tfrl.runs.redaction import redacted
-from tfrl.runs.settings import SPELLED_OUT, Settings, holds_run, stored_settings
 from tfrl.studies.planning import MOST_RUNS, PlannedRun, RayConfig, RunPlanner
+from tfrl.training.resolution import as_algae
 
 _LONGEST_VALUE = 40
 _LONGEST_NAME = 200
@@ -45,7 +47,9 @@ def plan_runs(sweep: SweepConfig, ray: RayConfig, argv: list[str]) -> list[Plann
     if twice := sorted(planner.flags.keys() & axes.keys()):
         raise UsageError(f"{twice[0]} has both one value and a list. Drop one of them.")
     unknown = {name: values[0] for name, values in axes.items() if name not in planner.options}
-    stack(planner.options, [unknown])  # which refuses them, and suggests the names that were meant
+    parse_all(
+        planner.options, unknown
+    )  # which refuses them, and suggests the names that were meant
 
     runs = {}
     folders = _RunFolders()
@@ -100,7 +104,7 @@ class _RunFolders:
         incidental = {
             name: settings.values[name]
             for name in sorted(swept)
-            if not settings.options[name].affects_learning
+            if not settings.declared[name].affects_learning
         }
         stem = _stem(settings)
         if stem not in self._listings:
@@ -116,7 +120,7 @@ class _RunFolders:
         for folder in [stem, *named]:
             if folder in self._taken or not holds_run(folder):
                 continue
-            stored, options = stored_settings(folder), settings.options
+            stored, options = stored_settings(folder), settings.declared
             same = all(
                 k in stored and options[k].parse(stored[k]) == v for k, v in incidental.items()
             )
@@ -143,7 +147,7 @@ class _RunFolders:
             for folder in map(stem.with_name, itertools.chain([name], numbered))
             if folder not in self._taken and not holds_run(folder)
         )
-        return settings.restacked(given={"run_name": free.name})
+        return settings.with_given({"run_name": free.name})
 
 
 def _settings_in(suffix: str) -> set[str]:

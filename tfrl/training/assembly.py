@@ -7,12 +7,12 @@ from typing import Any
 import gymnasium
 
 from tfrl.config.sections import NetworksConfig
+from tfrl.config.settings import Settings
 from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
 from tfrl.optimizers.keras_training import depends_on_training
 from tfrl.policies.graph import LiveGraph
-from tfrl.runs.settings import Settings
 from tfrl.runtime.variables import read_all
 from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.learner import Learner
@@ -48,12 +48,12 @@ class Assembly:
     def apply(self, new: Settings, old: Settings, names: set[str]) -> None:
         """Puts other values of the agent's settings in force, or on a failure keeps the `old`."""
         values = read_all(self.learner.variables)
-        restarted = {path for name, path in new.traits.logarithms.items() if name in names}
-        config = new.section(new.traits.Config)
+        restarted = {path for name, path in new.agent_class.logarithms.items() if name in names}
+        config = new.section(new.agent_class.Config)
         try:
             self._rebuild(config, {k: v for k, v in values.items() if k not in restarted})
         except BaseException:
-            self._rebuild(old.section(old.traits.Config), values)
+            self._rebuild(old.section(old.agent_class.Config), values)
             raise
 
     def _rebuild(self, config: Any, values: dict[str, Any]) -> None:
@@ -69,7 +69,7 @@ def start_policy(settings: Settings, learner: Learner, adapter: Adapter) -> Live
     if config.init_from:
         copy_weights(settings, learner, graph, adapter)
     resting = {role for role, network in learner.networks.built if depends_on_training(network)}
-    if resting and not config.keras_training and "keras_training" not in settings.given:
+    if resting and not config.keras_training and "keras_training" not in settings.fixed:
         logging.getLogger(__name__).warning(
             "This run goes on as it began: dropout, batch statistics, regularisers and "
             f"constraints do nothing in its {' and '.join(sorted(resting))}. A new run applies "

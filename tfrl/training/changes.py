@@ -6,8 +6,8 @@ from typing import Any
 
 from tfrl.config.fields import parse_all
 from tfrl.config.sections import INTERVALS
+from tfrl.config.settings import Settings
 from tfrl.errors import UsageError, did_you_mean
-from tfrl.runs.settings import Settings
 from tfrl.training.assembly import Assembly
 
 # They decide nothing that is learned, and a later command may give them anew.
@@ -33,20 +33,20 @@ class Changes:
         """Puts settings in force. Tells whether that has to be saved."""
         for name in given:
             self._check_can_change(name)
-        values = parse_all(self.settings.options, given)
-        old, traits = self.settings, self.settings.traits
+        values = parse_all(self.settings.declared, given)
+        old, traits = self.settings, self.settings.agent_class
         recorded = {
             name: value
             for name, value in values.items()
             if name not in _UNRECORDED and (value != old.values[name] or name in traits.logarithms)
         }
         # The length is written out, or it would follow a new max_timesteps in this process alone.
-        if "schedule_timesteps" in old.options:
-            length = old.restacked(given=recorded).values["schedule_timesteps"]
+        if "schedule_timesteps" in old.declared:
+            length = old.with_given(recorded).values["schedule_timesteps"]
             if length != old.values["schedule_timesteps"]:
                 recorded["schedule_timesteps"] = length
             values["schedule_timesteps"] = length
-        new = old.restacked(given=values)
+        new = old.with_given(values)
         if recorded:
             self._parts.apply(new, old, set(recorded))
             self.made.append({"step": self._parts.loop.step, "settings": recorded})
@@ -93,7 +93,7 @@ class Changes:
             )
 
     def _check_can_change(self, name: str) -> None:
-        options = self.settings.options
+        options = self.settings.declared
         possible = [n for n in options if options[n].changeable or n in _UNRECORDED]
         if name not in possible:
             fault = f"{name} cannot change in mid-run."
@@ -110,6 +110,6 @@ class Changes:
     def _is_replaced(self, name: str) -> bool:
         replaced = self._parts.learner.replaced
         if name in _OF_A_SCHEDULE:  # of the only optimiser, or of IQL's actor
-            one = "learning_rate" in self.settings.options
+            one = "learning_rate" in self.settings.declared
             return bool(replaced) if one else "actor" in replaced
         return name.endswith("_lr") and any(role.endswith(name[:-3]) for role in replaced)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tfrl.config.settings import Settings
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.encoding import encoded_blocks
 from tfrl.eval.baselines import RANDOM
 from tfrl.eval.evaluation import ACTION_RANGE, AT_BOUNDS, Evaluation
 from tfrl.eval.offline.practice import action_names, constant_action
 from tfrl.policies.graph import PolicyGraph
-from tfrl.runs.settings import Settings
 from tfrl.training.display import return_text
 from tfrl.types import SCORE, Record, Spec, Transition
 from tfrl.wrappers.adapter import Adapter

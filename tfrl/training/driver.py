@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from tfrl.config.sections import INTERVALS
+from tfrl.config.settings import Settings
 from tfrl.errors import NumericalError
 from tfrl.runs.metrics import SPEED
-from tfrl.runs.settings import Settings
 from tfrl.runs.summary import recent_average
 from tfrl.training.assembly import Assembly
 from tfrl.training.callbacks import Callbacks

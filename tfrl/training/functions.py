@@ -9,10 +9,10 @@ import gymnasium
 from tfrl.datasets.sources import DataSource
 from tfrl.envs.factory import EnvSource
 from tfrl.networks import NetworkFactory
-from tfrl.runs.modes import OFFLINE, ONLINE
 from tfrl.runs.summary import Run
 from tfrl.training.callbacks import Callback
 from tfrl.training.request import Request
+from tfrl.training.resolution import OFFLINE, ONLINE
 from tfrl.training.trainer import train
 from tfrl.types import Record
 

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tfrl.config.settings import read_toml
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.policies.saving import load_graph, read_snapshot
 from tfrl.runs.checkpoints import has_checkpoint
+from tfrl.runs.folder import written_settings
 from tfrl.runs.metrics import read_lines
-from tfrl.runs.settings import read_toml, written_settings
 
 
 def find_damage(run_dir: Path, summary: Mapping[str, Any]) -> str | None:

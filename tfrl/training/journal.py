@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfrl.config.settings import Settings
 from tfrl.errors import DatasetError, RunFolderError
 from tfrl.eval.evaluation import Evaluation
 from tfrl.policies.collapse import compare_last_with_best, why_best
 from tfrl.policies.saving import PolicyWriter, read_snapshot
 from tfrl.runs.checkpoints import load_checkpoint, save_checkpoint
-from tfrl.runs.folder import save_settings
+from tfrl.runs.folder import holds_run, save_settings, stored_settings
 from tfrl.runs.metrics import MetricsLog, read_lines
-from tfrl.runs.settings import Settings, holds_run, stored_settings
 from tfrl.runs.summary import provenance, read_summary, write_summary
 from tfrl.runs.trackers import Trackers
 from tfrl.training.assembly import Assembly
@@ -48,7 +48,9 @@ class Journal:
         self._policies = PolicyWriter(directory, parts.graph, parts.adapter, describe)
         baselines = parts.evaluation.baselines if parts.evaluation else {}
         self._facts: dict[str, Any] = {"mode": settings.mode, "dataset": parts.dataset}
-        self._facts |= {"device": device, "baselines": baselines} | provenance() | settings.roles()
+        self._facts |= (
+            {"device": device, "baselines": baselines} | provenance() | settings.for_summary()
+        )
         # A run from before the default agent went by the task may have had AlgaeDICE unasked.
         is_new = not holds_run(directory)
         self._facts["agent_by_task"] = (self.found or {}).get("agent_by_task", is_new)
@@ -191,7 +193,7 @@ class Journal:
     def _warn_of_other_scoring(self) -> None:
         stored, settings = stored_settings(self.directory), self._settings
         for name in stored.keys() & {"eval_env_kwargs", "eval_max_steps"}:
-            if settings.options[name].parse(stored[name]) != settings.values[name]:
+            if settings.declared[name].parse(stored[name]) != settings.values[name]:
                 logging.getLogger(__name__).warning(
                     f"The scores that {self.directory} has so far are with {name}={stored[name]}. "
                     "To score its policy under other conditions, use `evaluate`."

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.catalogue import find_agent
 from tfrl.agents.construction import build_agent, networks_for, use_custom_optimizers
 from tfrl.config.sections import NetworksConfig, NormalizationConfig
 from tfrl.errors import NumericalError, UsageError
@@ -43,7 +42,7 @@ class Learner:
         With `xla`, the agent's `update` is compiled by it.
         """
         settings, self._optimizers = request.settings, request.optimizers
-        agent_class = find_agent(settings.agent)
+        agent_class = settings.agent_class
         config = settings.section(agent_class.Config)
         self.spec, self.seed, self.xla = spec, seed, xla
         self._keras_training = settings.section(NetworksConfig).keras_training

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tfrl.agents.catalogue import check_agent_fits, find_agent
+from tfrl.agents.catalogue import check_agent_fits
 from tfrl.config.sections import RETURN_RANGE, NormalizationConfig, OfflineConfig
+from tfrl.config.settings import Settings
 from tfrl.datasets.action_spaces import check_switches
 from tfrl.datasets.dataset import Dataset, DatasetConfig, Task
 from tfrl.datasets.encoding import encoded_blocks, fit_dataset, observation_moments
@@ -23,16 +24,14 @@ from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
 from tfrl.policies.saving import read_snapshot
 from tfrl.replay.experience import LoggedExperience
-from tfrl.runs.lookup import find_run
-from tfrl.runs.modes import DISCRETE_DEFAULT
-from tfrl.runs.settings import Settings, holds_run, stored_settings
 from tfrl.runs.summary import check_column_order, dataset_facts
-from tfrl.training import fitting
+from tfrl.training import task_defaults
 from tfrl.training.assembly import Assembly, start_policy
 from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.learner import Learner
 from tfrl.training.loops.offline import OfflineLoop
 from tfrl.training.request import NeedsOtherAgent, Request
+from tfrl.training.resolution import agent_for_discrete_data
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
 
@@ -41,10 +40,8 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     """All that has to be closed goes onto `closing`."""
     settings, run = request.settings, request.settings.run
     init_from = settings.values["init_from"]
-    scoring, agent = settings.section(EvalConfig), find_agent(settings.agent)
-    stand_in = agent.on_discrete if request.names_agent else DISCRETE_DEFAULT
-    if stand_in and _has_begun(request, stand_in):  # which may read its log by earlier rules
-        raise NeedsOtherAgent(request.for_agent(stand_in, None))
+    scoring, agent = settings.section(EvalConfig), settings.agent_class
+    stand_in = agent_for_discrete_data(settings)
     dataset, task, envs = _open_data_and_envs(request, closing)
     if envs:
         adapter = envs[0].get_wrapper_attr("adapter")
@@ -72,7 +69,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     if replay.holdout_share:
         dataset = split_episodes(whole, replay.holdout_share, settings.values["reading_version"])[0]
 
-    if not agent.unit_free and fitting.is_new(request):
+    if not agent.unit_free and task_defaults.is_new(request):
         request = _fit_to_units(request, dataset, adapter, task)
         settings = request.settings
     scaling = settings.section(NormalizationConfig)
@@ -119,26 +116,16 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     )
 
 
-def _has_begun(request: Request, agent: str) -> bool:
-    """Whether the request resumes a run of that agent."""
-    with contextlib.suppress(UsageError):  # it has settings that the agent lacks
-        other = request.for_agent(agent, None)
-        folder = find_run(other.settings, announce=False).directory()
-        resumes = request.writes and request.resume and holds_run(folder)
-        return resumes and stored_settings(folder)["agent"] == agent
-    return False
-
-
 def _fit_to_units(request: Request, dataset: Dataset, adapter: Adapter, task: Task) -> Request:
     settings = request.settings
     # The papers' defaults were made for the benchmarks, which come with reference scores.
-    if task.reference_scores or fitting.has_known_units(settings, None):
+    if task.reference_scores or task_defaults.has_known_units(settings, None):
         return request
     numbers = next(encoded_blocks(dataset, adapter)).observation[:, adapter.spec.numbers]
-    fits = fitting.fit_to_observations(request, numbers)
-    if dataset.rewards is not None and find_agent(settings.agent).needs_rewards:
-        fits += fitting.fit_to_rewards(settings, dataset.rewards)
-    return fitting.fitted(request, fits)
+    fits = task_defaults.fit_to_observations(request, numbers)
+    if dataset.rewards is not None and settings.agent_class.needs_rewards:
+        fits += task_defaults.fit_to_rewards(settings, dataset.rewards)
+    return task_defaults.fitted(request, fits)
 
 
 def _open_data_and_envs(

@@ -9,7 +9,7 @@ from typing import Any
 from gymnasium import spaces
 
 from tfrl.agents import Agent
-from tfrl.agents.catalogue import check_agent_fits, find_agent
+from tfrl.agents.catalogue import check_agent_fits
 from tfrl.config.sections import (
     CollectionConfig,
     OffPolicyConfig,
@@ -18,6 +18,7 @@ from tfrl.config.sections import (
     RunConfig,
     TeacherConfig,
 )
+from tfrl.config.settings import Settings
 from tfrl.datasets.dataset import Dataset, DatasetConfig
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import warn_of_inferences
@@ -33,10 +34,8 @@ from tfrl.eval.episodes import EvalConfig, open_eval_envs
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
 from tfrl.replay.experience import LoggedExperience
-from tfrl.runs.modes import BRISK, agent_in_place_of_brisk
-from tfrl.runs.settings import Settings
 from tfrl.runs.summary import check_column_order, dataset_facts
-from tfrl.training import fitting
+from tfrl.training import task_defaults
 from tfrl.training.assembly import Assembly, start_policy
 from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.distributed.workers import Cluster, ParallelLoop
@@ -46,6 +45,7 @@ from tfrl.training.loops.collecting import CollectingLoop
 from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.loops.on_policy import OnPolicyLoop
 from tfrl.training.request import NeedsOtherAgent, Request
+from tfrl.training.resolution import BRISK, agent_in_place_of_brisk
 from tfrl.training.teacher import Teacher
 from tfrl.wrappers.adapter import Adapter
 from tfrl.wrappers.episodes import RecordedEpisodes
@@ -74,7 +74,7 @@ def assemble_online(
 
     loop: CollectingLoop
     parallel = facts = evaluation = camera = None
-    if settings.traits.on_policy:
+    if settings.agent_class.on_policy:
         if cluster:
             learner.agent.replicas = cluster.replicas(xla)
         rollouts = dataclasses.replace(settings.section(OnPolicyConfig), xla=xla)
@@ -117,10 +117,10 @@ def assemble_online(
 def _check_agent(request: Request, env: RecordedEpisodes) -> None:
     """Refuses an agent that cannot act here. One that the user did not name makes way instead."""
     settings, adapter = request.settings, env.get_wrapper_attr("adapter")
-    unnamed = not (request.names_agent or settings.values["init_from"])
+    unnamed = not ("agent" in settings.given or settings.values["init_from"])
     if unnamed and settings.run.agent == BRISK and (other := agent_in_place_of_brisk(env)):
         raise NeedsOtherAgent(request.for_agent(other[0], None, other[1]))
-    agent = find_agent(settings.agent)
+    agent = settings.agent_class
     check_agent_fits(agent, settings.run.agent, adapter.spec, adapter.action_space, "online")
 
 
@@ -134,17 +134,19 @@ def _fit(
     """Fits a new run's defaults to it. Other workers take the chief's."""
     width = collector.num_envs * (cluster.count if cluster else 1)
     # Its own folder keeps a full-length run from going on with a shortened warm-up.
-    suffix = fitting.SHORT * ("max_timesteps" in request.settings.given)
+    suffix = task_defaults.SHORT * ("max_timesteps" in request.settings.fixed)
     leads = not (cluster and cluster.rank)
-    if leads and fitting.is_new(request):
-        request = fitting.fitted(request, fitting.fit_to_width(request.settings, width))
-        request = fitting.fitted(request, _fit_to_units(request, collector, env, adapter))
-        request = fitting.fitted(request, fitting.fit_to_length(request.settings, width), suffix)
+    if leads and task_defaults.is_new(request):
+        request = task_defaults.fitted(request, task_defaults.fit_to_width(request.settings, width))
+        request = task_defaults.fitted(request, _fit_to_units(request, collector, env, adapter))
+        request = task_defaults.fitted(
+            request, task_defaults.fit_to_length(request.settings, width), suffix
+        )
     elif leads:
-        fitting.check_extension(request.settings, width)
-        if suffix and fitting.fit_to_length(request.settings, width):
-            short = request.placed_anew(suffix)  # beside the full-length run that was found
-            request = request if fitting.is_new(short) else short
+        task_defaults.check_extension(request.settings, width)
+        if suffix and task_defaults.fit_to_length(request.settings, width):
+            short = request.as_stored(suffix)  # beside the full-length run that was found
+            request = request if task_defaults.is_new(short) else short
     settings = request.settings
     if cluster:
         [theirs] = cluster.share([{k: settings.defaults[k] for k in settings.fitted}], sender=0)
@@ -152,32 +154,34 @@ def _fit(
     # An evaluation that cuts the training episodes must leave them time to unfold.
     worlds = collector.num_envs if isinstance(collector, ResumableWorlds) else 1
     factor = worlds // (4 if settings.values["eval_in_training_env"] else 16)
-    return request.with_settings(fitting.fit_intervals(settings, factor))
+    return request.with_settings(task_defaults.fit_intervals(settings, factor))
 
 
 def _fit_to_units(
     request: Request, collector: ResumableCollector, env: RecordedEpisodes, adapter: Adapter
-) -> list[fitting.Fit]:
+) -> list[task_defaults.Fit]:
     settings = request.settings
-    stated = settings.given.keys() >= {"normalize_observations", "reward_scale"}
-    if stated or find_agent(settings.agent).unit_free or fitting.has_known_units(settings, env):
+    stated = settings.fixed.keys() >= {"normalize_observations", "reward_scale"}
+    if stated or settings.agent_class.unit_free or task_defaults.has_known_units(settings, env):
         return []
     collection = settings.section(CollectionConfig)
     if not collection.eval_in_training_env:
-        numbers, rewards = fitting.sample_task(env, adapter.spec)
+        numbers, rewards = task_defaults.sample_task(env, adapter.spec)
     elif collection.replay_open_episode:
         lent = collector.lend()
-        numbers, rewards = fitting.sample_task(env, adapter.spec)
+        numbers, rewards = task_defaults.sample_task(env, adapter.spec)
         collector.restore(lent)
     else:  # It may be real hardware.
         numbers, rewards = collector.observation[:, adapter.spec.numbers], None
-    return fitting.fit_to_observations(request, numbers) + fitting.fit_to_rewards(settings, rewards)
+    return task_defaults.fit_to_observations(request, numbers) + task_defaults.fit_to_rewards(
+        settings, rewards
+    )
 
 
 def _normalizes_raw_units(settings: Settings, env: RecordedEpisodes) -> bool:
     """Goes by stored settings alone. A run from an earlier release keeps the prior that it had."""
     wanted = settings.values["normalize_observations"] and settings.values["env_version"] > 1
-    return wanted and not fitting.has_known_units(settings, env)
+    return wanted and not task_defaults.has_known_units(settings, env)
 
 
 def _warn_if_too_short(run: RunConfig, agent: Agent, first_update: int) -> None:
@@ -209,7 +213,7 @@ def _open_envs(
         first.close()
         raise UsageError("A vector environment runs its own worlds: drop subprocess_envs.")
     # A vector environment knows its own number of worlds, unless the user has asked for another.
-    adopts = native and collection.num_envs == settings.preset["num_envs"]
+    adopts = native and "num_envs" not in settings.given
     collector = (ResumableWorlds if native else ResumableCollector)(
         lambda: made.pop() if made else make_env(source, env),
         1 if adopts else collection.num_envs,
@@ -243,7 +247,7 @@ def _build_learner(request: Request, adapter: Adapter, width: int, seed: int, xl
             scaling, scale_observations=False, normalize_observations=True
         )
     # The on-policy loop compiles its whole step with XLA, and not the update alone.
-    learner = Learner(request, spec, seed, scaling, xla and not settings.traits.on_policy)
+    learner = Learner(request, spec, seed, scaling, xla and not settings.agent_class.on_policy)
     if by_bounds and learner.observation_moments:
         learner.observation_moments.fix_to_bounds(*adapter.observation_bounds())
     return learner
@@ -263,8 +267,8 @@ def _open_dataset(
 ) -> tuple[LoggedExperience | None, dict[str, Any] | None]:
     source, settings = request.source("dataset"), request.settings
     replay, reading = settings.section(OffPolicyConfig), settings.section(DatasetConfig)
-    # The preset has the columns that `init_from` brings, which a user did not ask for.
-    given = {name: value for name, value in vars(reading).items() if value != settings.preset[name]}
+    changed = settings.changed()  # not the columns that `init_from` brings, which are defaults
+    given = {name: value for name, value in vars(reading).items() if name in changed}
     if isinstance(source, str) and not source:
         if given:
             raise UsageError(f"{next(iter(given))} describes logged data, and needs dataset.")

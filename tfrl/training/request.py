@@ -3,19 +3,30 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from tfrl.config.settings import Settings
 from tfrl.datasets.dataset import Dataset
 from tfrl.envs.first_world import FirstWorld, first_world
 from tfrl.errors import UsageError
-from tfrl.runs.lookup import find_in, find_run
-from tfrl.runs.settings import Mode, Settings, resolve, run_folder_of, settings_in
+from tfrl.runs.folder import run_folder_of
+from tfrl.runs.lookup import began_as_algae, begun_folder, find_in, find_run
 from tfrl.training.callbacks import Callback
+from tfrl.training.resolution import (
+    DISCRETE_DATA,
+    OFFLINE,
+    agent_for_discrete_data,
+    as_algae,
+    resolve,
+    try_agent,
+    with_agent,
+)
+from tfrl.types import ModeName
 
 
 class NeedsOtherAgent(Exception):
@@ -27,25 +38,29 @@ class Request:
     """What to train, and where.
 
     Attributes:
-        own_folder: That of the run whose `config.toml` was given, unless another place was too.
-        objects: The environment, data set or teacher, by its setting, if it has no name.
+        settings: All that can be written as a flag.
+        resume: Whether to go on with a stored run that has these settings.
+        config_folder: The folder of the run whose `config.toml` was given, unless `save_dir` or
+            `run_name` was given too.
+        objects: The environment, data set or teacher that was given as an object, by its setting.
+        networks: The functions that make custom networks, by role.
+        optimizers: A Keras optimiser or schedule, or a dict of them by role.
+        callbacks: The user's functions and `Callback` objects.
         writes: Whether the run has a folder.
-        names_agent: Whether the agent was chosen, and is not the default.
-        with_agent: Makes the same request for another agent.
-        read: The data, if it has been read already.
+        instance_defaults: The defaults that an environment given as an instance imposes.
+        read: The data set, if it was read before the agent was replaced.
         notes: Sentences on the defaults that were fitted to the run.
     """
 
     settings: Settings
     resume: bool
-    own_folder: Path | None
-    objects: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    networks: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    optimizers: Any = None
-    callbacks: Sequence[Any] = ()
-    writes: bool = True
-    names_agent: bool = True
-    with_agent: Callable[[str], "Request"] | None = None
+    config_folder: Path | None
+    objects: Mapping[str, Any]
+    networks: Mapping[str, Any]
+    optimizers: Any
+    callbacks: Sequence[Any]
+    writes: bool
+    instance_defaults: Mapping[str, Any]
     read: Dataset | None = None
     notes: Sequence[str] = ()
 
@@ -56,7 +71,7 @@ class Request:
     @classmethod
     def of_arguments(
         cls,
-        mode: Mode,
+        mode: ModeName,
         /,
         *,
         config: str | os.PathLike[str] | None = None,
@@ -66,71 +81,78 @@ class Request:
         callbacks: Sequence[Any] = (),
         **given: Any,
     ) -> Self:
-        """From the arguments of `train_online` or `train_offline`."""
-        arguments: Any = given | {"config": config, "resume": resume, "networks": networks}
-        arguments |= {"optimizers": optimizers, "callbacks": callbacks}
-
-        def with_agent(agent: str) -> "Request":
-            return cls.of_arguments(mode, **arguments | {"agent": agent})
-
+        """Checks the arguments of `train_online` or `train_offline`, or a command's flags."""
         if not isinstance(callbacks, Sequence) or not all(map(_is_callback, callbacks)):
             raise UsageError("callbacks must be a list of functions, or of tfrl.Callback objects.")
-        if not isinstance(networks := networks or {}, Mapping):
+        networks = networks or {}
+        if not isinstance(networks, Mapping):
             raise UsageError('networks must be a dict by role, as in {"actor": make_actor}.')
-        if isinstance(listed := given.get("baselines"), list | tuple):
-            given["baselines"] = ",".join(map(_baseline_name, listed))
-        if not (writes := given.get("save_dir", "") is not None):
+        if isinstance(given.get("baselines"), list | tuple):
+            given["baselines"] = ",".join(map(_baseline_name, given["baselines"]))
+        writes = given.get("save_dir", "") is not None
+        if not writes:
             del given["save_dir"]
-        sources = {key: given.pop(key, None) for key in ("env_name", "dataset", "teacher")}
-        sources = {key: source for key, source in sources.items() if source is not None}
-        objects = {k: v for k, v in sources.items() if not isinstance(v, str | os.PathLike)}
-        settings = resolve(mode, {**given, **sources, **dict.fromkeys(objects, "")}, config)
+        objects = {}
+        for key in ("env_name", "dataset", "teacher"):
+            source = given.pop(key, None)
+            if isinstance(source, str | os.PathLike):
+                given[key] = source
+            elif source is not None:
+                objects[key], given[key] = source, ""
+        settings = resolve(mode, given, config)
+
+        instance_defaults = {}
         if isinstance(env := objects.get("env_name"), VectorEnv):
             env = FirstWorld(env, settings.values["max_episode_steps"])
         if isinstance(env, gymnasium.Env):
-            settings, objects["env_name"] = _with_one_env(settings, env), _lender_of(env)
-        own = {**objects, **networks} | ({"optimizers": optimizers} if optimizers else {})
-        names = {key: _name_of(value) for key, value in own.items()}
-        settings = dataclasses.replace(settings, objects=names)
-        # The settings cannot tell one object from another, so only a name can say it is this run.
-        if own and not settings.run.run_name:
-            name, resume = f"{settings.default_run_name()}-own", False
-            settings = settings.restacked(given={"run_name": name})
-        folder = own_folder(config, given)
-        request = cls(settings, resume, folder, objects, networks, optimizers, callbacks, writes)
-        named = "agent" in given or "agent" in settings_in(config)
-        return dataclasses.replace(request, names_agent=named, with_agent=with_agent)
+            instance_defaults = _instance_defaults(settings, env)
+            objects["env_name"] = _lender_of(env)
+        custom = {**objects, **networks} | ({"optimizers": optimizers} if optimizers else {})
+        names = {key: _name_of(value) for key, value in custom.items()}
+        is_placed = "save_dir" in given or "run_name" in given
+        return cls(
+            settings=dataclasses.replace(settings.with_defaults(instance_defaults), objects=names),
+            # Settings cannot tell one object from another, so only a name can say it is this run.
+            resume=resume and bool(settings.run.run_name or not custom),
+            config_folder=None if is_placed else run_folder_of(config),
+            objects=objects,
+            networks=networks,
+            optimizers=optimizers,
+            callbacks=callbacks,
+            writes=writes,
+            instance_defaults=instance_defaults,
+        )
 
-    def for_agent(
-        self, agent: str, read: Dataset | None, why: str = "the data has discrete actions"
-    ) -> "Request":
-        """The request for an agent that stands in for this one."""
-        assert self.with_agent
-        try:
-            other = self.with_agent(agent)
-        except UsageError as error:
-            raise UsageError(
-                f"As {why}, the agent is {agent}, which takes other settings. {error} In a sweep, "
-                f"name it with --agents={agent}."
-            ) from None
-        settings = dataclasses.replace(other.settings, why_agent=why, base=self.settings.base)
-        return dataclasses.replace(other, settings=settings, read=read)
+    def for_agent(self, agent: str, read: Dataset | None, why: str = DISCRETE_DATA) -> Self:
+        """The same request for an agent that replaces this one."""
+        settings = with_agent(self.settings, agent, why).with_defaults(self.instance_defaults)
+        return dataclasses.replace(self, settings=settings, read=read)
 
     def with_settings(self, settings: Settings, notes: Sequence[str] = ()) -> Self:
         """A copy with other settings, and with more to say about them."""
         return dataclasses.replace(self, settings=settings, notes=[*self.notes, *notes])
 
     def as_stored(self, suffix: str = "") -> Self:
-        """The request with the folder and the settings of any stored run that it resumes."""
+        """The request with the folder, agent and defaults of any stored run that it resumes.
+
+        `suffix` follows a default name. Call this again after the defaults have changed.
+        """
         if not (self.resume and self.writes):
             return self
-        found = find_in(self.own_folder, self.settings) if self.own_folder else None
-        return self.with_settings(found or find_run(self.settings, suffix))
-
-    def placed_anew(self, suffix: str) -> Self:
-        """Looks for the folder again, after the defaults have changed."""
-        unplaced = dataclasses.replace(self.settings, folder=None)
-        return dataclasses.replace(self, settings=unplaced, own_folder=None).as_stored(suffix)
+        settings = self.settings
+        if self.config_folder and (found := find_in(self.config_folder, settings)):
+            return self.with_settings(found)
+        # Another agent may have begun this command's run. That is settled before any data is
+        # read, as the run may read it by earlier rules.
+        if settings.mode == OFFLINE:
+            other = try_agent(settings, agent_for_discrete_data(settings))
+        else:
+            other = as_algae(settings)
+        if other and not begun_folder(settings, suffix):
+            folder = begun_folder(other, suffix)
+            if folder and (settings.mode == OFFLINE or began_as_algae(folder)):
+                settings = other.with_defaults(self.instance_defaults)
+        return self.with_settings(find_run(settings, suffix))
 
     def source(self, setting: str) -> Any:
         """The object that was given for a setting, or else its text."""
@@ -143,12 +165,6 @@ class Request:
             bare = (first.vector if (first := first_world(env)) else env).unwrapped
             names["env_name"] += f": {getattr(bare.spec, 'id', type(bare).__name__)}"
         return names
-
-
-def own_folder(config: str | os.PathLike[str] | None, given: Mapping[str, Any]) -> Path | None:
-    """For `Request`, from the file of settings and those that were given beside it."""
-    placed = not {"save_dir", "run_name"}.isdisjoint(given)
-    return None if config is None or placed else run_folder_of(config)
 
 
 def _is_callback(given: Any) -> bool:
@@ -168,7 +184,7 @@ def _lender_of(env: gymnasium.Env) -> Any:
     return instance
 
 
-def _with_one_env(settings: Settings, env: gymnasium.Env) -> Settings:
+def _instance_defaults(settings: Settings, env: gymnasium.Env) -> dict[str, Any]:
     """An instance cannot be made again, so it both trains and evaluates."""
     only: dict[str, Any] = {"num_eval_envs": 1, "record_video": False}
     only |= {"env_kwargs": {}, "eval_env_kwargs": {}}
@@ -177,12 +193,12 @@ def _with_one_env(settings: Settings, env: gymnasium.Env) -> Settings:
         if first := first_world(env):
             only["num_envs"] = first.vector.num_envs
     for name, value in only.items():
-        if settings.given.get(name, value) != value:
+        if settings.fixed.get(name, value) != value:
             raise UsageError(
-                f"{name}={settings.given[name]} needs more environments than this one instance. "
+                f"{name}={settings.fixed[name]} needs more environments than this one instance. "
                 "Pass a function that makes one."
             )
-    return settings.restacked(defaults=only)
+    return only
 
 
 def _baseline_name(given: Any) -> str:

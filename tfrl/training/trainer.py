@@ -14,7 +14,7 @@ from typing import Any, Self
 import gymnasium
 
 from tfrl.agents import Agent
-from tfrl.config.fields import Option
+from tfrl.config.fields import Setting
 from tfrl.datasets.sources import DataSource
 from tfrl.envs.factory import EnvSource
 from tfrl.envs.training_envs import TrainingEnvs
@@ -23,7 +23,6 @@ from tfrl.policies.policy import Origin, Policy
 from tfrl.replay import TFUniformReplayBuffer
 from tfrl.runs.folder import claim_folder
 from tfrl.runs.metrics import RESERVED_TAGS
-from tfrl.runs.modes import OFFLINE, ONLINE
 from tfrl.runs.summary import Run
 from tfrl.runtime.devices import choose_device
 from tfrl.training.callbacks import Callbacks
@@ -35,6 +34,7 @@ from tfrl.training.offline import assemble_offline
 from tfrl.training.online import assemble_online
 from tfrl.training.plotting import plot_records
 from tfrl.training.request import NeedsOtherAgent, Request
+from tfrl.training.resolution import OFFLINE, ONLINE
 
 _OPEN: "weakref.WeakValueDictionary[Path, Trainer]" = weakref.WeakValueDictionary()
 
@@ -124,7 +124,7 @@ class Trainer:
                 directory = closing.enter_context(claim_folder(settings, request.resume))
                 self._is_new = {path.name for path in directory.iterdir()} <= {".lock"}
                 if not request.resume:  # so that its config.toml leads back to a numbered folder
-                    settings = settings.restacked(given={"run_name": directory.name})
+                    settings = settings.with_given({"run_name": directory.name})
                 self.directory, _OPEN[directory.resolve()] = directory, self
                 self._journal = Journal(
                     directory, settings, parts, self._device.name, request.resume
@@ -297,7 +297,7 @@ def _close_earlier(directory: Path) -> None:
 
 
 def _whole_number(name: str, given: Any, at_least: int) -> int:
-    return Option(name, int, None, at_least=at_least).parse(given)
+    return Setting(name, int, None, at_least=at_least).parse(given)
 
 
 def _metric(tag: Any, value: Any) -> float:

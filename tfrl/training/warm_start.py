@@ -10,13 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.catalogue import find_agent
+from tfrl.config.settings import Settings
 from tfrl.config.stored_names import check_stored
 from tfrl.errors import UsageError
 from tfrl.optimizers.first_order import Optimizer
 from tfrl.policies.graph import PolicyGraph
 from tfrl.policies.saving import load_graph, read_snapshot
-from tfrl.runs.inheriting import last_variables
-from tfrl.runs.settings import Settings, stored_settings
+from tfrl.runs.checkpoints import last_variables
+from tfrl.runs.folder import stored_settings
 from tfrl.runtime.variables import assign_all, named_variables, reachable
 from tfrl.training.learner import Learner
 from tfrl.wrappers.adapter import Adapter
@@ -32,7 +33,7 @@ def copy_weights(
     run_dir, agent = Path(settings.values["init_from"]).expanduser(), settings.run.agent
     stored, theirs = last_variables(run_dir), stored_settings(run_dir)
     Adapter.rebuild(read_snapshot(run_dir, "latest")["adapter"]).check_matches(adapter)
-    fresh = ["updates", "reward_scaler/sums", *settings.traits.logarithms.values()]
+    fresh = ["updates", "reward_scaler/sums", *settings.agent_class.logarithms.values()]
     if not (learner.reward_scaler and "reward_scaler/sums" in stored):
         fresh.append("reward_scaler")
     if settings.values.get("scale_observations") and not theirs.get("scale_observations"):

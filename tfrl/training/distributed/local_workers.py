@@ -14,10 +14,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+from tfrl.config.settings import Settings
 from tfrl.config.stored_names import NAMING
 from tfrl.errors import TfrlError, WorkerLostError
 from tfrl.runs.folder import claim_folder
-from tfrl.runs.settings import Settings
 from tfrl.runs.summary import Run, read_summary
 from tfrl.runtime.devices import cards_for_workers
 from tfrl.training.display import Display
@@ -32,14 +32,14 @@ def run_local_workers(settings: Settings, resume: bool) -> Run:
     """Runs `train_online` in `num_workers` processes, which socket pairs connect."""
     count, device = settings.values["num_workers"], settings.values["device"]
     if not (cards := cards_for_workers(device, count)) and device == "auto":
-        settings = settings.restacked(given={"device": "cpu"})
+        settings = settings.with_given({"device": "cpu"})
     # The folder is chosen here, as the caller must learn which it is.
     with claim_folder(settings, resume) as directory:
         pass
     with contextlib.ExitStack() as closing, deferred_signals() as signals:
         closing.callback(_remove_if_unused, directory)
         file = Path(closing.enter_context(tempfile.TemporaryDirectory())) / "config.toml"
-        file.write_text(settings.to_toml(only=settings.for_another_process()), encoding="utf-8")
+        file.write_text(settings.to_toml(only=settings.fixed), encoding="utf-8")
         command = [sys.executable, "-m", "binaries.train_online", f"--config={file}"]
         near = directory.is_relative_to(Path.cwd())
         save_dir = directory.parent.relative_to(Path.cwd()) if near else directory.parent

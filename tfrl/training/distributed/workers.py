@@ -17,9 +17,9 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
+from tfrl.config.settings import Settings
 from tfrl.errors import TfrlError, UsageError
 from tfrl.files import read_documents, write_documents
-from tfrl.runs.settings import Settings
 from tfrl.runtime.replicas import ALONE, Replicas
 from tfrl.training.distributed.exchange import LOST_WORKER, Exchange, NetworkExchange
 from tfrl.training.distributed.local_workers import join_launcher
@@ -70,7 +70,7 @@ class Cluster:
 
     def agree_on(self, request: Request) -> Request:
         """The request with the number of workers, and the settings of the chief's stored run."""
-        settings = request.settings.restacked(given={"num_workers": self.count})
+        settings = request.settings.with_given({"num_workers": self.count})
         for [theirs] in self.gather([settings.to_toml()]):
             if different := settings.differences(tomllib.loads(theirs)):
                 raise UsageError(
@@ -80,7 +80,7 @@ class Cluster:
         request = request if self.rank else request.as_stored()
         [chiefs] = self.share([request.settings.to_toml()], sender=0)
         stored = request.settings.differences(tomllib.loads(chiefs))
-        return dataclasses.replace(request, settings=request.settings.restacked(given=stored))
+        return dataclasses.replace(request, settings=request.settings.with_given(stored))
 
 
 def join_cluster(settings: Settings) -> Cluster | None:
@@ -89,7 +89,7 @@ def join_cluster(settings: Settings) -> Cluster | None:
         return Cluster(exchange)
     if not os.environ.get("TF_CONFIG"):
         return None
-    if not settings.traits.data_parallel:
+    if not settings.agent_class.data_parallel:
         raise UsageError(f"{settings.values['agent']} trains in one process: unset TF_CONFIG.")
     cluster = Cluster(NetworkExchange())
     if (given := settings.values["num_workers"]) not in (1, cluster.count):

@@ -15,14 +15,13 @@ from tests.studies.test_sweep import plan
 from tests.toys import Follow, Match, follow_log
 from tfrl.commands import cli
 from tfrl.envs.factory import EnvConfig, make_env
-from tfrl.runs.folder import save_settings
-from tfrl.runs.modes import ONLINE
-from tfrl.runs.settings import resolve, stored_settings
+from tfrl.runs.folder import save_settings, stored_settings
 from tfrl.studies.planning import RayConfig
 from tfrl.studies.results import group_results, read_results
 from tfrl.studies.search_plan import SearchPlan, TuneConfig
-from tfrl.training import fitting
+from tfrl.training import task_defaults
 from tfrl.training.request import Request
+from tfrl.training.resolution import ONLINE, resolve
 
 
 def in_units(shift=0.0, scale=1.0, reward_scale=1.0):
@@ -34,7 +33,7 @@ def in_units(shift=0.0, scale=1.0, reward_scale=1.0):
     return gymnasium.wrappers.TransformReward(env, lambda reward: reward * reward_scale)
 
 
-IN_UNITS = "tests.training.test_fitting:in_units"
+IN_UNITS = "tests.training.test_task_defaults:in_units"
 
 
 @pytest.mark.parametrize(
@@ -98,10 +97,10 @@ def fitted_to(name, agent="sac", **env_kwargs):
     request = Request.of_arguments(ONLINE, env_name=name, agent=agent, max_timesteps=4_000)
     with make_env(name, EnvConfig(env_kwargs=env_kwargs)) as env:
         spec = env.get_wrapper_attr("adapter").spec
-        numbers, rewards = fitting.sample_task(env, spec)
+        numbers, rewards = task_defaults.sample_task(env, spec)
     assert len(rewards) == 200
-    fits = fitting.fit_to_observations(request, numbers)
-    fits += fitting.fit_to_rewards(request.settings, rewards)
+    fits = task_defaults.fit_to_observations(request, numbers)
+    fits += task_defaults.fit_to_rewards(request.settings, rewards)
     return {name: value for fit in fits for name, value in fit.defaults.items()}
 
 
@@ -208,7 +207,7 @@ def test_a_short_run_resumes_beside_its_full_length_one(tmp_path, caplog):
 def test_many_environments_get_the_steps_that_they_need():
     def fit(agent, width, **given):
         settings = resolve(ONLINE, {"agent": agent, "env_name": "CartPole-v1"} | given, None)
-        return [fit.defaults for fit in fitting.fit_to_width(settings, width)]
+        return [fit.defaults for fit in task_defaults.fit_to_width(settings, width)]
 
     assert fit("ppo", 256) == [{"rollout_length": 32, "max_timesteps": 400_000}]
     assert fit("dqn", 256) == fit("brisk", 256) == [{"max_timesteps": 256_000}]

@@ -10,13 +10,15 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
+from tfrl.agents.catalogue import AGENTS
 from tfrl.config.fields import to_text
 from tfrl.config.sections import INTERVALS
+from tfrl.config.settings import Settings
 from tfrl.errors import RunFolderError
 from tfrl.networks.distributions import uniform_actions
-from tfrl.runs.modes import ONLINE, is_mujoco
-from tfrl.runs.settings import Settings, holds_run, presets_for, resolve, stored_settings
+from tfrl.runs.folder import holds_run, stored_settings
 from tfrl.training.request import Request
+from tfrl.training.resolution import ONLINE, is_mujoco, presets_for, resolve
 from tfrl.types import Spec
 from tfrl.wrappers.episodes import RecordedEpisodes
 
@@ -39,11 +41,11 @@ def fitted(request: Request, fits: list[Fit], suffix: str = "") -> Request:
     """The request with these defaults. As they are defaults, a run's name does not hold them."""
     for defaults, cause in fits:
         settings = request.settings.fitted_with(defaults)
-        taken = [f"{k}={to_text(v)}" for k, v in defaults.items() if k not in settings.given]
+        taken = [f"{k}={to_text(v)}" for k, v in defaults.items() if k not in settings.fixed]
         notes = [f"{cause}, so this run takes {', '.join(taken)}."] if taken else []
         request = request.with_settings(settings, notes)
     # A flag that overrules a fitted default does belong in the name.
-    return request.placed_anew(suffix) if fits else request
+    return request.as_stored(suffix) if fits else request
 
 
 def is_new(request: Request) -> bool:
@@ -53,42 +55,42 @@ def is_new(request: Request) -> bool:
 
 def fit_intervals(settings: Settings, factor: int) -> Settings:
     """Lengthens those that are still the preset's."""
-    names = INTERVALS - settings.given.keys() - settings.fitted if factor > 1 else ()
+    names = INTERVALS - settings.fixed.keys() - settings.fitted if factor > 1 else ()
     return settings.fitted_with({name: settings.values[name] * factor for name in names})
 
 
 def fit_to_width(settings: Settings, width: int) -> list[Fit]:
     """With far more environments than its preset has, a run would end before it has learned."""
     values, defaults = settings.values, {}
-    layers = [settings.traits.defaults, *presets_for(values["agent"], values)]
+    layers = [settings.agent_class.defaults, *presets_for(values["agent"], values)]
     usual = [1, *(layer["num_envs"] for layer in layers if "num_envs" in layer)][-1]
     if width < _MANY * usual:
         return []
     steps = _STEPS_EACH * width
-    if settings.traits.on_policy:
-        length = settings.preset["rollout_length"]
+    if settings.agent_class.on_policy:
+        length = settings.defaults["rollout_length"]
         defaults["rollout_length"] = max(length * usual // width, min(length, _SHORTEST_ROLLOUT))
-        growth = (defaults | settings.given)["rollout_length"] * width / (length * usual)
+        growth = (defaults | settings.fixed)["rollout_length"] * width / (length * usual)
         # Larger batches make each update worth more, but not in proportion.
-        steps = round(settings.preset["max_timesteps"] * math.sqrt(growth))
-    defaults["max_timesteps"] = max(steps, settings.preset["max_timesteps"])
-    defaults = {k: v for k, v in defaults.items() if k not in settings.given and v != values[k]}
+        steps = round(settings.defaults["max_timesteps"] * math.sqrt(growth))
+    defaults["max_timesteps"] = max(steps, settings.defaults["max_timesteps"])
+    defaults = {k: v for k, v in defaults.items() if k not in settings.fixed and v != values[k]}
     return [Fit(defaults, f"{width:,} environments step together")] if defaults else []
 
 
 def fit_to_length(settings: Settings, width: int) -> list[Fit]:
     """Has a run learn that would otherwise end before its first update."""
     values, steps = settings.values, settings.values["max_timesteps"]
-    if settings.traits.on_policy:
+    if settings.agent_class.on_policy:
         defaults = {"rollout_length": max(steps // (4 * width), 1)}
     else:
         names = "start_training_timesteps", "num_random_actions", "update_interval"
         defaults = {name: max(steps // 4, 1) for name in names if values[name] > max(steps // 4, 1)}
     if (first := _steps_to_learn(settings, width)) <= steps:
         return []
-    if "max_timesteps" not in settings.given:
+    if "max_timesteps" not in settings.fixed:
         defaults = {"max_timesteps": first + steps}
-    defaults = {name: value for name, value in defaults.items() if name not in settings.given}
+    defaults = {name: value for name, value in defaults.items() if name not in settings.fixed}
     return [Fit(defaults, f"No update would come within {steps:,} steps")] if defaults else []
 
 
@@ -97,12 +99,13 @@ def check_extension(settings: Settings, width: int) -> None:
     if not settings.fitted:
         return
     task = {name: settings.values[name] for name in ("env_name", "init_from")}
-    preset = resolve(ONLINE, task | {"agent": settings.agent}, None).defaults
+    task["agent"] = settings.run.agent if settings.run.agent in AGENTS else settings.agent_class
+    preset = resolve(ONLINE, task, None).defaults
     afresh = dataclasses.replace(settings, defaults=preset)
     for fit in fit_to_width(afresh, width):
-        afresh = afresh.restacked(fit.defaults)
+        afresh = afresh.with_defaults(fit.defaults)
     began = stored_settings(settings.directory())["max_timesteps"]
-    fits = fit_to_length(afresh.restacked(given={"max_timesteps": began}), width)
+    fits = fit_to_length(afresh.with_given({"max_timesteps": began}), width)
     names = [name for fit in fits for name in fit.defaults if name in settings.fitted]
     if names and settings.run.max_timesteps >= _steps_to_learn(afresh, width):
         flags = " ".join(f"--{name}={settings.values[name]}" for name in names)
@@ -116,7 +119,7 @@ def check_extension(settings: Settings, width: int) -> None:
 def _steps_to_learn(settings: Settings, width: int) -> int:
     """The length of the shortest run that makes an update."""
     values = settings.values
-    if settings.traits.on_policy:
+    if settings.agent_class.on_policy:
         return values["rollout_length"] * width
     apart = max(values["update_interval"], math.ceil(1 / values["num_updates_per_env_step"]))
     return values["start_training_timesteps"] + apart
@@ -156,7 +159,7 @@ def fit_to_observations(request: Request, numbers: np.ndarray) -> list[Fit]:
     cause = f"Observations are far from unit scale ({fault})"
     if not (request.networks or values.get("rules")):
         return [Fit({"normalize_observations": True}, cause)]
-    if "normalize_observations" not in request.settings.given:
+    if "normalize_observations" not in request.settings.fixed:
         logging.getLogger(__name__).warning(
             f"{cause}, and your networks or rules get them as they are. Unless those were written "
             "for these units, add --normalize_observations."
@@ -169,12 +172,11 @@ def fit_to_rewards(settings: Settings, rewards: np.ndarray | None) -> list[Fit]:
     values = settings.values
     # These are in the units of the rewards that the agent learns from.
     stated = settings.given.keys() & {"reward_shift", "min_return", "max_return"}
-    stated = {name for name in stated if values[name] != settings.preset[name]}
     if stated or values["normalize_rewards"] or values.get("clip_rewards"):
         return []
     if rewards is None:
         fit = Fit({"normalize_rewards": True}, "The only environment cannot be sampled first")
-        return [] if "reward_scale" in settings.given else [fit]
+        return [] if "reward_scale" in settings.fixed else [fit]
     rewards = rewards[np.isfinite(rewards)].astype(np.float64)
     size = abs(rewards[rewards != 0]).mean() if rewards.any() else 1
     # One small cost for each step says nothing about the prize at a goal.

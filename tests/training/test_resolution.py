@@ -2,8 +2,8 @@ import pytest
 
 from tfrl import UsageError
 from tfrl.agents.catalogue import find_agent
-from tfrl.runs.modes import OFFLINE, ONLINE
-from tfrl.runs.settings import _PRESETS, read_toml, resolve
+from tfrl.config.settings import read_toml
+from tfrl.training.resolution import _PRESETS, OFFLINE, ONLINE, resolve
 
 
 def settings(file=None, **given):

@@ -1,0 +1,269 @@
+"""Resolving a run's settings: its agent, the sections that it has, and the layers of their values.
+
+Each of these overrides the one before: the declared defaults, the agent's `defaults`, its preset
+in `configs/`, what `init_from` brings, a file, and flags or keyword arguments. Later,
+`runs/lookup.py` puts a resumed run's defaults back, or `task_defaults.py` fits those of a new one.
+"""
+
+import dataclasses
+import fnmatch
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Final
+
+import gymnasium
+
+from tfrl.agents import Agent
+from tfrl.agents.catalogue import AGENTS, find_agent
+from tfrl.config import sections
+from tfrl.config.fields import Setting, declared_settings, option, parse_all
+from tfrl.config.settings import Settings, read_toml
+from tfrl.config.stored_names import check_file, is_stored
+from tfrl.datasets.dataset import LAYOUT_SETTINGS, DatasetConfig
+from tfrl.envs import atari
+from tfrl.envs.factory import EnvConfig
+from tfrl.errors import UsageError
+from tfrl.eval.episodes import EvalConfig
+from tfrl.runs.checkpoints import last_variables
+from tfrl.runs.folder import holds_run, run_folder_of, settings_in, stored_settings
+from tfrl.runs.summary import read_summary
+from tfrl.types import ModeName
+
+ONLINE: Final = "online"
+OFFLINE: Final = "offline"
+ALGAE, BRISK = "algae", "brisk"
+DISCRETE_DATA = "the data has discrete actions"
+
+_MUJOCO = "gymnasium.envs.mujoco"
+_ON_MUJOCO = "no agent was named, and AlgaeDICE is the default on Gymnasium's MuJoCo tasks"
+_PACKAGE = Path(__file__).parent.parent
+# A checkout keeps the presets beside the package. Installed there, they would hide a user's own
+# `configs` folder, so a wheel has them inside.
+_PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MixedDatasetConfig(DatasetConfig):
+    """Logged data to mix into each batch"""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OfflineEnvConfig(EnvConfig):
+    """Environment (only for evaluation)"""
+
+    env_name: str = option(
+        "", "Evaluate in this Gymnasium id, or in the task of a D4RL name such as hopper-medium-v2."
+    )
+
+
+def resolve(
+    mode: ModeName, given: Mapping[str, Any], file: str | os.PathLike[str] | None
+) -> Settings:
+    """Checks the settings that are `given` and those in the `file`, and adds all the defaults."""
+    from_file = settings_in(file)
+    chosen = from_file | dict(given)
+    if file is not None:
+        check_file(chosen, file, given)
+    is_named = "agent" in chosen
+    agent, why = (chosen["agent"], "") if is_named else _default_agent(mode, chosen)
+    agent_class = find_agent(agent)
+    name = agent if isinstance(agent, str) else f"{agent.__module__}:{agent.__qualname__}"
+    chosen["agent"] = name
+    if mode not in agent_class.modes:
+        raise UsageError(f"{name} does not train {mode}. Use train_{agent_class.modes[0]}.")
+    declared = _declarations(mode, agent_class)
+    if "dataset" in chosen and agent_class.on_policy:
+        raise UsageError(f"{name} learns only from its own rollouts, so it takes no dataset.")
+    defaults = _defaults(mode, chosen, agent_class, declared)
+
+    if file is not None and is_stored(file):
+        from_file |= {k: declared[k].as_content(v) for k, v in from_file.items() if k in declared}
+    try:
+        from_file = parse_all(declared, from_file)
+    except UsageError as error:
+        raise UsageError(f"In {file}, for the agent {name}: {error}") from None
+
+    # A run's config.toml lists every setting, and its summary tells which of them its user gave.
+    folder = run_folder_of(file)
+    summary = read_summary(folder) if folder else None
+    asked_for = summary["given_settings"] if summary else from_file
+    implied = from_file | {"agent": name}
+    explicit = {k: v for k, v in from_file.items() if k in asked_for}
+    settings = Settings(mode, agent_class, declared, defaults, implied, explicit, why_agent=why)
+    return settings.with_given({**given, "agent": name} if is_named else given)
+
+
+def sections_of(mode: ModeName, agent: type[Agent]) -> list[type]:
+    """The dataclasses that declare a run's settings, in the order of --help and `config.toml`."""
+    middle: list[type]
+    if mode == OFFLINE:
+        middle = [DatasetConfig, OfflineEnvConfig, EvalConfig, sections.OfflineNormalizationConfig]
+        middle += [sections.OfflineConfig, sections.IdleConfig]
+    else:
+        middle = [EnvConfig, sections.CollectionConfig, EvalConfig]
+        middle.append(sections.OnlineNormalizationConfig)
+        if agent.on_policy:
+            middle.append(sections.OnPolicyConfig)
+        else:
+            middle += [sections.OffPolicyConfig, MixedDatasetConfig]
+        if "teacher_action" in agent.needs:
+            middle.append(sections.TeacherConfig)
+        if agent.data_parallel:
+            middle.append(sections.WorkersConfig)
+    return [sections.RunConfig, *middle, sections.NetworksConfig, agent.Config]
+
+
+def _declarations(mode: ModeName, agent: type[Agent]) -> dict[str, Setting]:
+    *common, _ = sections_of(mode, agent)
+    if taken := declared_settings(*common).keys() & declared_settings(agent.Config).keys():
+        raise UsageError(
+            f"{agent.Config.__name__} declares {', '.join(sorted(taken))} again. "
+            "Give the loop's settings other defaults in the agent's `defaults`."
+        )
+    return declared_settings(*common, agent.Config)
+
+
+def _defaults(
+    mode: ModeName, chosen: Mapping[str, Any], agent: type[Agent], declared: Mapping[str, Setting]
+) -> dict[str, Any]:
+    """The value of each setting if only the agent, the task and `init_from` are `chosen`."""
+    defaults = dict(agent.defaults)
+    if mode == OFFLINE:
+        if ONLINE in agent.modes:
+            # A capacity that suits collecting would cut a data set short.
+            usable = declared.keys() - {"replay_capacity"}
+            defaults = {name: value for name, value in defaults.items() if name in usable}
+        defaults |= agent.offline_defaults
+    for table in presets_for(chosen["agent"], chosen):
+        defaults |= table
+    if mode == ONLINE and atari.is_atari(str(chosen.get("env_name"))):
+        defaults |= atari.DEFAULTS
+    if chosen.get("init_from"):
+        defaults |= _inherited(mode, chosen, agent, declared)
+    return {name: each.default for name, each in declared.items()} | parse_all(declared, defaults)
+
+
+def presets_for(agent: str, chosen: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The tables of the agent's presets that have a shell pattern for the task in their heading."""
+    tasks = [str(chosen.get(key, "")) for key in ("env_name", "dataset")]
+    files = {path.stem: path for path in _PRESETS.iterdir()}
+    tables = read_toml(files[agent]) if agent in files else {}
+    return [
+        table
+        for heading, table in tables.items()
+        if any(fnmatch.fnmatchcase(task, pattern) for pattern in heading.split() for task in tasks)
+    ]
+
+
+def _inherited(
+    mode: ModeName, chosen: Mapping[str, Any], agent: type[Agent], declared: Mapping[str, Setting]
+) -> dict[str, Any]:
+    """The settings of the run that `init_from` names that give its weights their meaning."""
+    run_dir = Path(chosen["init_from"]).expanduser()
+    if not (summary := read_summary(run_dir) if run_dir.is_dir() else None):
+        raise UsageError(f"init_from must be the folder of a run, and {run_dir} is not.")
+    stored = stored_settings(run_dir)
+    defaults = {
+        name: setting.as_content(stored[name])
+        for name, setting in declared.items()
+        if name in stored and (setting.inherited or name in LAYOUT_SETTINGS)
+    }
+    defaults["reward_scale"] = stored["reward_scale"]
+    if summary["mode"] == OFFLINE:  # where normalize_rewards is only a factor
+        defaults["reward_scale"] = summary["dataset"]["reward_scale"]
+    elif mode == ONLINE:
+        defaults["normalize_rewards"] = stored["normalize_rewards"]
+    else:
+        defaults["normalize_observations"] |= stored["scale_observations"]
+        if stored["normalize_rewards"]:
+            variance = last_variables(run_dir)["reward_scaler/moments/variance"]
+            defaults["reward_scale"] /= math.sqrt(variance + 1e-8)
+    # As a default, a learned value is in config.toml, and any other choice overrides it.
+    variables = last_variables(run_dir) if agent.logarithms else {}
+    for name, path in agent.logarithms.items():
+        if path in variables and not any(name in t for t in presets_for(chosen["agent"], chosen)):
+            defaults[name] = math.exp(variables[path])
+    if mode == ONLINE and not agent.on_policy:  # a trained policy needs no random actions first
+        defaults |= {"num_random_actions": 0, "start_training_timesteps": 1_000}
+    return defaults
+
+
+def _default_agent(mode: ModeName, chosen: Mapping[str, Any]) -> tuple[str, str]:
+    """The agent for settings that name none, and the reason for it."""
+    if mode == OFFLINE:
+        return "td3_bc", "no agent was named, and the logged actions are not discrete"
+    if own := [name for name in algae_settings() if name in chosen]:
+        return ALGAE, f"{own[0]} is one of AlgaeDICE's own settings"
+    source = Path(chosen.get("init_from") or "").expanduser()
+    if chosen.get("init_from") and holds_run(source):
+        theirs = stored_settings(source)["agent"]
+        why = f"the run that init_from names is one of {theirs}"
+        if theirs not in AGENTS:
+            return ALGAE, why
+        if ONLINE in find_agent(theirs).modes:
+            return theirs, why
+        return find_agent(theirs).online_successor or ALGAE, why
+    spec = gymnasium.registry.get(str(chosen.get("env_name")).rpartition(":")[2])
+    if spec and str(spec.entry_point).startswith(_MUJOCO):
+        return ALGAE, _ON_MUJOCO
+    return BRISK, "no agent was named, and it needs no tuning"
+
+
+def algae_settings() -> dict[str, Setting]:
+    """The settings that AlgaeDICE has and `brisk` lacks. To give one is to choose AlgaeDICE."""
+    shared = declared_settings(find_agent(BRISK).Config)
+    return {k: v for k, v in declared_settings(find_agent(ALGAE).Config).items() if k not in shared}
+
+
+def agent_in_place_of_brisk(env: gymnasium.Env) -> tuple[str, str] | None:
+    """The default agent and the reason for it, where only the environment itself shows them."""
+    adapter = env.get_wrapper_attr("adapter")
+    if is_mujoco(env):
+        return ALGAE, _ON_MUJOCO
+    if (kind := adapter.spec.action_kind) in ("bounded", "discrete"):  # brisk's action_kinds
+        return None
+    why = f"no agent was named, and {BRISK} cannot act in {adapter.action_space}"
+    return "pdqn" if kind == "hybrid" else "ppo", why
+
+
+def is_mujoco(env: gymnasium.Env | None) -> bool:
+    """Whether it is one of Gymnasium's MuJoCo tasks, for which the papers' defaults were made."""
+    return env is not None and type(env.unwrapped).__module__.startswith(_MUJOCO)
+
+
+def agent_for_discrete_data(settings: Settings) -> str | None:
+    """The agent that replaces an offline run's if the logged actions turn out to be discrete."""
+    return settings.agent_class.on_discrete if "agent" in settings.given else "discrete_cql"
+
+
+def with_agent(settings: Settings, agent: str, why: str = DISCRETE_DATA) -> Settings:
+    """Resolves the same command for another agent. `why` completes "The agent is ..., as"."""
+    try:
+        other = resolve(settings.mode, settings.fixed | {"agent": agent}, None)
+    except UsageError as error:
+        raise UsageError(
+            f"As {why}, the agent is {agent}, which takes other settings. {error} In a sweep, "
+            f"name it with --agents={agent}."
+        ) from None
+    return dataclasses.replace(
+        other, why_agent=why, objects=settings.objects, working_folder=settings.working_folder
+    )
+
+
+def as_algae(settings: Settings) -> Settings | None:
+    """What an earlier release made of an online command that names no agent, if that differs."""
+    if settings.mode == OFFLINE or not settings.why_agent:
+        return None
+    return try_agent(settings, ALGAE, "this run began with it")
+
+
+def try_agent(settings: Settings, agent: str | None, why: str = DISCRETE_DATA) -> Settings | None:
+    """As `with_agent`, but returns None unless this is another agent, and has these settings."""
+    if agent is None or agent == settings.values["agent"]:
+        return None
+    try:
+        return with_agent(settings, agent, why)
+    except UsageError:
+        return None
