@@ -66,7 +66,7 @@ def default(save_dir: str) -> None:
     from tfrl.training.loops.off_policy import OffPolicyLoop
 
     start_with_full_buffers()
-    time_calls(Driver, "_train")
+    time_calls(tfrl.Trainer, "_step_until")
     time_calls(Driver, "save")
     time_calls(OffPolicyLoop, "advance")
     time_calls(HalfCheetahEnv, "step")
@@ -79,10 +79,11 @@ def default(save_dir: str) -> None:
     )
     # Of every three steps of the simulator, two are evaluation's.
     simulator = seconds["step"] * 2 / 3
-    upkeep = seconds["_train"] - seconds["advance"] - simulator
-    print(f"{TIMED:,} steps in {seconds['_train']:.1f} s, evaluation's simulator {simulator:.1f} s")
-    print(f"Evaluation, logging and checkpoints: {upkeep / (seconds['_train'] - simulator):.1%}")
-    print(f"Of that, checkpoints: {seconds['_save']:.1f} s")
+    total = seconds["_step_until"]
+    upkeep = total - seconds["advance"] - simulator
+    print(f"{TIMED:,} steps in {total:.1f} s, evaluation's simulator {simulator:.1f} s")
+    print(f"Evaluation, logging and checkpoints: {upkeep / (total - simulator):.1%}")
+    print(f"Of that, checkpoints: {seconds['save']:.1f} s")
     print(f"MB at each log line: {memory}")
     print(f"Peak: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6:.0f} MB")
 

@@ -23,7 +23,7 @@ from tfrl.runs.summary import read_summary
 
 @contextlib.contextmanager
 def claim_folder(settings: Settings, resume: bool) -> Iterator[Path]:
-    """The run's folder, locked: the one that holds this run if `resume`, and else a new one."""
+    """Locks and yields a folder: the one that holds this run if `resume`, and else a new one."""
     directory = settings.directory()
     try:
         if resume:
@@ -100,6 +100,11 @@ def written_settings(run_dir: Path) -> dict[str, Any]:
 @functools.lru_cache(maxsize=1)
 def _warn_once(text: str) -> None:
     logging.getLogger(__name__).warning(text)
+
+
+def is_unused(directory: Path) -> bool:
+    """Whether the folder holds nothing, but for the lock that `claim_folder` leaves."""
+    return all(path.name == ".lock" for path in directory.iterdir())
 
 
 def _make_new(wanted: Path) -> Path:

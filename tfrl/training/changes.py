@@ -1,4 +1,4 @@
-"""The settings that a run has changed since it began."""
+"""The settings in force in a live run, which can change after it has begun."""
 
 import logging
 from collections.abc import Mapping
@@ -9,36 +9,41 @@ from tfrl.config.sections import INTERVALS
 from tfrl.config.settings import Settings
 from tfrl.errors import UsageError, did_you_mean
 from tfrl.training.assembly import Assembly
+from tfrl.training.state import Progress
 
-# They decide nothing that is learned, and a later command may give them anew.
+# These do not affect learning, and a later command may give them anew, so no checkpoint has them.
 _UNRECORDED = {"max_timesteps", "stop_at_return", *INTERVALS}
-_OF_A_SCHEDULE = {"learning_rate", "split_lr", "lr_schedule", "schedule_timesteps"}
+_SCHEDULE_SETTINGS = {"learning_rate", "split_lr", "lr_schedule", "schedule_timesteps"}
 
 
 class Changes:
-    """A run is still known by its first settings. Its checkpoints hold what came after.
+    """A run is identified by its first settings, so later changes are kept in its checkpoints.
 
     Attributes:
-        settings: Those in force.
-        made: The "step" and the new "settings" of each change.
-        extends_schedule: False in a run that an earlier release began, which goes on as it would.
+        settings: The settings in force.
     """
 
-    def __init__(self, settings: Settings, parts: Assembly) -> None:
-        self.settings, self._parts = settings, parts
-        self.made: list[dict[str, Any]] = []
-        self.extends_schedule = True
+    def __init__(self, settings: Settings, parts: Assembly, progress: Progress) -> None:
+        """Makes the changes in `progress` again. That must come before restoring the weights."""
+        self.settings, self._parts, self._progress = settings, parts, progress
+        stored: dict[str, Any] = {}
+        for change in progress.changes:
+            stored |= change["settings"]
+        if stored:
+            self.settings = settings.with_given(stored)
+            parts.apply(self.settings, settings, set())
 
     def make(self, given: Mapping[str, Any]) -> bool:
-        """Puts settings in force. Tells whether that has to be saved."""
+        """Puts settings in force. Returns whether a checkpoint has to record that."""
         for name in given:
             self._check_can_change(name)
         values = parse_all(self.settings.declared, given)
-        old, traits = self.settings, self.settings.agent_class
+        old, agent_class = self.settings, self.settings.agent_class
         recorded = {
             name: value
             for name, value in values.items()
-            if name not in _UNRECORDED and (value != old.values[name] or name in traits.logarithms)
+            if name not in _UNRECORDED
+            and (value != old.values[name] or name in agent_class.logarithms)
         }
         # The length is written out, or it would follow a new max_timesteps in this process alone.
         if "schedule_timesteps" in old.declared:
@@ -49,28 +54,25 @@ class Changes:
         new = old.with_given(values)
         if recorded:
             self._parts.apply(new, old, set(recorded))
-            self.made.append({"step": self._parts.loop.step, "settings": recorded})
+            self._progress.changes.append({"step": self._parts.loop.step, "settings": recorded})
         self.settings = new
         return bool(recorded)
 
-    def restore(self, made: list[dict[str, Any]]) -> None:
-        """Makes a checkpoint's changes again, before its variables get their values."""
-        given = {name: value for change in made for name, value in change["settings"].items()}
-        if given:
-            new = self.settings.with_given(given)
-            self._parts.apply(new, self.settings, set())
-            self.settings, self.made = new, made
+    def is_due(self, interval_name: str, since: int) -> bool:
+        """Whether the loop has passed a multiple of that interval after the step `since`."""
+        interval = self.settings.values[interval_name]
+        return interval > 0 and self._parts.loop.step // interval > since // interval
 
-    def schedule_end(self) -> int | None:
-        """The step at which the learning rate has fallen to 0, if it falls."""
-        values = self.settings.values
-        falls = values.get("lr_schedule") != "constant" and not self._is_replaced("lr_schedule")
-        return values.get("schedule_timesteps") if falls else None
+    def next_due_step(self, end: int) -> int:
+        """Returns how far the loop may advance, up to `end`, before anything is due."""
+        step = self._parts.loop.step
+        intervals = [*map(self.settings.values.get, INTERVALS), self._schedule_end()]
+        return min([end, *((step // each + 1) * each for each in intervals if each)])
 
     def extend_ended_schedule(self) -> str | None:
-        """Call before a step is made, which would otherwise teach nothing. Gives what to say."""
-        length, step = self.schedule_end(), self._parts.loop.step
-        if not (length and step >= length and self.extends_schedule):
+        """Lengthens a learning-rate schedule that has reached 0, and returns a note if it did."""
+        length, step = self._schedule_end(), self._parts.loop.step
+        if not (length and step >= length and self._progress.extends_schedule):
             return None
         planned = self.settings.run.max_timesteps
         longer = planned if planned > step else 2 * step
@@ -78,11 +80,12 @@ class Changes:
         return f"Training goes on past its learning-rate schedule, which grows to {longer:,} steps."
 
     def check_schedule(self, end: int) -> None:
-        """For the runs whose schedule cannot be extended, if training is to go past it."""
-        if not (length := self.schedule_end()) or end <= length:
+        """Warns or refuses if training up to `end` outlasts a schedule that cannot be extended."""
+        length = self._schedule_end()
+        if not length or end <= length:
             return
         cause = f"The learning rate is 0 from step {length:,} on, where schedule_timesteps ends."
-        if not self.extends_schedule:
+        if not self._progress.extends_schedule:
             logging.getLogger(__name__).warning(
                 f"{cause} In Python, trainer.change(schedule_timesteps={end}) makes it longer."
             )
@@ -92,24 +95,30 @@ class Changes:
                 f"--schedule_timesteps={end}. --init_from gives that the weights of this one."
             )
 
+    def _schedule_end(self) -> int | None:
+        """Returns the step at which the learning rate has fallen to 0, if it falls."""
+        values = self.settings.values
+        falls = values.get("lr_schedule") != "constant" and not self._is_replaced("lr_schedule")
+        return values.get("schedule_timesteps") if falls else None
+
     def _check_can_change(self, name: str) -> None:
-        options = self.settings.declared
-        possible = [n for n in options if options[n].changeable or n in _UNRECORDED]
+        declared = self.settings.declared
+        possible = [n for n in declared if declared[n].changeable or n in _UNRECORDED]
         if name not in possible:
-            fault = f"{name} cannot change in mid-run."
-            if name not in options:
-                fault = f"This run has no setting {name}.{did_you_mean(name, possible)}"
-            own = " Your agent can declare more, with option(..., changeable=True)."
-            raise UsageError(
-                f"{fault} These can change: {', '.join(sorted(possible))}."
-                + (own if ":" in self.settings.run.agent else "")
-            )
+            message = f"{name} cannot change in mid-run."
+            if name not in declared:
+                message = f"This run has no setting {name}.{did_you_mean(name, possible)}"
+            message += f" These can change: {', '.join(sorted(possible))}."
+            if ":" in self.settings.run.agent:
+                message += " Your agent can declare more, with option(..., changeable=True)."
+            raise UsageError(message)
         if self._is_replaced(name):
             raise UsageError(f"{name} has no effect, as `optimizers` has given that learning rate.")
 
     def _is_replaced(self, name: str) -> bool:
+        """Whether a custom optimiser has taken the place of the one that this setting governs."""
         replaced = self._parts.learner.replaced
-        if name in _OF_A_SCHEDULE:  # of the only optimiser, or of IQL's actor
-            one = "learning_rate" in self.settings.declared
-            return bool(replaced) if one else "actor" in replaced
+        if name in _SCHEDULE_SETTINGS:  # which govern an agent's only optimiser, or IQL's actor's
+            has_one_optimizer = "learning_rate" in self.settings.declared
+            return bool(replaced) if has_one_optimizer else "actor" in replaced
         return name.endswith("_lr") and any(role.endswith(name[:-3]) for role in replaced)

@@ -36,7 +36,7 @@ class Diagnostics:
         self.said: list[str] = []
         self._values = settings.values
         self._check_policy: Callable[[], None] | None = None
-        self._first: dict[str, list[float]] = {}
+        self._first_values: dict[str, list[float]] = {}
         self._has_return_range = "max_return" in self._values
         self._sums: np.ndarray | float = 0.0
         self._steps = self._steps_outside = 0
@@ -47,12 +47,12 @@ class Diagnostics:
             self._or_brisk = " Or use --agent=brisk, which needs no tuning."
 
     def watch(self, rows: Transition) -> None:
-        """Takes in a step of each environment."""
+        """Checks one step of each environment."""
         if self._has_return_range and not self._values["normalize_rewards"]:
             self._check_return_range(rows)
 
     def watch_policy(self, graph: PolicyGraph, dataset: Dataset, adapter: Adapter) -> None:
-        """Without an environment, the last policy is judged on a sample of the log."""
+        """Keeps a sample of the data set, on which `conclude` checks the last policy."""
         stride = max(
             len(dataset) // _SAMPLE_ROWS,
             len(dataset) * adapter.spec.observation_size // _SAMPLE_NUMBERS,
@@ -72,7 +72,7 @@ class Diagnostics:
     def review(
         self, record: Record, evaluations: Sequence[Record], evaluation: Evaluation | None
     ) -> None:
-        """Takes in a line of the log. `evaluations` are those so far, this line's included."""
+        """Checks a line of the log. `evaluations` holds all so far, including any in this line."""
         self._check_explosions(record)
         fair = max(_FAIR_SHARE * self._values["max_timesteps"], _FEWEST_STEPS)
         if evaluation and SCORE in record and record["step"] >= fair:
@@ -82,20 +82,22 @@ class Diagnostics:
                 self._check_against_random(evaluations, evaluation.returns_of(RANDOM))
 
     def conclude(self) -> None:
-        """At the run's end."""
+        """Checks, at the end of a run without an environment, that its policy is not constant."""
         if self._check_policy and self._values["max_timesteps"] >= _FEWEST_STEPS:
             self._check_policy()
 
     def _check_explosions(self, record: Record) -> None:
         for tag, value in record.items():
-            limit = 100 if tag == "train/alpha" else 10_000 if tag.endswith("loss") else None
-            if limit is None:
+            if tag == "train/alpha":
+                what, growth = "The temperature", 100
+            elif tag.endswith("loss"):
+                what, growth = f"The {tag.removeprefix('train/')}", 10_000
+            else:
                 continue
-            first = self._first.setdefault(tag, [])
+            first = self._first_values.setdefault(tag, [])
             if len(first) < _FIRST_RECORDS:
                 first.append(abs(value))
-            elif abs(value) > limit * max(*first, 1):
-                what = "The temperature" if tag == "train/alpha" else f"The {tag[6:]}"
+            elif abs(value) > growth * max(*first, 1):
                 self._say(
                     "explosion",
                     f"{what} has grown from {first[0]:.3g} to {abs(value):.3g}, so training is "

@@ -1,35 +1,36 @@
-"""What a run shows in the terminal."""
+"""What a live run shows: lines and a progress bar in the terminal, and a plot of its curves."""
 
 import contextlib
 import importlib.util
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from tfrl.errors import UsageError, did_you_mean, needs_extra
 from tfrl.eval.evaluation import SPREAD
 from tfrl.types import SCORE, Record
 
 
 def return_text(value: float) -> str:
-    """With more decimals, or an exponent, where a task's returns may all be small."""
+    """Formats a return, with more decimals or an exponent if it is small."""
     if 0 < abs(value) < 0.01:
         return f"{value:.3g}"
     return f"{value:.{3 if abs(value) < 10 else 1}f}"
 
 
 def _bar_class() -> Any:
-    """In a notebook that has widgets, one that printed lines do not tear."""
+    """A notebook with widgets gets a widget, because printed lines would tear a bar of text."""
     if "ipykernel" in sys.modules and importlib.util.find_spec("ipywidgets"):
         return importlib.import_module("tqdm.auto").tqdm
     return tqdm
 
 
 class Display:
-    """Lines on standard output, above a progress bar on standard error.
+    """Prints lines on standard output, above a progress bar on standard error.
 
     A closed pipe is ignored: Ctrl-C also ends a `tee` behind the command, which must still save.
     """
@@ -55,8 +56,8 @@ class Display:
         self.say(f"Curves: tensorboard --logdir {shlex.quote(str(directory.parent))}")
 
     @contextlib.contextmanager
-    def bar(self, step: int, total: int) -> Iterator[Callable[[int], None]]:
-        """Yields a function that moves a progress bar. A log file sees the bar once a minute."""
+    def bar(self, step: int, total: int) -> Iterator[None]:
+        """Shows a progress bar during the block. A log file sees the bar once a minute."""
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules
         self._bar = bar = _bar_class()(
             initial=step,
@@ -68,18 +69,19 @@ class Display:
             maxinterval=60,
             miniters=1,
         )
-
-        def move_to(step: int) -> None:
-            with contextlib.suppress(BrokenPipeError):
-                bar.update(min(step, total) - bar.n)
-
         try:
-            yield move_to
+            yield
         finally:
             with contextlib.suppress(BrokenPipeError):
                 bar.close()
 
-    def note(self, record: Record) -> None:
+    def move_bar(self, step: int) -> None:
+        """Moves the progress bar, if there is one, to that step."""
+        if self._bar is not None:
+            with contextlib.suppress(BrokenPipeError):
+                self._bar.update(min(step, self._bar.total) - self._bar.n)
+
+    def show_return(self, record: Record) -> None:
         """Has the bar show the latest return: of training's episodes, or else of an evaluation."""
         latest = record.get("train/returns", record.get(SCORE))
         if self._bar is not None and latest is not None:
@@ -87,7 +89,7 @@ class Display:
             self._bar.set_postfix_str(f"{name} {return_text(latest)}", refresh=False)
 
     def evaluation(self, record: Record, kept: bool) -> None:
-        """One line for an evaluation or, where there is no environment, for the losses."""
+        """Prints a line for an evaluation or, where there is no environment, for the losses."""
         parts = [f"step {record['step']:>9,}"]
         if SCORE not in record:
             parts += ["policy saved"] if kept else []
@@ -104,7 +106,7 @@ class Display:
         self.say("   ".join(parts))
 
     def finished_already(self, directory: Path, summary: dict[str, Any]) -> None:
-        """For a command that has nothing left to do."""
+        """Says that a command has nothing left to do, and how to train on."""
         self.closing(f"{directory} has finished already", summary)
         self.say(
             "A larger max_timesteps extends it, or starts anew if a learning-rate schedule "
@@ -127,3 +129,32 @@ class Display:
             + (f" Baselines: {others}." if others else "")
             + (f" {summary['collapse']}" if "collapse" in summary else "")
         )
+
+
+def plot_records(records: Sequence[Record], tags: Sequence[str], title: str) -> Any:
+    """Plots the tags on new Matplotlib axes: by default the returns or, if none, the losses."""
+    logged = dict.fromkeys(tag for record in records for tag in record)
+    known = [tag for tag in logged if tag not in ("step", "wall_time")]
+    if not known:
+        raise UsageError("Nothing has been logged yet. Learn for at least log_interval steps.")
+    for tag in tags:
+        if tag not in known:
+            hint = did_you_mean(tag, known)
+            raise UsageError(f"Nothing is logged as {tag}.{hint} There are: {', '.join(known)}.")
+    returns = [t for t in known if t in (SCORE, "train/returns") or t.startswith("baseline/")]
+    label = "return" if returns and not tags else None
+    with needs_extra("report", "Plotting"):
+        from matplotlib import pyplot
+
+    _, axes = pyplot.subplots(figsize=(7, 4), layout="constrained")
+    for tag in tags or returns or [tag for tag in known if tag.endswith("loss")] or known:
+        steps, values = zip(*((r["step"], r[tag]) for r in records if tag in r), strict=True)
+        if tag.startswith("baseline/"):
+            color = f"C{len(axes.lines) + 2}"
+            axes.axhline(values[-1], linestyle="--", color=color, label=tag)
+        else:
+            axes.plot(steps, values, marker="o" if len(steps) < 30 else None, label=tag)
+    axes.set(title=title, xlabel="step", ylabel=label)
+    axes.grid(alpha=0.3)
+    axes.legend()
+    return axes

@@ -1,16 +1,15 @@
-"""Runs any loop: logging, evaluating, calling back and saving when those are due."""
+"""What happens between a loop's steps: logging, evaluation, callbacks and checkpoints."""
 
 import contextlib
 import itertools
 import logging
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from tfrl.config.sections import INTERVALS
 from tfrl.config.settings import Settings
 from tfrl.errors import NumericalError
 from tfrl.runs.metrics import SPEED
@@ -20,22 +19,28 @@ from tfrl.training.callbacks import Callbacks
 from tfrl.training.changes import Changes
 from tfrl.training.display import Display
 from tfrl.training.journal import Journal
-from tfrl.training.signals import deferred_signals
+from tfrl.training.state import Checkpoint, Health, Progress
 from tfrl.types import SCORE, Record
 from tfrl.wrappers.episodes import names_success
 
 
 class Driver:
-    """A run's progress, in one process.
+    """Does what is due around each step of a loop. Its caller makes the steps, in this pattern:
+
+        with driver.training(end):
+            while loop.step < end and not driver.before_step():
+                ...  # advance the loop, and on an exception call `step_failed`
+                if driver.after_step():
+                    break
+            driver.finish()  # or `pause`, or `interrupt`
 
     A step's checkpoint is saved before that step's metrics are logged. So a signal is answered
-    without waiting for an evaluation, and the closing metrics of a finished run give way when it is
-    opened again and extended.
+    without waiting for an evaluation, and the final evaluation is discarded if the run is extended.
 
     Attributes:
+        changes: The settings in force, and the steps at which they make something due.
         records: The lines of `metrics.jsonl`.
-        summary: The content of `summary.json`.
-        failed: Whether an exception has left it in a state that `recover` must put right.
+        finished: Whether the run has had its final evaluation, and has not trained since.
     """
 
     def __init__(
@@ -44,208 +49,208 @@ class Driver:
         parts: Assembly,
         journal: Journal | None,
         callbacks: Callbacks,
-        notes: Sequence[str],
+        device: str,
+        repairing: bool = False,
     ) -> None:
-        """Without a `journal`, nothing is written. The `notes` are shown when the run opens."""
-        why = settings.why_agent or "it was named"
-        self._notes = [f"Agent: {settings.run.agent}, as {why}.", *notes]
-        self._parts, self._loop, self._journal = parts, parts.loop, journal
-        self._callbacks, self.changes = callbacks, Changes(settings, parts)
-        self.display = Display(settings.run.quiet)
+        """Resumes from the journal's checkpoint, if it has one. Without a journal it saves nothing.
+
+        A finished run's folder is left untouched until something changes, unless `repairing` asks
+        for its damaged files to be written again.
+        """
+        self._parts, self._loop = parts, parts.loop
+        self._journal, self._callbacks = journal, callbacks
+        self._health, self._checkpoint = Health.OK, Checkpoint.CURRENT
+        self._checksum = 0  # of the weights as they were saved
+        self._clock_started: float | None = None
         self.records: list[Record] = []
-        self.summary: dict[str, Any] = {}
-        self.failed = self._inexact = False
-        self._reported = 0  # the last step whose due metrics are in the log
-        self._overshoot = 0  # of the last `learn`, as environments step together
-        self._last_logged = (0, 0.0)  # step and wall time
-        self._wall_time, self._running_since = 0.0, 0.0
-        self._writing = self._finished = self._unsaved = self._save_soon = False
-        self._saved_changes = 0
-        self._checksum = 0  # of the variables as they were saved
 
-    def open(self, device: str, mending: bool = False) -> None:
-        """Goes on from the folder's checkpoint. A finished run stays as it is until it changes."""
-        journal = self._journal
-        found = journal.read(mending) if journal else None
-        directory, saved = (journal.label, journal.saved) if journal else (None, 0)
-        self.display.opening(directory, saved, [*self._notes, f"Device: {device}"])
-        if found:
-            head, parts = found
-            self._reported, self._last_logged = head["reported"], head["last_logged"]
-            self._wall_time, self._overshoot = head["wall_time"], head.get("overshoot", 0)
-            self._parts.diagnostics.said += head.get("said", [])
-            self._callbacks.restore(head.get("callbacks", {}))
-            self.changes.restore(head.get("changes", []))
-            self.changes.extends_schedule = head.get("extends_schedule", False)
-            self._loop.restore(parts)
-            self._checksum = self._check_variables()
-        self._saved_changes = len(self.changes.made)
-        summary = (journal and journal.found) or {}
-        if journal and summary.get("finished") and summary["steps"] == saved and not mending:
-            self.records, self.summary, self._finished = journal.records(), summary, True
-        else:
-            self._begin_writing()
+        progress, loop_state = journal.read_checkpoint(repairing) if journal else (Progress(), None)
+        self._progress = progress
+        agent = f"Agent: {settings.run.agent}, as {settings.why_agent or 'it was named'}."
+        notes = [agent, *parts.request.notes, f"Device: {device}"]
+        self.display = Display(settings.run.quiet)
+        self.display.opening(journal.label if journal else None, progress.step, notes)
+        parts.diagnostics.said += progress.said
+        callbacks.restore(progress.callbacks)
+        self.changes = Changes(settings, parts, progress)
+        if loop_state is not None:
+            self._loop.restore(loop_state)
+            self._checksum = self._check_weights()
 
-    def learn(self, steps: int | None, end: int | None = None) -> None:
-        """So many more steps. With none, up to `end` or `max_timesteps`, and then it finishes."""
-        loop = self._loop
-        if steps is None:
-            end = max(end or self.changes.settings.run.max_timesteps, loop.step)
+        summary = journal.summary if journal and not repairing else {}
+        self.finished = bool(summary.get("finished")) and summary["steps"] == progress.step
+        if journal and self.finished:
+            self.records = journal.read_records()
         else:
-            end = loop.step - self._overshoot + steps
-        if self._finished and end <= loop.step:
-            return
+            self._open_journal()
+
+    def step_after(self, steps: int) -> int:
+        """Returns the step at which so many more steps end, less what the last `learn` overshot."""
+        return self._loop.step - self._progress.overshoot + steps
+
+    @contextlib.contextmanager
+    def training(self, end: int) -> Iterator[None]:
+        """Encloses a stretch of training that is to stop at the step `end`."""
         self.changes.check_schedule(end)
-        was_finished, self._finished = self._finished, False
-        self.touch()
+        was_finished, self.finished = self.finished, False
+        self.mark_changed()
         if was_finished:
-            self._summarize()
-        with self._clock(), deferred_signals() as signals:
-            self._overshoot = 0
-            stopped = self._train(end, signals, explicit=steps is not None)
-            if signals:
-                self.save()
-                self.display.say(self._how_to_go_on())
-            elif steps is None:
-                self.finish()
-            elif not stopped:
-                self._overshoot = loop.step - end
-                self._do_what_is_due()
+            self._write_summary()
+        self._progress.overshoot = 0
+        with self._clock():
+            yield
+
+    def before_step(self, check_return: bool = True) -> bool:
+        """Saves, logs and evaluates as far as that is due. Returns whether training is to stop.
+
+        A callback can stop it and, with `check_return`, so can `stop_at_return`.
+        """
+        if self._do_what_is_due() or (check_return and self._has_reached_return()):
+            return True
+        self.mark_changed()
+        if note := self.changes.extend_ended_schedule():
+            self.display.say(note)
+        return False
+
+    def after_step(self) -> bool:
+        """Tells callbacks of any episodes that have ended. Returns whether training is to stop."""
+        self.display.move_bar(self._loop.step)
+        if not (self._callbacks.want_episodes and self._loop.episodes):
+            return False
+        with self._guarded():
+            return self._callbacks.episodes_ended(self._loop.episodes)
+
+    def step_failed(self, error: BaseException) -> None:
+        """Takes the place of `after_step` if the step raised. Saves, if an environment did."""
+        if not self._loop.failed_in_envs():
+            self._health = Health.BROKEN
+        self._fail(error, can_save=self._health != Health.BROKEN)
+
+    def pause(self, end: int) -> None:
+        """Ends a stretch of training that has reached `end`, and leaves the run unfinished."""
+        self._progress.overshoot = self._loop.step - end
+        self._do_what_is_due()
+
+    def interrupt(self) -> None:
+        """Ends a stretch of training after a signal: it saves, and says how to resume."""
+        self.save()
+        self.display.say(self._how_to_resume())
 
     def finish(self) -> None:
         """Saves, evaluates a last time, and marks the run as finished."""
         self.save()
-        evaluations, step = self._evaluations(), self._loop.step
-        evaluated = bool(evaluations) and evaluations[-1]["step"] == step
+        journal, evaluation, step = self._journal, self._parts.evaluation, self._loop.step
+        evaluations = self._evaluations()
+        evaluate = not evaluations or evaluations[-1]["step"] != step
         with self._guarded(can_save=False):
-            record = self._measure(log=self._last_logged[0] < step, evaluate=not evaluated)
-            if self._parts.evaluation:
-                last = evaluations if evaluated else [*evaluations, record]
+            record = self._measure(self._progress.last_logged[0] < step, evaluate)
+            if evaluate and evaluation:
+                evaluations.append(record)
+            if evaluation:
                 for name in ("average returns", "average episode length"):
-                    record[f"final/{name}"] = recent_average(last, f"eval/{name}")
-            self._reported = step
-            self._publish(record, not evaluated)
+                    record[f"final/{name}"] = recent_average(evaluations, f"eval/{name}")
+            self._progress.reported = step
+            self._publish(record, evaluate)
             self._parts.diagnostics.conclude()
-            if self._journal and self._parts.evaluation:
-                self._journal.compare_policies(self._parts.evaluation, self._evaluations())
+            if journal and evaluation:
+                journal.compare_policies(evaluation, evaluations)
             self._callbacks.logged(record)
-        # What callbacks make of these metrics gives way with them.
-        self._finished, self._unsaved, self._checksum = True, False, self._check_variables()
-        self._summarize()
-        if self._save_soon:
+        self.finished = True
+        self._checksum = self._check_weights()
+        self._write_summary()
+        # What callbacks did at the final evaluation is saved only if they ask. So it is discarded,
+        # with that evaluation, if the run is extended.
+        if self._checkpoint == Checkpoint.REQUESTED:
             self.save()
-        if self._journal:
-            self.display.closing(f"Finished {self._journal.label}", self.summary)
+        self._checkpoint = Checkpoint.CURRENT
+        if journal:
+            self.display.closing(f"Finished {journal.label}", journal.summary)
 
     def close(self, finish: bool) -> None:
         """Saves what is new. With `finish`, a run that has reached `max_timesteps` is finished."""
-        if self._inexact or not self._journal:
+        if self._health == Health.BROKEN or not self._journal:
             return
         at_end = self._loop.step >= self.changes.settings.run.max_timesteps
-        if finish and at_end and not (self._finished or self.failed):
+        if finish and at_end and not self.finished and self._health == Health.OK:
             with self._clock():
                 self.finish()
-        # The weights may also have been set by hand.
-        if self._unsaved or self._checksum != self._check_variables():
+        # The checksum shows weights that the user has set by hand.
+        if self._checkpoint != Checkpoint.CURRENT or self._checksum != self._check_weights():
             self.save()
 
     def save(self) -> None:
         """Adds a checkpoint. In a callback it waits for the others, which a resume would skip."""
-        self._save_soon = self._callbacks.running
-        if self._save_soon:
+        if self._callbacks.running:
+            self._checkpoint = Checkpoint.REQUESTED
             return
-        checksum = self._check_variables()
-        if self._journal:
-            self.touch()
-            head = {
-                "step": self._loop.step,
-                "reported": self._reported,
-                "last_logged": self._last_logged,
-                "wall_time": self._now(),
-                "overshoot": self._overshoot,
-                "said": self._parts.diagnostics.said,
-                "callbacks": self._callbacks.state(),
-                "changes": self.changes.made,
-                "extends_schedule": self.changes.extends_schedule,
-            }
-            self._journal.save(head, self._loop.state())
-            self._unsaved, self._checksum = False, checksum
-            self._saved_changes = len(self.changes.made)
-            self._summarize()
+        self._checkpoint = Checkpoint.STALE
+        checksum = self._check_weights()
+        if not self._journal:
+            return
+        self._open_journal()
+        progress = self._progress
+        progress.step, progress.said = self._loop.step, self._parts.diagnostics.said
+        progress.callbacks = self._callbacks.state()
+        self._update_wall_time()
+        self._journal.save_checkpoint(progress, self._loop.state())
+        self._checkpoint, self._checksum = Checkpoint.CURRENT, checksum
+        self._write_summary()
+
+    def change(self, settings: Mapping[str, Any]) -> None:
+        """Puts other values of settings in force, and saves if they affect learning."""
+        if self.changes.make(settings):
+            self.mark_changed()
+            if not self._callbacks.running:  # a resumed run calls the callback again
+                self.save()
 
     def log(self, metrics: dict[str, float]) -> None:
-        """Adds a user's line to the log."""
-        self.touch()
-        self._write({"step": self._loop.step, "wall_time": self._now(), **metrics})
+        """Adds a line of the user's metrics to the log."""
+        self.mark_changed()
+        self._write({"step": self._loop.step, "wall_time": self._update_wall_time(), **metrics})
 
     def evaluate(self, episodes: int | None) -> dict[str, Any]:
-        """The scores of the policy as it is, which are not logged."""
+        """Returns the current policy's scores, and does not log them."""
         assert self._parts.evaluation
         with self._guarded(can_save=False):
             return {"step": self._loop.step} | self._parts.evaluation.scores(episodes)
 
-    def touch(self) -> None:
-        """Call before anything that a checkpoint holds is changed."""
-        self._begin_writing()
-        self._unsaved = True
+    def mark_changed(self) -> None:
+        """Call this before changing anything that a checkpoint holds."""
+        self._open_journal()
+        if self._checkpoint == Checkpoint.CURRENT:
+            self._checkpoint = Checkpoint.STALE
 
     def recover(self) -> None:
-        """After an exception, brings the loop back to where it can go on."""
-        if self.failed:
-            self._loop.recover()
-            if self._inexact:
-                logging.getLogger(__name__).warning(
-                    "Training stopped inside a step, so this run may differ from an unbroken one."
-                )
-            self.failed = self._inexact = False
+        """Brings the loop back to where it can go on, if there has been an exception."""
+        if self._health == Health.OK:
+            return
+        self._loop.recover()
+        if self._health == Health.BROKEN:
+            logging.getLogger(__name__).warning(
+                "Training stopped inside a step, so this run may differ from an unbroken one."
+            )
+        self._health = Health.OK
 
-    def _begin_writing(self) -> None:
-        if not self._writing:
-            if self._journal and self._finished:  # whose closing metrics stay, as nothing follows
-                self._reported = self._loop.step
-                self._journal.keep_closing()
-            if self._journal:
-                self.records = self._journal.rewind(self._reported, self._progress())
-            self._writing = True
-
-    def _train(self, end: int, signals: list[int], explicit: bool) -> bool:
-        """Tells whether a callback or `stop_at_return` has stopped it."""
-        loop, callbacks, first = self._loop, self._callbacks, self._loop.step
-        with self.display.bar(first, max(end, first)) as move_bar:
-            while loop.step < end and not signals:
-                # Who asks for more steps after a stop means to go past it.
-                may_stop = loop.step > first or not explicit
-                if self._do_what_is_due() or (may_stop and self._has_reached_return()):
-                    return True
-                self._unsaved = True
-                if note := self.changes.extend_ended_schedule():
-                    self.display.say(note)
-                try:  # without a context manager, as this runs for every step
-                    loop.advance(self._next_stop(end), callbacks.want_episodes)
-                except BaseException as error:
-                    self._inexact = not loop.failed_in_envs()
-                    self._fail(error, can_save=not self._inexact)
-                    raise
-                move_bar(loop.step)
-                if callbacks.want_episodes and loop.episodes:
-                    with self._guarded():
-                        if callbacks.episodes_ended(loop.episodes):
-                            return True
-        return False
+    def _open_journal(self) -> None:
+        if self._journal and not self._journal.is_open:
+            if self.finished:
+                self._progress.reported = self._loop.step
+            self.records = self._journal.open(self._progress.reported, self._status())
 
     def _do_what_is_due(self) -> bool:
-        """Tells whether a callback says stop."""
-        journal = self._journal
-        if journal and self._due("checkpoint_interval", since=journal.saved):
+        """Returns whether a callback asks to stop."""
+        progress, changes = self._progress, self.changes
+        if self._journal and changes.is_due("checkpoint_interval", since=self._journal.saved_step):
             self.save()
-        log = self._due("log_interval", since=self._reported)
-        evaluate = self._due("eval_interval", since=self._reported)
+        log = changes.is_due("log_interval", since=progress.reported)
+        evaluate = changes.is_due("eval_interval", since=progress.reported)
         if not (log or evaluate):
-            self._reported = self._loop.step
+            progress.reported = self._loop.step
             return False
         with self._guarded():
             record = self._measure(log, evaluate)
-        self._reported, self._unsaved = self._loop.step, True
+        progress.reported = self._loop.step
+        self.mark_changed()
         with self._guarded(can_save=False):
             self._publish(record, evaluate)
         with self._guarded():
@@ -258,115 +263,127 @@ class Driver:
         latest = itertools.takewhile(lambda each: each["step"] == step, reversed(self.records))
         return any(config.is_enough(record.get(SCORE)) for record in latest)
 
-    @contextlib.contextmanager
-    def _guarded(self, can_save: bool = True) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            self._fail(error, can_save)
-            raise
-        if self._save_soon and can_save and not self._callbacks.running:
-            self.save()
-
-    def _fail(self, error: BaseException, can_save: bool) -> None:
-        """A fault in a simulator or a callback costs no training."""
-        can_save = can_save and isinstance(error, Exception) and not self._callbacks.running
-        if can_save and self._journal and self._loop.step:
-            self.save()
-            error.add_note(self._how_to_go_on())
-            if self._loop.failed_in_envs():
-                error.add_note(
-                    "If the simulator fails at this step again, add --noreplay_open_episode, "
-                    "which begins a new episode."
-                )
-            elif isinstance(error, NumericalError):
-                error.add_note(
-                    "If this evaluation fails again, add --eval_interval=0, which evaluates only "
-                    "at the end."
-                )
-        self.failed = True
-
-    @contextlib.contextmanager
-    def _clock(self) -> Iterator[None]:
-        """Only training counts as wall time, and not the hours that a notebook stands open."""
-        self._running_since = time.monotonic()
-        try:
-            yield
-        except NumericalError as error:
-            saved = self._journal and self._journal.saved
-            kept = f" The checkpoint of step {saved:,} is kept." if saved and self._inexact else ""
-            error.args, self.failed = (f"Stopped at step {self._loop.step:,}. {error}{kept}",), True
-            raise
-        finally:
-            self._wall_time, self._running_since = self._now(), 0.0
-
-    def _now(self) -> float:
-        return self._wall_time + (self._running_since and time.monotonic() - self._running_since)
-
-    def _how_to_go_on(self) -> str:
-        if not self._journal:
-            return f"Stopped at step {self._loop.step:,}."
-        return f"Saved at step {self._journal.saved:,}. To go on, run {self._journal.again}."
-
-    def _due(self, name: str, since: int) -> bool:
-        interval = self.changes.settings.values[name]
-        return interval > 0 and self._loop.step // interval > since // interval
-
-    def _next_stop(self, end: int) -> int:
-        step = self._loop.step
-        intervals = [*map(self.changes.settings.values.get, INTERVALS), self.changes.schedule_end()]
-        return min([end, *((step // each + 1) * each for each in intervals if each)])
-
     def _evaluations(self) -> list[Record]:
         return [record for record in self.records if SCORE in record]
 
     def _measure(self, log: bool, evaluate: bool) -> Record:
-        step, now, parts, metrics = self._loop.step, self._now(), self._parts, {}
-        # First, so that the training metrics are still there to be saved if it raises.
-        scores = {}
-        if evaluate and parts.evaluation:
-            if parts.camera and self._journal:
-                path = self._journal.directory / "videos" / f"step-{step:09d}.mp4"
-                parts.camera.record(parts.graph, self.changes.settings.run.seed + 1, path)
-            scores = {f"eval/{name}": value for name, value in parts.evaluation().items()}
-            for before in self._evaluations()[-1:]:  # with no success, no episode may have the flag
-                lacking = [tag for tag in before if tag.startswith("eval/") and tag not in scores]
-                scores |= {tag: 0.0 for tag in lacking if names_success(tag)}
-            scores |= {f"baseline/{name}": x for name, x in parts.evaluation.baselines.items()}
+        """Returns a line of the log, with the training metrics, an evaluation's scores, or both."""
+        step, now = self._loop.step, self._update_wall_time()
+        # Evaluation comes first, so that the training metrics can still be saved if it raises.
+        scores = self._scores() if evaluate else {}
+        metrics = {}
         if log:
             metrics = {f"train/{name}": mean for name, mean in self._loop.drain_metrics().items()}
-            last_step, last_time = self._last_logged
+            last_step, last_time = self._progress.last_logged
             metrics[SPEED] = (step - last_step) / (now - last_time)
-            self._last_logged = (step, now)
-        return {"step": step, "wall_time": self._now(), **metrics, **scores}
+            self._progress.last_logged = (step, now)
+        return {"step": step, "wall_time": self._update_wall_time(), **metrics, **scores}
+
+    def _scores(self) -> dict[str, float]:
+        parts = self._parts
+        if not parts.evaluation:
+            return {}
+        if parts.camera and self._journal:
+            path = self._journal.directory / "videos" / f"step-{self._loop.step:09d}.mp4"
+            parts.camera.record(parts.graph, self.changes.settings.run.seed + 1, path)
+        scores = {f"eval/{name}": value for name, value in parts.evaluation().items()}
+        # Some environments set their success flag only on success, so its absence means a 0.
+        for previous in self._evaluations()[-1:]:
+            lacking = [tag for tag in previous if tag.startswith("eval/") and tag not in scores]
+            scores |= {tag: 0.0 for tag in lacking if names_success(tag)}
+        return scores | {f"baseline/{name}": x for name, x in parts.evaluation.baselines.items()}
 
     def _publish(self, record: Record, evaluated: bool) -> None:
-        self._write(record, evaluated)
-        self.display.note(record)
+        self._write(record)
+        if evaluated and self._journal:
+            self._journal.save_evaluated_policy(record)
+        self.display.show_return(record)
         if evaluated:
             self.display.evaluation(record, kept=bool(self._journal))
         evaluations = self._evaluations() if SCORE in record else []
         self._parts.diagnostics.review(record, evaluations, self._parts.evaluation)
 
-    def _write(self, record: Record, evaluated: bool = False) -> None:
+    def _write(self, record: Record) -> None:
         self.records.append(record)
         if self._journal:
-            self._journal.write(record, evaluated)
+            self._journal.write_record(record)
 
-    def _check_variables(self) -> int:
-        """Refuses a NaN, and gives their checksum."""
+    def _write_summary(self) -> None:
+        if self._journal:
+            self._journal.write_summary(self.records, self._status())
+
+    def _status(self) -> dict[str, Any]:
+        wall_time = self._update_wall_time()
+        return {"finished": self.finished, "steps": self._loop.step, "wall_time": wall_time}
+
+    def _check_weights(self) -> int:
+        """Refuses weights that are not finite, and returns a checksum of them all."""
         checksum = 0
         for name, variable in self._parts.learner.variables.items():
-            if not np.isfinite(value := np.asarray(variable.numpy())).all():
-                self._inexact = True
+            value = np.asarray(variable.numpy())
+            if not np.isfinite(value).all():
+                self._health = Health.BROKEN
                 raise NumericalError(f"The weights {name} are NaN or infinite.")
             checksum = zlib.crc32(value.tobytes(), checksum)
         return checksum
 
-    def _summarize(self) -> None:
-        if self._journal:
-            self.summary = self._journal.summarize(self.records, self._progress())
+    @contextlib.contextmanager
+    def _guarded(self, can_save: bool = True) -> Iterator[None]:
+        """Encloses evaluations and callbacks, which run the user's code."""
+        try:
+            yield
+        except BaseException as error:
+            self._fail(error, can_save)
+            raise
+        if can_save and self._checkpoint == Checkpoint.REQUESTED:
+            self.save()
 
-    def _progress(self) -> dict[str, Any]:
-        progress = {"finished": self._finished, "steps": self._loop.step, "wall_time": self._now()}
-        return progress | {"changes": self.changes.made[: self._saved_changes]}
+    def _fail(self, error: BaseException, can_save: bool) -> None:
+        """Saves if it can, so that a fault in a simulator or a callback costs no training."""
+        self._health = max(self._health, Health.FAILED)
+        can_save = can_save and isinstance(error, Exception) and not self._callbacks.running
+        if not (can_save and self._journal and self._loop.step):
+            return
+        self.save()
+        error.add_note(self._how_to_resume())
+        if self._loop.failed_in_envs():
+            error.add_note(
+                "If the simulator fails at this step again, add --noreplay_open_episode, "
+                "which begins a new episode."
+            )
+        elif isinstance(error, NumericalError):
+            error.add_note(
+                "If this evaluation fails again, add --eval_interval=0, which evaluates only "
+                "at the end."
+            )
+
+    def _how_to_resume(self) -> str:
+        journal = self._journal
+        if not journal:
+            return f"Stopped at step {self._loop.step:,}."
+        return f"Saved at step {journal.saved_step:,}. To go on, run {journal.resume_command}."
+
+    @contextlib.contextmanager
+    def _clock(self) -> Iterator[None]:
+        """Counts the block as wall time, and adds the step to the message of a NaN within it."""
+        self._clock_started = time.monotonic()
+        try:
+            yield
+        except NumericalError as error:
+            message = f"Stopped at step {self._loop.step:,}. {error}"
+            if self._health == Health.BROKEN and self._journal and self._journal.saved_step:
+                message += f" The checkpoint of step {self._journal.saved_step:,} is kept."
+            error.args = (message,)
+            self._health = max(self._health, Health.FAILED)
+            raise
+        finally:
+            self._update_wall_time()
+            self._clock_started = None
+
+    def _update_wall_time(self) -> float:
+        """Returns the seconds of training so far. An idle notebook's hours do not count."""
+        if self._clock_started is not None:
+            now = time.monotonic()
+            self._progress.wall_time += now - self._clock_started
+            self._clock_started = now
+        return self._progress.wall_time

@@ -9,202 +9,193 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config.settings import Settings
-from tfrl.errors import DatasetError, RunFolderError
+from tfrl.errors import RunFolderError
 from tfrl.eval.evaluation import Evaluation
 from tfrl.policies.collapse import compare_last_with_best, why_best
 from tfrl.policies.saving import PolicyWriter, read_snapshot
 from tfrl.runs.checkpoints import load_checkpoint, save_checkpoint
-from tfrl.runs.folder import holds_run, save_settings, stored_settings
+from tfrl.runs.folder import holds_run, is_unused, save_settings
 from tfrl.runs.metrics import MetricsLog, read_lines
 from tfrl.runs.summary import provenance, read_summary, write_summary
 from tfrl.runs.trackers import Trackers
+from tfrl.training import resume_checks
 from tfrl.training.assembly import Assembly
-from tfrl.training.integrity import find_damage
+from tfrl.training.state import Progress
 from tfrl.types import SCORE, Record
 
 
 class Journal:
-    """The writer of a folder that has been claimed.
+    """Reads and writes a folder that has been claimed. It changes nothing there before `open`.
+
+    Where a method takes a `status`, that is the "finished", "steps" and "wall_time" of the summary.
 
     Attributes:
-        label: The folder as the user would write it.
-        found: The summary that the folder had.
-        saved: The step of the last checkpoint.
-        trackers: Those that mirror the log.
-        again: What goes on with the run, for a message.
+        label: The folder's path as the user would write it.
+        was_empty: Whether the folder held nothing when it was claimed.
+        summary: The content of `summary.json`, which is empty if there is none yet.
+        saved_step: The step of the last checkpoint.
+        trackers: MLflow and Weights & Biases, which mirror the metrics if they are switched on.
+        resume_command: What messages tell the user to run in order to resume.
     """
 
-    def __init__(
-        self, directory: Path, settings: Settings, parts: Assembly, device: str, resume: bool
-    ) -> None:
+    def __init__(self, directory: Path, settings: Settings, parts: Assembly, device: str) -> None:
         self.directory, self._settings = directory, settings
-        self.found, self.saved = read_summary(directory), 0
         self.label = Path(settings.run.save_dir).expanduser() / directory.name
+        self.was_empty = is_unused(directory)
+        self.summary = read_summary(directory) or {}
+        self.saved_step = 0
         self.trackers = Trackers(directory, settings)
-        self.again = "the same command"
-        if not resume:
-            self.again += f" with --run_name={shlex.quote(directory.name)} and --resume"
+        self.resume_command = "the same command"
+        if not parts.request.resume:
+            self.resume_command += f" with --run_name={shlex.quote(directory.name)} and --resume"
         describe = parts.learner.agent.describe
         self._policies = PolicyWriter(directory, parts.graph, parts.adapter, describe)
-        baselines = parts.evaluation.baselines if parts.evaluation else {}
-        self._facts: dict[str, Any] = {"mode": settings.mode, "dataset": parts.dataset}
-        self._facts |= (
-            {"device": device, "baselines": baselines} | provenance() | settings.for_summary()
-        )
-        # A run from before the default agent went by the task may have had AlgaeDICE unasked.
-        is_new = not holds_run(directory)
-        self._facts["agent_by_task"] = (self.found or {}).get("agent_by_task", is_new)
-        self._best: dict[str, Any] | None = None
-        self._position = 0
+        self._facts: dict[str, Any] = {
+            "changes": [],  # only those that a checkpoint holds
+            "mode": settings.mode,
+            "dataset": parts.dataset,
+            "device": device,
+            "baselines": parts.evaluation.baselines if parts.evaluation else {},
+            **provenance(),
+            **settings.for_summary(),
+            # A run from before the default agent went by the task may have had AlgaeDICE unasked.
+            "agent_by_task": self.summary.get("agent_by_task", not holds_run(directory)),
+        }
+        self._best_policy: dict[str, Any] | None = None
+        self._log_position = 0  # in bytes, at the checkpoint that was read
+        self._log: MetricsLog | None = None
 
-    def finished_already(self) -> tuple[bool, int | None]:
-        """Whether the run has nothing left to do or, if only its files want mending, its end."""
-        if not (self.found and self._settings.run.is_finished(self.found)):
-            return False, None
-        self._check_same_data(self.found["dataset"])
-        if damage := find_damage(self.directory, self.found):
+    @property
+    def is_open(self) -> bool:
+        """Whether `open` has been called, so that it can write."""
+        return self._log is not None
+
+    def has_enough_steps(self) -> bool:
+        """Whether the folder holds a finished run, which these settings do not extend."""
+        return bool(self.summary) and self._settings.run.is_finished(self.summary)
+
+    def check_finished_run(self) -> bool:
+        """Checks a finished run without loading its checkpoint. Returns whether it is intact."""
+        directory = self.directory
+        resume_checks.check_same_data(directory, self.summary["dataset"], self._facts["dataset"])
+        if damage := resume_checks.find_damage(directory, self.summary):
             logging.getLogger(__name__).warning(f"{damage} Mending it from the last checkpoint.")
-            return False, self.found["steps"]
-        self._warn_of_other_scoring()
-        return True, None
+            return False
+        resume_checks.warn_of_other_evaluation(directory, self._settings)
+        return True
 
-    def read(self, mending: bool) -> tuple[dict[str, Any], Iterator[Any]] | None:
-        """The last checkpoint: what the driver gave to `save`, and the loop's state."""
-        if not (parts := load_checkpoint(self.directory)):
-            if self.found and self.found["steps"]:
+    def read_checkpoint(self, repairing: bool) -> tuple[Progress, Iterator[Any] | None]:
+        """Returns the last checkpoint's progress and loop state. A new run has no loop state."""
+        directory, settings = self.directory, self._settings
+        parts = load_checkpoint(directory)
+        if parts is None:
+            if self.summary.get("steps"):
                 raise RunFolderError(
-                    f"{self.directory} has lost its checkpoints/state-*.zip, so it cannot go on, "
+                    f"{directory} has lost its checkpoints/state-*.zip, so it cannot go on, "
                     "and beginning again would erase its results. Start a new folder with "
                     "--noresume."
                 )
-            return None
+            return Progress(), None
         head = next(parts)
-        self._check_same_objects()
-        self._check_same_data(head["dataset"])
-        if not mending:
-            self._check_not_past_the_end(head["step"])
-        self._warn_of_other_scoring()
-        self.saved, self._best, self._position = (
-            head["step"],
-            head["best"],
-            head["metrics_position"],
-        )
-        return head, parts
+        resume_checks.check_same_objects(directory, self.summary, settings)
+        resume_checks.check_same_data(directory, head["dataset"], self._facts["dataset"])
+        if not repairing:
+            resume_checks.check_not_past_the_end(directory, head["step"], settings)
+        resume_checks.warn_of_other_evaluation(directory, settings)
+        progress = Progress.from_head(head)
+        self._best_policy = head["best"]
+        self._log_position = head["metrics_position"]
+        self._note_checkpoint(progress)
+        return progress, parts
 
-    def records(self) -> list[Record]:
-        """The log as it lies there."""
+    def read_records(self) -> list[Record]:
+        """Returns the undamaged lines of `metrics.jsonl`."""
         return [record for record in read_lines(self.directory) if record]
 
-    def keep_closing(self) -> None:
-        """Has `rewind` keep what a finished run wrote after its last checkpoint."""
-        self._position = (self.directory / "metrics.jsonl").stat().st_size
-        if self.found and self.found["best_score"] is not None:
-            self._best = read_snapshot(self.directory, "best")
+    def open(self, reported: int, status: dict[str, Any]) -> list[Record]:
+        """Rewinds the folder to its checkpoint, to write on from there. Returns the metrics so far.
 
-    def rewind(self, reported: int, progress: dict[str, Any]) -> list[Record]:
-        """Undoes all that came after the checkpoint, to write from there. Gives the log so far."""
-        with self._writing():
+        Metrics are kept up to the step `reported`. A run whose status is still "finished" also
+        keeps its final evaluation, which came after the checkpoint.
+        """
+        with self._explaining_errors():
+            if status["finished"]:
+                self._log_position = (self.directory / "metrics.jsonl").stat().st_size
+                if self.summary["best_score"] is not None:
+                    self._best_policy = read_snapshot(self.directory, "best")
             save_settings(self.directory, self._settings)
-            # First of all, so that a folder whose log is being rewound never counts as finished.
-            if not progress["finished"]:
-                self.summarize([], progress)
-            self._log = MetricsLog(self.directory, reported, self._position, progress["wall_time"])
-            self.summarize(self._log.earlier, progress)
+            # This comes first, so that a folder whose log is half rewound never counts as finished.
+            if not status["finished"]:
+                self.write_summary([], status)
+            log = MetricsLog(self.directory, reported, self._log_position, status["wall_time"])
+            self.write_summary(log.earlier, status)
             self._policies.save_graph()
-            self._policies.rewind(progress["steps"], self._best)
-        return self._log.earlier
+            self._policies.rewind(status["steps"], self._best_policy)
+        self._log = log
+        return log.earlier
 
-    def write(self, record: Record, evaluated: bool) -> None:
-        """Logs a record and, at an evaluation, saves its policy. One with no score is kept."""
-        with self._writing():
+    def write_record(self, record: Record) -> None:
+        """Appends a line of metrics to the folder's files, and hands it to the trackers."""
+        assert self._log
+        with self._explaining_errors():
             self._log.write(record)
             self.trackers.write(record)
-            if not evaluated:
-                return
-            step, score = int(record["step"]), record.get(SCORE)
+
+    def save_evaluated_policy(self, record: Record) -> None:
+        """Saves the current policy as the latest and, if its score is the highest, as the best.
+
+        Without an environment there are no scores to choose by, so every such policy is kept.
+        """
+        step, score = int(record["step"]), record.get(SCORE)
+        with self._explaining_errors():
             snapshot = self._policies.snapshot(step) | {"score": score}
             self._policies.save_latest(snapshot)
             if self._settings.run.keep_policies or score is None:
                 self._policies.save(step, snapshot)
-            if score is not None and (self._best is None or score > self._best["score"]):
-                self._best = snapshot
+            best = self._best_policy
+            if score is not None and (best is None or score > best["score"]):
+                self._best_policy = snapshot
                 self._policies.save("best", snapshot)
 
-    def save(self, head: dict[str, Any], parts: Iterator[Any]) -> None:
-        """Adds a checkpoint, and saves its policy."""
-        with self._writing():
-            head = head | {
-                "best": self._best,
+    def save_checkpoint(self, progress: Progress, loop_state: Iterator[Any]) -> None:
+        """Adds a checkpoint, and saves the current policy as the latest."""
+        assert self._log
+        with self._explaining_errors():
+            head = vars(progress) | {
+                "best": self._best_policy,
                 "dataset": self._facts["dataset"],
                 "settings": self._settings.to_toml(),
                 "metrics_position": self._log.position(),
             }
-            save_checkpoint(self.directory, head["step"], itertools.chain([head], parts))
-            self.saved = head["step"]
-            self._policies.save_latest(self._policies.snapshot(self.saved))
+            save_checkpoint(self.directory, progress.step, itertools.chain([head], loop_state))
+            self._note_checkpoint(progress)
+            self._policies.save_latest(self._policies.snapshot(progress.step))
 
     def compare_policies(self, evaluation: Evaluation, evaluations: Sequence[Record]) -> None:
-        """At the run's end, finds out whether its last policy is clearly worse than its best."""
-        with self._writing():
+        """Records, at the run's end, whether its last policy is clearly worse than its best."""
+        with self._explaining_errors():
             compare_last_with_best(self.directory, evaluation, evaluations)
 
-    def summarize(self, records: Sequence[Record], progress: dict[str, Any]) -> dict[str, Any]:
-        """Writes `summary.json`, and gives its content."""
+    def write_summary(self, records: Sequence[Record], status: dict[str, Any]) -> None:
+        """Writes `summary.json`, with the scores that are among the `records`."""
         evaluations = [record for record in records if SCORE in record]
-        with self._writing():
-            facts = progress | self._facts
-            if progress["finished"] and (reason := why_best(self.directory)):
+        facts = status | self._facts
+        with self._explaining_errors():
+            if status["finished"] and (reason := why_best(self.directory)):
                 facts["collapse"] = reason
-            return write_summary(self.directory, evaluations, self._best or {}, **facts)
+            best = self._best_policy or {}
+            self.summary = write_summary(self.directory, evaluations, best, **facts)
 
-    def _check_same_data(self, stored: dict[str, Any] | None) -> None:
-        then, now = (facts and facts["digest"] for facts in (stored, self._facts["dataset"]))
-        if then and then == (self._facts["dataset"] or {}).get("former_digest"):
-            logging.getLogger(__name__).warning(
-                f"{self.directory} began when tfrl misread this data's terminal flags or the "
-                "order of its keys. Any further training uses the corrected transitions."
-            )
-        elif then != now:
-            raise DatasetError(
-                f"The data has changed since {self.directory} began. Put the old data back, or "
-                "start a new folder with --noresume."
-            )
-
-    def _check_same_objects(self) -> None:
-        """A schedule has no weights, and two networks can have the same shapes."""
-        then = (self.found or {}).get("objects", {})
-        missing = then.keys() - self._settings.objects.keys() - {"env_name", "dataset", "teacher"}
-        if missing:
-            given = ", ".join(f"{key} ({then[key]})" for key in sorted(missing))
-            raise RunFolderError(
-                f"{self.directory} began with your own {given}. Pass the same networks and "
-                "optimizers again, from Python."
-            )
-
-    def _check_not_past_the_end(self, step: int) -> None:
-        """Several environments overshoot a limit, so only a lowered one is refused."""
-        limit = self._settings.run.max_timesteps
-        if limit < min(step, stored_settings(self.directory)["max_timesteps"]):
-            raise RunFolderError(
-                f"{self.directory} is at step {step:,} already, so it cannot end at {limit:,}. "
-                "Raise max_timesteps, or start a new folder with --noresume."
-            )
-
-    def _warn_of_other_scoring(self) -> None:
-        stored, settings = stored_settings(self.directory), self._settings
-        for name in stored.keys() & {"eval_env_kwargs", "eval_max_steps"}:
-            if settings.declared[name].parse(stored[name]) != settings.values[name]:
-                logging.getLogger(__name__).warning(
-                    f"The scores that {self.directory} has so far are with {name}={stored[name]}. "
-                    "To score its policy under other conditions, use `evaluate`."
-                )
+    def _note_checkpoint(self, progress: Progress) -> None:
+        self.saved_step = progress.step
+        self._facts["changes"] = list(progress.changes)
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             raise RunFolderError(
                 f"Cannot write to {self.directory}: {error.strerror or error}. Once that is "
-                f"mended, {self.again} goes on from step {self.saved:,}."
+                f"mended, {self.resume_command} goes on from step {self.saved_step:,}."
             ) from error

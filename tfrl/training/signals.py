@@ -70,6 +70,8 @@ def _watched() -> Iterator[None]:
 
 
 def _watch(listening: socket.socket) -> None:
+    """Says what holds up the first signal, and ends the process if a second is ignored too."""
+
     def next_signal(seconds: float | None = None) -> int | None:
         """Gives None at the timeout, and raises once the main thread has left the block."""
         while select.select([listening], [], [], seconds)[0]:
@@ -83,7 +85,8 @@ def _watch(listening: socket.socket) -> None:
         next_signal()
         while next_signal(_ECHO_SECONDS):
             pass
-        if not (second := next_signal(_SECONDS_TO_EXPLAIN)):
+        second = next_signal(_SECONDS_TO_EXPLAIN)
+        if not second:
             logging.getLogger(__name__).warning(
                 f"Waiting for {_what_runs()} before stopping. A second signal, such as Ctrl-C, "
                 "stops at once, and the run then goes on from its last checkpoint."
@@ -96,10 +99,11 @@ def _watch(listening: socket.socket) -> None:
 
 
 def _what_runs() -> str:
+    """Names what the main thread is busy with, from its stack."""
     main: Any = threading.main_thread()
     frames = [frame for frame, _ in traceback.walk_stack(sys._current_frames()[main.ident])]
     modules = [frame.f_globals.get("__name__", "") for frame in frames]
-    if any(module.startswith(("gymnasium", "tfrl.wrappers")) for module in modules):
+    if any(module.startswith(("gymnasium", "tfrl.envs", "tfrl.wrappers")) for module in modules):
         code = frames[0].f_code
         return f"the simulator (in {code.co_name}, {code.co_filename}:{frames[0].f_lineno})"
     return "the checkpoint" if "tfrl.runs.checkpoints" in modules else "the step in progress"

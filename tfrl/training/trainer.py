@@ -26,16 +26,19 @@ from tfrl.runs.metrics import RESERVED_TAGS
 from tfrl.runs.summary import Run
 from tfrl.runtime.devices import choose_device
 from tfrl.training.callbacks import Callbacks
+from tfrl.training.display import Display, plot_records
 from tfrl.training.distributed.local_workers import run_local_workers
 from tfrl.training.distributed.workers import ParallelLoop, join_cluster
 from tfrl.training.driver import Driver
 from tfrl.training.journal import Journal
 from tfrl.training.offline import assemble_offline
 from tfrl.training.online import assemble_online
-from tfrl.training.plotting import plot_records
 from tfrl.training.request import NeedsOtherAgent, Request
 from tfrl.training.resolution import OFFLINE, ONLINE
+from tfrl.training.signals import deferred_signals
+from tfrl.training.state import Phase
 
+# The trainers that users hold, by their folders.
 _OPEN: "weakref.WeakValueDictionary[Path, Trainer]" = weakref.WeakValueDictionary()
 
 
@@ -71,16 +74,15 @@ class Trainer:
     def _open(cls, request: Request) -> Self:
         if request.settings.values.get("num_workers", 1) > 1 or os.environ.get("TF_CONFIG"):
             raise UsageError("A Trainer lives in one process. For workers, use train_online.")
+        trainer = cls(request)
         with contextlib.ExitStack() as on_failure:
-            on_failure.enter_context(trainer := cls(request))
-            with trainer._device.scope():
-                trainer._driver.open(trainer._device.name)
-            if trainer._journal:
-                trainer._journal.trackers.open()
+            on_failure.enter_context(trainer._resources)
+            with trainer._starting():
+                trainer._start_driver()
             on_failure.pop_all()
-        trainer._handed_out, trainer._is_new = True, False
         if trainer._journal:
-            trainer._journal.again = "`learn` again"
+            trainer._journal.resume_command = "`learn` again"
+            _OPEN[trainer._journal.directory.resolve()] = trainer
         return trainer
 
     def __init__(self, request: Request) -> None:
@@ -98,15 +100,13 @@ class Trainer:
         self._device = choose_device(request.settings.run.device)
         cluster = join_cluster(request.settings) if online else None
         request = cluster.agree_on(request) if cluster else request.as_stored()
-        self._follows = bool(cluster and cluster.rank)
-        writes = request.writes and not self._follows
+        writes = request.writes and not (cluster and cluster.rank)  # of workers, only the chief
         if writes and request.resume:
             _close_earlier(request.settings.directory())
         for name in ("record_video", "mlflow", "wandb"):
             if not request.writes and request.settings.values[name]:
                 raise UsageError(f"{name} needs a folder, which save_dir=None rules out.")
         self._callbacks = Callbacks(request.callbacks, self)
-        self._learning = self._closed = self._is_new = self._handed_out = False
         with self._device.scope(), contextlib.ExitStack() as closing:
             self._parts = parts = (
                 assemble_online(request, cluster, closing)
@@ -116,29 +116,26 @@ class Trainer:
             request = parts.request
             if writes and request.resume:  # A short run's folder is only known by now.
                 _close_earlier(request.settings.directory())
-            settings = dataclasses.replace(
-                request.settings, objects=request.object_names(parts.env)
-            )
+            objects = request.object_names(parts.env)
+            settings = dataclasses.replace(request.settings, objects=objects)
             self.directory = self._journal = None
             if writes:  # last, so that a mistake leaves no folder
-                directory = closing.enter_context(claim_folder(settings, request.resume))
-                self._is_new = {path.name for path in directory.iterdir()} <= {".lock"}
+                self.directory = closing.enter_context(claim_folder(settings, request.resume))
                 if not request.resume:  # so that its config.toml leads back to a numbered folder
-                    settings = settings.with_given({"run_name": directory.name})
-                self.directory, _OPEN[directory.resolve()] = directory, self
-                self._journal = Journal(
-                    directory, settings, parts, self._device.name, request.resume
-                )
+                    settings = settings.with_given({"run_name": self.directory.name})
+                self._journal = Journal(self.directory, settings, parts, self._device.name)
                 closing.enter_context(self._journal.trackers)
-            self._driver = Driver(settings, parts, self._journal, self._callbacks, request.notes)
-            self._closing = closing.pop_all()
+            closing.callback(setattr, self, "_phase", Phase.CLOSED)
+            self._resources = closing.pop_all()
+        self._settings = settings
+        self._phase = Phase.IDLE
         self.agent = parts.learner.agent
         origin = Origin(self.directory, settings.values, parts.dataset)
         self.policy = Policy(parts.graph, parts.adapter, lambda: parts.loop.step, origin)
 
     @property
     def step(self) -> int:
-        """Environment steps so far or, offline, updates."""
+        """The number of environment steps so far or, offline, of updates."""
         return self._parts.loop.step
 
     @property
@@ -160,10 +157,13 @@ class Trainer:
         Without `steps`, it trains up to `max_timesteps`, and finishes with a last evaluation.
         """
         steps = None if steps is None else _whole_number("steps", steps, at_least=0)
-        if self._learning:
+        if self._phase == Phase.LEARNING:
             raise UsageError("This trainer is learning already.")
-        with self._in_use(), self._while_learning():
-            self._driver.learn(steps)
+        with self._in_use():
+            if steps is None:
+                self._learn_until(self._driver.changes.settings.run.max_timesteps, finish=True)
+            else:
+                self._learn_until(self._driver.step_after(steps), finish=False)
         if self._journal:
             self._journal.trackers.flush()
 
@@ -181,10 +181,7 @@ class Trainer:
         The run's first arguments still open it, with the change. It takes as long as compiling.
         """
         with self._in_use():
-            if self._driver.changes.make(settings):
-                self._driver.touch()
-                if not self._callbacks.running:  # a resume calls a callback again
-                    self._driver.save()
+            self._driver.change(settings)
 
     def log(self, metrics: Mapping[str, float]) -> None:
         """Adds numbers of your own to `metrics.jsonl` and TensorBoard, at the current step."""
@@ -195,7 +192,7 @@ class Trainer:
 
     def plot(self, *tags: str) -> Any:
         """Draws the returns so far, or the metrics with these tags. Gives the Matplotlib axes."""
-        title = (self.directory or self._driver.changes.settings.directory()).name
+        title = (self.directory or self._settings.directory()).name
         return plot_records(self._driver.records, tags, title)
 
     def save(self) -> None:
@@ -210,72 +207,132 @@ class Trainer:
         self.__exit__(None, None, None)
 
     def __repr__(self) -> str:
-        agent, place = self._driver.changes.settings.run.agent, self.directory or "no folder"
-        return f"<{'closed ' * self._closed}Trainer of {agent} at step {self.step:,}, in {place}>"
+        name = "closed Trainer" if self._phase == Phase.CLOSED else "Trainer"
+        place = self.directory or "no folder"
+        return f"<{name} of {self._settings.run.agent} at step {self.step:,}, in {place}>"
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: Any) -> None:
-        if self._closed:
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if self._phase == Phase.CLOSED:
             return
-        if self._learning:
+        if self._phase == Phase.LEARNING:
             raise UsageError("A trainer cannot close while it learns. Return True to stop it.")
-        error = exception[1]
-        with contextlib.ExitStack() as closing:
-            closing.push(lambda *later: self._closing.__exit__(*(later if later[0] else exception)))
-            closing.callback(setattr, self, "_closed", True)  # last, as callbacks may still run
-            if self.directory and self._is_new and isinstance(error, Exception) and not self.step:
-                shutil.rmtree(self.directory, ignore_errors=True)  # a mistake in the first step
-            # A whole run has saved what it could, and a second signal is to stop it at once.
-            elif self._handed_out:
-                with self._device.scope(), self._while_learning():
-                    self._driver.close(finish=error is None)
+        try:
+            with self._device.scope(), self._learning():  # as callbacks may still run
+                self._driver.close(finish=error is None)
+        except BaseException:
+            with self._resources:
+                raise
+        self._resources.__exit__(kind, error, traceback)
+
+    def _start_driver(self, repairing: bool = False) -> None:
+        self._driver = Driver(
+            self._settings,
+            self._parts,
+            self._journal,
+            self._callbacks,
+            self._device.name,
+            repairing,
+        )
+        if self._journal:
+            self._journal.trackers.open()
+
+    def _learn_until(self, end: int, finish: bool) -> None:
+        """Trains up to the step `end`. With `finish`, a final evaluation then ends the run."""
+        driver = self._driver
+        if driver.finished and end <= self.step:
+            return
+        if finish:
+            end = max(end, self.step)
+        with self._learning(), driver.training(end), deferred_signals() as signals:
+            with driver.display.bar(self.step, max(end, self.step)):
+                stopped = self._step_until(end, signals, finish)
+            if signals:
+                driver.interrupt()
+            elif finish:
+                driver.finish()
+            elif not stopped:
+                driver.pause(end)
+
+    def _step_until(self, end: int, signals: list[int], finish: bool) -> bool:
+        """The training loop. Returns whether a callback or `stop_at_return` has stopped it."""
+        driver, loop, first = self._driver, self._parts.loop, self.step
+        while loop.step < end and not signals:
+            # `learn(n)` ignores `stop_at_return` on its first step, so that it can go past a stop.
+            if driver.before_step(check_return=finish or loop.step > first):
+                return True
+            try:
+                loop.advance(driver.changes.next_due_step(end), self._callbacks.want_episodes)
+            except BaseException as error:
+                driver.step_failed(error)
+                raise
+            if driver.after_step():
+                return True
+        return False
 
     def _train_to_the_end(self) -> Run:
-        """Unlike `learn`, it loads no checkpoint of a run that has nothing left to do."""
-        driver, journal, parts = self._driver, self._journal, self._parts
-        with self, self._device.scope():
-            if isinstance(parts.loop, ParallelLoop) and self._follows:
+        """Trains a whole run and releases it. One that has finished does not load its checkpoint.
+
+        Unlike `close`, it does not save on leaving: the driver has saved what it could, and a
+        second signal is to stop the process at once.
+        """
+        journal, parts = self._journal, self._parts
+        with self._resources, self._starting():
+            if not journal:  # a worker other than the chief
+                assert isinstance(parts.loop, ParallelLoop)
                 parts.loop.follow()
-                return Run(driver.changes.settings.directory(), {})
-            assert journal
-            finished, mended_end = journal.finished_already()
-            if finished and journal.found:
-                baselines = {"baselines": parts.evaluation.baselines if parts.evaluation else {}}
-                driver.display.finished_already(journal.label, journal.found | baselines)
+                return Run(self._settings.directory(), {})
+            if not journal.has_enough_steps():
+                self._start_driver()
+                self._learn_until(self._driver.changes.settings.run.max_timesteps, finish=True)
+            elif journal.check_finished_run():
+                baselines = parts.evaluation.baselines if parts.evaluation else {}
+                summary = journal.summary | {"baselines": baselines}
+                Display(self._settings.run.quiet).finished_already(journal.label, summary)
                 journal.trackers.open()
-                return Run(journal.directory, journal.found)
-            driver.open(self._device.name, mending=mended_end is not None)
-            journal.trackers.open()
-            with self._while_learning():
-                driver.learn(None, mended_end)
-        return Run(journal.directory, driver.summary)
+            else:
+                end = journal.summary["steps"]
+                self._start_driver(repairing=True)
+                self._learn_until(end, finish=True)
+        return Run(journal.directory, journal.summary)
+
+    @contextlib.contextmanager
+    def _starting(self) -> Iterator[None]:
+        """Removes a new folder again if the block fails before the first step is complete."""
+        try:
+            with self._device.scope():
+                yield
+        except Exception:
+            if self._journal and self._journal.was_empty and not self.step:
+                shutil.rmtree(self._journal.directory, ignore_errors=True)
+            raise
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:
-        if self._closed:
+        if self._phase == Phase.CLOSED:
             raise UsageError("This trainer is closed. Open the run again, with the same arguments.")
         with self._device.scope():
             self._driver.recover()
             yield
 
     @contextlib.contextmanager
-    def _while_learning(self) -> Iterator[None]:
-        self._learning = True
+    def _learning(self) -> Iterator[None]:
+        self._phase = Phase.LEARNING
         try:
             yield
         finally:
-            self._learning = False
+            self._phase = Phase.IDLE
 
     def _prepare_envs(self, changes: bool) -> None:
         with self._in_use():
             if changes:
-                self._driver.touch()
+                self._driver.mark_changed()
 
 
 def train(request: Request) -> Run:
-    """What `train_online`, `train_offline` and their commands do."""
+    """Trains a run to its end, for `train_online`, `train_offline` and their commands."""
     if not request.writes:
         raise UsageError("With save_dir=None the policy would be lost. Use tfrl.Trainer for that.")
     if not os.environ.get("TF_CONFIG") and request.settings.values.get("num_workers", 1) > 1:
@@ -291,7 +348,7 @@ def train(request: Request) -> Run:
 def _close_earlier(directory: Path) -> None:
     """A notebook's cell that is run again opens its run while the earlier trainer still has it."""
     earlier = _OPEN.get(directory.resolve())
-    if earlier and not (earlier._closed or earlier._learning):
+    if earlier and earlier._phase == Phase.IDLE:
         earlier.close()
         logging.getLogger(__name__).warning(f"An earlier trainer of {directory} is now closed.")
 
