@@ -21,7 +21,7 @@ class DamagedFileError(RunFolderError):
 
 @contextlib.contextmanager
 def replacing(path: Path, partial_name: str = ".partial") -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole and on the disk.
+    """Yields a file that takes the place of `path` once it is whole and on the disk.
 
     A run's files share one `partial_name`, so that the next write reclaims what a kill left behind.
     """
@@ -67,7 +67,7 @@ def write_archive(path: Path, documents: Iterable[Any]) -> None:
 
 
 def write_documents(file: BinaryIO, documents: Iterable[Any]) -> None:
-    """As `write_archive`, to an open file."""
+    """Writes an archive, in the format of `write_archive`, to an open file."""
     with zipfile.ZipFile(file, "w") as archive:
 
         def store(array: Any) -> dict[str, str]:
@@ -99,7 +99,7 @@ def read_archive(path: Path) -> Iterator[Any]:
 
 
 def read_documents(file: Path | BinaryIO) -> Iterator[Any]:
-    """As `read_archive`, without the check."""
+    """Yields an archive's documents one at a time, without checking all of it first."""
     with zipfile.ZipFile(file) as archive:
 
         def fetch(entry: dict[str, Any]) -> Any:

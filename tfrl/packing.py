@@ -48,7 +48,7 @@ _BY_NAME = {kind.__name__: form for kind, form in _FORMS.items()}
 
 
 def pack(value: Any, holder: str) -> Any:
-    """A copy that an archive can hold. `holder` begins the message for a value that none can."""
+    """Returns a copy that an archive can hold. If none can, `holder` begins the error message."""
     try:
         return _pack(value)
     except (TypeError, RecursionError) as error:
@@ -60,7 +60,7 @@ def pack(value: Any, holder: str) -> Any:
 
 
 def unpack(packed: Any) -> Any:
-    """A new copy of the value that `pack` was given."""
+    """Returns a new copy of the value that `pack` was given."""
     if isinstance(packed, list):
         return [unpack(each) for each in packed]
     if not isinstance(packed, dict):

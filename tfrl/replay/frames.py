@@ -49,7 +49,7 @@ class FrameStore:
         return row.replace(observation=packed, next_observation=packed)
 
     def pack(self, rows: Transition) -> Transition:
-        """Keeps the new frames of one step [width, ...] of each stream."""
+        """Stores the new frames of one step [width, ...], and returns rows that refer to them."""
         metadata, pixels = self.metadata, self._spec.numbers.start
         starting = metadata["starting"].value()
         first = self._append(tf.boolean_mask(self._newest(rows.observation), starting))
@@ -67,7 +67,7 @@ class FrameStore:
         )
 
     def unpack(self, batch: Transition) -> Transition:
-        """The inverse of `pack`, on a batch."""
+        """Puts the pixels back into a batch of rows that `pack` has made."""
 
         def restore(stacks: tf.Tensor, rest: tf.Tensor) -> tf.Tensor:
             frames = tf.linalg.matrix_transpose(self.frames.sparse_read(stacks % self._capacity))
@@ -103,7 +103,7 @@ class FrameStore:
         return tf.cast(newest, tf.uint8)
 
     def _append(self, frames: tf.Tensor) -> tf.Tensor:
-        """Gives the number of the first."""
+        """Stores frames, and returns the number that the first one gets."""
         first, count = self.metadata["frames"].value(), tf.shape(frames, tf.int64)[0]
         slots = (first + tf.range(count)) % self._capacity
         self.write(slots, frames)

@@ -19,7 +19,7 @@ class Hindsight:
     """
 
     def __init__(self, goals: Goals, spec: Spec, count: int, time_limit: int | None) -> None:
-        """Of every `count` + 1 rows, one keeps its own goal."""
+        """Of every `count` + 1 rows, one keeps its original goal."""
         self._goals, self._count = goals, count
         self._reach = min(time_limit or FURTHEST, FURTHEST)
         self._achieved = spec.fields[ACHIEVED].spans[-1]
@@ -34,7 +34,7 @@ class Hindsight:
         streams: tf.Tensor,
         seed: tf.Tensor,
     ) -> Transition:
-        """Of rows [B] or sequences [B, n], which begin at those places in the buffer."""
+        """Relabels rows [B] or sequences [B, n], which begin at those time steps and streams."""
         size = batch.ended.shape[0] * self._count // (self._count + 1)
         if not size:
             return batch
@@ -56,7 +56,7 @@ class Hindsight:
         )
 
     def as_batches_will_be(self, rows: Transition, step: tf.Tensor) -> Transition:
-        """One step of each environment, for statistics that are to fit relabelled rows too.
+        """Alters a step of each environment, so that normalisers fit relabelled rows too.
 
         Every second step has its achieved goal as its goal. Now and then the extra "at_goal" is
         set, with what arriving pays and whether it terminates.

@@ -1,4 +1,4 @@
-"""How rows are stored, apart from how they are drawn."""
+"""The ring buffer that stores replay's rows, however they are drawn."""
 
 from typing import Any
 
@@ -6,11 +6,11 @@ import tensorflow as tf
 
 from tfrl.runtime.memory import check_memory
 
-BLOCK_BYTES = 16 * 2**20  # saved at a time
+BLOCK_BYTES = 16 * 2**20  # how much of a buffer is saved at a time
 
 
 def row_bytes(data_spec: Any) -> int:
-    """The memory that one item takes."""
+    """Returns the bytes that one item takes."""
     return sum(spec.shape.num_elements() * spec.dtype.size for spec in tf.nest.flatten(data_spec))
 
 
@@ -70,5 +70,5 @@ class Ring(tf.Module):
         return [variable.sparse_read(rows) for variable in self.fields]
 
     def rows(self, times: tf.Tensor, streams: tf.Tensor) -> tf.Tensor:
-        """Where those lie in each variable."""
+        """Returns the rows of each variable that hold those time steps and streams."""
         return times % self._length * self._width + streams

@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.errors import UsageError
-from tfrl.replay.inline import on_demand
 from tfrl.replay.ring import check_fits_in_memory
+from tfrl.replay.uniform import on_demand
 
 
 class TFAgentsBuffer:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfrl.errors import UsageError
-from tfrl.replay.inline import inline_draws, on_demand
 from tfrl.replay.ring import BLOCK_BYTES, Ring, row_bytes
 
 
@@ -118,12 +117,12 @@ class TFUniformReplayBuffer(tf.Module):
             yield self._read(times[:, None], tf.range(self._batch_size, dtype=tf.int64))
 
     def read(self, pick: Callable[[Any], Any], times: tf.Tensor, streams: tf.Tensor) -> tf.Tensor:
-        """The one field that `pick` takes from an item, at those time steps and streams."""
+        """Reads the one field that `pick` takes from an item, at those time steps and streams."""
         field = pick(tf.nest.pack_sequence_as(self.data_spec, list(self._ring.fields)))
         return field.sparse_read(self._ring.rows(times, streams))
 
     def steps_after(self, times: tf.Tensor) -> tf.Tensor:
-        """How many newer time steps it holds."""
+        """Returns, for each of those time steps, how many newer ones the buffer holds."""
         return (self._ring.end - 1 - times) % self._max_length
 
     def clear(self) -> tf.Tensor:
@@ -154,8 +153,8 @@ class TFUniformReplayBuffer(tf.Module):
         return on_demand(ticks.map(lambda _: self._draw(sample_batch_size, num_steps)))
 
     def quick_draws(self, sample_batch_size: int, num_steps: int | None = None) -> Iterator[Any]:
-        """What an iterator over `as_dataset` gives, in less time. The buffer must be on the CPU."""
-        return inline_draws(lambda: self._draw(sample_batch_size, num_steps))
+        """Gives what an iterator over `as_dataset` gives, in less time. It needs a CPU buffer."""
+        return _inline_iterator(lambda: self._draw(sample_batch_size, num_steps))
 
     def _draw(self, size: int | tf.Tensor | None, num_steps: int | None) -> tuple[Any, BufferInfo]:
         shape = tf.constant([], tf.int32) if size is None else tf.stack([size])
@@ -179,3 +178,42 @@ class TFUniformReplayBuffer(tf.Module):
         return tf.nest.map_structure(
             lambda spec, field: tf.convert_to_tensor(field, spec.dtype), self.data_spec, items
         )
+
+
+def on_demand(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Makes a dataset compute each element when it is asked for, and never ahead.
+
+    An element drawn ahead would race with the writes to the buffer, and equal seeds would differ.
+    """
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_optimization.inject_prefetch = False
+    return dataset.with_options(options)
+
+
+def _inline_iterator(draw: Callable[[], Any]) -> Iterator[Any]:
+    """Iterates over an endless dataset of `draw`'s results, computing each in the calling thread.
+
+    An ordinary iterator hands each element between threads four times, which takes longer than
+    gathering a small batch. `draw` must have no control flow.
+    """
+    traced = tf.function(lambda tick: draw()).get_concrete_function(tf.TensorSpec([], tf.int32))
+    results = traced.structured_outputs
+    specs = tuple(tf.TensorSpec(each.shape, each.dtype) for each in tf.nest.flatten(results))
+    outputs = {"output_types": [s.dtype for s in specs], "output_shapes": [s.shape for s in specs]}
+    mapped = tf.raw_ops.MapDataset(
+        input_dataset=tf.data.experimental.to_variant(tf.data.Dataset.from_tensors(0).repeat()),
+        other_arguments=traced.captured_inputs,
+        f=traced,
+        use_inter_op_parallelism=False,
+        **outputs,
+    )
+    iterator = iter(on_demand(tf.data.experimental.from_variant(mapped, specs)))
+    [handle] = tf.nest.flatten(iterator, expand_composites=True)
+
+    def take() -> Any:
+        fields = tf.raw_ops.IteratorGetNextSync(iterator=handle, **outputs)
+        return tf.nest.pack_sequence_as(results, fields)
+
+    return iter(take, None)

@@ -52,7 +52,7 @@ def last_variables(run_dir: Path) -> dict[str, Any]:
 
 
 def has_checkpoint(run_dir: Path) -> bool:
-    """Whether there is one, whole or not."""
+    """Whether the run has a checkpoint, even a damaged one."""
     return bool(_newest_first(run_dir))
 
 

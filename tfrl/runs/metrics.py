@@ -23,7 +23,7 @@ _EVENTS = "tb/events.out.tfevents.*.tfrl"
 
 
 class MetricsLog:
-    """Appends records to all three files of metrics.
+    """Appends records to `metrics.jsonl`, TensorBoard's events and `eval_returns.npy`.
 
     Attributes:
         earlier: The records that were there already.
@@ -61,7 +61,7 @@ class MetricsLog:
             self._save_returns()
 
     def position(self) -> int:
-        """Where the log ends. All before it is on the disk, so a checkpoint can refer to it."""
+        """Flushes the log to the disk and returns its size, so a checkpoint can refer to it."""
         with self._lines.open("ab") as file:
             os.fsync(file.fileno())
             return file.tell()
@@ -98,7 +98,7 @@ def _line(record: Record) -> bytes:
 
 
 def parse_line(line: bytes) -> Record | None:
-    """None if it is damaged."""
+    """Returns the record on a line of `metrics.jsonl`, or None if the line is damaged."""
     with contextlib.suppress(ValueError, AttributeError):
         record = json.loads(line)
         numeric = all(isinstance(value, int | float) for value in record.values())
@@ -108,6 +108,7 @@ def parse_line(line: bytes) -> Record | None:
 
 
 def _records_up_to(run_dir: Path, step: int, position: int) -> list[Record]:
+    """Reads the log as it was at a checkpoint. What it has lost is rebuilt from the events."""
     path = run_dir / "metrics.jsonl"
     kept = [*map(parse_line, path.read_bytes()[:position].splitlines())] if path.exists() else []
     intact = [each for each in kept if each and (each["step"] <= step or _users_tags(each))]
@@ -133,7 +134,7 @@ def _records_up_to(run_dir: Path, step: int, position: int) -> list[Record]:
 
 
 def _users_tags(record: Record) -> tuple[str, ...]:
-    """Those of a line from `Trainer.log`."""
+    """Returns the tags of a line from `Trainer.log`, and none for a line from training."""
     tags = record.keys() - {"step", "wall_time"}
     return () if tags & RESERVED_TAGS else tuple(sorted(tags))
 

@@ -30,7 +30,7 @@ class Run:
     """A run that has finished, or that a callback stopped.
 
     Attributes:
-        directory: Its folder, for `load_policy`.
+        directory: The run's folder, for `load_policy`.
         summary: The content of its `summary.json`.
     """
 
@@ -99,7 +99,7 @@ def dataset_facts(dataset: Dataset, trained_on: Dataset, init_from: str) -> dict
 
 
 def learned_from(facts: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """The fingerprints of a run's own data, and of that of the runs that it started from."""
+    """Returns the fingerprints of the data of a run, and of the runs that it started from."""
     return [*facts.get("fingerprints", []), *facts.get("inherited", [])]
 
 

@@ -5,8 +5,8 @@ it catches up after a kill or an outage, and can be switched on for a run that i
 sent its lines by a thread of its own, so training does not wait for it.
 """
 
+import abc
 import contextlib
-import dataclasses
 import hashlib
 import json
 import logging
@@ -19,7 +19,7 @@ import time
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import tomli_w
@@ -34,40 +34,98 @@ from tfrl.runs.summary import read_summary
 from tfrl.types import SCORE, Record
 
 _SECONDS_BETWEEN_SENDS, _SECONDS_TO_CLOSE = 5, 60
-_MARK = "tfrl_mark"
-_LONGEST_NAME = 250  # that MLflow takes
+_MARK = "tfrl_mark"  # see `_Tracker.connect`
+_LONGEST_NAME = 250  # in characters, that MLflow takes
 _POLICY = ("checkpoints/policy-latest.zip", "checkpoints/policy-best.zip")
 
 
-class Tracker(Protocol):
-    """One service's record of a run. It goes on with an earlier one, if that is still the folder's.
+class _Tracker(abc.ABC):
+    """One service's record of a run. It is sent lines in a thread, again if they fail to arrive.
 
     Attributes:
-        last_step: The last that it had before this process trained, or -1.
+        name: The setting that switches it on.
+        id: The service's id of the record.
+        last_step: The last step that the record had before this process trained, or -1.
+        unsent: The lines of the log that are waiting to be sent.
     """
 
+    name: str
     id: str
     last_step: float
 
-    def send(self, records: Sequence[Record]) -> None: ...
+    def __init__(self, directory: Path, settings: Settings) -> None:
+        self.unsent: list[Record] = []
+        self._directory, self._settings = directory, settings
+        self._thread: threading.Thread | None = None
+        self._warned = False
 
-    def close(self, files: Mapping[str, Path], finished: bool, failed: bool) -> None: ...
+    @abc.abstractmethod
+    def connect(self, earlier_id: str | None, earlier_mark: str | None, mark: str) -> None:
+        """Resumes the folder's earlier record or begins a new one, and leaves `mark` in it.
+
+        If the earlier record no longer has `earlier_mark`, a copy of the folder has taken it over.
+        """
+
+    @abc.abstractmethod
+    def send(self, records: Sequence[Record]) -> None:
+        """Sends lines of the log, and raises if they may not have arrived."""
+
+    @abc.abstractmethod
+    def end(self, files: Mapping[str, Path], finished: bool, failed: bool) -> None:
+        """Uploads the policy's files, and sets the record's status."""
+
+    def flush(self) -> None:
+        """Begins to send the waiting lines, unless an earlier call is still under way."""
+        if self.unsent and self._wait(0):
+            self._start(self._send_unsent)
+
+    def close(self, files: Mapping[str, Path], finished: bool, failed: bool) -> None:
+        """Sends the rest and ends the record, but gives up on a service that does not answer."""
+
+        def finish() -> None:
+            self._send_unsent()
+            self.end(files, finished, failed)
+
+        if self._wait(_SECONDS_TO_CLOSE):
+            self._start(finish)
+            if self._wait(_SECONDS_TO_CLOSE):
+                return
+        self._warn("it does not answer")
+
+    def _send_unsent(self) -> None:
+        if records := self.unsent[:]:
+            self.send(records)
+            del self.unsent[: len(records)]
+
+    def _start(self, call: Callable[[], None]) -> None:
+        def tolerate() -> None:
+            try:
+                call()
+            except Exception as error:  # each library has several kinds
+                self._warn(str(error))
+
+        self._thread = threading.Thread(target=tolerate, daemon=True)
+        self._thread.start()
+
+    def _wait(self, seconds: float) -> bool:
+        if self._thread:
+            self._thread.join(seconds)
+        return not (self._thread and self._thread.is_alive())
+
+    def _warn(self, cause: str) -> None:
+        if not self._warned:
+            self._warned = True
+            logging.getLogger(__name__).warning(
+                f"{self.name} has failed ({cause}). The run's folder is whole. What is missing is "
+                "sent later in this run, or else when you give the same command again."
+            )
 
 
-@dataclasses.dataclass(frozen=True)
-class _Claim:
-    """The id of the folder's earlier record, the mark that it left there, and its next mark.
+class _MLflow(_Tracker):
+    name = "mlflow"
 
-    Another mark in the record shows that a copy of the folder has gone on with it.
-    """
-
-    id: str | None
-    mark: str | None
-    new_mark: str
-
-
-class _MLflow:
-    def __init__(self, directory: Path, settings: Settings, claim: _Claim) -> None:
+    def connect(self, earlier_id: str | None, earlier_mark: str | None, mark: str) -> None:
+        directory, settings = self._directory, self._settings
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         # Its own seven retries take four minutes, and what fails here is sent again anyway.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
@@ -76,8 +134,8 @@ class _MLflow:
             from mlflow.entities import Param, RunTag
 
         self._client = mlflow.MlflowClient()
-        run = self._find(claim.id) if claim.id else None
-        if not run or run.data.tags.get(_MARK) != claim.mark:
+        run = self._find(earlier_id) if earlier_id else None
+        if not run or run.data.tags.get(_MARK) != earlier_mark:
             run = self._client.create_run(self._experiment(), run_name=_short(directory.name))
         self._began = run.info.start_time
         self.id = run.info.run_id
@@ -86,11 +144,11 @@ class _MLflow:
             uri = mlflow.get_tracking_uri()  # which may hold a password
             print(f"MLflow: run {self.id} in {urlsplit(uri).hostname or uri}")
         history = self._client.get_metric_history(self.id, "wall_time")
-        self.last_step: float = max((point.step for point in history), default=-1)
+        self.last_step = max((point.step for point in history), default=-1)
         # A parameter can never change, so the settings that a resume may change are tags.
         texts = {name: to_text(value) for name, value in redacted(settings.values).items()}
         fixed = {name for name in texts if settings.declared[name].affects_learning}
-        texts[_MARK] = claim.new_mark
+        texts[_MARK] = mark
         self._client.log_batch(
             self.id,
             params=[Param(name, texts[name]) for name in fixed - run.data.params.keys()],
@@ -139,15 +197,18 @@ class _MLflow:
         ]
         self._client.log_batch(self.id, metrics)
 
-    def close(self, files: Mapping[str, Path], finished: bool, failed: bool) -> None:
+    def end(self, files: Mapping[str, Path], finished: bool, failed: bool) -> None:
         for name, path in files.items():
             self._client.log_artifact(self.id, str(path), Path("policy", name).parent.as_posix())
         status = "FAILED" if failed else "FINISHED" if finished else "KILLED"
         self._client.set_terminated(self.id, status)
 
 
-class _WeightsAndBiases:
-    def __init__(self, directory: Path, settings: Settings, claim: _Claim) -> None:
+class _WeightsAndBiases(_Tracker):
+    name = "wandb"
+
+    def connect(self, earlier_id: str | None, earlier_mark: str | None, mark: str) -> None:
+        directory, settings = self._directory, self._settings
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         with needs_extra("wandb", "--wandb"):
             import wandb
@@ -167,12 +228,12 @@ class _WeightsAndBiases:
 
         run = None
         with contextlib.suppress(wandb.Error):  # the id of a deleted run can never be used again
-            run = begin(claim.id) if claim.id else None
-        if run is not None and run.config.get(_MARK, claim.mark) != claim.mark:
+            run = begin(earlier_id) if earlier_id else None
+        if run is not None and run.config.get(_MARK, earlier_mark) != earlier_mark:
             run = run.finish()
         self._run = begin(secrets.token_hex(6)) if run is None else run
         self.id = self._run.id
-        config = redacted(settings.values) | {_MARK: claim.new_mark}
+        config = redacted(settings.values) | {_MARK: mark}
         self._run.config.update(config, allow_val_change=True)
         self._run.define_metric("*", step_metric="step")
         # Offline there is no summary to resume, and `wandb sync` lets the newest folder of an id
@@ -183,7 +244,7 @@ class _WeightsAndBiases:
         for record in records:
             self._run.log(dict(record))
 
-    def close(self, files: Mapping[str, Path], finished: bool, failed: bool) -> None:
+    def end(self, files: Mapping[str, Path], finished: bool, failed: bool) -> None:
         import wandb
 
         if files:
@@ -194,115 +255,36 @@ class _WeightsAndBiases:
         self._run.finish(exit_code=int(failed))
 
 
-_TRACKERS: dict[str, Callable[[Path, Settings, _Claim], Tracker]] = {
-    "mlflow": _MLflow,
-    "wandb": _WeightsAndBiases,
-}
-
-
-class _Sender:
-    """Makes one tracker's calls in a thread. Lines that fail to arrive go with the next ones."""
-
-    def __init__(self, name: str, tracker: Tracker) -> None:
-        self.unsent: list[Record] = []
-        self._name, self._tracker = name, tracker
-        self._thread: threading.Thread | None = None
-        self._warned = False
-
-    def send(self) -> None:
-        """Does nothing while an earlier call is under way."""
-        if self.unsent and self._wait(0):
-            self._start(self._send)
-
-    def close(self, files: Mapping[str, Path], finished: bool, failed: bool) -> None:
-        """Sends the rest, and gives up on a tracker that does not answer."""
-
-        def finish() -> None:
-            self._send()
-            self._tracker.close(files, finished, failed)
-
-        if self._wait(_SECONDS_TO_CLOSE):
-            self._start(finish)
-            if self._wait(_SECONDS_TO_CLOSE):
-                return
-        self._warn("it does not answer")
-
-    def _send(self) -> None:
-        if records := self.unsent[:]:
-            self._tracker.send(records)
-            del self.unsent[: len(records)]
-
-    def _start(self, call: Callable[[], None]) -> None:
-        def tolerate() -> None:
-            try:
-                call()
-            except Exception as error:  # each library has several kinds
-                self._warn(str(error))
-
-        self._thread = threading.Thread(target=tolerate, daemon=True)
-        self._thread.start()
-
-    def _wait(self, seconds: float) -> bool:
-        if self._thread:
-            self._thread.join(seconds)
-        return not (self._thread and self._thread.is_alive())
-
-    def _warn(self, cause: str) -> None:
-        if not self._warned:
-            self._warned = True
-            logging.getLogger(__name__).warning(
-                f"{self._name} has failed ({cause}). The run's folder is whole. What is missing is "
-                "sent later in this run, or else when you give the same command again."
-            )
-
-
 class Trackers:
-    """Those that a run's settings switch on. Once they are open, none can delay the training."""
+    """The trackers that a run's settings switch on. Once open, none can delay the training."""
 
     def __init__(self, directory: Path, settings: Settings) -> None:
         self._directory, self._settings = directory.resolve(), settings
-        self._open: dict[str, Tracker] = {}
-        self._senders: dict[str, _Sender] = {}
+        self._open: list[_Tracker] = []
         self._sent_at = time.monotonic()
 
     def open(self) -> None:
-        """Finds or makes each one's record, and sends it the lines that it lacks."""
-        path = self._directory / "trackers.json"
-        for name in (name for name in _TRACKERS if self._settings.values[name]):
-            ids, mark = _own_ids(path), f"{name}_mark"
-            claim = _Claim(ids.get(name), ids.get(mark), secrets.token_hex(6))
-            try:
-                tracker = _TRACKERS[name](self._directory, self._settings, claim)
-            except UsageError:
-                raise
-            except Exception as error:  # each library has several kinds
-                raise UsageError(
-                    f"Cannot reach {name}: {error}\nMend that, or give --no{name}."
-                ) from error
-            ids |= {name: tracker.id, mark: claim.new_mark, "folder": str(self._directory)}
-            with replacing(path) as file:
-                file.write(json.dumps(ids | {"format_version": FORMAT_VERSION}).encode())
-            self._open[name], self._senders[name] = tracker, (sender := _Sender(name, tracker))
-            lines = filter(None, read_lines(self._directory))
-            if missing := [line for line in lines if line["step"] > tracker.last_step]:
-                sender.unsent, tracker.last_step = missing, missing[-1]["step"]
+        """Finds or makes each tracker's record, and sends it the lines that it lacks."""
+        for tracker_class in (_MLflow, _WeightsAndBiases):
+            if self._settings.values[tracker_class.name]:
+                self._connect(tracker_class(self._directory, self._settings))
         self.flush()
 
     def write(self, record: Record) -> None:
         """Takes a new line of the log."""
-        for name, tracker in self._open.items():
+        for tracker in self._open:
             if _is_new(record, tracker.last_step):
-                self._senders[name].unsent.append(dict(record))
+                tracker.unsent.append(dict(record))
         if time.monotonic() > self._sent_at + _SECONDS_BETWEEN_SENDS:
             self.flush()
 
     def flush(self) -> None:
         """Begins to send the lines that are waiting."""
         self._sent_at = time.monotonic()
-        for sender in self._senders.values():
-            sender.send()
+        for tracker in self._open:
+            tracker.flush()
 
-    def __enter__(self) -> "Trackers":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
@@ -311,12 +293,31 @@ class Trackers:
         finished = bool((read_summary(self._directory) or {}).get("finished"))
         with tempfile.TemporaryDirectory() as copies:
             files = _policy_files(self._directory, Path(copies))
-            for sender in self._senders.values():
-                sender.close(files, finished, failed=isinstance(error, Exception))
+            for tracker in self._open:
+                tracker.close(files, finished, failed=isinstance(error, Exception))
+
+    def _connect(self, tracker: _Tracker) -> None:
+        name, path = tracker.name, self._directory / "trackers.json"
+        ids, mark = _stored_ids(path), secrets.token_hex(6)
+        try:
+            tracker.connect(ids.get(name), ids.get(f"{name}_mark"), mark)
+        except UsageError:
+            raise
+        except Exception as error:  # each library has several kinds
+            message = f"Cannot reach {name}: {error}\nMend that, or give --no{name}."
+            raise UsageError(message) from error
+        ids |= {name: tracker.id, f"{name}_mark": mark, "folder": str(self._directory)}
+        with replacing(path) as file:
+            file.write(json.dumps(ids | {"format_version": FORMAT_VERSION}).encode())
+        lines = filter(None, read_lines(self._directory))
+        tracker.unsent = [line for line in lines if line["step"] > tracker.last_step]
+        if tracker.unsent:
+            tracker.last_step = tracker.unsent[-1]["step"]
+        self._open.append(tracker)
 
 
-def _own_ids(path: Path) -> dict[str, Any]:
-    """What `trackers.json` holds, unless it is damaged or was copied from a folder that remains."""
+def _stored_ids(path: Path) -> dict[str, Any]:
+    """Reads `trackers.json`, unless it is damaged or was copied from a folder that remains."""
     try:
         ids = dict(json.loads(path.read_bytes()))
         check_version(ids.get("format_version", FORMAT_VERSION), path)
@@ -327,7 +328,7 @@ def _own_ids(path: Path) -> dict[str, Any]:
 
 
 def _policy_files(directory: Path, copies: Path) -> dict[str, Path]:
-    """What `load_policy` needs, by name. Files that may hold secrets go, redacted, to `copies`."""
+    """Lists what `load_policy` needs. Files that may hold secrets are redacted into `copies`."""
     paths = [*map(directory.joinpath, _POLICY), *directory.glob("checkpoints/policy-graph/**/*")]
     files = {path.relative_to(directory).as_posix(): path for path in paths if path.is_file()}
     formats: Any = {
@@ -343,7 +344,7 @@ def _policy_files(directory: Path, copies: Path) -> dict[str, Path]:
 
 
 def _short(name: str) -> str:
-    """Long names that begin alike stay distinct."""
+    """Shortens a long name with a hash, so that names which begin alike stay distinct."""
     if len(name) <= _LONGEST_NAME:
         return name
     return f"{name[: _LONGEST_NAME - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -38,12 +38,12 @@ class Changes:
         for name in given:
             self._check_can_change(name)
         values = parse_all(self.settings.declared, given)
-        old, agent_class = self.settings, self.settings.agent_class
+        old, restarted = self.settings, self.settings.agent_class.logarithms
+        # A learned value, such as a temperature, starts anew even if its setting is unchanged.
         recorded = {
             name: value
             for name, value in values.items()
-            if name not in _UNRECORDED
-            and (value != old.values[name] or name in agent_class.logarithms)
+            if name not in _UNRECORDED and (value != old.values[name] or name in restarted)
         }
         # The length is written out, or it would follow a new max_timesteps in this process alone.
         if "schedule_timesteps" in old.declared:

@@ -27,7 +27,7 @@ from tfrl.runs.summary import Run
 from tfrl.runtime.devices import choose_device
 from tfrl.training.callbacks import Callbacks
 from tfrl.training.display import Display, plot_records
-from tfrl.training.distributed.local_workers import run_local_workers
+from tfrl.training.distributed.launcher import run_local_workers
 from tfrl.training.distributed.workers import ParallelLoop, join_cluster
 from tfrl.training.driver import Driver
 from tfrl.training.journal import Journal

@@ -22,7 +22,7 @@ from tfrl.errors import TfrlError, UsageError
 from tfrl.files import read_documents, write_documents
 from tfrl.runtime.replicas import ALONE, Replicas
 from tfrl.training.distributed.exchange import LOST_WORKER, Exchange, NetworkExchange
-from tfrl.training.distributed.local_workers import join_launcher
+from tfrl.training.distributed.launcher import join_launcher
 from tfrl.training.loops.averages import Averages
 from tfrl.training.loops.on_policy import OnPolicyLoop
 from tfrl.training.request import Request
@@ -41,21 +41,21 @@ class Cluster:
         self._mean, self._sum = exchange.mean, exchange.sum
 
     def replicas(self, xla: bool) -> Replicas:
-        """What the agent and its normalisers need."""
+        """Returns what the agent and its normalisers need to average over the workers."""
         fuse: Any = tf.function(jit_compile=True) if xla else ALONE.fuse
         return Replicas(self.count, self._mean, fuse)
 
     def own_seed(self, seed: int) -> int:
-        """For environments and actions. The chief has the run's own."""
+        """Returns this worker's seed for environments and actions. The chief keeps the run's."""
         mixed = np.random.SeedSequence([seed, self.rank]).generate_state(1)[0] >> 1
         return int(mixed) if self.rank else seed
 
     def announce(self, call: int = 0, argument: int = 0) -> list[int]:
-        """The chief's two numbers, for which the others wait."""
+        """Sends two numbers to all workers. The others call it without any, and wait for them."""
         return self._sum(np.array([call, argument], np.int64)).tolist()
 
     def share(self, parts: list[Any], sender: int) -> list[Any]:
-        """The sender's parts. What the others give is ignored."""
+        """Gives every worker the sender's parts. What the others pass is ignored."""
         file = io.BytesIO()
         if self.rank == sender:
             write_documents(file, parts)
@@ -65,11 +65,11 @@ class Cluster:
         return list(read_documents(io.BytesIO(self._sum(words).tobytes()[:size])))
 
     def gather(self, parts: list[Any]) -> list[list[Any]]:
-        """Every worker's parts, by rank."""
+        """Gives every worker the parts of all, in the order of their ranks."""
         return [self.share(parts, sender) for sender in range(self.count)]
 
     def agree_on(self, request: Request) -> Request:
-        """The request with the number of workers, and the settings of the chief's stored run."""
+        """Refuses requests that differ, and adds the settings of the chief's stored run."""
         settings = request.settings.with_given({"num_workers": self.count})
         for [theirs] in self.gather([settings.to_toml()]):
             if different := settings.differences(tomllib.loads(theirs)):
@@ -84,7 +84,7 @@ class Cluster:
 
 
 def join_cluster(settings: Settings) -> Cluster | None:
-    """The cluster, if this process is one of several workers."""
+    """Joins and returns the cluster, if this process is one of several workers."""
     if exchange := join_launcher():
         return Cluster(exchange)
     if not os.environ.get("TF_CONFIG"):
@@ -110,31 +110,33 @@ class ParallelLoop:
 
     @property
     def episodes(self) -> Sequence[Episode]:
-        """The chief's own."""
+        """The episodes that the last step ended in this worker."""
         return self._loop.episodes
 
     def failed_in_envs(self) -> bool:
-        """Where one worker fails, the others are no longer at the same place."""
+        """Is never true: after one worker fails the others are elsewhere, so none can save."""
         return False
 
     def recover(self) -> None:
-        """For the same reason, there is no going on."""
+        """Refuses, because after a failure the workers are no longer at the same step."""
         raise TfrlError("After a failure, workers go on only from a checkpoint: start all again.")
 
     def compile(self) -> None:
-        """The other workers would not follow."""
+        """Refuses, because a change of settings would not reach the other workers."""
         raise UsageError("A run with several workers cannot change its settings.")
 
     def advance(self, until: int, by_episode: bool = False) -> None:
         """Goes on to `until` or to the next update, so that workers seldom wait for each other."""
         loop = self._loop
         update = (loop.step // loop.first_update + 1) * loop.first_update
-        until = self._lead(_Call.ADVANCE, self.step + 1 if by_episode else until)
-        while loop.step < (stop := min(math.ceil(until / self._cluster.count), update)):
+        until = self.step + 1 if by_episode else until
+        self._lead(_Call.ADVANCE, until)
+        stop = min(math.ceil(until / self._cluster.count), update)
+        while loop.step < stop:
             loop.advance(stop)
 
     def drain_metrics(self) -> dict[str, float]:
-        """The mean of the workers' means."""
+        """Returns the mean of each training metric over the workers."""
         self._lead(_Call.DRAIN_METRICS)
         averages = Averages()
         for [means] in self._cluster.gather([self._loop.drain_metrics()]):
@@ -142,12 +144,12 @@ class ParallelLoop:
         return averages.drain()
 
     def state(self) -> Iterator[Any]:
-        """One for each worker, with its own loop's."""
+        """Returns one part for each worker, which holds the state of that worker's loop."""
         self._lead(_Call.STATE)
         return iter([{"worker": own} for own in self._cluster.gather([*self._loop.state()])])
 
     def restore(self, parts: Iterator[Any]) -> None:
-        """The inverse of `state`."""
+        """Has each worker restore its loop from its part of the chief's checkpoint."""
         self._lead(_Call.RESTORE)
         own = self._cluster.share(list(parts), sender=0)[self._cluster.rank]
         self._loop.restore(iter(own["worker"]))
@@ -164,9 +166,11 @@ class ParallelLoop:
             raise TfrlError(f"{LOST_WORKER} ({type(error).__name__})") from None
 
     def follow(self) -> None:
-        """What every worker but the chief does."""
-        while (announced := self._cluster.announce())[0] != _Call.STOP:
-            match announced:
+        """Makes each call that the chief announces, until it says stop. Other workers run this."""
+        while True:
+            match self._cluster.announce():
+                case _Call.STOP, _:
+                    return
                 case _Call.ADVANCE, until:
                     self.advance(until)
                 case _Call.DRAIN_METRICS, _:
@@ -176,7 +180,6 @@ class ParallelLoop:
                 case _Call.RESTORE, _:
                     self.restore(iter([]))
 
-    def _lead(self, call: _Call, argument: int = 0) -> int:
+    def _lead(self, call: _Call, argument: int = 0) -> None:
         if self._cluster.rank == 0:
             self._cluster.announce(call, argument)
-        return argument

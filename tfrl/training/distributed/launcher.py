@@ -17,21 +17,22 @@ from typing import Any
 from tfrl.config.settings import Settings
 from tfrl.config.stored_names import NAMING
 from tfrl.errors import TfrlError, WorkerLostError
-from tfrl.runs.folder import claim_folder
+from tfrl.runs.folder import claim_folder, is_unused
 from tfrl.runs.summary import Run, read_summary
 from tfrl.runtime.devices import cards_for_workers
 from tfrl.training.display import Display
 from tfrl.training.distributed.exchange import SocketExchange
 from tfrl.training.signals import deferred_signals
 
-_PLACE = "TFRL_WORKER"  # the variable that gives a worker its rank and its sockets
+_WORKER_VARIABLE = "TFRL_WORKER"  # gives a worker its rank and its sockets
 _SECONDS_TO_EXPLAIN = 3  # for the others to end by themselves, once one has failed
 
 
 def run_local_workers(settings: Settings, resume: bool) -> Run:
     """Runs `train_online` in `num_workers` processes, which socket pairs connect."""
     count, device = settings.values["num_workers"], settings.values["device"]
-    if not (cards := cards_for_workers(device, count)) and device == "auto":
+    cards = cards_for_workers(device, count)
+    if not cards and device == "auto":
         settings = settings.with_given({"device": "cpu"})
     # The folder is chosen here, as the caller must learn which it is.
     with claim_folder(settings, resume) as directory:
@@ -67,8 +68,9 @@ def run_local_workers(settings: Settings, resume: bool) -> Run:
 
 
 def join_launcher() -> SocketExchange | None:
-    """The link to the other workers, if `run_local_workers` has started this process."""
-    if not (place := os.environ.pop(_PLACE, None)):
+    """Returns the link to the other workers, if `run_local_workers` has started this process."""
+    place = os.environ.pop(_WORKER_VARIABLE, None)
+    if not place:
         return None
     rank, count, handles = json.loads(place)
     sockets = [socket.socket(fileno=handle) for handle in handles]
@@ -96,7 +98,7 @@ def _start_all(
         for rank in range(count):
             own = [pairs[rank - 1][1]] if rank else [chiefs for chiefs, _ in pairs]
             environment = os.environ | {
-                _PLACE: json.dumps([rank, count, [each.fileno() for each in own]]),
+                _WORKER_VARIABLE: json.dumps([rank, count, [each.fileno() for each in own]]),
                 "PYTHONPATH": os.pathsep.join(sys.path),
             }
             environment |= {"CUDA_VISIBLE_DEVICES": cards[rank]} if cards else {}
@@ -120,7 +122,7 @@ def _process_options(sockets: list[socket.socket]) -> dict[str, Any]:
 
 
 def _wait(workers: list[subprocess.Popen], signals: list[int]) -> subprocess.Popen | None:
-    """Until all have ended or one has failed, which it gives."""
+    """Waits until all workers have ended or one has failed, and returns any that failed."""
     while True:
         statuses = [worker.poll() for worker in workers]
         if failed := [worker for worker, status in zip(workers, statuses, strict=True) if status]:
@@ -135,6 +137,6 @@ def _wait(workers: list[subprocess.Popen], signals: list[int]) -> subprocess.Pop
 
 
 def _remove_if_unused(directory: Path) -> None:
-    if directory.is_dir() and [path.name for path in directory.iterdir()] in ([], [".lock"]):
+    if directory.is_dir() and is_unused(directory):
         (directory / ".lock").unlink(missing_ok=True)
         directory.rmdir()
