@@ -1,4 +1,4 @@
-"""What a researcher does in a notebook: each function is one wish, on a live run.
+"""What a researcher does in a notebook: each function is one use of a Trainer.
 
 python examples/live_run.py
 """

@@ -1,4 +1,4 @@
-"""An agent of your own: Normalized Advantage Functions (arXiv:1603.00748), with a diagonal P.
+"""A custom agent: Normalized Advantage Functions (arXiv:1603.00748), with a diagonal P.
 
     python -m binaries.train_online --agent=examples.own_agent:NAF --env_name=Pendulum-v1
 

@@ -1,4 +1,4 @@
-"""Trains SAC on an environment of your own, then uses the policy.
+"""Trains SAC on a custom environment, then uses the policy.
 
 python examples/own_environment.py
 """

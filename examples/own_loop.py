@@ -1,4 +1,4 @@
-"""PPO on CartPole in a loop of your own, from tfrl's collector and pure functions.
+"""PPO on CartPole in a custom loop, from tfrl's collector and pure functions.
 
 python examples/own_loop.py
 """

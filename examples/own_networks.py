@@ -1,4 +1,4 @@
-"""Trains TD3 with Keras critics of your own.
+"""Trains TD3 with custom Keras critics.
 
 python examples/own_networks.py
 """
@@ -20,6 +20,6 @@ if __name__ == "__main__":
         "Pendulum-v1",
         agent="td3",
         networks={"critic": residual_critic},
-        run_name="residual-critic",  # a run with its own networks resumes only by name
+        run_name="residual-critic",  # a run with custom networks resumes only by name
         max_timesteps=8_000,
     )

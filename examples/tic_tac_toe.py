@@ -35,7 +35,7 @@ class TicTacToe(gymnasium.Env):
 
     def step(self, action):
         if self.board[action]:
-            raise ValueError(f"Cell {action} is taken.")
+            raise ValueError(f"The cell {action} is taken.")
         self.board[action] = 1
         if not self.over():
             self.board[self.reply()] = -1

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.long
 
 @pytest.fixture
 def run_example(tmp_path, monkeypatch, capsys):
-    """Runs one as a script. Gives what it printed, and its globals."""
+    """Runs an example as a script, and returns what it printed, and its globals."""
 
     def run(name, *flags):
         monkeypatch.chdir(tmp_path)
@@ -45,7 +45,7 @@ def test_the_agent_that_learns_from_sequences_balances_the_pole(run_example, tmp
     assert json.loads(summary.read_text())["best_score"] > 150  # at random, about 22
 
 
-def test_every_wish_of_a_notebook_is_met(run_example):
+def test_each_use_of_a_live_trainer_works(run_example):
     _, got = run_example("live_run")
     assert min(got["first_return"], got["second_return"], got["shared_return"]) > -700
     assert got["values"][0] > got["values"][1]
@@ -58,7 +58,7 @@ def test_every_wish_of_a_notebook_is_met(run_example):
     assert change == {"step": 6_000, "settings": {"actor_lr": 1e-4, "critic_lr": 1e-4}}
 
 
-def test_ppo_in_a_loop_of_ones_own_balances_the_pole(run_example):
+def test_ppo_in_a_custom_loop_balances_the_pole(run_example):
     assert int(run_example("own_loop")[0].split()[-1]) > 150  # at random, about 22
 
 
