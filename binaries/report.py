@@ -16,8 +16,8 @@ from tfrl.errors import needs_extra
 class ReportFlags:
     """Report"""
 
-    save_dir: str = option("runs", "A folder with runs in it, at any depth.")
-    output: str = option("report", "The folder to write to. An earlier report there is replaced.")
+    save_dir: str = option("runs", "Compare the runs in this folder, at any depth.")
+    output: str = option("report", "Write to this folder. An earlier report there is replaced.")
 
 
 SECTIONS = [ReportFlags]

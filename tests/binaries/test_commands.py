@@ -11,6 +11,8 @@ from tfrl import TfrlError
 from tfrl.commands import cli
 from tfrl.training.resolution import ONLINE
 
+BINARIES = sorted(path.stem for path in (ROOT / "binaries").glob("*.py"))
+
 
 def test_training_shows_its_progress_and_no_noise(tmp_path, capsys):
     flags = as_flags(TINY | {"env_name": "HalfCheetah-v4", "max_episode_steps": 20})
@@ -38,40 +40,41 @@ def test_evaluate_plays_as_the_runs_own_evaluations_did(train, capsys):
     assert scores["mean_return"] == pytest.approx(run.summary["last_score"], rel=1e-6)
 
 
-def test_a_mistake_is_one_line_and_no_folder(tmp_path):
-    command = "-m", "binaries.train_online", "--env_name=HalfCheetah-v2"
-    out, err = run_python(*command, cwd=tmp_path, status=1)
-    assert not out
-    assert err == "Error: HalfCheetah-v2 is retired, as it needs mujoco-py. Use HalfCheetah-v4.\n"
+def test_a_mistake_is_one_line_and_no_folder(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["train_online", "--env_name=HalfCheetah-v2"])
+    monkeypatch.setattr(cli, "set_up_signals_and_warnings", lambda: None)
+    monkeypatch.setattr(cli, "_reader_has_left", lambda: False)
+    with pytest.raises(SystemExit) as stop:
+        cli.run(train_online.main, tensorflow=False)
+    message = "Error: HalfCheetah-v2 is retired, as it needs mujoco-py. Use HalfCheetah-v4."
+    assert stop.value.code == message
+    assert capsys.readouterr() == ("", "")
     assert not list(tmp_path.iterdir())
 
 
-def test_importing_tfrl_loads_and_sets_nothing(tmp_path):
-    script = (
-        "import os, sys; before = dict(os.environ); import tfrl; "
-        "print(before == dict(os.environ), 'tensorflow' in sys.modules)"
-    )
-    assert run_python("-c", script, cwd=tmp_path) == ("True False\n", "")
+WITHOUT_TENSORFLOW = """
+import os, runpy, sys
+before = dict(os.environ)
+import tfrl
+assert before == dict(os.environ), "importing tfrl has set a variable"
+for command in sys.argv[1:]:
+    sys.argv = command.split()
+    try:
+        runpy.run_module(f"binaries.{sys.argv[0]}", run_name="__main__")
+    except SystemExit as stop:
+        print(stop.code)
+    assert "tensorflow" not in sys.modules, command
+"""
 
 
-@pytest.mark.parametrize(
-    "command", [path.stem for path in sorted((ROOT / "binaries").glob("*.py"))]
-)
-def test_help_does_not_wait_for_tensorflow(command, tmp_path):
-    out, imports = run_python(
-        "-X", "importtime", "-m", f"binaries.{command}", "--help", cwd=tmp_path
-    )
-    assert f"python -m binaries.{command}" in out
-    assert "tfrl.commands.cli" in imports
-    assert "tensorflow" not in imports
-
-
-@pytest.mark.parametrize("flag", ["--taus=0.1", "--tau=2", "--agent=td8"])
-def test_nor_does_a_mistyped_flag(flag, tmp_path):
-    command = "-m", "binaries.train_online", "--env_name=Pendulum-v1", "--agent=td7", flag
-    _, imports = run_python("-X", "importtime", *command, cwd=tmp_path, status=1)
-    assert "Error: " in imports
-    assert "tensorflow" not in imports
+def test_neither_importing_tfrl_nor_help_nor_a_mistyped_flag_loads_tensorflow(tmp_path):
+    commands = [f"{name} --help" for name in BINARIES]
+    for flag in ("--taus=0.1", "--tau=2", "--agent=td8"):
+        commands.append(f"train_online --env_name=Pendulum-v1 --agent=td7 {flag}")
+    out, err = run_python("-c", WITHOUT_TENSORFLOW, *commands, cwd=tmp_path)
+    assert all(f"python -m binaries.{name}" in out for name in BINARIES)
+    assert (out.count("Error: "), err) == (3, "")
 
 
 def test_help_shows_one_agents_flags_with_its_preset(capsys):
@@ -81,7 +84,8 @@ def test_help_shows_one_agents_flags_with_its_preset(capsys):
     out = capsys.readouterr().out
     assert "--target_noise=0.2 " in out
     assert "--hidden_sizes=64,64 " in out
-    assert "algae_alpha" not in out
+    assert "Agent td3:" in out and "tabular_q" in out
+    assert "algae_alpha" not in out and "env_version" not in out
     assert "logtostderr" not in out
 
 
@@ -91,8 +95,8 @@ def test_flags_in_absls_forms_reach_the_library(tmp_path):
     flags += ["--env_name=Pendulum-v1", f"--flagfile={tmp_path / 'flags'}"]
     request = cli.parse_training_flags(["train_online", *flags], "", ONLINE)
     assert not request.resume
+    assert request.settings.run.agent == "algae"
     assert request.settings.given == {
-        "agent": "algae",
         "env_name": "Pendulum-v1",
         "use_dqn": False,
         "use_init_states": False,
@@ -136,7 +140,7 @@ def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path, buffering):
 def test_the_tfrl_command_lists_every_binary_and_finds_the_users_modules(tmp_path):
     script = Path(sys.executable).with_name("tfrl")
     listed = re.findall(r"(?m)^  (\w+)  ", run_python(script, cwd=tmp_path)[0])
-    assert sorted(listed) == sorted(path.stem for path in (ROOT / "binaries").glob("*.py"))
+    assert sorted(listed) == BINARIES
     assert "Did you mean export?" in run_python(script, "exprot", cwd=tmp_path, status=1)[1]
     (tmp_path / "mine.py").write_text("raise SystemExit(7)")
-    run_python(script, "train_online", "--agent=mine:Agent", cwd=tmp_path, status=7)
+    run_python(script, "inspect_dataset", "--env_name=mine:make", cwd=tmp_path, status=7)

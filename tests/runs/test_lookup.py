@@ -8,11 +8,12 @@ import pytest
 import tomli_w
 
 import tfrl
-from tests.helpers import TINY, weights
+from tests.helpers import weights
 from tests.studies.test_sweep import plan
 from tfrl.runs.folder import claim_folder, save_settings
 from tfrl.runs.lookup import find_run
 from tfrl.runs.summary import write_summary
+from tfrl.training.request import Request
 from tfrl.training.resolution import ONLINE, resolve
 
 
@@ -125,20 +126,44 @@ def test_a_sweep_finds_its_runs(start, release, tmp_path):
     assert [start(**run.arguments).values["n_step"] for run in runs] == [1, 1]
 
 
-@pytest.mark.parametrize("run_name", ["", "mine"])
-def test_a_runs_own_file_resumes_the_folder_that_it_is_in(train, tmp_path, run_name, monkeypatch):
-    whole, first = train(run_name="whole"), train(run_name=run_name, max_timesteps=40)
+def test_a_runs_own_file_resumes_the_folder_that_it_is_in(train, tmp_path, monkeypatch):
+    whole, first = train(run_name="whole", max_timesteps=20), train(max_timesteps=15)
     before = weights(first.directory)
     copy = shutil.copytree(first.directory, tmp_path / "else where" / "renamed")
-    run = tfrl.train_online(config=copy / "config.toml", max_timesteps=TINY["max_timesteps"])
-    assert run.directory == copy
+    assert tfrl.train_online(config=copy / "config.toml", max_timesteps=20).directory == copy
     assert (weights(copy), weights(first.directory)) == (weights(whole.directory), before)
-    monkeypatch.chdir(copy)
-    assert tfrl.train_online(config="config.toml").directory == copy
+
+    named = shutil.copytree(whole.directory, tmp_path / "else where" / "renamed too")
+    assert by_file(named / "config.toml").directory() == named
+    for folder in (copy, named):
+        monkeypatch.chdir(folder)
+        assert by_file("config.toml").directory() == folder
 
 
-def test_a_runs_own_file_with_other_settings_is_a_template(train):
-    first = train(max_timesteps=12)
-    other = tfrl.train_online(config=first.directory / "config.toml", seed=1)
-    assert other.directory.parent == first.directory.parent
-    assert "seed1" in other.directory.name
+def by_file(file, **given):
+    return Request.of_arguments(ONLINE, config=file, **given).as_stored().settings
+
+
+def test_a_runs_own_file_with_other_settings_is_a_template(start):
+    first = start(tau=0.5)
+    other = by_file(first.directory() / "config.toml", seed=1)
+    assert other.directory().parent == first.directory().parent
+    assert "seed1" in other.directory().name
+    assert other.values == first.values | {"seed": 1}
+
+
+@pytest.mark.parametrize("flags", [{}, {"seed": 1}], ids=["resumed", "template"])
+def test_a_runs_own_file_gives_only_what_that_run_was_given(start, flags):
+    first = start(tau=0.5, eval_interval=5_000)  # which is the default
+    again = by_file(first.directory() / "config.toml", **flags)
+    assert again.given.keys() == {"agent", "env_name", "save_dir", "tau", "eval_interval", *flags}
+    assert again.fixed.keys() == again.values.keys()
+
+
+def test_a_run_that_does_not_list_what_it_was_given_was_given_what_it_changed(start):
+    file = start(tau=0.5).directory() / "summary.json"
+    summary = json.loads(file.read_text())
+    del summary["given_settings"]
+    file.write_text(json.dumps(summary))
+    given = by_file(file.with_name("config.toml")).given
+    assert "tau" in given and "num_envs" not in given

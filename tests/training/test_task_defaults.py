@@ -62,6 +62,7 @@ def test_the_agent_goes_by_the_task_and_the_flags(flags, agent):
         (lambda: gymnasium.make("Reacher-v5"), "algae", "MuJoCo"),
     ],
 )
+@pytest.mark.usefixtures("brief_sampling")
 def test_brisk_makes_way_and_the_run_says_why(env, agent, why, capsys):
     small = {"hidden_sizes": "4", "eval_episodes": 1, "eager": True, "save_dir": None}
     with tfrl.Trainer.online(env, **small):
@@ -69,6 +70,7 @@ def test_brisk_makes_way_and_the_run_says_why(env, agent, why, capsys):
     assert line.startswith(f"Agent: {agent}, as no agent was named") and why in line
 
 
+@pytest.mark.usefixtures("brief_sampling")
 def test_no_agent_follows_init_from_and_takes_only_an_earlier_release_s_algae(train, tmp_path):
     run = train(agent="algae", max_timesteps=12, eager=True)
     given = TINY | {"env_name": "Follow-v0", "save_dir": tmp_path / "runs"}
@@ -93,6 +95,12 @@ def test_a_run_that_a_flag_made_algae_is_not_taken_for_the_default(tmp_path):
     assert Request.of_arguments(ONLINE, **given).as_stored().settings.run.agent == "brisk"
 
 
+@pytest.fixture
+def brief_sampling(monkeypatch):
+    """Ten steps show a scale that is off by thousands."""
+    monkeypatch.setattr(task_defaults, "_SAMPLED_STEPS", 10)
+
+
 def fitted_to(name, agent="sac", **env_kwargs):
     request = Request.of_arguments(ONLINE, env_name=name, agent=agent, max_timesteps=4_000)
     with make_env(name, EnvConfig(env_kwargs=env_kwargs)) as env:
@@ -114,26 +122,36 @@ def test_rewards_in_raw_units_are_scaled(scale):
     assert 1 < fitted_to(IN_UNITS, reward_scale=scale)["reward_scale"] * scale < 5
 
 
+def test_rewards_keep_their_scale_where_a_setting_in_their_units_is_given():
+    def fits(**given):
+        settings = resolve(ONLINE, {"agent": "sac"} | given, None)
+        return task_defaults.fit_to_rewards(settings, np.array([1e4]))
+
+    assert fits() and not fits(reward_shift=0)  # which is the default
+
+
 @pytest.mark.parametrize("name", [IN_UNITS, "CartPole-v1", "MountainCar-v0", "Pendulum-v1"])
 def test_a_task_near_unit_scale_is_left_alone(name):
     assert not fitted_to(name)
 
 
+@pytest.mark.usefixtures("brief_sampling")
 def test_fitted_units_are_said_stored_and_resumed_and_yield_to_a_flag(train, capsys, caplog):
-    raw = {"env_kwargs": {"shift": 1e4, "reward_scale": 1e5}, "max_timesteps": 20}
+    raw = {"env_kwargs": {"shift": 1e4, "reward_scale": 1e5}, "max_timesteps": 12, "eager": True}
     overruled = train(IN_UNITS, normalize_observations=False, **raw).directory
     run = train(IN_UNITS, **raw).directory
     assert capsys.readouterr().out.count("so this run takes normalize_observations=true") == 1
     assert [stored_settings(x)["normalize_observations"] for x in (overruled, run)] == [False, True]
     assert stored_settings(run)["reward_scale"] < 1e-4
 
-    raw["max_timesteps"] = 30
+    raw["max_timesteps"] = 15
     assert train(IN_UNITS, **raw).directory == run
     assert train(IN_UNITS, normalize_observations=False, **raw).directory == overruled
     assert weights(run) == weights(train(IN_UNITS, run_name="whole", **raw).directory)
     assert not caplog.messages
 
 
+@pytest.mark.usefixtures("brief_sampling")
 def test_a_fitted_run_is_reproduced_by_its_file_and_is_one_method_on_all_seeds(train, tmp_path):
     raw = {"env_kwargs": {"shift": 1e4, "reward_scale": 1e5}, "max_timesteps": 12, "eager": True}
     first, second = (train(IN_UNITS, seed=seed, **raw).directory for seed in (0, 1))
@@ -154,6 +172,7 @@ def test_a_fitted_run_is_reproduced_by_its_file_and_is_one_method_on_all_seeds(t
     assert [len(group.runs) for group in group_results(read_results(first.parent)[0])] == [1, 2]
 
 
+@pytest.mark.usefixtures("brief_sampling")
 def test_one_instance_is_sampled_unless_it_may_be_hardware(train):
     for hardware in (False, True):
         env = in_units(shift=300, reward_scale=1e5)
@@ -165,8 +184,9 @@ def test_one_instance_is_sampled_unless_it_may_be_hardware(train):
 
 
 @pytest.mark.parametrize("agent", ["ppo", "td3", "dqn"])
+@pytest.mark.usefixtures("brief_sampling")
 def test_a_run_too_short_for_its_preset_learns_in_a_folder_of_its_own(agent, tmp_path, caplog):
-    given = {"agent": agent, "hidden_sizes": "4", "eval_episodes": 1, "xla": False}
+    given = {"agent": agent, "hidden_sizes": "4", "eval_episodes": 1, "eager": True}
     given |= {"save_dir": tmp_path, "env_name": "Follow-v0" if agent == "td3" else "Match-v0"}
     run = tfrl.train_online(max_timesteps=40, **given)
     assert any("loss" in tag for tag in records(run.directory)[-1])
@@ -185,6 +205,7 @@ def opened(**given):
 
 
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
+@pytest.mark.usefixtures("brief_sampling")
 def test_a_short_run_under_a_fixed_name_does_not_become_the_full_one(agent, tmp_path):
     given = {"agent": agent, "save_dir": tmp_path, "run_name": "x"}
     folder = opened(max_timesteps=40, **given)
@@ -196,6 +217,7 @@ def test_a_short_run_under_a_fixed_name_does_not_become_the_full_one(agent, tmp_
     assert opened(max_timesteps=500_000, **given) == folder
 
 
+@pytest.mark.usefixtures("brief_sampling")
 def test_a_short_run_resumes_beside_its_full_length_one(tmp_path, caplog):
     given = {"agent": "dqn", "save_dir": tmp_path}
     short, full = opened(max_timesteps=40, **given), opened(**given)
@@ -226,8 +248,10 @@ def test_only_intervals_that_were_not_given_grow_and_only_once(tmp_path):
         assert (stored["eval_interval"], stored["log_interval"]) == (20_000, 4 * 5_000)
 
 
+@pytest.mark.usefixtures("brief_sampling")
 def test_a_schedule_grows_with_the_run_however_that_is_split(train):
     settings = {"agent": "a2c", "lr_schedule": "linear", "max_timesteps": 16, "eval_episodes": 1}
+    settings["eager"] = True
     with train(live=True, **settings) as pieces:
         pieces.learn(16)
         ended = live_weights(pieces)["model/towers/0/layers/0/1"]

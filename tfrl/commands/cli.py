@@ -24,15 +24,18 @@ from tfrl.types import ModeName
 class CommandFlags:
     """Command"""
 
-    config: str | None = option(None, "A TOML file of settings, which flags override.")
-    resume: bool = option(True, "With --noresume, start a new folder even if this run has one.")
+    config: str | None = option(None, "Read settings from this TOML file. Flags override them.")
+    resume: bool = option(
+        True,
+        "Go on with the stored run that has these settings. With --noresume, start a new folder.",
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OutputFlags:
     """Output"""
 
-    json: bool = option(False, "Print one JSON object, with every number.")
+    json: bool = option(False, "Print one JSON object that holds every number.")
 
 
 def run(main: Callable[[list[str]], None], tensorflow: bool = True) -> NoReturn:
@@ -45,7 +48,7 @@ def run(main: Callable[[list[str]], None], tensorflow: bool = True) -> NoReturn:
     except TfrlError as error:
         sys.exit("\n".join([f"Error: {error}", *getattr(error, "__notes__", [])]))
     except BrokenPipeError:
-        if not _reader_has_left():  # so it is a simulator's own pipe, and deserves its traceback
+        if not _reader_has_left():  # so it is a simulator's pipe, and deserves its traceback
             raise
         sys.exit(128 + signal.SIGPIPE)
     except KeyboardInterrupt:
@@ -72,8 +75,7 @@ def parse_training_flags(argv: list[str], about: str, mode: ModeName) -> Request
         set_up_tensorflow()  # before the user's module imports it
     settings = resolve(mode, choice, file)
     agent, agent_class = settings.values["agent"], settings.agent_class
-    names = ", ".join(AGENTS)
-    about += "\n" + textwrap.fill(f"The built-in agents are {names}.", 100)
+    about += "\n" + textwrap.fill(f"The built-in agents are {', '.join(AGENTS)}.", 100)
     sections = [CommandFlags, *sections_of(mode, agent_class)]
     titles = {agent_class.Config: f"Agent {agent}"}
     show_help_if_asked(argv, about, sections, settings.values, titles)
@@ -88,7 +90,7 @@ def parse_training_flags(argv: list[str], about: str, mode: ModeName) -> Request
 
 def deciding_flags(argv: list[str]) -> dict[str, Any]:
     """Reads the flags that decide which other flags a training command has, and their defaults."""
-    # Names and arguments are here because the user's own spare those of a file its check.
+    # A file's names of code are checked unless a flag overrides them, so those flags count too.
     names = *NAMING, *ARGUMENTS, "dataset", "init_from", "config"
     choice = parse_flags(argv, {name: Setting(name, str, "") for name in names}, known_only=True)
     if "agent" not in choice:

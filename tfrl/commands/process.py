@@ -30,7 +30,7 @@ def set_up_signals_and_warnings() -> None:
 
 
 def set_up_tensorflow() -> None:
-    """Imports it with the commands' settings."""
+    """Imports TensorFlow with the commands' threads and log level."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # TF-Agents imports only with this set. tfrl's networks come from `keras`, which ignores it.
     if importlib.util.find_spec("tf_agents") and importlib.util.find_spec("tf_keras"):
@@ -49,7 +49,7 @@ def set_up_tensorflow() -> None:
 
 
 def set_up_tensorflow_on_host() -> None:
-    """Imports it for a command that does not train, and so leaves the GPUs to those that do."""
+    """Imports TensorFlow for a command that does not train, and so has no need of a GPU."""
     set_up_tensorflow()
     from tfrl.runtime.devices import choose_device
 

@@ -66,7 +66,7 @@ def option(
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """One setting, as its dataclass declares it."""
+    """The declaration of one setting. `option` explains the attributes."""
 
     name: str
     type: Any
@@ -81,18 +81,18 @@ class Setting:
     inherited: bool = False
 
     def in_run(self, stored: Mapping[str, Any]) -> Any:
-        """The value in a stored run's settings, which may be older than this setting."""
-        return (
-            self.parse(self.as_content(stored[self.name])) if self.name in stored else self.default
-        )
+        """Reads the value from a run's settings. A run older than the setting gets the default."""
+        if self.name not in stored:
+            return self.default
+        return self.parse(self.as_content(stored[self.name]))
 
     def as_content(self, stored: Any) -> Any:
-        """A run holds a file's content and never its name, so it cannot have another file read."""
+        """Marks a run's text as a file's content, so that a run cannot have a named file read."""
         is_name = self.from_file and isinstance(stored, str) and "\n" not in stored
         return f"{stored}\n" if is_name and stored.lower() != "none" else stored
 
     def parse(self, given: Any) -> Any:
-        """The checked value of a flag's text, a TOML value or a keyword argument."""
+        """Converts and checks a flag's text, a TOML value or a keyword argument."""
         kind = self.type
         if type(None) in typing.get_args(kind):
             if given is None or (isinstance(given, str) and given.lower() == "none"):
@@ -130,7 +130,7 @@ class Setting:
 
 
 def read_text(path: Path) -> str:
-    """A small file that a user wrote, in whatever encoding their editor saved it."""
+    """Reads a small file that a user wrote, in whatever encoding their editor saved it."""
     with path.expanduser().open("rb") as file:
         content = file.read(_LONGEST_FILE + 1)
     if len(content) > _LONGEST_FILE:
@@ -172,13 +172,13 @@ def section(config_class: type[Section], values: Mapping[str, Any]) -> Section:
 
 
 def to_text(value: Any) -> str:
-    """A value as it is written after a flag."""
+    """Formats a value as it is written after a flag."""
     if isinstance(value, tuple):
         return ",".join(map(str, value))
     if value is None:
         return "none"
     if isinstance(value, str):
-        return f"({value.count(chr(10))} lines)" if "\n" in value else value
+        return f"({line_count} lines)" if (line_count := value.count("\n")) else value
     return json.dumps(value)
 
 
@@ -211,7 +211,7 @@ def _convert(kind: Any, given: Any) -> Any:
 
 
 def _check_keys(given: Any, depth: int = 0) -> None:
-    """JSON would turn other keys into text, under which an environment finds nothing."""
+    """Refuses keys that are not text. JSON would convert them, and an environment miss them."""
     if depth > _DEEPEST:
         raise RecursionError
     if isinstance(given, dict) and not all(isinstance(key, str) for key in given):

@@ -8,10 +8,10 @@ from typing import Any, Literal
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
 
-# They leave learning as it is, but change what a last score means.
+# These settings leave learning as it is, but change what a last score means.
 OF_SCORING = {"max_timesteps", "eval_env_kwargs", "eval_max_steps"}
 INTERVALS = frozenset(["eval_interval", "log_interval", "checkpoint_interval"])
-RETURN_RANGE = 1000  # of scaled rewards, as in IQL
+RETURN_RANGE = 1000  # what offline returns span under normalize_rewards, as in IQL
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,48 +20,48 @@ class RunConfig:
 
     agent: str = option("brisk", "Train this built-in agent, or a custom one as my_module:MyAgent.")
     seed: int = option(
-        42, "The seed of everything random in the run.", at_least=0, at_most=2**32 - 2
+        42, "Seed everything random in the run with this.", at_least=0, at_most=2**32 - 2
     )
     max_timesteps: int = option(
         500_000,
-        "The run's length in environment steps or, offline, in updates. A larger one extends "
-        "a run.",
+        "Train for this many environment steps or, offline, updates. A larger number extends a "
+        "run.",
         at_least=1,
         affects_learning=False,
     )
-    save_dir: str = option(
-        "runs", "The folder in which each run gets a folder of its own.", affects_learning=False
-    )
+    save_dir: str = option("runs", "Put the run's folder inside this one.", affects_learning=False)
     run_name: str = option(
         "",
-        "The name of the run's folder. By default it is made from the settings.",
+        "Name the run's folder so. By default, the name is made from the settings.",
         affects_learning=False,
     )
     eval_interval: int = option(
         5_000,
-        "Steps between evaluations. With 0, there is only one at the end.",
+        "Evaluate after every so many steps. With 0, evaluate only at the end.",
         at_least=0,
         affects_learning=False,
     )
     log_interval: int = option(
         1_000,
-        "Steps between lines of training metrics. With 0, there is only one at the end.",
+        "Log training metrics after every so many steps. With 0, log only at the end.",
         at_least=0,
         affects_learning=False,
     )
     checkpoint_interval: int = option(
         10_000,
-        "Steps between checkpoints. With 0, the run saves only when it stops.",
+        "Save a checkpoint after every so many steps. With 0, save only on stopping.",
         at_least=0,
         affects_learning=False,
     )
     stop_at_return: float | None = option(
         None, "Finish once an evaluation's mean return reaches this.", affects_learning=False
     )
-    keep_policies: bool = option(False, "Keep each evaluation's policy.", affects_learning=False)
+    keep_policies: bool = option(
+        False, "Keep the policy of every evaluation.", affects_learning=False
+    )
     device: str = option(
         "auto",
-        "Where the networks live: cpu, gpu, or one such as gpu:1. auto prefers a GPU.",
+        "Put the networks on cpu, gpu, or one GPU such as gpu:1. auto prefers a GPU.",
         affects_learning=False,
     )
     eager: bool = option(
@@ -102,10 +102,10 @@ class RunConfig:
 class NetworksConfig:
     """Networks"""
 
-    init_from: str = option("", "The folder of another run, whose networks to start from.")
+    init_from: str = option("", "Start from the networks of the run in this folder.")
     keras_training: bool = option(
         True,
-        "Apply the dropout, batch statistics, regularisers and constraints of own networks.",
+        "Apply the dropout, batch statistics, regularisers and constraints of custom networks.",
     )
 
 
@@ -113,7 +113,9 @@ class NetworksConfig:
 class CollectionConfig:
     """Collection"""
 
-    num_envs: int = option(1, "Training environments that step together.", at_least=1, at_most=4096)
+    num_envs: int = option(
+        1, "Step this many training environments together.", at_least=1, at_most=4096
+    )
     clip_rewards: bool = option(
         False, "Learn from the sign of the environment's rewards.", inherited=True
     )
@@ -143,22 +145,22 @@ class NormalizationConfig:
 
     normalize_observations: bool = option(
         False,
-        "Standardise observations by their running mean and standard deviation. A task that has "
-        "no preset gets this where it needs it.",
+        "Standardise observations by their running mean and standard deviation. On a task that "
+        "has no preset, this is switched on where it is needed.",
         inherited=True,
     )
     normalize_rewards: bool = option(
-        False, "Divide rewards by the running deviation of the return."
+        False, "Divide rewards by the running standard deviation of the return."
     )
     reward_scale: float = option(
         1.0,
-        "Multiplies the rewards that the agent learns from. A task that has no preset gets a "
-        "factor where it needs one.",
+        "Multiply the rewards that the agent learns from by this. On a task that has no preset, a "
+        "factor is chosen where one is needed.",
         above=0,
     )
     reward_shift: float = option(
         0.0,
-        "Is added to the rewards that the agent learns from, after reward_scale.",
+        "Add this to the rewards that the agent learns from, after reward_scale.",
         inherited=True,
     )
 
@@ -181,7 +183,7 @@ class OfflineNormalizationConfig(NormalizationConfig):
     """Normalisation"""
 
     normalize_observations: bool = option(
-        False, "Standardise observations by the data's mean and deviation.", inherited=True
+        False, "Standardise observations by the data's mean and standard deviation.", inherited=True
     )
     normalize_rewards: bool = option(
         False, f"Scale rewards so that the data's returns span {RETURN_RANGE}."
@@ -192,12 +194,14 @@ class OfflineNormalizationConfig(NormalizationConfig):
 class ReplayConfig:
     """Replay"""
 
-    replay: Literal["tfrl", "tf_agents"] = option("tfrl", "Whose TFUniformReplayBuffer to use.")
+    replay: Literal["tfrl", "tf_agents"] = option(
+        "tfrl", "Use this library's TFUniformReplayBuffer."
+    )
     replay_capacity: int = option(
-        1_000_000, "The most transitions that the replay buffer holds.", at_least=1
+        1_000_000, "Keep at most this many transitions in the replay buffer.", at_least=1
     )
     sample_batch_size: int = option(
-        256, "Transitions drawn from replay for each update.", at_least=1, at_most=2**20
+        256, "Draw this many transitions for each update.", at_least=1, at_most=2**20
     )
 
 
@@ -206,32 +210,37 @@ class OffPolicyConfig(ReplayConfig):
     """Replay"""
 
     num_random_actions: int = option(
-        10_000, "Steps at the start in which actions are uniformly random.", at_least=0
+        10_000, "Act uniformly at random for this many steps at the start.", at_least=0
     )
-    start_training_timesteps: int = option(1_000, "Steps before the first update.", at_least=0)
+    start_training_timesteps: int = option(
+        1_000, "Collect this many steps before the first update.", at_least=0
+    )
     num_updates_per_env_step: float = option(
-        1.0, "Updates for each transition; 0.25 is one for every four.", above=0
+        1.0,
+        "Make this many updates for each transition. With 0.25, make one for every four.",
+        above=0,
     )
     update_interval: int = option(
         1, "Collect so many steps, and then make all the updates that are due for them.", at_least=1
     )
     checkpoint_replay: bool = option(
-        True, "Save the buffer. Without it, a resumed run fills a new one.", affects_learning=False
+        True,
+        "Save the replay buffer in checkpoints. Without it, a resumed run fills a new one.",
+        affects_learning=False,
     )
     xla: bool = option(
         False, "Compile updates with XLA, which suits small networks.", affects_learning=False
     )
     hindsight_goals: int = option(
         0,
-        "Hindsight replay: relabelled goals for each real one. 4 is usual, and 0 is off.",
+        "Use hindsight experience replay, with this many relabelled goals for each real one. 4 is "
+        "usual, and 0 switches it off.",
         at_least=0,
     )
-    dataset_share: float = option(
-        0.5, "The share of each batch that comes from --dataset.", above=0
-    )
+    dataset_share: float = option(0.5, "Draw this share of each batch from --dataset.", above=0)
 
     def logged_batch_size(self) -> int:
-        """The rows of each batch that come from a data set, where there is one."""
+        """The number of transitions in each batch that come from the data set."""
         size = round(self.dataset_share * self.sample_batch_size)
         if not 0 < size < self.sample_batch_size:
             raise UsageError("dataset_share must leave rows of each kind in sample_batch_size.")
@@ -243,10 +252,10 @@ class OfflineConfig(ReplayConfig):
     """Replay"""
 
     replay_capacity: int | None = option(  # type: ignore[assignment]
-        None, "Train on only the last so many transitions; none means all.", at_least=1
+        None, "Train on only the last so many transitions. With none, train on all.", at_least=1
     )
     holdout_share: float = option(
-        0.0, "Share of the episodes to keep for `evaluate --dataset`.", at_least=0, at_most=1
+        0.0, "Hold this share of the episodes out, for `evaluate --dataset`.", at_least=0, at_most=1
     )
 
 
@@ -254,7 +263,9 @@ class OfflineConfig(ReplayConfig):
 class OnPolicyConfig:
     """Rollouts"""
 
-    rollout_length: int = option(2048, "Steps of each environment between updates.", at_least=1)
+    rollout_length: int = option(
+        2048, "Collect this many steps in each environment between updates.", at_least=1
+    )
     xla: bool = option(
         True, "Compile with XLA, unless observations have images.", affects_learning=False
     )
@@ -266,7 +277,7 @@ class WorkersConfig:
 
     num_workers: int = option(
         1,
-        "Processes that train together, each with num_envs environments. TF_CONFIG overrides it.",
+        "Train in this many processes, each with num_envs environments. TF_CONFIG overrides it.",
         at_least=1,
         at_most=1024,
     )
@@ -277,10 +288,12 @@ class TeacherConfig:
     """Imitation"""
 
     teacher: str = option(
-        "", "A function from an observation to the action to imitate, as my_module:function."
+        "",
+        "Begin by imitating this function from an observation to an action, named as "
+        "my_module:function.",
     )
     imitation_timesteps: int = option(
-        20_000, "Steps for which the agent imitates the teacher.", at_least=1
+        20_000, "Imitate the teacher for this many steps.", at_least=1
     )
 
 
@@ -288,7 +301,9 @@ class TeacherConfig:
 class IdleConfig:
     """No effect (accepted so that online presets and AlgaeDICE's command lines run)"""
 
-    num_envs: int = option(1, "Has no effect offline.", affects_learning=False)
-    num_random_actions: int = option(0, "Has no effect offline.", affects_learning=False)
-    start_training_timesteps: int = option(0, "Has no effect offline.", affects_learning=False)
-    num_updates_per_env_step: float = option(1.0, "Has no effect offline.", affects_learning=False)
+    num_envs: int = option(1, "This has no effect offline.", affects_learning=False)
+    num_random_actions: int = option(0, "This has no effect offline.", affects_learning=False)
+    start_training_timesteps: int = option(0, "This has no effect offline.", affects_learning=False)
+    num_updates_per_env_step: float = option(
+        1.0, "This has no effect offline.", affects_learning=False
+    )

@@ -21,6 +21,7 @@ from typing import Any, Literal
 
 from tfrl.errors import UsageError
 
+# The settings that can name code, and those that can name a file for an environment to read.
 NAMING = ("agent", "env_name", "baselines", "teacher")
 ARGUMENTS = ("env_kwargs", "eval_env_kwargs")
 
@@ -51,31 +52,37 @@ def is_stored(file: str | os.PathLike[str]) -> bool:
 def check_file(
     values: Mapping[str, Any], file: str | os.PathLike[str], given: Collection[str] = ()
 ) -> None:
-    """As `check_stored`, for what a file of settings gives, which may be the user's own work."""
-    check_stored(values, Path(file).expanduser().parent, given, own_file=not is_stored(file))
+    """Applies `check_stored` to a file of settings, which may be the user's own work."""
+    check_stored(values, Path(file).expanduser().parent, given, by_user=not is_stored(file))
 
 
 def check_stored(
-    values: Mapping[str, Any], folder: Path, given: Collection[str] = (), own_file: bool = False
+    values: Mapping[str, Any], folder: Path, given: Collection[str] = (), by_user: bool = False
 ) -> None:
     """Refuses the settings, of a file in `folder`, that only the user may give.
 
-    Those that are `given` are the user's. An `own_file` may lie among the user's code, and may
-    name any file as an argument.
+    The settings that `given` lists came from the user, and pass. A file that was written `by_user`
+    may lie among the user's code, and may name any file as an argument.
     """
     for key in NAMING:
-        text = "" if key in given else str(values.get(key) or "")
+        if key in given:
+            continue
+        text = str(values.get(key) or "")
         for name in map(str.strip, text.split(",") if key == "baselines" else [text]):
             is_code = ":" in name or ("." in name and key in ("baselines", "teacher"))
-            if is_code and (objection := _objection(name, folder, own_file)):
+            if is_code and (objection := _objection(name, folder, by_user)):
                 raise UsageError(
                     f"{key} in {folder} names {name}, which {objection}. A file may be someone "
                     f"else's, so tfrl does not run that. If you trust it, give --{key}={text} "
                     "yourself."
                 )
+    if by_user:
+        return
     module, colon, _ = str(values.get("env_name")).partition(":")
-    for key in () if own_file else ARGUMENTS:
-        for text in () if key in given else _texts(_parsed(values.get(key))):
+    for key in ARGUMENTS:
+        if key in given:
+            continue
+        for text in _texts(_parsed(values.get(key))):
             if _leads_astray(text, folder, module if colon else "gymnasium"):
                 raise UsageError(
                     f"{key} in {folder} names {text}. That folder may be someone else's, so tfrl "
@@ -85,9 +92,10 @@ def check_stored(
                 )
 
 
-def _objection(name: str, folder: Path, own_file: bool) -> str | None:
+def _objection(name: str, folder: Path, by_user: bool) -> str | None:
+    """Says why `module:attribute` may not be run, or returns None if it may."""
     module, _, attribute = name.partition(":")
-    if module not in sys.modules and _came_with(module, folder, own_file):
+    if module not in sys.modules and _came_with(module, folder, by_user):
         return "is code that came with it"
     no_env = "is a library's, and neither an environment nor an agent"
     if _kind(module) == "library" or "__main__" in module.split(".")[1:]:
@@ -111,12 +119,16 @@ def _objection(name: str, folder: Path, own_file: bool) -> str | None:
 
 def _places(module: str) -> list[Path]:
     """The file or folders of a module's top package, which are found without running it."""
-    if not (top := module.partition(".")[0]) or top == "__main__":
+    top = module.partition(".")[0]
+    if top in ("", "__main__"):
         return []
-    spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else None
-    spec = spec or (None if top in sys.modules else importlib.util.find_spec(top))
+    if top in sys.modules:
+        spec = getattr(sys.modules[top], "__spec__", None)
+    else:
+        spec = importlib.util.find_spec(top)
     # A worker's process looks in the working folder, even if this one does not.
-    if not (spec := spec or importlib.machinery.PathFinder.find_spec(top, [str(Path.cwd())])):
+    spec = spec or importlib.machinery.PathFinder.find_spec(top, [str(Path.cwd())])
+    if not spec:
         return []
     files = [spec.origin] if spec.has_location and spec.origin else []
     places = [*(spec.submodule_search_locations or files)]
@@ -127,7 +139,7 @@ def _places(module: str) -> list[Path]:
 
 
 def _forms(path: Path) -> set[Path]:
-    """With and without following links, either of which could hide where it lies."""
+    """The path with and without its links followed, as either could hide where it lies."""
     return {Path(os.path.abspath(path)), path.parent.resolve() / path.name, path.resolve()}  # noqa: PTH100
 
 
@@ -135,9 +147,9 @@ def _is_within(path: Path, folder: Path) -> bool:
     return any(inner.is_relative_to(outer) for inner in _forms(path) for outer in _forms(folder))
 
 
-def _came_with(module: str, folder: Path, own_file: bool = False) -> bool:
-    """A package around the folder counts too, as a whole sweep may have been sent."""
-    either_or_both = all if own_file else any
+def _came_with(module: str, folder: Path, by_user: bool = False) -> bool:
+    """Whether a module lies in the folder, or around it, as when a whole sweep was sent."""
+    either_or_both = all if by_user else any
     return _kind(module) == "own" and any(
         either_or_both([_is_within(place, folder), _is_within(folder, place)])
         for place in _places(module)
@@ -167,7 +179,7 @@ _distributions = functools.cache(importlib.metadata.packages_distributions)
 
 
 def _is_unpublished(package: importlib.metadata.Distribution) -> bool:
-    """pip notes the source of what it installs from a folder, a file or a repository."""
+    """Whether pip has noted that it installed this from a folder, a file or a repository."""
     by_conda = "conda" in (package.read_text("INSTALLER") or "")  # which builds all from folders
     return package.read_text("direct_url.json") is not None and not by_conda
 

@@ -36,7 +36,7 @@ def train_online(
         dataset: Logged experience to mix into each batch: anything that `load_dataset` takes.
         config: A TOML file of settings, such as a run's `config.toml`.
         resume: If false, start a new folder even where this run has one.
-        networks: Your own Keras networks by role, as in `{"actor": make_actor}`. Each function
+        networks: Custom Keras networks by role, as in `{"actor": make_actor}`. Each function
             takes an input size and an output size, and returns a new model.
         optimizers: A Keras optimiser or learning-rate schedule for all networks, or a dict of them
             by role.
@@ -70,7 +70,7 @@ def train_offline(
     Args:
         dataset: Anything that `load_dataset` takes, or a `Dataset`.
         env_name: Where to evaluate: a Gymnasium id, an environment or a function that makes one, or
-            a D4RL name, which is also the default `dataset`. By default the data set's own.
+            a D4RL name, which is also the default `dataset`. By default, it is the data set's.
         config: As in `train_online`, like `resume`, `networks`, `optimizers` and `callbacks`.
         **settings: Any flag of `binaries.train_offline`.
 

@@ -159,7 +159,7 @@ class Request:
         return self.objects.get(setting, self.settings.values[setting])
 
     def object_names(self, env: gymnasium.Env | None) -> dict[str, str]:
-        """With what a function made added to its name, by which a report tells tasks apart."""
+        """Names the objects. The environment gains its id, by which a report tells tasks apart."""
         names = dict(self.settings.objects)
         if env is not None and "env_name" in self.objects:
             bare = (first.vector if (first := first_world(env)) else env).unwrapped
@@ -173,7 +173,7 @@ def _is_callback(given: Any) -> bool:
 
 class _Lent(gymnasium.Wrapper):
     def close(self) -> None:
-        """Leaves that to the environment's owner."""
+        """Does nothing, as the user who lent the environment closes it."""
 
 
 def _lender_of(env: gymnasium.Env) -> Any:
@@ -185,7 +185,7 @@ def _lender_of(env: gymnasium.Env) -> Any:
 
 
 def _instance_defaults(settings: Settings, env: gymnasium.Env) -> dict[str, Any]:
-    """An instance cannot be made again, so it both trains and evaluates."""
+    """The settings for one instance. It cannot be made again, so it trains and evaluates."""
     only: dict[str, Any] = {"num_eval_envs": 1, "record_video": False}
     only |= {"env_kwargs": {}, "eval_env_kwargs": {}}
     if settings.mode == "online":
@@ -214,13 +214,14 @@ def _baseline_name(given: Any) -> str:
 
 
 def _name_of(given: Any) -> str:
+    """Names a Python object for the summary, in the same way in every process."""
     if isinstance(given, dict) and all(
         callable(v) or hasattr(v, "get_config") for v in given.values()
     ):
         return ", ".join(f"{role}={_name_of(each)}" for role, each in given.items())
     if not isinstance(given, functools.partial):
         return getattr(given, "__qualname__", type(given).__name__)
-    arguments = [*(("", a) for a in given.args), *((f"{k}=", a) for k, a in given.keywords.items())]
     # Another object's text may hold its address, which would set each seed apart.
-    plain = [f"{key}{value}" for key, value in arguments if isinstance(value, str | int | float)]
+    plain = [f"{value}" for value in given.args if isinstance(value, str | int | float)]
+    plain += [f"{k}={v}" for k, v in given.keywords.items() if isinstance(v, str | int | float)]
     return f"{_name_of(given.func)}({', '.join(plain)})"

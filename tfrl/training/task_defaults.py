@@ -1,4 +1,4 @@
-"""Fitting the defaults of a new run to its task's units, its environments and its length."""
+"""Defaults that are fitted to a new run: to its task's scales, its `num_envs` and its length."""
 
 import contextlib
 import dataclasses
@@ -38,7 +38,7 @@ class Fit(NamedTuple):
 
 
 def fitted(request: Request, fits: list[Fit], suffix: str = "") -> Request:
-    """The request with these defaults. As they are defaults, a run's name does not hold them."""
+    """The request with these defaults, which do not enter the run's name."""
     for defaults, cause in fits:
         settings = request.settings.fitted_with(defaults)
         taken = [f"{k}={to_text(v)}" for k, v in defaults.items() if k not in settings.fixed]
@@ -54,16 +54,19 @@ def is_new(request: Request) -> bool:
 
 
 def fit_intervals(settings: Settings, factor: int) -> Settings:
-    """Lengthens those that are still the preset's."""
-    names = INTERVALS - settings.fixed.keys() - settings.fitted if factor > 1 else ()
+    """Multiplies each interval that was neither set nor fitted before."""
+    if factor <= 1:
+        return settings
+    names = INTERVALS - settings.fixed.keys() - settings.fitted
     return settings.fitted_with({name: settings.values[name] * factor for name in names})
 
 
 def fit_to_width(settings: Settings, width: int) -> list[Fit]:
-    """With far more environments than its preset has, a run would end before it has learned."""
+    """Lengthens a run with far more environments than its preset, or it would learn too little."""
     values, defaults = settings.values, {}
-    layers = [settings.agent_class.defaults, *presets_for(values["agent"], values)]
-    usual = [1, *(layer["num_envs"] for layer in layers if "num_envs" in layer)][-1]
+    usual = settings.agent_class.defaults.get("num_envs", 1)
+    for table in presets_for(values["agent"], values):
+        usual = table.get("num_envs", usual)
     if width < _MANY * usual:
         return []
     steps = _STEPS_EACH * width
@@ -79,17 +82,19 @@ def fit_to_width(settings: Settings, width: int) -> list[Fit]:
 
 
 def fit_to_length(settings: Settings, width: int) -> list[Fit]:
-    """Has a run learn that would otherwise end before its first update."""
+    """Makes a run learn that would otherwise end before its first update."""
     values, steps = settings.values, settings.values["max_timesteps"]
-    if settings.agent_class.on_policy:
-        defaults = {"rollout_length": max(steps // (4 * width), 1)}
-    else:
-        names = "start_training_timesteps", "num_random_actions", "update_interval"
-        defaults = {name: max(steps // 4, 1) for name in names if values[name] > max(steps // 4, 1)}
-    if (first := _steps_to_learn(settings, width)) <= steps:
+    first = _steps_to_learn(settings, width)
+    if first <= steps:
         return []
+    quarter = max(steps // 4, 1)
     if "max_timesteps" not in settings.fixed:
         defaults = {"max_timesteps": first + steps}
+    elif settings.agent_class.on_policy:
+        defaults = {"rollout_length": max(quarter // width, 1)}
+    else:
+        names = "start_training_timesteps", "num_random_actions", "update_interval"
+        defaults = {name: quarter for name in names if values[name] > quarter}
     defaults = {name: value for name, value in defaults.items() if name not in settings.fixed}
     return [Fit(defaults, f"No update would come within {steps:,} steps")] if defaults else []
 
@@ -150,7 +155,7 @@ def sample_task(env: RecordedEpisodes, spec: Spec) -> tuple[np.ndarray, ...]:
 
 
 def fit_to_observations(request: Request, numbers: np.ndarray) -> list[Fit]:
-    """`numbers` are rows of observations without their pixels and masks."""
+    """Normalises observations far from unit scale. `numbers` are rows without pixels or masks."""
     values = request.settings.values
     if values["normalize_observations"] or values.get("scale_observations"):
         return []
@@ -168,7 +173,7 @@ def fit_to_observations(request: Request, numbers: np.ndarray) -> list[Fit]:
 
 
 def fit_to_rewards(settings: Settings, rewards: np.ndarray | None) -> list[Fit]:
-    """Rewards of None are not known beforehand, so they get a running normaliser."""
+    """Scales rewards far from unit scale. If they are unknown, they get a running normaliser."""
     values = settings.values
     # These are in the units of the rewards that the agent learns from.
     stated = settings.given.keys() & {"reward_shift", "min_return", "max_return"}
@@ -187,13 +192,16 @@ def fit_to_rewards(settings: Settings, rewards: np.ndarray | None) -> list[Fit]:
 
 
 def _observation_fault(numbers: np.ndarray) -> str | None:
-    """A few odd entries among hundreds do no harm, as a robot's contact forces show."""
-    if not (numbers.size and (numbers := numbers[np.isfinite(numbers).all(axis=1)]).size):
+    """Names an entry far from unit scale. A few among hundreds, like contact forces, are fine."""
+    if numbers.size:
+        numbers = numbers[np.isfinite(numbers).all(axis=1)]
+    if not numbers.size:
         return None
     typical, largest = np.median(abs(numbers), axis=0), abs(numbers).max(axis=0)
     varying = np.ptp(numbers, axis=0) > 0
     offset = varying & (typical > np.maximum(3, 20 * numbers.std(axis=0, dtype=np.float64)))
-    if np.mean(large := (typical > 15) | offset) >= 0.05:
+    large = (typical > 15) | offset
+    if np.mean(large) >= 0.05:
         entry = np.where(large, typical, 0).argmax()
         return f"entry {entry} is about {typical[entry]:.3g}"
     if varying.any() and (largest[varying].max() < 0.05 or np.mean(largest[varying] < 1e-3) >= 0.2):
