@@ -4,9 +4,9 @@ import pytest
 import tensorflow as tf
 
 from tests.agents import oracle
-from tests.agents.test_contract import SEED, batch, make, values
+from tests.agents.cases import SEED, batch, make, values
 from tests.helpers import loop_state
-from tests.toys import Follow, follow_log
+from tests.toys import Follow
 from tfrl.agents import Spec, Transition
 from tfrl.agents.brisk import _minibatches
 from tfrl.agents.exploration import Bursts
@@ -27,29 +27,33 @@ def test_a_histogram_keeps_the_mean_and_piles_what_is_beyond_at_the_end():
 def test_observations_come_out_the_same_in_any_units(scale, shift):
     numbers = np.random.default_rng(0).normal(size=(40, 1))
     rows = np.float32(np.c_[numbers * scale + shift, np.full(40, 7 * scale), np.ones(40)])
-    units = ObservationStandardizer(Spec(3, 1, "discrete", (1,)))
+    normalizer = ObservationStandardizer(Spec(3, 1, "discrete", (1,)))
     for block in np.split(rows, 10):
-        units.update(tf.constant(block))
+        normalizer.update(tf.constant(block))
     expected = np.c_[(numbers - numbers.mean()) / numbers.std(), np.zeros(40), np.ones(40)]
-    np.testing.assert_allclose(units(rows), expected, atol=1e-4)
+    np.testing.assert_allclose(normalizer(rows), expected, atol=1e-4)
 
 
-def test_the_unit_of_values_begins_with_the_first_batch_and_shrinks_as_they_settle():
-    units, going_on = ValueNormalizer(Spec(1, 1), 0.75), tf.constant([0.75, 0.75])
+def test_the_scale_of_values_begins_with_the_first_batch_and_shrinks_as_they_settle():
+    normalizer, going_on = ValueNormalizer(Spec(1, 1), 0.75), tf.constant([0.75, 0.75])
     # Rewards lie 1 from their mean, so a sum over the horizon of 4 lies about 2 from its own.
-    rewards = units.normalize(tf.constant([99.0, 101.0]), going_on, first=True)
+    rewards = normalizer.normalize(tf.constant([99.0, 101.0]), going_on, first=True)
     np.testing.assert_allclose(rewards, [-1 / 32, 1 / 32])
-    assert float(units.centre) == 400
+    assert float(normalizer.centre) == 400
     steady = Transition(None, None, np.float32([100]), None, np.array([False]), None)
-    observe = tf.function(lambda: units.update(steady, tf.constant(100_000)))
-    for _ in range(3_466):  # the half-life
-        observe()
-    rewards = units.normalize(tf.constant([99.0, 101.0]), going_on, first=False)
+
+    @tf.function
+    def settle():
+        for _ in tf.range(3_466):  # the half-life
+            normalizer.update(steady, tf.constant(100_000))
+
+    settle()
+    rewards = normalizer.normalize(tf.constant([99.0, 101.0]), going_on, first=False)
     np.testing.assert_allclose(rewards, [-1 / 16, 1 / 16], rtol=1e-3)
 
 
 @pytest.mark.parametrize(("steps", "pace"), [(0, 1), (99_999, 1), (199_999, 0.25), (999_999, 0.01)])
-def test_late_in_a_run_a_stumble_hardly_moves_the_units_of_values(steps, pace):
+def test_late_in_a_run_a_stumble_hardly_moves_the_scale_of_values(steps, pace):
     agent, spec = make("brisk", {})
     agent.bursts.steps.assign(steps)
     seen, stumble = tf.zeros([1, spec.observation_size]), np.float32([-1e4])
@@ -59,10 +63,10 @@ def test_late_in_a_run_a_stumble_hardly_moves_the_units_of_values(steps, pace):
 
 
 def test_a_rare_prize_fits_the_atoms_from_then_on():
-    units = ValueNormalizer(Spec(1, 1), 0.75)
-    units.normalize(tf.constant([-1.0, 1.0]), tf.constant([0.75, 0.75]), first=True)
+    normalizer = ValueNormalizer(Spec(1, 1), 0.75)
+    normalizer.normalize(tf.constant([-1.0, 1.0]), tf.constant([0.75, 0.75]), first=True)
     for paid, expected in [(5_000.0, 1), (50.0, 0.01)]:
-        [reward] = units.normalize(tf.constant([paid]), tf.constant([0.0]), first=False)
+        [reward] = normalizer.normalize(tf.constant([paid]), tf.constant([0.0]), first=False)
         assert float(reward) == pytest.approx(expected)
 
 
@@ -133,10 +137,13 @@ def test_training_does_not_depend_on_the_units(train):
         np.testing.assert_allclose(first[name], second[name], atol=1e-5, err_msg=name)
 
 
-def test_logged_rewards_widen_the_range(train):
-    log = follow_log()
-    run = train(agent="brisk", dataset=log | {"rewards": log["rewards"] + 1_000}, max_timesteps=20)
-    assert loop_state(run.directory)["variables"]["agent/values/largest_reward"] > 400
+def test_rewards_that_only_a_batch_shows_widen_the_range():
+    """As those of a data set do, which never pass through `observe`."""
+    agent, spec = make("brisk", {})
+    rows = batch(agent, spec)
+    agent.update(rows, SEED)
+    agent.update(rows.replace(reward=rows.reward + 1_000), SEED)
+    assert agent.values.largest_reward > 400
 
 
 @pytest.mark.parametrize(("numbers", "predicted"), [(24, 24), (25, 0)])

@@ -145,14 +145,18 @@ def test_algaes_best_critic_reveals_the_occupancy_ratio(monkeypatch, discount, a
         return keras.Sequential([keras.layers.Lambda(lambda x: x[:, :2]), keras.layers.Dense(1)])
 
     settings = {"discount": discount, "algae_alpha": 0.5, "critic_lr": 0.02, "use_dqn": False}
-    agent = make("algae", Spec(2, 1), {"critic": table}, actor_update_freq=10**9, **settings)
+    agent = make("algae", Spec(2, 1), {"critic": table}, **settings)
     agent.temperature.log_value.assign(-50)
     state, following = tf.one_hot([0, 1, 1, 1], 2), tf.one_hot([1] + 3 * [after_state_1], 2)
     never, initial = tf.zeros(4, tf.bool), {"initial_observation": tf.one_hot([0] * 4, 2)}
     batch = Transition(state, tf.zeros([4, 1]), state[:, 0], following, never, never, initial)
-    update = tf.function(lambda: agent.update(batch, SEED))
-    for _ in range(800):
-        update()
+
+    @tf.function
+    def fit():
+        for _ in tf.range(800):
+            agent._update_critics(batch, SEED)
+
+    fit()
     residuals = agent._shifted(agent._objective_terms(batch, SEED, networks.q_values)[0])[0, :2]
     np.testing.assert_allclose(np.sqrt(residuals), [0.5 * 2, 0.5 * 2 / 3], atol=0.02)
 

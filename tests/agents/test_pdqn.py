@@ -15,7 +15,7 @@ CHOICE = tf.constant([0, 0, 0, 1, 1, 2])
 
 
 def slopes(agent):
-    """[row, option, parameter]."""
+    """[row, action, parameter]."""
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(PARAMETERS)
         q = agent.q(agent.critics, OBSERVATION, PARAMETERS)
@@ -23,7 +23,7 @@ def slopes(agent):
 
 
 @pytest.mark.parametrize("kind", ["multipass", "split", "plain"])
-def test_only_the_plain_network_lets_an_option_see_the_others_parameters(kind):
+def test_only_the_plain_network_lets_an_action_see_the_others_parameters(kind):
     depends = slopes(make("pdqn", SPEC, q_network=kind)).any(axis=0)
     assert (depends == ((np.arange(3)[:, None] == OWNER) | (kind == "plain"))).all()
 
@@ -38,7 +38,7 @@ def test_only_the_plain_network_lets_an_option_see_the_others_parameters(kind):
     ],
 )
 @pytest.mark.parametrize("indexed", [False, True])
-def test_each_loss_weighs_the_options_gradients(loss, weights, indexed):
+def test_each_loss_weighs_the_actions_gradients(loss, weights, indexed):
     settings = {"actor_loss": loss, "indexed": indexed, "inverting_gradients": False}
     agent = make("pdqn", SPEC, q_network="plain", **settings)
     weights = weights * np.eye(3)[CHOICE] if indexed else weights
@@ -56,7 +56,7 @@ def test_the_critics_loss_can_be_chosen(loss, expected):
     assert float(metrics["critic_loss"]) == pytest.approx(expected, rel=1e-5)
 
 
-def test_gradients_shrink_toward_a_bound_and_vanish_for_options_not_taken():
+def test_gradients_shrink_toward_a_bound_and_vanish_for_actions_not_taken():
     agent = make("pdqn", SPEC, zero_index_gradients=True)
     gradient, x = slopes(agent).sum(axis=1) / 6, PARAMETERS.numpy()
     room = np.where(gradient > 0, 1 - x, x + 1) / 2
@@ -76,7 +76,7 @@ def test_the_starting_policy_is_given_in_the_environments_units():
 
 
 @pytest.mark.long
-def test_it_finds_each_states_option_and_its_parameters(train):
+def test_it_finds_each_states_action_and_its_parameters(train):
     run = train(
         "Aim-v0",
         "pdqn",
@@ -97,7 +97,7 @@ def test_it_finds_each_states_option_and_its_parameters(train):
     np.testing.assert_allclose([*near_7, *pair[0]], [7, -1, 2], atol=1)
 
 
-def test_declared_bounds_become_minus_one_and_one(train):
-    run = train("tfrl/Platform-v0", "pdqn", max_timesteps=1, initial_slopes=[2, *[0] * 26])
-    _, parameters = tfrl.load_policy(run.directory)(np.full(9, 0.25))
+def test_declared_bounds_become_minus_one_and_one(trainer):
+    run = trainer("tfrl/Platform-v0", "pdqn", save_dir=None, initial_slopes=[2, *[0] * 26])
+    _, parameters = run.policy(np.full(9, 0.25))
     assert parameters[0].item() == pytest.approx(3 + 2 * -0.5, abs=0.05)

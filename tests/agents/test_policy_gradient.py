@@ -6,7 +6,6 @@ import tensorflow as tf
 
 import tfrl
 from tests.agents.oracle import BATCH, ENDED, SEED, A, M, R, S, make
-from tests.helpers import records
 from tests.toys import Recall
 from tfrl.agents.policy_gradient import run_epochs
 from tfrl.types import Transition
@@ -53,6 +52,16 @@ def test_losses(name):
     assert float(metrics["actor entropy"]) == pytest.approx(np.log(2 * np.pi * np.e))
 
 
+@pytest.mark.parametrize("name", ["ppo", "a2c", "reinforce"])
+def test_only_while_imitating_is_the_actors_loss_the_distance_from_the_teacher(name):
+    for imitating in (True, False):
+        agent = make(name, **{"num_epochs": 1} if name == "ppo" else {})
+        distance = np.mean((agent.model.towers[0].layers[0](S).numpy() + A) ** 2)
+        taught = {"teacher_action": -ROLLOUT.action, "imitating": tf.fill([6, 1], imitating)}
+        loss = agent.update(ROLLOUT.replace(extras=ROLLOUT.extras | taught), SEED)["actor_loss"]
+        assert (float(loss) == pytest.approx(distance, rel=1e-5)) == imitating
+
+
 def test_the_entropy_bonus_widens_the_policy():
     agent = make("a2c", entropy_weight=100.0)
     agent.update(ROLLOUT, SEED)
@@ -81,11 +90,15 @@ def test_ppo_steps_once_for_each_minibatch_the_last_one_included():
 @pytest.mark.parametrize(
     "memory", [{}, {"recurrent": True}, {"recurrent": True, "recurrent_cell": "gru"}], ids=str
 )
-def test_ppos_first_ratio_is_one(train, memory):
+def test_ppos_first_ratio_is_one(trainer, memory):
     """With clipped actions, moving statistics, and episodes that end inside sequences."""
     settings = {"num_envs": 3, "num_epochs": 1, "sequence_length": 4, "learning_rate": 0.01}
-    run = train(
+    lines = []
+    run = trainer(
         agent="ppo",
+        save_dir=None,
+        callbacks=[lines.append],
+        eval_interval=0,
         normalize_observations=True,
         initial_log_std=1,
         max_episode_steps=5,
@@ -93,7 +106,8 @@ def test_ppos_first_ratio_is_one(train, memory):
         **settings,
         **memory,
     )
-    logged = [r["train/clipped share"] for r in records(run.directory) if "train/actor_loss" in r]
+    run.learn(90)
+    logged = [r["train/clipped share"] for r in lines if "train/actor_loss" in r]
     assert logged == [0, 0, 0]
 
 

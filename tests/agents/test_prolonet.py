@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 import tfrl
+from tests.agents.cases import SPECS, batch, values
 from tests.agents.oracle import SEED, make
-from tests.agents.test_contract import SPECS, batch, values
 from tfrl.agents import Spec
 from tfrl.agents.prolonet.rules import read_rules
 from tfrl.training.resolution import ONLINE, resolve

@@ -6,8 +6,8 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import tfrl
+from tests.agents.cases import TASKS, quick_settings
 from tests.agents.oracle import DISCRETE
-from tests.agents.test_contract import TASKS, quick_settings
 from tests.helpers import weights
 from tests.toys import Counter
 from tfrl.agents.policy_gradient import imitation_loss
@@ -52,26 +52,28 @@ def test_continuous_actions_are_learned_whatever_the_deviation():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["ppo", "a2c", "reinforce"])
-def test_the_teacher_is_followed_against_the_rewards_until_its_time_is_up(train, name):
-    settings = quick_settings(name) | {"lr_schedule": "constant", "learning_rate": 0.01}
+def test_the_teacher_is_followed_against_the_rewards_until_its_time_is_up(train):
+    settings = quick_settings("a2c") | {"lr_schedule": "constant", "learning_rate": 0.01}
     settings |= {"teacher": f"{__name__}:contrary", "imitation_timesteps": 3_200}
     observations = np.float32([[-0.8], [0.8]])
 
     def actions_after(steps):
-        run = train(agent=name, **settings | {"max_timesteps": steps})
+        run = train(agent="a2c", **settings | {"max_timesteps": steps})
         return np.array([tfrl.load_policy(run.directory)(o) for o in observations])
 
     np.testing.assert_allclose(actions_after(3_200), contrary(observations), atol=0.1)
     assert (actions_after(9_600) * observations > 0).all()
 
 
-def test_a_recurrent_agent_learns_several_choices_from_a_teacher(train):
+def test_a_recurrent_agent_learns_several_choices_from_a_teacher(trainer):
     settings = quick_settings("ppo") | {"max_timesteps": 1_600, "learning_rate": 0.01}
     memory = {"recurrent": True, "recurrent_size": 16, "sequence_length": 4}
     task = TASKS["multi_discrete"]
-    run = train(agent="ppo", teacher=lambda seen: seen["shown"], **task, **settings, **memory)
-    assert run.summary["last_score"] == 10
+    run = trainer(
+        agent="ppo", teacher=lambda seen: seen["shown"], save_dir=None, **task, **settings, **memory
+    )
+    run.learn(1_600)
+    assert run.evaluate()["mean_return"] == 10
 
 
 def test_a_run_that_is_resumed_in_the_midst_of_imitating_is_exact(train):

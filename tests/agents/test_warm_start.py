@@ -18,8 +18,8 @@ def test_the_temperature_in_force_is_the_one_in_config_toml(
     assert abs(learned) > 0.1
 
     def start(**given):
-        run = train(agent="sac", init_from=offline.directory, max_timesteps=1, **given)
-        used = loop_state(run.directory)["variables"][LOG_TEMPERATURE]
+        with train(agent="sac", init_from=offline.directory, live=True, **given) as run:
+            used = run.agent.temperature.log_value.numpy()
         assert np.exp(used) == pytest.approx(stored_settings(run.directory)["temperature"])
         return used
 

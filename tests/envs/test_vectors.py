@@ -13,7 +13,7 @@ from gymnasium.wrappers import TimeLimit
 from hypothesis import strategies as st
 
 import tfrl
-from tests.agents.test_contract import ONLINE, SMALL, TASKS
+from tests.agents.cases import ONLINE, SMALL, TASKS
 from tests.helpers import records, stored_rows, weights
 from tests.toys import Match
 from tfrl.agents.catalogue import find_agent

@@ -12,7 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 import tfrl
 from binaries import export
-from tests.agents.test_contract import ONLINE, TASKS, kind_and_settings
+from tests.agents.cases import ONLINE, TASKS, kind_and_settings
 from tests.helpers import run_python, weights
 from tests.toys import match_log
 from tfrl.agents.catalogue import AGENTS

@@ -24,7 +24,7 @@ SHORT = {"max_timesteps": 48, "checkpoint_interval": 4, "log_interval": 4, "eval
 
 
 def check(name, variant):
-    from tests.agents.test_contract import ONLINE, TASKS, kind_and_settings  # which runs an op
+    from tests.agents.cases import ONLINE, TASKS, kind_and_settings  # which runs an op
 
     kind, own = kind_and_settings(name, variant)
     task = {"env_name" if key == "env" else key: value for key, value in TASKS[kind].items()}

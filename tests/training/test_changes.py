@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.agents.test_contract import ONLINE, TASKS, kind_and_settings
+from tests.agents.cases import ONLINE, TASKS, kind_and_settings
 from tests.helpers import live_weights, loop_state, records, weights
 from tfrl.agents.catalogue import AGENTS, find_agent
 from tfrl.commands.evaluate import score_policy

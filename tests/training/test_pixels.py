@@ -4,7 +4,7 @@ import keras
 import pytest
 
 import tfrl
-from tests.agents.test_contract import quick_settings
+from tests.agents.cases import quick_settings
 from tests.helpers import curves, loop_state, weights
 from tests.toys import Spot
 from tfrl.runs.checkpoints import load_checkpoint
