@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.helpers import loop_state
-from tfrl.runs import settings
 from tfrl.runs.folder import stored_settings
+from tfrl.training import resolution
 
 LOG_TEMPERATURE = "agent/temperature/log_value"
 
@@ -26,7 +26,7 @@ def test_the_temperature_in_force_is_the_one_in_config_toml(
     assert start() == learned
     assert start(temperature=1.0) == 0  # which is also the default without init_from
     (tmp_path / "sac.toml").write_text("[Follow-v0]\ntemperature = 0.2\nlearn_temperature = false")
-    monkeypatch.setattr(settings, "_PRESETS", tmp_path)
+    monkeypatch.setattr(resolution, "_PRESETS", tmp_path)
     assert start(run_name="preset") == pytest.approx(np.log(0.2))
 
 

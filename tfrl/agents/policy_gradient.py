@@ -109,7 +109,7 @@ class PolicyGradientAgent(Agent):
         spec: Spec,
         config: Any,
         networks: nets.Networks,
-        memory: tuple[nets.Cell, int] | None = None,
+        memory: tuple[str, int] | None = None,
     ) -> None:
         self.config = config
         self.model = nets.ActorCritic(

@@ -1,6 +1,6 @@
 """The parts that agents are made of: Keras networks, distributions and their updates."""
 
-from tfrl.networks.actor_critic import ActorCritic, Cell
+from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.builder import NetworkFactory, Networks
 from tfrl.networks.critics import dueling_q, fit_critics, inference_q_values, lowest_q, q_values
 from tfrl.networks.distributions import (
@@ -29,7 +29,6 @@ __all__ = [
     "ActorCritic",
     "Adam",
     "Categorical",
-    "Cell",
     "Every",
     "Gaussian",
     "NetworkFactory",

@@ -1,7 +1,5 @@
 """A stochastic policy and a value function, on one network or two, with or without memory."""
 
-from typing import Literal, TypeAlias
-
 import keras
 import tensorflow as tf
 
@@ -9,8 +7,6 @@ from tfrl.networks.builder import Networks
 from tfrl.networks.distributions import Categorical, Gaussian
 from tfrl.networks.layers import Style
 from tfrl.types import Spec
-
-Cell: TypeAlias = Literal["lstm", "gru"]
 
 # A nearly uniform first policy explores best (Andrychowicz et al. 2020, arXiv:2006.05990).
 _POLICY_GAIN, _VALUE_GAIN = 0.01, 1.0
@@ -32,9 +28,9 @@ class ActorCritic:
         shared: bool,
         activation: str,
         initial_log_std: float,
-        memory: tuple[Cell, int] | None = None,
+        memory: tuple[str, int] | None = None,
     ) -> None:
-        """`memory` is the kind and the size of a recurrent cell."""
+        """`memory` is the kind, "lstm" or "gru", and the size of a recurrent cell."""
         self._spec = spec
         policy, value = (_POLICY_GAIN,) * spec.action_size, (_VALUE_GAIN,)
         gains = {"actor": policy + value} if shared else {"actor": policy, "critic": value}
@@ -77,7 +73,7 @@ class _Tower:
         networks: Networks,
         role: str,
         style: Style,
-        memory: tuple[Cell, int] | None,
+        memory: tuple[str, int] | None,
     ) -> None:
         size = len(style.output_gains)
         if memory is None:
