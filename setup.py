@@ -7,7 +7,7 @@ HERE = Path(__file__).parent
 
 setup(
     name="tfrl",
-    version=re.findall(r'__version__ = "(.+)"', (HERE / "tfrl/__init__.py").read_text("utf-8"))[0],
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "tfrl/version.py").read_text("utf-8"))[0],
     description="Reinforcement learning for TensorFlow and Keras 3",
     long_description=(HERE / "README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",

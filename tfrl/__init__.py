@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 from tfrl.errors import DatasetError, NumericalError, RunFolderError, TfrlError, UsageError
+from tfrl.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tfrl.commands.estimate import estimate
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from tfrl.training.callbacks import Callback
     from tfrl.training.functions import train_offline, train_online
     from tfrl.training.trainer import Trainer
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Callback",

@@ -57,7 +57,7 @@ def test_draws_whole_items_uniformly(filled):
     np.testing.assert_allclose(info.probabilities, 0.1)
     drawn, counts = np.unique(ids, return_counts=True)
     assert drawn.tolist() == [3, 4, 5, 6, 7, 103, 104, 105, 106, 107]
-    np.testing.assert_allclose(counts, 2_000, atol=300)  # seven deviations
+    np.testing.assert_allclose(counts, 2_000, atol=300)  # seven standard deviations
 
 
 def test_windows_stay_in_one_stream_and_never_cross_the_rings_end(filled):

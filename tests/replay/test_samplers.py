@@ -8,6 +8,7 @@ import tfrl
 from tests.agents.oracle import BATCH, SEED, make
 from tests.helpers import records
 from tests.toys import Probe
+from tests.training.idle import Idle
 from tfrl.replay import Prioritized, Replay, Uniform
 
 
@@ -72,14 +73,9 @@ def test_n_step_weighs_the_next_value_by_each_rows_own_discount(name):
 
 
 def test_what_has_no_effect_or_is_missing_is_named(train, caplog):
-    class Rollouts(Probe):
-        on_policy, needs = True, ()
-
+    class Rollouts(Idle):
         def compose_replay(self, config):
             return Replay(Uniform(3))
-
-        def update(self, batch, seed):
-            return {"loss": 0.0}
 
     train(agent=Rollouts, max_timesteps=8)
     assert "its way of replay has no effect" in caplog.text

@@ -1,5 +1,6 @@
 """Against MLflow's local database and the offline mode of Weights & Biases."""
 
+import importlib
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ import pytest
 
 import tfrl
 from tests.helpers import records
+from tests.training.idle import IDLE
 from tfrl.runs import trackers
 from tfrl.runs.folder import save_settings
 from tfrl.training.resolution import ONLINE, resolve
@@ -35,6 +37,23 @@ def local_services(tmp_path, monkeypatch):
         wandb.teardown()  # or it would keep this test's folders
 
 
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    """MLflow takes seconds to make its tables, so each test starts from a copy."""
+    path = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(path.parent)
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        importlib.import_module("mlflow").MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
+@pytest.fixture
+def mlflow(empty_database, tmp_path):
+    shutil.copy(empty_database, tmp_path)
+    return importlib.import_module("mlflow")
+
+
 def die_at_step_60(line):
     """Its last checkpoint is that of step 50, so the line of step 60 is logged twice."""
     if line["step"] == 60:
@@ -46,17 +65,15 @@ def scores(directory):
 
 
 def test_mlflow_has_one_record_of_a_run_that_was_killed_had_an_outage_and_was_extended(
-    train, monkeypatch, caplog, tmp_path
+    train, mlflow, monkeypatch, caplog, tmp_path
 ):
-    import mlflow
-
     with pytest.raises(SystemExit):
-        train(mlflow=True, baselines="random", callbacks=[die_at_step_60])
+        train(agent=IDLE, mlflow=True, baselines="random", callbacks=[die_at_step_60])
     with monkeypatch.context() as outage:
         outage.setattr(trackers._MLflow, "send", lambda self, lines: 1 / 0)
-        assert train(mlflow=True, baselines="random").summary["finished"]
+        assert train(agent=IDLE, mlflow=True, baselines="random").summary["finished"]
     assert caplog.text.count("mlflow has failed") == 1
-    run = train(mlflow=True, baselines="random", max_timesteps=120)
+    run = train(agent=IDLE, mlflow=True, baselines="random", max_timesteps=120)
 
     client = mlflow.MlflowClient()
     [record] = client.search_runs([client.get_experiment_by_name("tfrl").experiment_id])
@@ -88,9 +105,9 @@ def wandb_records(folder):
 
 def test_the_newest_offline_folder_of_wandb_has_the_whole_run(train, tmp_path):
     with pytest.raises(SystemExit):
-        train(wandb=True, callbacks=[die_at_step_60])
+        train(agent=IDLE, wandb=True, callbacks=[die_at_step_60])
     first = set(tmp_path.glob("wandb/offline-run-*"))
-    run = train(wandb=True)
+    run = train(agent=IDLE, wandb=True)
     [newest] = set(tmp_path.glob("wandb/offline-run-*")) - first
     assert len({folder.name.rpartition("-")[2] for folder in [*first, newest]}) == 1  # the id
 
@@ -109,7 +126,7 @@ def test_the_newest_offline_folder_of_wandb_has_the_whole_run(train, tmp_path):
 def test_a_missing_library_names_its_extra_and_leaves_no_folder(train, tmp_path, monkeypatch, name):
     monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(tfrl.UsageError, match=f"extra `{name}`"):
-        train(**{name: True})
+        train(agent=IDLE, **{name: True})
     assert not list(tmp_path.glob("runs/*"))
 
 
@@ -132,9 +149,7 @@ def line(step, value):
     return {"step": step, "wall_time": float(step), SCORE: value}
 
 
-def test_each_mlflow_record_holds_the_lines_of_one_folder(tmp_path):
-    import mlflow
-
+def test_each_mlflow_record_holds_the_lines_of_one_folder(mlflow, tmp_path):
     def history(record):
         points = mlflow.MlflowClient().get_metric_history(record, SCORE)
         return [point.value for point in sorted(points, key=lambda point: point.step)]
@@ -152,9 +167,7 @@ def test_each_mlflow_record_holds_the_lines_of_one_folder(tmp_path):
         assert history(mirror(tmp_path / "moved")) == [1, 2]
 
 
-def test_mlflow_gets_its_experiment_and_long_names_but_no_secrets(tmp_path, monkeypatch):
-    import mlflow
-
+def test_mlflow_gets_its_experiment_and_long_names_but_no_secrets(mlflow, tmp_path, monkeypatch):
     chosen = mlflow.create_experiment("pumps")
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", chosen)
     long = {f"eval/info/{'x' * 300}{end}": 1.0 for end in "ab"}
@@ -169,21 +182,26 @@ def test_mlflow_gets_its_experiment_and_long_names_but_no_secrets(tmp_path, monk
 def test_training_goes_on_while_a_tracker_hangs_and_no_line_is_lost(tmp_path, monkeypatch, caplog):
     written, got = threading.Event(), []
 
-    def send(lines):
-        if tracker.send.call_count == 1:
-            assert written.wait(30)
-            raise ConnectionError("503")
-        got.extend(lines)
+    class Hanging(trackers._MLflow):
+        id, last_step, end = "a", -1, mock.Mock()
 
-    tracker = mock.Mock(id="a", last_step=-1, **{"send.side_effect": send})
-    monkeypatch.setitem(trackers._TRACKERS, "mlflow", lambda *_: tracker)
+        def connect(self, *_):
+            self.failures = [ConnectionError("503")]
+
+        def send(self, lines):
+            if self.failures:
+                assert written.wait(30)
+                raise self.failures.pop()
+            got.extend(lines)
+
+    monkeypatch.setattr(trackers, "_MLflow", Hanging)
     (tmp_path / "metrics.jsonl").touch()
     with trackers.Trackers(tmp_path, resolve(ONLINE, {"mlflow": True}, None)) as opened:
         opened.open()
         for each in (lines := [line(step, 0.0) for step in range(3)]):
             opened.write(each)
         written.set()
-    assert got == lines and tracker.close.called
+    assert got == lines and Hanging.end.called
     assert caplog.text.count("mlflow has failed (503)") == 1
 
 

@@ -18,6 +18,7 @@ from tests.helpers import TINY, TINY_ON_POLICY, curves, weights
 from tests.toys import follow_log
 from tests.training import placement
 from tfrl.agents.catalogue import find_agent
+from tfrl.policies.saving import PolicyWriter
 from tfrl.runtime.devices import choose_device
 
 SHORT = {"max_timesteps": 48, "checkpoint_interval": 4, "log_interval": 4, "eval_interval": 0}
@@ -35,21 +36,20 @@ def check(name, variant):
     else:
         train, settings = tfrl.train_offline, settings | {"dataset": "log.npz"}
 
+    # An XLA step has no graph to check, so it resumes only late, with a buffer to restore.
+    resumed_at = [24] if settings.get("xla") else [24, 4] if "prioritized" in own else [4]
+
     def copy_as_if_killed(record):
-        if record["step"] == 4:
-            shutil.copytree("runs/one", "runs/two")
-        if record["step"] == 24:
-            shutil.copytree("runs/one", "runs/late")
+        if record["step"] in resumed_at:
+            shutil.copytree("runs/one", f"runs/from-{record['step']}")
 
     one = train(run_name="one", device="cpu", callbacks=[copy_as_if_killed], **settings)
-    with placement.collected_steps() as steps:
-        two = train(run_name="two", device="cpu:1", **settings)
-    assert (one.summary["device"], two.summary["device"]) == ("cpu:0", "cpu:1")
-    assert weights(two.directory) == weights(one.directory)
-    assert curves(two.directory) == curves(one.directory)
-    if settings.get("xla") or "prioritized" in own:  # with a buffer and optimisers to restore
-        late = train(run_name="late", device="cpu:1", **settings)
-        assert weights(late.directory) == weights(one.directory)
+    for step in resumed_at:
+        with placement.collected_steps() as steps:
+            two = train(run_name=f"from-{step}", device="cpu:1", **settings)
+        assert (one.summary["device"], two.summary["device"]) == ("cpu:0", "cpu:1")
+        assert weights(two.directory) == weights(one.directory)
+        assert curves(two.directory) == curves(one.directory)
     shutil.rmtree("runs")
     if settings.get("xla"):
         return
@@ -64,6 +64,7 @@ if __name__ == "__main__":
     choose_device("cpu:1")
     tf.config.experimental.enable_op_determinism()  # as on a GPU
     tf.config.optimizer.set_experimental_options({"remapping": False})  # fusions for a CPU
+    PolicyWriter.save_graph = lambda self: None  # slow, and `test_devices.py` loads a real one
     np.savez("log.npz", **follow_log())
     for name, variant in json.loads(sys.argv[1]):
         print(name, variant, file=sys.stderr, flush=True)

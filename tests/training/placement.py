@@ -4,6 +4,7 @@ The second logical CPU stands in for the GPU.
 """
 
 import contextlib
+import functools
 
 import tensorflow as tf
 from tensorflow.python.eager import context
@@ -38,10 +39,15 @@ def gpu_kernel(node):
     return found[0] if all(found) else None
 
 
+@functools.cache
+def _registered_kernels(op):
+    found = kernels.get_registered_kernels_for_op(op).kernel
+    return [each for each in found if each.device_type in ("GPU", "DEFAULT") and not each.label]
+
+
 def _kernel(op, allows):
-    for kernel in kernels.get_registered_kernels_for_op(op).kernel:
-        fits = all(map(allows, kernel.constraint)) and not kernel.label
-        if fits and kernel.device_type in ("GPU", "DEFAULT"):
+    for kernel in _registered_kernels(op):
+        if all(map(allows, kernel.constraint)):
             return kernel
     return None
 

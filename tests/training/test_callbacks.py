@@ -8,8 +8,7 @@ import pytest
 import tfrl
 from tests.helpers import curves, live_weights, weights
 from tests.toys import Follow
-
-PROBE = "tests.toys:Probe"
+from tests.training.idle import IDLE
 
 
 class Levels(Follow):
@@ -108,7 +107,7 @@ def test_an_episodes_end_is_heard_in_its_own_step_and_changes_nothing(trainer):
 )
 def test_each_method_can_stop_learning_which_can_then_go_on(trainer, method, stops):
     stopper = type("Stopper", (tfrl.Callback,), {method: lambda *_: True})()
-    run = trainer("Counter-v0", PROBE, save_dir=None, callbacks=[stopper])
+    run = trainer("Counter-v0", IDLE, save_dir=None, callbacks=[stopper])
     for stop in stops:
         run.learn(100)
         assert run.step == stop
@@ -121,18 +120,18 @@ def test_state_that_would_not_come_back_is_refused_and_a_missing_callbacks_is_ke
 
     for state, message in [({"a": {range(2): 2}}, "a range"), ({"a": [print]}, "cannot hold")]:
         with pytest.raises(tfrl.UsageError, match=message):
-            trainer(agent=PROBE, callbacks=[Keeper(state)])
+            trainer(agent=IDLE, callbacks=[Keeper(state)])
     for callbacks in [Keeper({"a": 1}), Keeper({"a": 2})], []:
-        with trainer(agent=PROBE, callbacks=callbacks) as run:
+        with trainer(agent=IDLE, callbacks=callbacks) as run:
             run.learn(5)
     assert "had a callback of the class Keeper" in caplog.text
     keepers = [Keeper({}), Keeper({})]
-    trainer(agent=PROBE, callbacks=keepers)
+    trainer(agent=IDLE, callbacks=keepers)
     assert [keeper.state for keeper in keepers] == [{"a": 1}, {"a": 2}]
 
 
 def test_calls_reach_only_the_training_environments_and_outlive_a_lost_episode(trainer):
-    settings = {"agent": PROBE, "run_name": "mine", "num_envs": 2, "max_episode_steps": 9}
+    settings = {"agent": IDLE, "run_name": "mine", "num_envs": 2, "max_episode_steps": 9}
     for env in (Levels, Counting):
         with trainer(env, **settings | {"run_name": env.__name__}) as run:
             before = run.evaluate()["mean_return"]
@@ -152,11 +151,11 @@ def test_a_resumed_run_gets_its_calls_and_its_callbacks_state_as_they_were_given
             self.kept = value, queue.pop()
 
     value, callback = {(1, 2): {3}}, tfrl.Callback()
-    with trainer(Keeping, PROBE, run_name="mine", callbacks=[callback]) as run:
+    with trainer(Keeping, IDLE, run_name="mine", callbacks=[callback]) as run:
         run.envs.call("keep", value, queue=[4, 5])
         callback.state["seen"] = value
         run.learn(3)
-    again = trainer(Keeping, PROBE, run_name="mine", callbacks=[callback := tfrl.Callback()])
+    again = trainer(Keeping, IDLE, run_name="mine", callbacks=[callback := tfrl.Callback()])
     assert again.envs.get_attr("kept") == ((value, 5),)
     assert callback.state == {"seen": value}
 
@@ -165,6 +164,6 @@ def test_callbacks_after_one_that_raises_have_their_turn(train):
     steps = []
     callbacks = [lambda line: 0 / (line["step"] - 20), lambda line: steps.append(line["step"])]
     with pytest.raises(ZeroDivisionError):
-        train(callbacks=callbacks, max_timesteps=30)
-    train(callbacks=callbacks, max_timesteps=30)
+        train(agent=IDLE, callbacks=callbacks, max_timesteps=30)
+    train(agent=IDLE, callbacks=callbacks, max_timesteps=30)
     assert steps == [20, 30]

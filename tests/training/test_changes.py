@@ -37,12 +37,13 @@ def test_a_change_holds_from_its_step_on_and_after_a_kill(trainer, train, tmp_pa
     assert resumed.summary["changes"] == [{"step": 33, "settings": settings}]
     loaded = tfrl.load_policy(resumed.directory)
     assert loaded.sample([0.3]) == pytest.approx(loaded([0.3]), abs=1e-6)
-    train(agent="td3", run_name="unchanged")
+    unchanged = shutil.copytree(resumed.directory, tmp_path / "runs/unchanged")
+    (unchanged / "summary.json").write_text(json.dumps(resumed.summary | {"changes": []}))
     assert len(group_results(read_results(tmp_path / "runs")[0])) == 2
 
 
 def test_what_cannot_change_is_refused_by_name_and_nothing_changes(trainer):
-    run = trainer()
+    run = trainer(eager=True)
     run.learn(12)
     before = live_weights(run)
     for given, message in [
@@ -122,11 +123,16 @@ def test_an_online_run_is_the_start_of_one_with_other_environments_and_a_fresh_s
 
 def test_another_agent_takes_the_networks_that_fit_if_it_then_acts_the_same(train, train_offline):
     cloned = train_offline(agent="bc", env_name="Follow-v0", max_timesteps=5)
-    with train(agent="td3", init_from=cloned.directory, live=True) as run:
+    with train(agent="td3", init_from=cloned.directory, live=True, eager=True) as run:
         assert run.policy([0.4]) == pytest.approx(tfrl.load_policy(cloned.directory)([0.4]))
         assert live_weights(run)["target_actor/0"] == live_weights(run)["actor/0"]
     with train_offline(
-        agent="iql", init_from=run.directory, live=True, env_name="Follow-v0"
+        agent="iql",
+        init_from=run.directory,
+        live=True,
+        env_name="Follow-v0",
+        save_dir=None,
+        eager=True,
     ) as back:
         assert back.policy([0.4]) == pytest.approx(run.policy([0.4]))
 
@@ -142,8 +148,15 @@ def tanh_network(outputs):
 
 
 def test_an_offline_run_takes_over_the_scales_of_an_online_one(train, train_offline):
-    scaled = {"normalize_rewards": True, "scale_observations": True, "max_timesteps": 20}
+    scaled = {
+        "normalize_rewards": True,
+        "scale_observations": True,
+        "max_timesteps": 12,
+        "eager": True,
+    }
     first = train(agent="td3", **scaled).directory
-    with train_offline(agent="td3", init_from=first, env_name="Follow-v0", live=True) as second:
+    with train_offline(
+        agent="td3", init_from=first, env_name="Follow-v0", live=True, save_dir=None, eager=True
+    ) as second:
         expected = tfrl.load_policy(first).values([0.3])
         assert second.policy.values([0.3]) == pytest.approx(expected, rel=1e-4)

@@ -34,9 +34,8 @@ WITH_MANY_LOOPS = "ppo", "prolonet", "lenient_dqn"
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("half", [0, 1])
-def test_on_two_devices_every_agent_ends_with_the_same_bits_and_fits_a_gpu(half, tmp_path):
-    arguments = "-m", "tests.training.devices_scenario", json.dumps(CASES[half::2])
+def test_on_two_devices_every_agent_ends_with_the_same_bits_and_fits_a_gpu(tmp_path):
+    arguments = "-m", "tests.training.devices_scenario", json.dumps(CASES)
     with start_python(*arguments, cwd=tmp_path) as process:
         try:
             out, err = process.communicate(timeout=1_200)  # only so that a hang ends
@@ -45,7 +44,7 @@ def test_on_two_devices_every_agent_ends_with_the_same_bits_and_fits_a_gpu(half,
     assert process.returncode == 0, err[-3_000:]
     counts = [*map(json.loads, out.splitlines())]
     print(counts)
-    assert len(counts) == sum("xla" not in variant for _, variant in CASES[half::2])
+    assert len(counts) == sum("xla" not in variant for _, variant in CASES)
     for name, count in counts:
         assert 0 < count <= (MOST_WITH_MANY_LOOPS if name in WITH_MANY_LOOPS else MOST_CROSSINGS)
 

@@ -11,8 +11,17 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.helpers import curves, records, stored_rows, weights
+from tests.helpers import STATED_UNITS, curves, records, stored_rows, weights
 from tests.toys import Counter, Follow
+from tests.training.idle import IDLE
+
+
+@pytest.fixture
+def train(train):
+    def train_idle(env="Follow-v0", agent=IDLE, **settings):
+        return train(env, agent, **STATED_UNITS | settings)
+
+    return train_idle
 
 
 def test_the_folder_holds_what_the_docs_say(train):
@@ -73,11 +82,11 @@ def test_a_callback_stops_the_run_and_the_same_call_goes_on(train):
 
 @pytest.mark.long
 def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(train, caplog, capsys):
-    whole = train(agent="td3", run_name="whole", keep_policies=True)
-    broken = train(agent="td3", run_name="broken", keep_policies=True, max_timesteps=67)
+    whole = train(agent="a2c", run_name="whole", keep_policies=True)
+    broken = train(agent="a2c", run_name="broken", keep_policies=True, max_timesteps=67)
     newest = max(broken.directory.glob("checkpoints/state-*"))
     newest.write_bytes(newest.read_bytes()[:-100])
-    train(agent="td3", run_name="broken", keep_policies=True)
+    train(agent="a2c", run_name="broken", keep_policies=True)
     assert "is damaged" in caplog.text
     assert "at step 50." in capsys.readouterr().out
     assert weights(broken.directory) == weights(whole.directory)
@@ -95,6 +104,7 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(train, caplog,
     ],
 )
 def test_an_episode_that_cannot_be_replayed_is_ended(train, caplog, settings, reason):
+    settings = settings | {"agent": "tests.toys:Probe"}
     train(max_timesteps=2, **settings)
     run = train(max_timesteps=12, **settings)
     assert reason in caplog.text
@@ -112,12 +122,12 @@ def test_a_function_resumes_only_by_an_explicit_name(train, capsys):
     assert capsys.readouterr().out.startswith("Resuming")
 
 
-def test_custom_are_not_taken_for_the_plain_run(train):
+def test_custom_networks_are_not_taken_for_the_plain_run(train):
     def linear(inputs, outputs):
         return keras.Sequential([keras.layers.Dense(outputs)])
 
-    own = train(agent="ddpg", max_timesteps=12, networks={"actor": linear})
-    assert train(agent="ddpg", max_timesteps=12).directory != own.directory
+    own = train(agent="ddpg", eager=True, max_timesteps=1, networks={"actor": linear})
+    assert train(agent="ddpg", eager=True, max_timesteps=1).directory != own.directory
 
 
 def test_a_run_that_lost_its_checkpoints_keeps_its_results(train):

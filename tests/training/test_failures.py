@@ -22,6 +22,7 @@ from tests.helpers import (
     weights,
 )
 from tests.toys import Counter, Follow, Spot
+from tests.training.idle import IDLE
 
 
 @pytest.fixture(autouse=True)
@@ -84,7 +85,7 @@ def test_where_a_new_episode_begins_the_old_one_ends_in_replay(train, caplog, se
     def counter():
         return Counter(length=100)
 
-    settings |= {"run_name": "run", "eval_interval": 0, "max_timesteps": 20}
+    settings |= {"run_name": "run", "eval_interval": 0, "max_timesteps": 20, "eager": True}
     with pytest.raises(ZeroDivisionError, match=r"(?s)Saved at step 11\..*--noreplay_open_episode"):
         train(failing(counter, "step", 12), **settings)
     run = train(failing(counter), **settings)
@@ -97,7 +98,7 @@ def test_where_a_new_episode_begins_the_old_one_ends_in_replay(train, caplog, se
 
 def test_no_stack_of_frames_spans_the_failure(train):
     settings = {"run_name": "run", "eval_interval": 0, "max_timesteps": 14, "num_stack_frames": 2}
-    settings |= {"agent": "dqn", "image_features": 4, "replay_open_episode": False}
+    settings |= {"agent": "dqn", "image_features": 4, "replay_open_episode": False, "eager": True}
     with pytest.raises(ZeroDivisionError):
         train(failing(Spot, "step", 12), **settings)
     frames = stored_rows(train(failing(Spot), **settings).directory)[0][:, 0]
@@ -106,13 +107,13 @@ def test_no_stack_of_frames_spans_the_failure(train):
 
 def test_a_callback_that_raises_loses_nothing(train):
     with pytest.raises(ZeroDivisionError, match="Saved at step 40"):
-        train(callbacks=[lambda record: 0 / (record["step"] - 40)])
-    assert curves(train().directory) == curves(train(run_name="whole").directory)
+        train(agent=IDLE, callbacks=[lambda record: 0 / (record["step"] - 40)])
+    assert curves(train(agent=IDLE).directory) == curves(train(agent=IDLE, run_name="a").directory)
 
 
 def test_a_failure_in_the_first_step_leaves_no_folder(train, tmp_path):
     with pytest.raises(ZeroDivisionError):
-        train(failing(Follow, "step", 1))
+        train(failing(Follow, "step", 1), IDLE)
     assert not list((tmp_path / "runs").iterdir())
 
 
@@ -202,8 +203,8 @@ def test_a_simulators_nan_is_saved_and_the_advice_gets_past_it(train, fault):
     settings = {"run_name": "run", "eval_interval": 0, "max_timesteps": 20, "eval_max_steps": 5}
     for _ in range(2):
         with pytest.raises(tfrl.NumericalError, match=r"(?s)Saved at step 14\..*--noreplay_open"):
-            train(Unlucky, **settings)
-    assert train(Unlucky, replay_open_episode=False, **settings).summary["finished"]
+            train(Unlucky, IDLE, **settings)
+    assert train(Unlucky, IDLE, replay_open_episode=False, **settings).summary["finished"]
 
 
 def test_a_run_stays_in_its_folder_when_the_working_folder_changes(train, tmp_path, monkeypatch):
@@ -213,7 +214,7 @@ def test_a_run_stays_in_its_folder_when_the_working_folder_changes(train, tmp_pa
 
     (tmp_path / "model").mkdir()
     monkeypatch.chdir(tmp_path)
-    with train(at_home, live=True, save_dir="runs", run_name="run") as trainer:
+    with train(at_home, IDLE, live=True, save_dir="runs", run_name="run") as trainer:
         trainer.learn(5)
         os.chdir(tmp_path.parent)
     assert trainer.directory == tmp_path / "runs/run"

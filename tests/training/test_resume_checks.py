@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 import tfrl
-from tests.helpers import ROOT, curves, records, weights
+from tests.helpers import ROOT, STATED_UNITS, curves, records, weights
+from tests.training.idle import IDLE
 from tfrl.commands.export import export_policy
 from tfrl.commands.policy_flags import ExportConfig
 
@@ -16,6 +17,14 @@ DAMAGES = {
     "overwritten": lambda path: path.write_bytes(b"\xff\0" * 20 + path.read_bytes()[40:]),
 }
 every_damage = pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
+
+
+@pytest.fixture
+def train(train):
+    def train_idle(env="Follow-v0", agent=IDLE, **settings):
+        return train(env, agent, **STATED_UNITS | settings)
+
+    return train_idle
 
 
 def approximately(lines):
@@ -43,7 +52,7 @@ def test_without_any_curve_the_best_score_stays_true(train, caplog):
 
 @pytest.mark.long
 def test_a_finished_run_is_mended_by_its_command(train, caplog):
-    run = train(agent="ddpg", max_timesteps=40)
+    run = train(agent="a2c", max_timesteps=40)
     before = curves(run.directory)[0], weights(run.directory)
     actions = [tfrl.load_policy(run.directory, best=best)([0.5]) for best in (False, True)]
     for name, damage in [
@@ -58,7 +67,7 @@ def test_a_finished_run_is_mended_by_its_command(train, caplog):
         if "policy" in name:
             with pytest.raises(tfrl.RunFolderError, match=r"damaged|no policy best"):
                 tfrl.load_policy(run.directory, best="best" in name)
-        assert train(agent="ddpg", max_timesteps=40).summary["steps"] == 40
+        assert train(agent="a2c", max_timesteps=40).summary["steps"] == 40
         assert "Mending it" in caplog.text
         assert [tfrl.load_policy(run.directory, best=b)([0.5]) for b in (False, True)] == actions
         assert curves(run.directory)[0] == approximately(before[0])
@@ -88,8 +97,8 @@ def test_lost_settings_that_no_checkpoint_holds_are_named(tmp_path):
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["try[1]", "back\\slash", "a *? b"])
 def test_any_folder_name_works(train, tmp_path, name):
-    train(agent="ddpg", save_dir=tmp_path / name, max_timesteps=12)
-    run = train(agent="ddpg", save_dir=tmp_path / name, max_timesteps=30)
+    train(agent="a2c", save_dir=tmp_path / name, max_timesteps=12)
+    run = train(agent="a2c", save_dir=tmp_path / name, max_timesteps=30)
     assert len(list((tmp_path / name).iterdir())) == 1
     assert records(run.directory)[-1]["step"] == tfrl.load_policy(run.directory).step == 30
     output = tmp_path / name / "policy.tflite"

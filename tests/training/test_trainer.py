@@ -9,9 +9,8 @@ import pytest
 import tfrl
 from tests.helpers import STATED_UNITS, curves, live_weights, records, weights
 from tests.toys import Follow
+from tests.training.idle import IDLE
 from tfrl.studies.results import read_results
-
-PROBE = "tests.toys:Probe"
 
 
 def summary(trainer):
@@ -44,20 +43,20 @@ def test_two_trainers_take_turns_and_one_that_is_opened_again_goes_on(trainer, t
 
 
 def test_pieces_add_up_where_environments_step_together(trainer):
-    run = trainer(agent=PROBE, num_envs=4)
+    run = trainer(agent=IDLE, num_envs=4)
     steps = []
     for piece in (1, 2, 2, 5):
         run.learn(piece)
         steps.append(run.step)
     run.close()
-    run = trainer(agent=PROBE, num_envs=4)
+    run = trainer(agent=IDLE, num_envs=4)
     run.learn(2)
     assert [*steps, run.step] == [4, 4, 8, 12, 12]
 
 
 def test_without_a_folder_nothing_is_written(trainer, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
-    run = trainer(save_dir=None, agent=PROBE)
+    run = trainer(save_dir=None, agent=IDLE)
     run.learn()
     run.log({"mine": 1})
     run.save()
@@ -92,13 +91,13 @@ def test_it_shows_its_agent_replay_and_scores(trainer):
 
 
 def test_a_users_lines_are_in_every_file_and_survive_a_resume(trainer):
-    run = trainer(agent=PROBE)
+    run = trainer(agent=IDLE)
     run.log({"mine/level": 1})
     run.learn(20)
     run.log({"mine/level": np.float32(2)})
     run.log({"mine/level": 3, "mine/other": True})
     run.close()
-    run = trainer(agent=PROBE)
+    run = trainer(agent=IDLE)
     run.learn()
     assert curves(run.directory)[1]["mine/level"] == [(0, 1), (20, 2), (20, 3)]
     assert [line["step"] for line in records(run.directory) if "train/FPS" in line][:2] == [20, 40]
@@ -116,20 +115,20 @@ def test_a_users_lines_are_in_every_file_and_survive_a_resume(trainer):
 
 
 def test_a_finished_run_is_left_as_it_is_until_it_changes(trainer, train):
-    done = train(agent="sac")
+    done = train(agent=IDLE)
     files = {path: path.read_bytes() for path in done.directory.rglob("*") if path.is_file()}
-    with trainer() as run:
+    with trainer(agent=IDLE) as run:
         assert run.evaluate()["mean_return"] == done.summary["last_score"]
         run.envs.get_attr("centre")
     assert files == {path: path.read_bytes() for path in files}
-    with trainer() as run:
+    with trainer(agent=IDLE) as run:
         run.learn(15)
     assert (summary(run)["finished"], summary(run)["steps"]) == (True, 105)
-    assert train(agent="sac").summary["steps"] == 105
+    assert train(agent=IDLE).summary["steps"] == 105
 
 
 def test_weights_that_are_set_by_hand_are_saved_on_leaving(trainer):
-    with trainer() as run:
+    with trainer(agent="ddpg", eager=True) as run:
         run.learn(12)
         run.save()
         run.agent.actor.set_weights([0 * each for each in run.agent.actor.get_weights()])
@@ -138,10 +137,22 @@ def test_weights_that_are_set_by_hand_are_saved_on_leaving(trainer):
         run.learn(1)
 
 
+def test_weights_that_are_nan_are_not_saved_until_they_are_mended(trainer):
+    with trainer(agent="ddpg", eager=True) as run:
+        run.learn(3)
+        finite = run.agent.actor.get_weights()
+        run.agent.actor.set_weights([np.nan * each for each in finite])
+        with pytest.raises(tfrl.NumericalError, match="NaN or infinite"):
+            run.save()
+        run.agent.actor.set_weights(finite)
+        run.learn(2)
+    assert summary(run)["steps"] == 5
+
+
 def test_a_cell_that_is_run_again_takes_over_and_loses_nothing(trainer, caplog):
-    first = trainer(agent=PROBE)
+    first = trainer(agent=IDLE)
     first.learn(7)
-    assert trainer(agent=PROBE).step == 7
+    assert trainer(agent=IDLE).step == 7
     assert "An earlier trainer" in caplog.text
 
 
@@ -170,7 +181,7 @@ def test_after_an_interruption_it_goes_on_to_the_same_bits(trainer, request, mis
 
     def make(**given):
         settings = {"save_dir": None, "max_episode_steps": 9, "eval_in_training_env": True}
-        return trainer(Struck, **STATED_UNITS | settings | given)
+        return trainer(Struck, "ddpg", **STATED_UNITS | settings | given)
 
     whole, run = make(), make(callbacks=[strike] if "callback" in mishap else [])
     whole.learn(50)
@@ -191,12 +202,12 @@ def test_an_instance_trains_evaluates_and_stays_open(trainer, train_offline):
             self.closed = True
 
     env = Own()
-    with trainer(env, max_episode_steps=17) as run:
+    with trainer(env, "a2c", max_episode_steps=17) as run:
         run.learn(60)
-    made = trainer(save_dir=None)
+    made = trainer(agent="a2c", save_dir=None)
     made.learn(60)
     assert live_weights(run) == live_weights(made)
-    with train_offline(env_name=env, live=True, max_episode_steps=17) as offline:
+    with train_offline(agent="bc", env_name=env, live=True, max_episode_steps=17) as offline:
         offline.learn(3)
         assert offline.evaluate()["step"] == 3
         assert int(offline.replay.num_frames()) > 100
@@ -206,7 +217,7 @@ def test_an_instance_trains_evaluates_and_stays_open(trainer, train_offline):
 
 
 def test_mistakes_are_named_and_leave_it_usable(trainer):
-    run = trainer(agent=PROBE, callbacks=[lambda line: line["step"] == 20 and run.learn(1)])
+    run = trainer(agent=IDLE, callbacks=[lambda line: line["step"] == 20 and run.learn(1)])
     for call, message in [
         (lambda: run.learn(-1), "at least 0"),
         (lambda: run.learn(1.5), "whole number"),
@@ -233,10 +244,10 @@ def test_leaving_saves_after_an_interrupted_evaluation_or_an_error_of_the_users(
                 raise KeyboardInterrupt
             return super().step(action)
 
-    with pytest.raises(ZeroDivisionError), trainer(Interrupting, PROBE, run_name="a") as run:
+    with pytest.raises(ZeroDivisionError), trainer(Interrupting, IDLE, run_name="a") as run:
         run.log({"mine": 1 / 0})
     assert run.directory.is_dir()
-    with pytest.raises(KeyboardInterrupt), trainer(Interrupting, PROBE, run_name="a") as run:
+    with pytest.raises(KeyboardInterrupt), trainer(Interrupting, IDLE, run_name="a") as run:
         run.learn(7)
         Interrupting.armed = True
         run.evaluate()
@@ -245,9 +256,9 @@ def test_leaving_saves_after_an_interrupted_evaluation_or_an_error_of_the_users(
 
 @pytest.mark.parametrize("ending", [{"max_timesteps": 25}, {"stop_at_return": -100}])
 def test_only_more_training_takes_a_finished_runs_results_away(trainer, train, ending):
-    done = train(**ending)
+    done = train(agent=IDLE, **ending)
     lines = records(done.directory)
-    run = trainer(agent=PROBE, **ending)
+    run = trainer(agent=IDLE, **ending)
     run.save()
     run.log({"mine": 1})
     run.learn(0)
@@ -262,9 +273,9 @@ def test_callbacks_can_use_the_trainer_as_it_finishes_on_closing(trainer):
     class Noting(tfrl.Callback):
         def on_evaluation(self, trainer, metrics):
             trainer.log({"mine": trainer.envs.get_attr("centre")[0]})
-            trainer.change(tau=0.5)
+            trainer.change(entropy_weight=0.5)
 
-    with trainer(max_timesteps=12, callbacks=[Noting()]) as run:
+    with trainer(agent="a2c", max_timesteps=12, callbacks=[Noting()]) as run:
         run.learn(12)
     assert records(run.directory)[-1]["mine"] == 0
     assert (summary(run)["finished"], summary(run)["changes"]) == (True, [])

@@ -1,11 +1,14 @@
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 import tfrl
 from tests.helpers import ROOT, run_isolated
+from tfrl.errors import WorkerLostError
 from tfrl.training.distributed.exchange import SocketExchange
 
 
@@ -31,6 +34,26 @@ def test_every_local_worker_gets_the_same_sum_until_one_is_lost(shape):
         workers[0].sum(np.ones(2))
     for link in chiefs:
         link.close()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="shell scripts stand in for the workers")
+@pytest.mark.parametrize(
+    ("ending", "error", "message"),
+    [("kill -9 $$", WorkerLostError, "Worker 1 died"), ("exit 1", tfrl.TfrlError, "1 failed")],
+)
+def test_the_launcher_stops_all_workers_when_one_ends(
+    train, tmp_path, monkeypatch, ending, error, message
+):
+    worker = tmp_path / "worker"
+    worker.write_text(f'#!/bin/sh\ncase "$TFRL_WORKER" in "[1,"*) {ending};; esac\nexec sleep 60\n')
+    worker.chmod(0o700)
+    monkeypatch.setattr("sys.executable", str(worker))
+    monkeypatch.setattr("tfrl.training.distributed.launcher._SECONDS_TO_EXPLAIN", 0)
+    before = set(psutil.Process().children())
+    with pytest.raises(error, match=f"{message}, so all have stopped"):
+        train(agent="a2c", num_workers=3)
+    assert set(psutil.Process().children()) <= before
+    assert not list(tmp_path.glob("runs/*"))
 
 
 def test_what_workers_cannot_do_is_refused(train, monkeypatch):

@@ -2,15 +2,21 @@
 
 import json
 import os
+import shutil
+import signal
 import time
 from pathlib import Path
 
+from tests.training.forks import Command  # first, as it sets up TensorFlow
+
+# isort: split
 import numpy as np
 import psutil
 
 import tfrl
-from tests.helpers import STATED_UNITS, TINY_ON_POLICY, as_flags, curves, run_python, start_python
+from tests.helpers import STATED_UNITS, TINY_ON_POLICY, as_flags, curves
 from tfrl.runs.checkpoints import load_checkpoint
+from tfrl.training.loops.on_policy import OnPolicyLoop
 
 SETTINGS = (
     TINY_ON_POLICY
@@ -25,36 +31,28 @@ SETTINGS = (
         "lr_schedule": "linear",
     }
 )
-COMMAND = "-m", "binaries.train_online", *as_flags(SETTINGS)
+FLAGS = as_flags(SETTINGS)
+QUICK_FLAGS = as_flags(
+    TINY_ON_POLICY | STATED_UNITS | {"env_name": SETTINGS["env_name"], "agent": "a2c"}
+)
 
-# The command, in a worker that keeps its rollouts.
-KEEPING = """
-import json, os, numpy as np
-from binaries.train_online import main
-from tfrl.commands import cli
 
-def keeping(argv):
-    from tfrl.training.loops.on_policy import OnPolicyLoop
-    complete, rank = OnPolicyLoop._complete, json.loads(os.environ["TF_CONFIG"])["task"]["index"]
-    def keep(loop, rollout):
+def start_by_hand(rank, port, flags, keep_rollouts=False):
+    complete = OnPolicyLoop._complete
+
+    def complete_and_keep(loop, rollout):
         rollout = complete(loop, rollout)
         np.savez(f"rollout-{rank}-{loop.step:03}.npz", *rollout.arrays())
         return rollout
-    OnPolicyLoop._complete = keep
-    main(argv)
 
-cli.run(keeping)
-"""
+    def prepare():
+        cluster = {"worker": [f"127.0.0.1:{port}", f"127.0.0.1:{port + 1}"]}
+        task = {"type": "worker", "index": rank}
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": task})
+        if keep_rollouts:
+            OnPolicyLoop._complete = complete_and_keep
 
-
-def start_by_hand(rank, port, *arguments):
-    place = {"worker": [f"127.0.0.1:{port}", f"127.0.0.1:{port + 1}"]}
-    os.environ["TF_CONFIG"] = json.dumps(
-        {"cluster": place, "task": {"type": "worker", "index": rank}}
-    )
-    worker = start_python(*arguments, cwd=".")
-    del os.environ["TF_CONFIG"]
-    return worker
+    return Command(flags, prepare)
 
 
 def variables(run_name):
@@ -64,9 +62,9 @@ def variables(run_name):
     ]
 
 
-def wait_for_stall(process):
+def wait_for_stall(command):
     while len([*Path().glob("stalled-*")]) < 2:
-        assert process.poll() is None, process.communicate()
+        assert command.process.is_alive(), command.wait()
         time.sleep(0.2)
     pids = sorted(int(path.name.partition("-")[2]) for path in Path().glob("stalled-*"))
     for path in Path().glob("stalled-*"):
@@ -74,16 +72,20 @@ def wait_for_stall(process):
     return pids
 
 
-def two_workers_equal_one_on_the_joined_batch():
-    from tfrl.training.loops.on_policy import OnPolicyLoop
-
-    arguments = "-c", KEEPING, *COMMAND[2:], "--run_name=whole"
-    workers = [start_by_hand(rank, 7100, *arguments) for rank in range(2)]
-    (chief_says, _), others_say = (worker.communicate() for worker in workers)
-    assert [worker.returncode for worker in workers] == [0, 0], others_say
+def two_workers_finish_together():
+    """On the way, their folder is copied as a kill would leave it."""
+    Path("stall").touch()
+    flags = [*FLAGS, "--run_name=whole"]
+    workers = [start_by_hand(rank, 7100, flags, keep_rollouts=True) for rank in range(2)]
+    wait_for_stall(workers[0])
+    shutil.copytree("runs/whole", "runs/broken")
+    Path("stall").unlink()
+    (chief_says, _), others_say = (worker.wait() for worker in workers)
     assert "Finished" in chief_says and not others_say[0], others_say
     assert "opens its port" in others_say[1] and others_say[1].count("\n") == 1, others_say
 
+
+def two_workers_equal_one_on_the_joined_batch():
     def joined(loop, rollout):
         first, second = (np.load(f"rollout-{r}-{loop.step // 2:03}.npz").values() for r in range(2))
         fields = [np.concatenate(pair, axis=1) for pair in zip(first, second, strict=True)]
@@ -100,53 +102,43 @@ def two_workers_equal_one_on_the_joined_batch():
         np.testing.assert_allclose(chief[name], alone[name], rtol=1e-3, atol=1e-6, err_msg=name)
 
 
-def a_lost_worker_stops_the_other_and_the_command_resumes():
+def a_lost_worker_stops_the_other():
     Path("stall").touch()
-    workers = [start_by_hand(rank, 7200, *COMMAND, "--run_name=broken") for rank in range(2)]
+    workers = [start_by_hand(rank, 7200, [*QUICK_FLAGS, "--run_name=lost"]) for rank in range(2)]
     wait_for_stall(workers[0])
-    workers[1].kill()
+    workers[1].process.kill()
     Path("stall").unlink()
-    _, err = workers[0].communicate()
-    assert workers[0].returncode and "Another worker has stopped" in err, err
+    _, err = workers[0].wait(status=1)
+    assert "Another worker has stopped" in err, err
 
-    out, _ = run_python(*COMMAND, "--run_name=broken", "--num_workers=2", cwd=".")
+
+def the_launcher_resumes_them_to_the_bit():
+    out, _ = Command([*FLAGS, "--run_name=broken", "--num_workers=2"]).wait()
     assert "Resuming runs/broken at step" in out, out
     for name, value in variables("whole")[1].items():
         assert (variables("broken")[1][name] == value).all(), name
     assert curves(Path("runs/broken")) == curves(Path("runs/whole"))
 
 
-def the_launcher_stops_all_when_one_dies():
+def the_launcher_opens_no_port_and_a_signal_to_every_process_saves_the_run():
+    """A job scheduler sends its signal in this way."""
     Path("stall").touch()
-    flags = as_flags(
-        TINY_ON_POLICY | STATED_UNITS | {"env_name": SETTINGS["env_name"], "agent": "a2c"}
-    )
-    with start_python(*COMMAND[:2], *flags, "--num_workers=2", cwd=".") as launcher:
-        pids = wait_for_stall(launcher)
-        # The closed connections of the runs before linger for a minute.
-        connections = [c for c in psutil.net_connections() if c.status != psutil.CONN_TIME_WAIT]
-        psutil.Process(pids[0]).kill()
-        _, err = launcher.communicate()
+    launcher = Command([*QUICK_FLAGS, "--run_name=ended", "--num_workers=2"])
+    pids = wait_for_stall(launcher)
+    # The closed connections of the runs before linger for a minute.
+    connections = [c for c in psutil.net_connections() if c.status != psutil.CONN_TIME_WAIT]
+    for pid in [*pids, launcher.process.pid]:
+        psutil.Process(pid).terminate()
+    Path("stall").unlink()
+    _, err = launcher.wait(status=128 + signal.SIGTERM)
     assert not connections, connections
-    assert "network interface" not in err, err
-    assert launcher.returncode == 1 and "so all have stopped" in err, err
-    assert not any(map(psutil.pid_exists, pids))
-
-
-def a_signal_to_every_process_saves_the_run():
-    """As a job scheduler sends it."""
-    Path("stall").touch()
-    with start_python(*COMMAND, "--run_name=ended", "--num_workers=2", cwd=".") as launcher:
-        for pid in [*wait_for_stall(launcher), launcher.pid]:
-            psutil.Process(pid).terminate()
-        Path("stall").unlink()
-        _, err = launcher.communicate()
     assert next(load_checkpoint(Path("runs/ended")))["step"] == 80, err
-    assert "Error" not in err, err
+    assert "Error" not in err and "network interface" not in err, err
 
 
 if __name__ == "__main__":
-    two_workers_equal_one_on_the_joined_batch()
-    a_lost_worker_stops_the_other_and_the_command_resumes()
-    the_launcher_stops_all_when_one_dies()
-    a_signal_to_every_process_saves_the_run()
+    two_workers_finish_together()
+    a_lost_worker_stops_the_other()
+    the_launcher_resumes_them_to_the_bit()
+    the_launcher_opens_no_port_and_a_signal_to_every_process_saves_the_run()
+    two_workers_equal_one_on_the_joined_batch()  # last, as it runs TensorFlow in this process

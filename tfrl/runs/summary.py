@@ -11,13 +11,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfrl import __version__
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.holdout import fingerprints
 from tfrl.errors import DatasetError
 from tfrl.files import FORMAT_VERSION, check_version, replacing
 from tfrl.runs.migrations import migrate_summary
 from tfrl.types import SCORE, Record
+from tfrl.version import __version__
 
 ESTIMATE_FILE = "estimate.json"
 
