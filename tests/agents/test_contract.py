@@ -21,7 +21,7 @@ from tests.agents.cases import (
     taking,
     values,
 )
-from tests.helpers import curves, weights
+from tests.helpers import curves, run_python, weights
 from tests.toys import match_log
 from tfrl.agents import Agent, Spec
 from tfrl.agents.catalogue import AGENTS, find_agent
@@ -82,6 +82,14 @@ def test_compiled_equals_eager_and_every_trainable_variable_moves(built):
         idle = "trials" in path or ("q_network" in settings and "critics/0" in path)
         if variable.trainable and not idle:
             assert (before[path] != eager[path]).any(), path
+
+
+def test_every_agents_settings_are_read_without_tensorflow(tmp_path):
+    script = (
+        "import sys; from tfrl.agents.catalogue import AGENTS, find_agent; "
+        "[find_agent(name).Config() for name in AGENTS]; print('tensorflow' in sys.modules)"
+    )
+    assert run_python("-c", script, cwd=tmp_path) == ("False\n", "")
 
 
 def test_no_variable_is_int32_and_one_that_was_stored_so_is_restored(built):

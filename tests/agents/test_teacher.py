@@ -65,6 +65,7 @@ def test_the_teacher_is_followed_against_the_rewards_until_its_time_is_up(train)
     assert (actions_after(9_600) * observations > 0).all()
 
 
+@pytest.mark.long
 def test_a_recurrent_agent_learns_several_choices_from_a_teacher(trainer):
     settings = quick_settings("ppo") | {"max_timesteps": 1_600, "learning_rate": 0.01}
     memory = {"recurrent": True, "recurrent_size": 16, "sequence_length": 4}

@@ -53,7 +53,7 @@ def find_agent(agent: str | type[Agent]) -> type[Agent]:
         raise UsageError(f"{agent} is not a subclass of tfrl.agents.Agent.")
     if inspect.isabstract(found):
         raise UsageError(f"{agent} must define {', '.join(sorted(found.__abstractmethods__))}.")
-    # The decorator takes a class's options out of its attributes.
+    # The decorator removes the fields from a class's attributes.
     undecorated = any(isinstance(value, dataclasses.Field) for value in vars(found.Config).values())
     if undecorated or not issubclass(found.Config, AgentConfig):
         raise UsageError(

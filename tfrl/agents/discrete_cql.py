@@ -34,6 +34,7 @@ class DiscreteCQL(Agent):
 
     def __init__(self, spec: Spec, config: DiscreteCQLConfig, networks: nets.Networks) -> None:
         self.config = config
+        # Stored checkpoints hold the normaliser under this name.
         self.units = normalization.DatasetNormalizer(spec, config.discount)
         [self.critic], [self.target_critic] = networks.build_with_targets(
             "critic", spec.observation_size, 1 + spec.action_size, observes=True

@@ -43,6 +43,7 @@ class DiscreteIQL(Agent):
     def __init__(self, spec: Spec, config: DiscreteIQLConfig, networks: nets.Networks) -> None:
         self.config = config
         size = spec.observation_size
+        # Stored checkpoints hold the normaliser under this name.
         self.units = normalization.DatasetNormalizer(spec, config.discount)
         self.actor = networks.build("actor", size, spec.action_size, observes=True)
         self.critics, self.target_critics = networks.build_with_targets(

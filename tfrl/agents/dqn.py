@@ -35,9 +35,8 @@ class DQN(QNetworkAgent):
         next_q = self.outputs(self.target_critic, batch.next_observation)
         ranking = self.outputs(self.critic, batch.next_observation) if config.double else next_q
         next_value = nets.pick(next_q, nets.greedy(ranking, batch.next_observation))
-        target = losses.td_target(
-            batch.reward, batch.terminated, next_value, batch.extras["discount"]
-        )
+        discount = batch.extras["discount"]
+        target = losses.td_target(batch.reward, batch.terminated, next_value, discount)
         with tf.GradientTape() as tape:
             q = nets.pick(self.outputs(self.critic, batch.observation), batch.action)
             if config.prioritized:

@@ -17,11 +17,11 @@ class SACConfig(NStepConfig, EntropyConfig):
 
     temperature: float = option(
         1.0,
-        "The weight of the entropy bonus, or its first value if it is learned.",
+        "The weight of the entropy bonus, or its initial value if it is learned.",
         above=0,
         changeable=True,
     )
-    learn_temperature: bool = option(True, "Steer the temperature toward target_entropy.")
+    learn_temperature: bool = option(True, "Tune the temperature for target_entropy.")
 
 
 class SAC(Agent):
@@ -78,9 +78,8 @@ class SAC(Agent):
         next_action, log_prob = nets.sample_tanh_gaussian(*next_policy, seed)
         next_q = nets.lowest_q(self.target_critics, batch.next_observation, next_action)
         discount = batch.extras.get("discount", self.config.discount)
-        target = losses.td_target(
-            batch.reward, batch.terminated, next_q - alpha * log_prob, discount
-        )
+        soft_value = next_q - alpha * log_prob
+        target = losses.td_target(batch.reward, batch.terminated, soft_value, discount)
         return nets.fit_critics(self.critics, self.critic_optimizer, batch, target, weight=0.5)
 
     def _update_actor(

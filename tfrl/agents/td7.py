@@ -33,7 +33,7 @@ class TD7Config(ActionNoiseConfig, PriorityConfig, SmoothingConfig):
     encoder_lr: float = option(3e-4, "The encoders' learning rate.", above=0, changeable=True)
     bc_weight: float = option(
         0.0,
-        "The weight of behaviour cloning, in units of the mean |Q|.",
+        "The weight of behaviour cloning, relative to the mean |Q|.",
         at_least=0,
         changeable=True,
     )

@@ -17,7 +17,7 @@ def split_seed(seed: tf.Tensor, count: int) -> list[tf.Tensor]:
 
 
 def perturb(action: tf.Tensor, deviation: float, seed: tf.Tensor, limit: float = 2.0) -> tf.Tensor:
-    """Adds Gaussian noise of at most `limit` to each entry, and keeps the action in [-1, 1]."""
+    """Adds Gaussian noise of this standard deviation, clipped to `limit`, within [-1, 1]."""
     noise = deviation * tf.random.stateless_normal(tf.shape(action), seed)
     return tf.clip_by_value(action + tf.clip_by_value(noise, -limit, limit), -1.0, 1.0)
 
