@@ -15,7 +15,7 @@ from tfrl.commands.evaluate import run_environment
 from tfrl.commands.policy_flags import ScoringConfig
 from tfrl.config import stored_names
 from tfrl.config.stored_names import NAMING, check_file, check_stored
-from tfrl.datasets.readers.minari_files import may_make
+from tfrl.datasets.readers.minari import may_make
 from tfrl.runs.folder import save_settings
 from tfrl.runs.lookup import find_run
 from tfrl.training.resolution import ONLINE, resolve

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from tfrl import DatasetError, load_dataset
 from tfrl.datasets.inspection import suspicions
-from tfrl.datasets.readers import csv_files
+from tfrl.datasets.readers import spreadsheets
 from tfrl.runtime import memory
 
 TOO_LARGE = r"needs [\d,.]+ GB, but this process may use"
@@ -58,7 +58,7 @@ def test_entries_that_are_not_used_may_be_of_any_size():
 
 @pytest.mark.parametrize("text", [b"0,0\n", b"\n\n\n\n", b"0000"])
 def test_a_small_file_that_unpacks_to_too_much(tmp_path, monkeypatch, text):
-    monkeypatch.setattr(csv_files, "_SAMPLE_BYTES", 10**6)
+    monkeypatch.setattr(spreadsheets, "_SAMPLE_BYTES", 10**6)
     packed = gzip.compress(b"obs,action\n") + gzip.compress(text * 10**6) * 100
     (tmp_path / "log.csv.gz").write_bytes(packed)
     with pytest.raises(DatasetError, match=f"unpacked text {TOO_LARGE}"):

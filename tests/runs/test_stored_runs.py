@@ -149,7 +149,7 @@ def test_a_run_acts_the_same_and_resumes_by_its_command_as_the_agent_that_it_was
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/stored/v2_commands", tmp_path / "copy"))
     monkeypatch.syspath_prepend(tmp_path / "copy")
     monkeypatch.setattr(
-        "tfrl.datasets.tables.preparation.settle_flags", None
+        "tfrl.datasets.tables.transitions.settle_flags", None
     )  # one of today's rules
     expected, folders = BY_COMMAND[case], set(Path("runs").iterdir())
     folder, command = Path(expected["folder"]), expected["command"].split()

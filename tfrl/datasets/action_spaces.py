@@ -7,56 +7,56 @@ from gymnasium import spaces
 
 from tfrl.datasets.dataset import Dataset, DatasetConfig
 from tfrl.errors import DatasetError, UsageError
+from tfrl.text import first_few
 from tfrl.wrappers.spaces import Combinations
 
-_MOST_COMBINATIONS = 1_000
-_MOST_DISCRETE_ACTIONS = 100_000
+_MAX_COMBINATIONS = 1_000
+_MAX_DISCRETE_ACTIONS = 100_000
 
 
 def declared_action_space(config: DatasetConfig, size: int) -> spaces.Space | None:
-    """The space that the settings give to actions of `size` columns, if any."""
+    """Returns the space that the settings give to actions of `size` columns, if any."""
     if config.num_actions:
         return spaces.Discrete(config.num_actions)
     if not config.action_low:
         return None
     if {len(config.action_low), len(config.action_high)} - {1, size}:
         raise UsageError(f"action_low and action_high need one number or {size}, one a column.")
-    low, high = (
-        np.full(size, bound, np.float32) for bound in (config.action_low, config.action_high)
-    )
+    low = np.full(size, config.action_low, np.float32)
+    high = np.full(size, config.action_high, np.float32)
     if (low >= high).any():
         raise UsageError("action_low must be below action_high.")
     return spaces.Box(low, high)
 
 
 def infer_action_space(actions: np.ndarray) -> spaces.Space:
-    """Choices for one column of integers, and otherwise the range that each column covers."""
+    """Returns a Discrete for one column of integers, and otherwise a Box around the actions."""
     if actions.dtype.kind != "f" and actions.size == len(actions):
         start = min(int(actions.min()), 0)
-        if (count := int(actions.max()) - start + 1) <= _MOST_DISCRETE_ACTIONS:
+        if (count := int(actions.max()) - start + 1) <= _MAX_DISCRETE_ACTIONS:
             return spaces.Discrete(count, start=start)
     rows = actions.reshape(len(actions), -1)
     return spaces.Box(rows.min(axis=0).astype(np.float32), rows.max(axis=0).astype(np.float32))
 
 
 def switch_space(actions: np.ndarray) -> Combinations | None:
-    """For several columns of whole numbers, if one is a switch, the combinations that occur."""
+    """Returns the logged combinations of several integer columns, if one of them is a switch."""
     rows = actions.reshape(len(actions), -1)
     if rows.shape[1] == 1 or not _switches(rows).any() or (rows % 1).any() or abs(rows).max() > 255:
         return None
     logged = np.unique(rows, axis=0)
-    return Combinations(logged) if len(logged) <= _MOST_COMBINATIONS else None
+    return Combinations(logged) if len(logged) <= _MAX_COMBINATIONS else None
 
 
 def check_switches(dataset: Dataset) -> None:
     """Refuses to learn a switch as a quantity, unless its bounds have been declared."""
     if dataset.action_space_declared or not isinstance(dataset.action_space, spaces.Box):
         return
-    if (switches := np.flatnonzero(_switches(dataset.actions))).size and dataset.actions.shape[
-        1
-    ] > 1:
-        names, place = dataset.columns["actions"], switches[0]
-        name = names[place] if len(names) == dataset.actions.shape[1] else f"action[{place}]"
+    size = dataset.actions.shape[1]
+    switches = np.flatnonzero(_switches(dataset.actions))
+    if switches.size and size > 1:
+        names = dataset.columns["actions"]
+        name = names[switches[0]] if len(names) == size else f"action[{switches[0]}]"
         raise DatasetError(
             f"{name} is only ever 0 or 1, but the actions are not a few combinations of switches, "
             "so a policy would answer with fractions for it. If those will do, declare the bounds "
@@ -65,7 +65,7 @@ def check_switches(dataset: Dataset) -> None:
 
 
 def _switches(rows: np.ndarray) -> np.ndarray:
-    """Which columns hold both 0 and 1, and nothing else."""
+    """Marks the columns that hold both 0 and 1, and nothing else."""
     off, on = rows == 0, rows == 1
     return (off | on).all(axis=0) & off.any(axis=0) & on.any(axis=0)
 
@@ -73,7 +73,7 @@ def _switches(rows: np.ndarray) -> np.ndarray:
 def fit_actions(
     actions: np.ndarray, space: spaces.Space, order: np.ndarray | None = None
 ) -> np.ndarray:
-    """The actions in the type and shape that `Dataset` has for the space. None is clipped.
+    """Returns the actions, unclipped, in the type and shape that a `Dataset` has for the space.
 
     `order` has the number of each row in the source, for a message.
     """
@@ -83,19 +83,17 @@ def fit_actions(
     if rows.shape[1] != (size := math.prod(space.shape or ())):
         raise DatasetError(f"A logged action has {rows.shape[1]} numbers, but {space} has {size}.")
     if isinstance(space, Combinations):
-        for row in (
-            row for row in np.unique(rows, axis=0).tolist() if tuple(row) not in space.options
-        ):
-            raise DatasetError(
-                f"The action {row} is in the data, but the policy's log never had it. Leave out "
-                "the episodes that have it."
-            )
+        for row in np.unique(rows, axis=0).tolist():
+            if tuple(row) not in space.options:
+                raise DatasetError(
+                    f"The action {row} is in the data, but the policy's log never had it. Leave "
+                    "out the episodes that have it."
+                )
     if not isinstance(space, spaces.Discrete):
         return rows.astype(np.float32, copy=False)
     whole = rows[:, 0].astype(np.int64)
-    if (
-        bad := (whole != rows[:, 0]) | (whole < space.start) | (whole >= space.start + space.n)
-    ).any():
+    bad = (whole != rows[:, 0]) | (whole < space.start) | (whole >= space.start + space.n)
+    if bad.any():
         row = int(bad.argmax())
         logged = row if order is None else order[row]
         raise DatasetError(
@@ -105,7 +103,7 @@ def fit_actions(
 
 
 def action_notes(dataset: Dataset) -> list[str]:
-    """What was inferred about the actions, and which of them leave their bounds."""
+    """Returns sentences on what was inferred about the actions, and on those out of bounds."""
     space, actions = dataset.action_space, dataset.actions
     if isinstance(space, spaces.Box) and dataset.action_space_declared:
         # The margin forgives a rounding of the bound itself.
@@ -126,7 +124,7 @@ def action_notes(dataset: Dataset) -> list[str]:
         return []
     if isinstance(space, spaces.Discrete):
         unseen = np.setdiff1d(space.start + np.arange(space.n), actions)
-        gap = f", of which {_some(unseen)} never occur" if unseen.size else ""
+        gap = f", of which {first_few(unseen.tolist(), 10)} never occur" if unseen.size else ""
         return [
             f"Actions were inferred to be {space}{gap}. Declare them with num_actions, or with "
             "action_low and action_high if they are quantities."
@@ -135,7 +133,3 @@ def action_notes(dataset: Dataset) -> list[str]:
         f"Action bounds were inferred from the data, which spans {actions.min():g} to "
         f"{actions.max():g}. Declare them with action_low and action_high."
     ]
-
-
-def _some(values: np.ndarray) -> str:
-    return ", ".join(map(str, values[:10])) + (", ..." if len(values) > 10 else "")

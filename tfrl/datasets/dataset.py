@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from gymnasium import spaces
@@ -42,7 +42,7 @@ class DatasetConfig:
         "", "A column of the probability with which each logged action was chosen, or none."
     )
     action_mask_columns: str = option(
-        "", "The legal actions: 1 or 0 for each, or their labels. none reads no mask."
+        "", "The action mask: 1 or 0 for each action, or the legal labels. none reads no mask."
     )
     category_columns: str = option("", "Columns whose numbers are only labels. Text needs no flag.")
     fill_missing: Literal["", "previous", "mean"] = option(
@@ -73,6 +73,16 @@ class DatasetConfig:
         if self.action_low and self.num_actions:
             raise UsageError("Give action bounds or num_actions, not both.")
 
+    @property
+    def legacy(self) -> bool:
+        """Whether the log is read by the rules of version 1, as a stored run may require.
+
+        Those rules take a log as it stands. They find no time or unit column by its name, keep rows
+        of totals, open no objects in cells, follow links, know fewer spellings of times, infer no
+        switches, and reinterpret no "done" flag.
+        """
+        return self.reading_version == 1
+
 
 COLUMN_SETTINGS = [
     field.name for field in dataclasses.fields(DatasetConfig) if "_column" in field.name
@@ -96,7 +106,7 @@ class Task:
     reference_scores: tuple[float, float] | None = None
 
     def applied_to(self, config: EnvConfig) -> EnvConfig:
-        """The settings for this task's environment, where the user's own arguments win."""
+        """Returns the settings of this task's environment, where the user's arguments win."""
         return dataclasses.replace(
             config,
             env_name=self.env_name,
@@ -105,36 +115,46 @@ class Task:
         )
 
 
+class PolicyFormat(Protocol):
+    """The labels and actions of an existing policy, by which more data for it must be read."""
+
+    @property
+    def table(self) -> Table | None: ...
+
+    @property
+    def action_space(self) -> spaces.Space: ...
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """Transitions, one a row, in the order in which they were logged.
 
     Attributes:
         observations: Shape [N, size]; uint8 if logged so, as pixels are, and otherwise float32.
-        actions: As logged: float32 of shape [N, size], or int64 of shape [N] if Discrete.
-        rewards: float32, shape [N]; None if the log has none.
-        next_observations: Like `observations`. Where `terminals` is true they may be arbitrary.
-        terminals: Where the task itself ended, so that nothing is bootstrapped.
-        ends: Each episode's last transition, whatever ended it.
+        actions: The logged actions: float32 of shape [N, size], or int64 of shape [N] if Discrete.
+        rewards: float32 of shape [N], or None if the log has no rewards.
+        next_observations: Shape [N, size]. Where `terminals` is true they may be arbitrary.
+        terminals: True where the task itself ended, so that nothing is bootstrapped.
+        ends: True for each episode's last transition, whatever ended it.
         rows: The number of the logged row that each transition begins with.
-        episode_returns: From every logged row, also those that make no transition.
-        episode_lengths: In logged rows.
-        observation_space: The space before flattening.
-        action_space: As declared, or else as inferred from the actions.
+        episode_returns: Each episode's return over all its rows, even one that makes no transition.
+        episode_lengths: Each episode's number of logged rows.
+        observation_space: The space of an observation before it is flattened.
+        action_space: The declared space, or else the one inferred from the actions.
         action_space_declared: Whether the source or the settings gave the action space.
         columns: The names in the source of each field that was read.
-        notes: What the reader had to infer or correct.
+        notes: Sentences on what the reader had to infer or correct.
         table: For a log with named columns, how they became observations and actions.
         propensities: The probability of each logged action, if the log has it.
-        units: If the log has ids, a number for each transition's. One unit, such as a customer or a
-            machine, may have many episodes.
-        times: If the log has a column of times, each transition's, as a number.
-        action_masks: The legal options of each observation and of the next, shape [N, 2, options],
-            if the log has them.
-        uncorrected: Where terminal flags or the order of keys were corrected, gives the
-            transitions without that.
-        read_again: From `load_dataset`, gives what its source is under another `reading_version`.
-            A changed copy lacks it.
+        units: The number of each transition's unit, if the log has ids. One unit, such as a
+            customer or a machine, may have many episodes.
+        times: Each transition's time as a number, if the log has a column of times.
+        action_masks: The action mask of each observation and of the next, shape [N, 2, actions],
+            if the log has masks.
+        uncorrected: Where terminal flags or the order of keys were corrected, a function that
+            returns the transitions without the correction, for `former_digest`.
+        read_again: A function that reads the source again under a given `reading_version`. Only
+            the result of `load_dataset` has it, and a changed copy does not.
         reported: The findings that have been logged, so that none is logged twice.
     """
 
@@ -169,7 +189,7 @@ class Dataset:
         return f"<Dataset of {len(self):,} transitions in {len(self.episode_lengths):,} episodes>"
 
     def digest(self) -> str:
-        """The SHA-256 of the transitions, whatever format they came in."""
+        """Returns the SHA-256 of the transitions, whatever format they came in."""
         digest = hashlib.sha256(str([self.observations.shape, self.actions.shape]).encode())
         steps = self.observations, self.actions, self.rewards, self.next_observations
         for array in (*steps, self.terminals, self.ends):
@@ -180,7 +200,7 @@ class Dataset:
         return digest.hexdigest()
 
     def former_digest(self) -> str | None:
-        """Where something was corrected, the digest that runs stored before tfrl did so."""
+        """Returns the digest without corrections, if any were made, which older runs stored."""
         if self.uncorrected is None:
             return None
         former, size = self.uncorrected(), self.observations.shape[1]
@@ -192,7 +212,22 @@ class Dataset:
         ).digest()
 
 
+def episode_numbers(ends: np.ndarray) -> np.ndarray:
+    """Returns the number of each row's episode, given the flags of the episodes' last rows."""
+    return np.cumsum(ends) - ends
+
+
+def episode_starts(ends: np.ndarray) -> np.ndarray:
+    """Returns the index of each episode's first row."""
+    return np.flatnonzero(np.r_[True, ends[:-1]])
+
+
+def episode_lengths(ends: np.ndarray) -> np.ndarray:
+    """Returns the number of rows in each episode."""
+    return np.diff(episode_starts(ends), append=len(ends))
+
+
 def row_blocks(array: np.ndarray) -> list[slice]:
-    """Slices that cover the rows, each so small that a copy of it costs little memory."""
+    """Returns slices that cover the rows, each so small that a copy of it costs little memory."""
     length = max(_BLOCK_NUMBERS // math.prod(array.shape[1:]), 1)
     return [slice(start, start + length) for start in range(0, len(array), length)]

@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.datasets.dataset import Dataset, row_blocks
+from tfrl.datasets.dataset import Dataset, episode_numbers, episode_starts, row_blocks
 from tfrl.errors import DatasetError
 
 _KEPT_HASHES = 500
 _WINDOWS = (1, 2, 4, 8, 16, 32, 64)
-_MOST_RECURRING = 0.005
-_OF_EACH_ROW = (
+_MAX_RECURRING = 0.005
+_PER_TRANSITION = (
     *("observations", "actions", "rewards", "next_observations", "terminals", "ends", "rows"),
     *("propensities", "units", "times", "action_masks"),
 )
 
 
 def unit_numbers(dataset: Dataset) -> np.ndarray:
-    """Each transition's unit, counted in the order of the log. Without ids, an episode is one."""
-    episodes = np.cumsum(dataset.ends) - dataset.ends
+    """Numbers each transition's unit in the order of the log. Without ids, an episode is a unit."""
+    episodes = episode_numbers(dataset.ends)
     if dataset.units is None:
         return episodes
-    ids = dataset.units[np.r_[True, dataset.ends[:-1]]]
+    ids = dataset.units[episode_starts(dataset.ends)]
     _, firsts, units = np.unique(ids, return_index=True, return_inverse=True)
     return firsts.argsort().argsort()[units][episodes]
 
@@ -31,11 +31,14 @@ def unit_numbers(dataset: Dataset) -> np.ndarray:
 def split_episodes(
     dataset: Dataset, share: float, reading_version: int = 2
 ) -> tuple[Dataset, Dataset]:
-    """The transitions to train on, and those of the units that are held out, whatever the seed."""
-    by_unit = reading_version > 1
-    units = unit_numbers(dataset if by_unit else dataclasses.replace(dataset, units=None))
+    """Returns the transitions to train on and those of the held-out units, whatever the seed.
+
+    Version 1 holds out episodes in place of units.
+    """
+    units = episode_numbers(dataset.ends) if reading_version == 1 else unit_numbers(dataset)
     count = int(units.max()) + 1
-    if not 0 < (held := round(share * count)) < count:
+    held = round(share * count)
+    if not 0 < held < count:
         raise DatasetError(
             f"holdout_share={share:g} of {count:,} units leaves none on one side. Choose "
             "another share, or name the column that tells units apart with --episode_column."
@@ -44,22 +47,23 @@ def split_episodes(
     is_held = (ranks < held)[units]
 
     def part(rows: np.ndarray) -> Dataset:
-        own = {name: getattr(dataset, name) for name in _OF_EACH_ROW}
-        return dataclasses.replace(dataset, **{k: v[rows] for k, v in own.items() if v is not None})
+        arrays = {name: getattr(dataset, name) for name in _PER_TRANSITION}
+        kept = {name: array[rows] for name, array in arrays.items() if array is not None}
+        return dataclasses.replace(dataset, **kept)
 
     return part(~is_held), part(is_held)
 
 
 def fingerprints(dataset: Dataset) -> list[dict[str, Any]]:
-    """Samples of the rows that occur only once in it, by their smallest hashes, as JSON values.
+    """Returns two samples of hashes, as JSON values, by which `shares_rows` recognises the data.
 
-    One is of single rows, in any order. The other is of as many in a row as it takes for those not
-    to recur by chance, which single ones do among few states.
+    The first is of single rows, in any order. The second is of windows of consecutive rows, long
+    enough not to recur by chance, as single rows do in a task with few states.
     """
     rows = _row_hashes(dataset, with_rewards=False)
     for window in _WINDOWS:
         stretches = _sample(_window_hashes(rows, window))
-        if stretches["recurring"] <= _MOST_RECURRING or 4 * window > len(rows):
+        if stretches["recurring"] <= _MAX_RECURRING or 4 * window > len(rows):
             break
     singles = _sample(_row_hashes(dataset, with_rewards=True))
     return [
@@ -69,7 +73,7 @@ def fingerprints(dataset: Dataset) -> list[dict[str, Any]]:
 
 
 def shares_rows(dataset: Dataset, others: Iterable[dict[str, Any]]) -> bool:
-    """Whether it has clearly more of some fingerprint's rows than a fresh log would by chance."""
+    """Whether the data has clearly more of a fingerprint's rows than a new log would by chance."""
     for other in others:
         hashes = _window_hashes(_row_hashes(dataset, other["rewards"]), other["window"])
         hashes = hashes[hashes <= np.uint64(other["largest"])].astype("<u4")
@@ -81,7 +85,10 @@ def shares_rows(dataset: Dataset, others: Iterable[dict[str, Any]]) -> bool:
 
 
 def _sample(hashes: np.ndarray) -> dict[str, Any]:
-    """ "recurring" is how often a fresh log as long would have each of them (Good 1953)."""
+    """Keeps the smallest hashes that occur once.
+
+    "recurring" estimates how often a new log of this length would have each (Good 1953).
+    """
     distinct, counts = np.unique(hashes, return_counts=True)
     once = distinct[counts == 1]
     kept = once[:_KEPT_HASHES]
@@ -94,24 +101,28 @@ def _sample(hashes: np.ndarray) -> dict[str, Any]:
 
 
 def _row_hashes(dataset: Dataset, with_rewards: bool) -> np.ndarray:
-    hashes, parts = np.zeros(len(dataset), np.uint64), [dataset.observations, dataset.actions]
-    parts += [dataset.rewards] if with_rewards and dataset.rewards is not None else []
+    hashes = np.zeros(len(dataset), np.uint64)
+    parts = [dataset.observations, dataset.actions]
+    if with_rewards and dataset.rewards is not None:
+        parts.append(dataset.rewards)
     for block in row_blocks(dataset.observations):
         numbers = np.column_stack([part[block].astype(np.float32) for part in parts])
         factors = _scramble(np.arange(1, numbers.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
-        hashes[block] = np.ascontiguousarray(numbers + np.float32(0)).view(np.uint32) @ factors
+        bits = np.ascontiguousarray(numbers + np.float32(0)).view(np.uint32)  # -0 becomes 0
+        hashes[block] = bits @ factors
     return _scramble(hashes)
 
 
 def _window_hashes(rows: np.ndarray, window: int) -> np.ndarray:
     span = 1
     while span < window:
-        rows, span = _scramble(rows[:-span] * np.uint64(3) + rows[span:]), 2 * span
+        rows = _scramble(rows[:-span] * np.uint64(3) + rows[span:])
+        span *= 2
     return rows
 
 
 def _scramble(numbers: np.ndarray) -> np.ndarray:
-    """The finaliser of SplitMix64. Stored runs depend on it, so it must never change."""
+    """Applies the finaliser of SplitMix64. Stored runs depend on it, so it must never change."""
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
         numbers = (numbers ^ (numbers >> np.uint64(shift))) * np.uint64(factor)
     return numbers ^ (numbers >> np.uint64(31))

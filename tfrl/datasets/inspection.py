@@ -8,7 +8,8 @@ import numpy as np
 
 from tfrl.datasets.action_spaces import action_notes
 from tfrl.datasets.dataset import Dataset, row_blocks
-from tfrl.datasets.tables.episode_ends import continues, name_rows
+from tfrl.datasets.tables.episode_ends import continues
+from tfrl.datasets.tables.log import name_rows
 
 # A step counts as a jump if some column moves this many times its 99th percentile of steps.
 _JUMP_FACTOR = 10
@@ -17,7 +18,7 @@ _BETWEEN_WORDS = re.compile(r"[\x00-\x20_*]|[.,-](?=\D)|\.$")
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
-    """Sizes, ranges and findings, as JSON values."""
+    """Returns the data set's sizes, ranges and findings, as JSON values."""
     returns = dataset.episode_returns
     return {
         "rows": int(dataset.episode_lengths.sum()),
@@ -29,7 +30,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "reference_scores": dataset.task.reference_scores,
         "columns": dataset.columns,
         "categories": _categories(dataset),
-        "observation_names": number_names(dataset),
+        "observation_names": observation_names(dataset),
         "episode_lengths": _spread(dataset.episode_lengths),
         "episode_returns": None if returns is None else _spread(returns),
         "rewards": None if dataset.rewards is None else _spread(dataset.rewards),
@@ -39,8 +40,8 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def number_names(dataset: Dataset) -> list[str]:
-    """A name for each number of an observation."""
+def observation_names(dataset: Dataset) -> list[str]:
+    """Returns a name for each number of an observation, such as "region=north" or "lidar[3]"."""
     size, names = dataset.observations.shape[1], dataset.columns["observations"]
     if not dataset.table or dataset.table.spans[-1].stop != size:
         return names if len(names) == size else [f"observations[{i}]" for i in range(size)]
@@ -70,7 +71,7 @@ def warn_of_inferences(dataset: Dataset) -> None:
 
 
 def suspicions(dataset: Dataset) -> list[str]:
-    """One sentence for each thing that may spoil training."""
+    """Returns one sentence for each thing that may spoil training."""
     found = _findings(dataset, fitted=True)
     if dataset.rewards is None:  # no warning, as an agent that needs rewards refuses the data
         found.append("There are no rewards, so only cloning (bc) can learn from this.")
@@ -85,7 +86,7 @@ def _warn(dataset: Dataset, findings: list[str]) -> None:
 
 
 def _findings(dataset: Dataset, fitted: bool) -> list[str]:
-    """Until the data is `fitted`, an environment may yet declare the actions or drop columns."""
+    """Lists what is suspect. Until `fitted`, an environment may declare actions or drop columns."""
     pixels = dataset.observations.dtype == np.uint8  # which often rest, and move by jumps
     found = [*dataset.notes, *_similar_labels(dataset)]
     if fitted or dataset.action_space_declared:
@@ -98,11 +99,11 @@ def _findings(dataset: Dataset, fitted: bool) -> list[str]:
     if rewards is not None and not np.ptp(rewards) and not (rewards[0] and dataset.terminals.any()):
         found.append(f"Every reward is {rewards[0]:g}.")
     if "next_observations" in dataset.columns:  # else a terminal row's own stands in
-        joined, ends = continues(dataset.observations, dataset.next_observations), dataset.ends[:-1]
-        if 2 * (joined & ends).sum() > ends.sum():  # among few states, some meet by chance
-            found += _where(
-                dataset, joined & ends, "A next observation is the next episode's first"
-            )
+        joined = continues(dataset.observations, dataset.next_observations)
+        ends = dataset.ends[:-1]
+        resets = joined & ends
+        if 2 * resets.sum() > ends.sum():  # among few states, some meet by chance
+            found += _where(dataset, resets, "A next observation is the next episode's first")
         found += _where(dataset, ~joined & ~ends, "A next observation is not the next row's")
     if not pixels:
         found += _where(dataset, _jumps(dataset), "Observations jump inside an episode")
@@ -133,10 +134,11 @@ def _spread(values: np.ndarray) -> dict[str, Any]:
 
 
 def _constant_columns(dataset: Dataset, field: str) -> list[str]:
-    values, names = getattr(dataset, field).reshape(len(dataset), -1), dataset.columns[field]
+    values = getattr(dataset, field).reshape(len(dataset), -1)
+    names = dataset.columns[field]
     constant = np.arange(values.shape[1])
     if field == "observations" and dataset.table and dataset.table.has_labels:
-        names = number_names(dataset)
+        names = observation_names(dataset)
         constant = np.flatnonzero(["=" not in name for name in names])  # a rare label is no fault
     for block in row_blocks(values):  # the first block rules out most columns
         constant = constant[(values[block, constant] == values[0, constant]).all(axis=0)]

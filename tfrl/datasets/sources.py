@@ -1,51 +1,39 @@
-"""From whatever names a data set to its reader."""
+"""`load_dataset`, which finds the reader for a name, a path, a data frame or arrays."""
 
 import contextlib
 import dataclasses
 import functools
-import importlib
 import logging
 import os
+import pkgutil
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from gymnasium import spaces
 
 from tfrl.config.fields import declared_settings, option, parse_all
-from tfrl.datasets.dataset import COLUMN_SETTINGS, Dataset, DatasetConfig, Task
+from tfrl.datasets.dataset import COLUMN_SETTINGS, Dataset, DatasetConfig, PolicyFormat, Task
 from tfrl.datasets.inspection import warn_of_data
 from tfrl.datasets.readers import d4rl
-from tfrl.datasets.readers.arrays import read_arrays, read_hdf5, read_npz
-from tfrl.datasets.readers.csv_files import read_csv
+from tfrl.datasets.readers.arrays import read_arrays
 from tfrl.datasets.readers.minari import is_minari_id, minari_folder, read_minari
-from tfrl.datasets.tables.columns import NONE, flag_notes, marks_every_end, natural_order
+from tfrl.datasets.tables.columns import NONE, natural_order
 from tfrl.datasets.tables.log import Log, check_size, join_logs
-from tfrl.datasets.tables.preparation import prepare
 from tfrl.datasets.tables.transitions import to_dataset
 from tfrl.errors import DatasetError, UsageError, did_you_mean
-from tfrl.wrappers.adapter import Adapter
-
-
-def _from_extra(module: str, reader: str) -> Callable[[Any, DatasetConfig], Log]:
-    """A reader that needs an extra, and so is imported only when it is used."""
-    return lambda *given: getattr(
-        importlib.import_module(f"tfrl.datasets.readers.{module}"), reader
-    )(*given)
-
 
 # In a folder, these are often notes beside the data.
 _JSON, _EXCEL = (".json", ".json.gz"), (".xlsx", ".xlsm", ".xls", ".ods")
+# Readers go by name, as those that use Arrow need an extra, and are imported only when used.
 _READERS = {
-    (".hdf5", ".h5"): read_hdf5,
-    (".npz",): read_npz,
-    (".csv", ".tsv", ".csv.gz", ".tsv.gz"): read_csv,
-    (".parquet", ".pq"): _from_extra("arrow", "read_parquet"),
-    (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz", *_JSON): _from_extra(
-        "arrow", "read_json_lines"
-    ),
-    _EXCEL: _from_extra("excel_files", "read_excel"),
+    (".hdf5", ".h5"): "hdf5:read_hdf5",
+    (".npz",): "arrays:read_npz",
+    (".csv", ".tsv", ".csv.gz", ".tsv.gz"): "spreadsheets:read_csv",
+    (".parquet", ".pq"): "arrow:read_parquet",
+    (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz", *_JSON): "arrow:read_json_lines",
+    _EXCEL: "spreadsheets:read_excel",
 }
 _ENDINGS = tuple(ending for endings in _READERS for ending in endings)
 # The columns that training can do without: their setting, and how an error speaks of them.
@@ -63,7 +51,7 @@ class HasDataset(Protocol):
     """An environment of the d4rl package, or anything like one."""
 
     def get_dataset(self) -> Mapping[str, Any]:
-        """Arrays by name."""
+        """Returns the logged arrays by name."""
 
 
 class Frame(Protocol):
@@ -110,34 +98,31 @@ def _read_under(source: DataSource, config: ReadingConfig, version: int) -> Data
 
 
 def read_dataset(
-    source: DataSource, config: DatasetConfig, time_limit: int | None, like: Adapter | None = None
+    source: DataSource,
+    config: DatasetConfig,
+    time_limit: int | None,
+    like: PolicyFormat | None = None,
 ) -> Dataset:
-    """`load_dataset`, without its warnings. `like` is that of a policy which the data is for."""
+    """Does the work of `load_dataset` without its warnings, for the policy `like` if given."""
     if isinstance(source, Dataset):
         if config != type(config)(dataset=config.dataset, reading_version=config.reading_version):
             raise UsageError(
                 "A Dataset is read already: give its columns and bounds to load_dataset."
             )
-        if config.reading_version == 1 and source.read_again:  # for a stored run that resumes
+        if config.legacy and source.read_again:  # for a stored run that resumes
             with contextlib.suppress(DatasetError):
-                if (former := source.read_again(1)).digest() != source.read_again(2).digest():
+                former = source.read_again(1)
+                if former.digest() != source.read_again(2).digest():
                     return former
         return source
-    if (
-        like and like.table
-    ):  # in a part of a log, the labels N and 3 may look like a no and a number
+    if like and like.table and not config.category_columns:
+        # In a part of a log, the labels N and 3 may look like a no and a number.
         labelled = [column.name for column in like.table.columns if column.labels]
-        labelled += like.table.action_columns if like.table.action_labels else []
-        config = dataclasses.replace(
-            config, category_columns=config.category_columns or ",".join(labelled)
-        )
+        if like.table.action_labels:
+            labelled += like.table.action_columns
+        config = dataclasses.replace(config, category_columns=",".join(labelled))
     try:
-        log = _read_without_misfits(source, config)
-        log.reading_version = config.reading_version
-        log.timeouts_mark_every_end = marks_every_end(log.columns, config)
-        log.notes += flag_notes(log.columns, config)
-        prepare(log, config, time_limit or log.task.max_episode_steps, like)
-        return to_dataset(log, time_limit, config.cut_at_time_limit)
+        return to_dataset(_read_without_misfits(source, config), config, time_limit, like)
     except MemoryError:
         raise DatasetError(
             "The data set does not fit in the memory that is left. Keep fewer rows or columns, "
@@ -146,7 +131,7 @@ def read_dataset(
 
 
 def _read_without_misfits(source: object, config: DatasetConfig) -> Log:
-    """A mask or a propensity that is one only by its name must not keep a file from being read."""
+    """Reads the source, again without masks or propensities if a column only has such a name."""
     try:
         return _read_source(source, config)
     except DatasetError as error:
@@ -161,20 +146,19 @@ def _read_without_misfits(source: object, config: DatasetConfig) -> Log:
 
 def _read_source(source: object, config: DatasetConfig) -> Log:
     if isinstance(source, str | os.PathLike):
-        log = _read_named(os.fspath(source), config)
-    elif any(hasattr(source, n) for n in ("__arrow_c_stream__", "reset_index", "collect_schema")):
-        log = _from_extra("arrow", "read_frame")(source, config)
-    elif isinstance(source, HasDataset):
-        log = read_arrays(source.get_dataset(), config)
-        _take_declarations(log, source)
-    elif isinstance(source, Mapping):
-        log = read_arrays(source, config)
-    else:
-        raise UsageError(
-            "A data set is a name, a path, a data frame, a dict of arrays or an object with "
-            f"get_dataset(), not a {type(source).__name__}."
-        )
-    return log
+        return _read_named(os.fspath(source), config)
+    if any(hasattr(source, n) for n in ("__arrow_c_stream__", "reset_index", "collect_schema")):
+        from tfrl.datasets.readers.arrow import read_frame
+
+        return read_frame(source, config)
+    if isinstance(source, HasDataset):
+        return _read_d4rl_env(source, config)
+    if isinstance(source, Mapping):
+        return read_arrays(source, config)
+    raise UsageError(
+        "A data set is a name, a path, a data frame, a dict of arrays or an object with "
+        f"get_dataset(), not a {type(source).__name__}."
+    )
 
 
 def _read_named(name: str, config: DatasetConfig) -> Log:
@@ -192,13 +176,16 @@ def _read_named(name: str, config: DatasetConfig) -> Log:
             raise DatasetError(f"{name} is not a file, a folder, a D4RL name or a Minari id.{hint}")
         with _about(f"{name} is not a file, a folder or a D4RL name.{hint} As a Minari id"):
             return _read_minari(name, config)
-    if path.is_dir() and config.reading_version > 1:
+    if path.is_dir() and not config.legacy:
         _check_links(path)
     if folder := minari_folder(path):
         with _about(name):
             return _read_minari(folder, config)
-    if not path.is_dir():
-        return _read_file(path, config)
+    return _read_folder(name, path, config) if path.is_dir() else _read_file(path, config)
+
+
+def _read_folder(name: str, path: Path, config: DatasetConfig) -> Log:
+    """Reads the files in a folder and its subfolders as shards of one log."""
     found = [
         shard
         for shard in sorted(path.rglob("*"), key=lambda shard: natural_order(str(shard)))
@@ -227,14 +214,11 @@ def _read_named(name: str, config: DatasetConfig) -> Log:
 
 
 def _check_links(folder: Path) -> None:
-    """A folder from someone else must not bring this machine's other files into a policy."""
+    """Refuses links by which a received folder would bring other local files into a policy."""
     for path in folder.rglob("*"):
-        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if (
-            path.is_symlink()
-            and not hidden
-            and not Path(os.path.realpath(path)).is_relative_to(folder.resolve())
-        ):
+        if not path.is_symlink() or any(p.startswith(".") for p in path.relative_to(folder).parts):
+            continue
+        if not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
             raise DatasetError(
                 f"{path} is a link to a place outside {folder}. If you mean that to be read, copy "
                 "the folder with its links followed, as `cp -rL` does."
@@ -253,28 +237,32 @@ def _read_file(path: Path, config: DatasetConfig) -> Log:
     with _about(str(path)):
         for endings, reader in _READERS.items():
             if path.name.lower().endswith(endings):
+                read = pkgutil.resolve_name(f"tfrl.datasets.readers.{reader}")
                 try:
-                    return reader(path, config)
+                    return read(path, config)
                 except OSError as error:
                     raise DatasetError(f"It cannot be opened ({error}).") from error
         raise DatasetError(f"Its name must end in one of {', '.join(_ENDINGS)}. Save it as one.")
 
 
-def _take_declarations(log: Log, env: Any) -> None:
-    """What an environment of the d4rl package, whose spaces are the old Gym's, says of itself."""
+def _read_d4rl_env(env: HasDataset, config: DatasetConfig) -> Log:
+    """Reads an environment of the d4rl package, with its task and its old Gym action space."""
+    log = read_arrays(env.get_dataset(), config)
     space: Any = getattr(env, "action_space", None)
     if hasattr(space, "low") and hasattr(space, "high"):
         log.action_space = spaces.Box(space.low.astype("f"), space.high.astype("f"))
     if entry := d4rl.CATALOGUE.get(getattr(getattr(env, "spec", None), "id", "")):
         log.task = entry.task
-        return
+        return log
     low, high = getattr(env, "ref_min_score", None), getattr(env, "ref_max_score", None)
     references = None if low is None or high is None else (low, high)
     log.task = Task("", {}, getattr(env, "_max_episode_steps", None), references)
+    return log
 
 
 @contextlib.contextmanager
 def _about(source: str) -> Iterator[None]:
+    """Begins the message of any `DatasetError` with the name of its source."""
     try:
         yield
     except DatasetError as error:

@@ -1,9 +1,6 @@
 """Reading through Arrow: Parquet files, JSON lines, and data frames."""
 
 import contextlib
-import itertools
-import json
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,35 +9,23 @@ from typing import Any
 import numpy as np
 
 from tfrl.datasets.dataset import DatasetConfig
-from tfrl.datasets.readers.nested import flatten_objects, holds_objects, object_columns
-from tfrl.datasets.readers.row_tables import (
-    TOTAL,
-    check_table_size,
-    key_names,
-    table_columns,
-    table_log,
-    table_rules,
-    value_names,
-)
-from tfrl.datasets.readers.text_files import text_lines
+from tfrl.datasets.readers.json_objects import holds_objects, json_columns, object_columns
 from tfrl.datasets.tables.cells import read_text
-from tfrl.datasets.tables.log import Log
+from tfrl.datasets.tables.columns import Layout, choose_table_columns, names_of
+from tfrl.datasets.tables.log import BYTES_PER_CELL, TOTAL, Log, check_size, make_log
 from tfrl.errors import DatasetError, needs_extra
-from tfrl.runtime.memory import check_memory
 
 with needs_extra("tables", "Reading Parquet, JSON lines or a data frame"):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
 _NO_NUMBERS = pa.types.is_temporal, pa.types.is_nested, pa.types.is_binary
-_AS_THEY_ARE = (
+_NUMPY_TIMES = (
     *(pa.types.is_timestamp, pa.types.is_date, pa.types.is_duration),
     *(pa.types.is_integer, pa.types.is_floating),
 )
 _TEXT = pa.string(), pa.large_string(), pa.string_view()
-_NOT_SPACE = re.compile(r"\S")
 _FIRST_ROWS = 100  # that show what a column holds
-_BYTES_PER_CHARACTER = 8  # of JSON, as Python's objects
 
 
 def read_parquet(path: Path, config: DatasetConfig) -> Log:
@@ -48,111 +33,113 @@ def read_parquet(path: Path, config: DatasetConfig) -> Log:
     cure = "Copy it again if it was cut short, or save it with columns of numbers, lists or text."
     with path.open("rb") as raw, _refusing("Parquet", cure):
         file = pq.ParquetFile(raw)
-        names, schema = file.schema_arrow.names, file.schema_arrow
-        opened: dict[str, Any] = {}
+        schema = file.schema_arrow
+        opened: dict[str, dict[str, Any]] = {}
         may_nest = [x.name for x in schema if x.type in _TEXT or pa.types.is_struct(x.type)]
         if may_nest and file.metadata.num_rows:
             top = next(file.iter_batches(_FIRST_ROWS, columns=may_nest, use_threads=False))
-            for name in dict.fromkeys(may_nest):
-                if names.count(name) == 1 and holds_objects(name, top[name].to_pylist(), config):
+            for name in may_nest:
+                is_unique = schema.names.count(name) == 1
+                if is_unique and holds_objects(name, top[name].to_pylist(), config):
                     opened[name] = _opened(name, file.read([name], use_threads=False)[name])
-        inner = {name: column for each in opened.values() for name, column in each.items()}
-        columns = table_columns([n for name in names for n in opened.get(name, [name])], config)
-        values = [name for name in value_names(columns) if name not in inner]
-        check_table_size(file.metadata.num_rows * _numbers_per_row(file, values))
-        used = [name for name in dict.fromkeys(values + key_names(columns)) if name not in inner]
-        table = file.read(used, use_threads=False)
-        total = config.reading_version > 1 and _file_ends_in_total(file)
-        return _without_total(inner | {name: table[name] for name in used}, total, columns, config)
-
-
-def _file_ends_in_total(file: Any) -> bool:
-    """Reads a whole column of text only if its last group of rows ends so."""
-    last = file.num_row_groups - 1
-    return last >= 0 and any(
-        _ends_in_total(file.read_row_group(last, [x.name], use_threads=False)[0])
-        and _ends_in_total(file.read([x.name], use_threads=False)[0])
-        for x in file.schema_arrow
-        if x.type in _TEXT
-    )
+        names = [inner for name in schema.names for inner in opened.get(name, [name])]
+        layout = Layout.of(choose_table_columns(names, config), config, is_table=True)
+        table = {name: cells for inner in opened.values() for name, cells in inner.items()}
+        unread = [name for name in layout.value_names if name not in table]
+        check_size(file.metadata.num_rows * _numbers_per_row(file, unread) * BYTES_PER_CELL)
+        unread += [name for name in layout.key_names if name not in table and name not in unread]
+        rest = file.read(unread, use_threads=False)
+        table |= {name: rest[name] for name in unread}
+        return _to_log(table, layout, has_total=not config.legacy and _file_ends_in_total(file))
 
 
 def read_json_lines(path: Path, config: DatasetConfig) -> Log:
-    """Reads objects that follow one another, or a list of them.
-
-    Python's parser keeps long whole numbers exact and lets a key hold a number or "n/a", neither of
-    which Arrow's does. The first rules read as Arrow's.
-    """
-    with text_lines(path) as lines:
-        pieces, length = [], 0
-        while piece := "".join(itertools.islice(lines, 1_000)):
-            pieces.append(piece)
-            length += len(piece)
-            check_memory(
-                _BYTES_PER_CHARACTER * length, "Its text", "Save it as Parquet.", DatasetError
-            )
-    rounding = _as_arrow_reads if config.reading_version == 1 else None
-    cells = flatten_objects(_json_objects("".join(pieces), json.JSONDecoder(parse_int=rounding)))
+    """Reads a file with one JSON object for each step."""
+    columns = json_columns(path, config)
     with _refusing("JSON lines", "Give each key numbers, lists of numbers or text."):
-        return _read_columns(list(cells.items()), config)
-
-
-def _as_arrow_reads(digits: str) -> float:
-    return number if -(2**63) <= (number := int(digits)) < 2**63 else float(digits)
-
-
-def _json_objects(text: str, decoder: json.JSONDecoder) -> list[dict[str, Any]]:
-    objects, end = [], 0
-    cure = "Write one object on each line, with a key for each column."
-    while start := _NOT_SPACE.search(text, end):
-        try:
-            value, end = decoder.raw_decode(text, start.start())
-        except (ValueError, RecursionError) as error:
-            raise DatasetError(f"It cannot be read as JSON lines ({error}). {cure}") from None
-        objects += value if isinstance(value, list) else [value]
-    for index in (index for index, each in enumerate(objects) if not isinstance(each, dict)):
-        raise DatasetError(f"There is no object in {_name_row(index)}. {cure}")
-    if not objects:
-        raise DatasetError("It has no rows.")
-    return objects
+        return _read_columns(list(columns.items()), config)
 
 
 def read_frame(frame: Any, config: DatasetConfig) -> Log:
-    """A frame of pandas, whose index counts if it has a name, or any that Arrow can stream."""
+    """Reads a pandas frame, with its index if that has a name, or any frame that Arrow streams."""
     with _refusing("a table", "Give it columns of numbers, lists of numbers or text."):
         if not hasattr(frame, "reset_index"):
             table = pa.table(frame.collect() if hasattr(frame, "collect") else frame)  # if lazy
             return _read_columns(list(zip(table.column_names, table.columns, strict=True)), config)
-        if not any(frame.index.names) and config.reading_version > 1:
+        if not any(frame.index.names) and not config.legacy:
             frame = frame.rename_axis(["_index"] * frame.index.nlevels)  # which may say "Total"
         levels = [name for name in frame.index.names if name and name not in frame.columns]
-        frame = frame.reset_index(levels) if len(set(levels)) == len(levels) > 0 else frame
+        if levels and len(set(levels)) == len(levels):
+            frame = frame.reset_index(levels)
         return _read_columns([(str(name), series) for name, series in frame.items()], config)
 
 
 def _read_columns(given: list[tuple[str, Any]], config: DatasetConfig) -> Log:
-    """Each is a list, or a column of Arrow or pandas. Only those that are used are converted."""
+    """Reads named columns in memory, each of which is a list or a column of Arrow or pandas."""
     pairs: list[tuple[str, Any]] = []
     for name, cells in given:
         nests = holds_objects(name, _as_list(cells[:_FIRST_ROWS]), config)
         pairs += _opened(name, cells).items() if nests else [(name, cells)]
-    columns = table_columns([name for name, _ in pairs], config)
-    total = config.reading_version > 1 and any(_ends_in_total(cells) for _, cells in given)
-    return _without_total(dict(pairs), total, columns, config)
+    columns = choose_table_columns([name for name, _ in pairs], config)
+    has_total = not config.legacy and any(_ends_in_total(cells) for _, cells in given)
+    return _to_log(dict(pairs), Layout.of(columns, config, is_table=True), has_total)
 
 
-def _without_total(
-    table: dict[str, Any], total: bool, columns: dict[str, list[str]], config: DatasetConfig
-) -> Log:
-    """The log of the columns that are used, less their last row if that is a `total`."""
-    used = value_names(columns) + key_names(columns)
-    table = {name: table[name][: len(table[name]) - 1] if total else table[name] for name in used}
-    log = _to_log({name: _as_arrow(cells) for name, cells in table.items()}, columns, config)
-    log.notes += ["The last row holds totals, and was dropped."] * total
+def _to_log(table: dict[str, Any], layout: Layout, has_total: bool) -> Log:
+    """Converts the columns that are used, without their last row if that holds totals."""
+    used = {}
+    for name in names_of(layout.columns, list(layout.columns)):
+        cells = table[name]
+        used[name] = _as_arrow(cells[: len(cells) - 1] if has_total else cells)
+    if not len(used[layout.columns["actions"][0]]):
+        raise DatasetError("It has no rows.")
+    values = {name: _values(name, used[name], layout) for name in layout.value_names}
+    texts = {name: cells for name, cells in values.items() if isinstance(cells, list)}
+    ids = names_of(layout.columns, ["episodes", "units"])
+    keys = {name: _key(used[name], name in ids) for name in layout.key_names}
+    log = make_log(values | read_text(texts, _name_row, layout), keys, layout, _name_row)
+    if has_total:
+        log.notes.append("The last row holds totals, and was dropped.")
     return log
 
 
+def _values(name: str, column: Any, layout: Layout) -> Any:
+    """Returns a column as an array of numbers, or as a list of texts that are yet to be parsed."""
+    values = column.combine_chunks()
+    is_list = hasattr(values, "value_lengths")
+    may_be_empty = name in layout.may_be_empty
+    is_mask = name in layout.columns.get("action_masks", [])
+    if is_mask and is_list and values.type.value_type in _TEXT:
+        return ["|".join(labels or ()) for labels in values.to_pylist()]
+    if is_list and values.null_count and may_be_empty:
+        gap = [None] * (values.value_lengths().drop_null().to_pylist() or [1])[0]
+        values = pa.array([cell or gap for cell in values.to_pylist()], values.type)
+    values, shape = _flatten(name, values)
+    if (values.type in _TEXT or name in layout.categories) and len(shape) == 1:
+        return values.cast(pa.large_string()).fill_null("").to_pylist()
+    if any(is_kind(values.type) for is_kind in _NO_NUMBERS):
+        raise DatasetError(f"{name} must hold numbers or lists of numbers, not {values.type}.")
+    if values.null_count and not may_be_empty:
+        where = _name_row(values.is_null().index(True).as_py() * len(column) // len(values))
+        raise DatasetError(f"{name} is empty in {where}.{layout.cure_for_gap(name)}")
+    if values.type not in (pa.float32(), pa.uint8()):
+        values = values.cast(pa.float64(), safe=False)
+    return values.to_numpy(zero_copy_only=False, writable=True).reshape(shape)
+
+
+def _file_ends_in_total(file: Any) -> bool:
+    """Whether the last row holds totals. A column is read whole only if its last group ends so."""
+    last = file.num_row_groups - 1
+    return last >= 0 and any(
+        _ends_in_total(file.read_row_group(last, [field.name], use_threads=False)[0])
+        and _ends_in_total(file.read([field.name], use_threads=False)[0])
+        for field in file.schema_arrow
+        if field.type in _TEXT
+    )
+
+
 def _ends_in_total(cells: Any) -> bool:
+    """Whether a column's last cell is a word such as "Total", which no other cell has."""
     [last] = _as_list(cells[max(len(cells) - 1, 0) :]) or [None]
     if not (isinstance(last, str) and TOTAL.fullmatch(last)):
         return False
@@ -160,7 +147,7 @@ def _ends_in_total(cells: Any) -> bool:
 
 
 def _opened(name: str, cells: Any) -> dict[str, Any]:
-    """The columns inside one that holds objects."""
+    """Returns the columns inside a column of objects."""
     if not (isinstance(cells, pa.ChunkedArray) and pa.types.is_struct(cells.type)):
         return {n: _as_arrow(each) for n, each in object_columns(name, _as_list(cells)).items()}
     table = pa.table({name: cells})
@@ -201,51 +188,17 @@ def _refusing(form: str, cure: str) -> Iterator[None]:
 
 
 def _numbers_per_row(file: Any, names: list[str]) -> float:
-    """From the first row, as Arrow aborts the process if asked for a damaged column's own count."""
+    """Counts in the first row, as Arrow aborts if asked for a damaged column's count."""
     for first in file.iter_batches(1, columns=names, use_threads=False):
         parts = [_flatten(name, first[name])[0] for name in names if not first[name].null_count]
         return sum(max(len(part), part.nbytes / 8) for part in parts)  # which counts text too
     return 0
 
 
-def _to_log(table: dict[str, Any], columns: dict[str, list[str]], config: DatasetConfig) -> Log:
-    if not (rows := len(table[columns["actions"][0]])):
-        raise DatasetError("It has no rows.")
-    arrays, texts, rules = {}, {}, table_rules(columns, config)
-    for name in value_names(columns):
-        values = table[name].combine_chunks()
-        if name in columns.get("action_masks", []) and _holds_labels(values):
-            texts[name] = ["|".join(labels or ()) for labels in values.to_pylist()]
-            continue
-        if values.null_count and hasattr(values, "value_lengths") and rules.allows_gap(name):
-            gap = [None] * (values.value_lengths().drop_null().to_pylist() or [1])[0]
-            values = pa.array([cell or gap for cell in values.to_pylist()], values.type)
-        values, shape = _flatten(name, values)
-        if (values.type in _TEXT or name in rules.categories) and len(shape) == 1:
-            texts[name] = values.cast(pa.large_string()).fill_null("").to_pylist()
-            continue
-        if any(is_kind(values.type) for is_kind in _NO_NUMBERS):
-            raise DatasetError(f"{name} must hold numbers or lists of numbers, not {values.type}.")
-        if values.null_count and not rules.allows_gap(name):
-            where = _name_row(values.is_null().index(True).as_py() * rows // len(values))
-            raise DatasetError(f"{name} is empty in {where}.{rules.cure_for_gap(name)}")
-        if values.type not in (pa.float32(), pa.uint8()):
-            values = values.cast(pa.float64(), safe=False)
-        arrays[name] = values.to_numpy(zero_copy_only=False, writable=True).reshape(shape)
-    arrays |= read_text(texts, _name_row, rules)
-    ids = columns.get("episodes", []) + columns.get("units", [])
-    keys = {name: _key(table[name], name in ids) for name in key_names(columns)}
-    return table_log(arrays, keys, columns, _name_row, rules)
-
-
-def _holds_labels(values: Any) -> bool:
-    return hasattr(values, "value_lengths") and values.type.value_type in _TEXT
-
-
 def _key(values: Any, is_id: bool) -> np.ndarray:
-    """Text, as a file would have it, unless it is a time that NumPy can take as it is."""
+    """Returns a key column as the text that a file would have, unless NumPy can take its times."""
     kind = values.type
-    if not is_id and any(is_kind(kind) for is_kind in _AS_THEY_ARE):
+    if not is_id and any(is_kind(kind) for is_kind in _NUMPY_TIMES):
         return values.to_numpy()
     if pa.types.is_temporal(kind):
         values = values.cast(pa.string())
@@ -254,7 +207,7 @@ def _key(values: Any, is_id: bool) -> np.ndarray:
 
 
 def _flatten(name: str, values: Any) -> tuple[Any, tuple[int, ...]]:
-    """A column's single values, and the shape that gives each row's lists as one vector."""
+    """Returns a column's single values, and the shape that makes one vector of a row's lists."""
     rows = len(values)
     shape: tuple[int, ...] = (rows,)
     while True:

@@ -43,7 +43,7 @@ _MAZE2D = {  # the episode limit, then the references for sparse and for dense r
 
 
 class Entry(NamedTuple):
-    """A data set's place under the base URL, and its task."""
+    """An entry of the catalogue gives a data set's path under the base URL, and its task."""
 
     path: str
     task: Task
@@ -80,8 +80,9 @@ def _maze2d() -> Iterator[tuple[str, Entry]]:
         version, ending = ("v0", "") if size == "open" else ("v1", "-v1")
         for kind, rewards, references in [("", "sparse", sparse), ("-dense", "dense", dense)]:
             path = f"maze2d/maze2d-{size}-{rewards}{ending}.hdf5"
-            simulator = "tfrl.envs.mazes:Maze2D", {"maze": size, "dense": bool(kind)}
-            yield f"maze2d-{size}{kind}-{version}", Entry(path, Task(*simulator, limit, references))
+            kwargs = {"maze": size, "dense": bool(kind)}
+            task = Task("tfrl.envs.mazes:Maze2D", kwargs, limit, references)
+            yield f"maze2d-{size}{kind}-{version}", Entry(path, task)
 
 
 def _adroit() -> Iterator[tuple[str, Entry]]:
@@ -90,13 +91,12 @@ def _adroit() -> Iterator[tuple[str, Entry]]:
         "cloned": "demos-v0-bc-combined",
         "expert": "v0_expert_clipped",
     }
-    for (tool, references), (quality, ending) in itertools.product(
-        _ADROIT.items(), endings.items()
-    ):
-        simulator = "tfrl.envs.door:Door" if tool == "door" else ""
-        task = Task(simulator, {}, 100 if tool == "pen" else 200, references)
-        yield f"{tool}-{quality}-v0", Entry(f"hand_dapg/{tool}-{ending}.hdf5", task)
-        yield f"{tool}-{quality}-v1", Entry(f"hand_dapg_v1/{tool}-{quality}-v1.hdf5", task)
+    for tool, references in _ADROIT.items():
+        env_name = "tfrl.envs.door:Door" if tool == "door" else ""
+        task = Task(env_name, {}, 100 if tool == "pen" else 200, references)
+        for quality, ending in endings.items():
+            yield f"{tool}-{quality}-v0", Entry(f"hand_dapg/{tool}-{ending}.hdf5", task)
+            yield f"{tool}-{quality}-v1", Entry(f"hand_dapg_v1/{tool}-{quality}-v1.hdf5", task)
 
 
 def _kitchen() -> Iterator[tuple[str, Entry]]:
@@ -113,7 +113,7 @@ CATALOGUE = dict(itertools.chain(_locomotion(), _antmaze(), _maze2d(), _adroit()
 
 
 def fetch(name: str) -> Path:
-    """The data set's file in D4RL's own cache, downloaded first if it is not there."""
+    """Returns the data set's file in D4RL's cache, and downloads it first if it is not there."""
     cache = Path(os.environ.get("D4RL_DATASET_DIR") or "~/.d4rl/datasets").expanduser()
     remote = CATALOGUE[name].path
     path = cache / Path(remote).name

@@ -1,22 +1,35 @@
 """Reading Minari's data sets, through the minari package."""
 
+import contextlib
+import json
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+import h5py
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.config.stored_names import check_stored
 from tfrl.datasets.dataset import Task
-from tfrl.datasets.readers.minari_files import MISMATCH_CURE, check_folder, fetch, may_make
-from tfrl.datasets.tables.log import Log, gather_fields
+from tfrl.datasets.readers.hdf5 import check_self_contained
+from tfrl.datasets.tables.columns import Layout
+from tfrl.datasets.tables.log import Log, make_log
 from tfrl.envs.atari import SCREEN, is_atari
-from tfrl.errors import DatasetError, TfrlError, needs_extra
+from tfrl.errors import DatasetError, TfrlError, UsageError, needs_extra
 from tfrl.runtime.memory import check_memory
 from tfrl.wrappers.frames import leaves
 from tfrl.wrappers.observations import Misfit, flatten_rows
 from tfrl.wrappers.spaces import check_nesting, flat_size
+
+_MISMATCH_CURE = "Get the data set again, or correct its metadata.json if the files are right."
+_DAMAGED = "is missing or damaged. Get the data set again."
+
+
+class _Incomplete(DatasetError):
+    """A file is missing or cut short, as after a download that was broken off."""
 
 
 def is_minari_id(name: str) -> bool:
@@ -25,7 +38,7 @@ def is_minari_id(name: str) -> bool:
 
 
 def minari_folder(path: Path) -> Path | None:
-    """The folder with a data set's files, if `path` is that folder, is in it, or holds it."""
+    """Returns the folder of a data set's files, if `path` is that folder, is in it or holds it."""
     candidates = [path.parent] if path.name == "main_data.hdf5" else [path / "data", path]
     for folder in candidates:
         metadata = folder / "metadata.json"
@@ -40,8 +53,8 @@ def read_minari(source: str | Path) -> Log:
         import minari
 
     try:
-        folder = source if isinstance(source, Path) else fetch(source)
-        check_folder(folder)
+        folder = source if isinstance(source, Path) else _fetch(source)
+        _check_folder(folder)
         dataset = minari.MinariDataset(folder)
         arrays, task = _arrays(dataset), _task(dataset, folder)
     except TfrlError as error:
@@ -49,16 +62,100 @@ def read_minari(source: str | Path) -> Log:
     except Exception as error:  # Minari passes on whatever its storage raises
         raise DatasetError(
             f"Minari cannot load it ({error!r}). Its files may be damaged, or not have the spaces "
-            f"that it declares. {MISMATCH_CURE}"
+            f"that it declares. {_MISMATCH_CURE}"
         ) from error
-    log = gather_fields(arrays, {name: [name] for name in arrays})
+    log = make_log(arrays, arrays, Layout({name: [name] for name in arrays}))
     log.observation_space, log.action_space = dataset.observation_space, dataset.action_space
     log.task = task
     return log
 
 
+def _fetch(name: str) -> Path:
+    """Returns the folder of an id's files, and downloads them first unless they are whole."""
+    import minari
+
+    folder = minari.storage.get_dataset_path(name) / "data"
+    try:
+        _check_folder(folder)
+        return folder
+    except _Incomplete as error:
+        damage = f" {error}" if folder.exists() else ""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # a command's output may be JSON
+            # Unless forced, Minari takes any folder that exists for a finished download.
+            minari.download_dataset(name, force_download=folder.parent.exists())
+    except Exception as error:  # Minari passes on whatever its remote raises
+        raise DatasetError(
+            f"Minari cannot download it ({error!r}). It keeps data sets under "
+            f"$MINARI_DATASETS_PATH, or else ~/.minari/datasets.{damage}"
+        ) from error
+    return folder
+
+
+def _check_folder(folder: Path) -> None:
+    """Refuses metadata with which Minari would leave out episodes, or run code that it names."""
+    try:
+        metadata = json.loads((folder / "metadata.json").read_bytes())
+    except (FileNotFoundError, ValueError) as error:
+        raise _Incomplete(f"{folder / 'metadata.json'} {_DAMAGED}") from error
+    for key in ("data_format", "total_episodes", "total_steps", "dataset_id", "minari_version"):
+        if key not in metadata:
+            raise DatasetError(f"Its metadata.json lacks {key}. {_MISMATCH_CURE}")
+    for key in ("observation_space", "action_space"):
+        if key not in metadata and not _names_registered_env(metadata, folder):
+            raise DatasetError(
+                f"Its metadata.json lacks {key}, and names no registered environment to take it "
+                f"from. Add the text that `minari.serialization.serialize_space(env.{key})` gives."
+            )
+    stated = metadata["total_episodes"]
+    if metadata["data_format"] == "hdf5":
+        count = _count_groups(folder / "main_data.hdf5")
+    else:  # Arrow and Parquet have a folder for each episode
+        count = len({part.parent for part in folder.glob("[0-9]*/part-*")})
+        if isinstance(stated, int) and count < stated:
+            raise _Incomplete(
+                f"{folder} has only {count:,} of the {stated:,} total_episodes in its "
+                f"metadata.json. {_MISMATCH_CURE}"
+            )
+    if count != stated:
+        raise DatasetError(
+            f"It has {count:,} episodes, but its metadata.json gives total_episodes as {stated!r}. "
+            f"{_MISMATCH_CURE}"
+        )
+
+
+def may_make(env_name: str, kwargs: Any, folder: Path) -> bool:
+    """Whether the environment that a data set names can be made without trusting the data set."""
+    whole = folder.absolute().parent if folder.absolute().name == "data" else folder
+    try:
+        check_stored({"env_name": env_name, "env_kwargs": kwargs}, whole)
+    except UsageError:
+        return False
+    return True
+
+
+def _names_registered_env(metadata: dict[str, Any], folder: Path) -> bool:
+    """For a missing space, Minari calls the entry points in `env_spec`, whatever they are."""
+    spec = json.loads(metadata.get("env_spec") or "{}")
+    known = gymnasium.registry.get(spec.get("id"))
+    same = known is not None and known.entry_point == spec.get("entry_point")
+    plain = same and not spec.get("additional_wrappers")
+    return plain and may_make(spec["id"], spec.get("kwargs"), folder)
+
+
+def _count_groups(path: Path) -> int:
+    try:
+        with h5py.File(path, "r") as file:
+            check_self_contained(file)
+            return sum(name.startswith("episode_") for name in file)
+    except (BlockingIOError, PermissionError):  # it may well be whole, so must not be replaced
+        raise
+    except OSError as error:
+        raise _Incomplete(f"{path} {_DAMAGED}") from error
+
+
 def _arrays(dataset: Any) -> dict[str, np.ndarray]:
-    """Each field of all episodes. Observations go straight to their place, as pixels are many."""
+    """Joins the episodes' fields. Observations go straight to their place, as pixels are many."""
     space, total = dataset.observation_space, dataset.total_steps
     check_nesting(space, "observation space")
     if isinstance(dataset.action_space, spaces.Dict | spaces.Tuple | spaces.Text):
@@ -71,17 +168,19 @@ def _arrays(dataset: Any) -> dict[str, np.ndarray]:
     current, following = (np.empty((total, size), dtype) for _ in range(2))
     episodes, end = [], 0
     for episode in dataset:
-        if not (steps := len(episode.rewards)):
+        steps = len(episode.rewards)
+        if not steps:
             continue
         observations = _observations(episode, space, dtype)
         episodes.append(_other_fields(episode))
-        if (end := end + steps) <= total:
+        end += steps
+        if end <= total:
             current[end - steps : end] = observations[:-1]
             following[end - steps : end] = observations[1:]
     if end != total:
         raise DatasetError(
             f"It has {end:,} steps, but its metadata.json gives total_steps as {total}. "
-            f"{MISMATCH_CURE}"
+            f"{_MISMATCH_CURE}"
         )
     if not episodes:
         raise DatasetError("It has no episodes.")
@@ -99,7 +198,7 @@ def _observations(episode: Any, space: spaces.Space, dtype: np.dtype) -> np.ndar
     try:
         return flatten_rows(space, rows, steps + 1, dtype)
     except Misfit as misfit:
-        raise DatasetError(f"In episode_{episode.id}, {misfit}. {MISMATCH_CURE}") from None
+        raise DatasetError(f"In episode_{episode.id}, {misfit}. {_MISMATCH_CURE}") from None
 
 
 def _other_fields(episode: Any) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""From the text in a table's cells to numbers, or to labels where a column holds no numbers."""
+"""Parsing the text in a table's cells as numbers, or as labels where a column has no numbers."""
 
 import array
 import collections
@@ -6,78 +6,40 @@ import contextlib
 import math
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tfrl.datasets.dataset import DatasetConfig
-from tfrl.datasets.tables.columns import VECTOR_FIELDS, category_names
+from tfrl.datasets.tables.columns import Layout
 from tfrl.errors import DatasetError
 from tfrl.wrappers.rows import GAPS_IN_NUMBERS, GAPS_IN_TEXT, TRUTH
 
 _ITEMS = re.compile(r"[^\[\],\s]+")  # of a list, as Python or NumPy prints one
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
-_LONGEST_QUOTE = 60
+_GROUPED = re.compile(r"\d[.,'\s]\d{3}")
+_MAX_QUOTED = 60  # characters of a cell in a message
 
 Place = tuple[int, int, str]  # a row, a column, and the text there
-_GROUPED = re.compile(r"\d[.,'\s]\d{3}")
-
-
-class CellRules(NamedTuple):
-    """What each column may hold beside numbers.
-
-    Attributes:
-        labels: The columns that may be text.
-        categories: Those of them that are text even where they look like numbers.
-        fillable: The columns whose gaps can be filled.
-        fills: Whether they will be.
-        closable: The columns that are empty in a row that only closes an episode. Their gaps
-            are judged once all columns have been read.
-        words: Gets the two spellings of each column that turns out to say no and yes.
-    """
-
-    labels: set[str]
-    categories: set[str]
-    fillable: set[str]
-    fills: bool
-    words: dict[str, Sequence[str]]
-    closable: Collection[str] = ()
-
-    @classmethod
-    def of(cls, columns: dict[str, list[str]], config: DatasetConfig) -> Self:
-        """The rules for the chosen columns."""
-        labels = {n for field in (*VECTOR_FIELDS, "action_masks") for n in columns.get(field, [])}
-        fillable = {*columns["observations"], *columns.get("next_observations", [])}
-        return cls(labels, category_names(columns, config), fillable, bool(config.fill_missing), {})
-
-    def allows_gap(self, name: str) -> bool:
-        """Whether reading goes on past a gap in that column."""
-        return (self.fills and name in self.fillable) or name in self.closable
-
-    def cure_for_gap(self, name: str) -> str:
-        """The end of a message."""
-        return " To fill such gaps, add --fill_missing=previous." * (name in self.fillable)
 
 
 class TextColumns:
-    """Columns of text that arrive in blocks of rows.
+    """Parses columns of text that arrive in blocks of rows.
 
     A cell holds a number, true or false, a list of numbers, or a label. What a column is, and how
     the decimal mark is written, is judged over all blocks, so it does not matter where one ends.
     """
 
     def __init__(
-        self, names: Mapping[int, str], name_row: Callable[[int], str], rules: CellRules
+        self, names: Mapping[int, str], name_row: Callable[[int], str], layout: Layout
     ) -> None:
         """`names` holds the columns to convert, by their place in a row."""
-        self._names, self._name_row, self._rules = names, name_row, rules
+        self._names, self._name_row, self._layout = names, name_row, layout
         self._rows = 0
         self._singles: list[int] = []
         self._list_lengths: dict[int, int] = {}
         self._blocks: dict[int | None, list[np.ndarray]] = collections.defaultdict(list)
         self._categories: dict[int, list[str]] = {
-            column: [] for column, name in names.items() if name in rules.categories
+            column: [] for column, name in names.items() if name in layout.categories
         }
         # The cells that are no numbers, and their rows. Each stands as a NaN in its block.
         self._words: dict[int, list[str]] = collections.defaultdict(list)
@@ -88,7 +50,7 @@ class TextColumns:
 
     @property
     def numbers_per_row(self) -> int:
-        """Known once a block has been added."""
+        """The count of numbers in a row, which is known once a block has been added."""
         return len(self._singles) + len(self._categories) + sum(self._list_lengths.values())
 
     def add(self, rows: Sequence[Sequence[str]]) -> None:
@@ -113,7 +75,7 @@ class TextColumns:
         self._rows += len(rows)
 
     def finish(self) -> dict[str, np.ndarray]:
-        """Each column by name: numbers with NaN in their gaps, or labels with "" in theirs."""
+        """Returns each column by name: numbers with NaN in their gaps, or labels with "" there."""
         arrays = dict(zip(self._singles, np.concatenate(self._blocks.pop(None)).T, strict=True))
         arrays |= {column: self._settle(column, arrays[column]) for column in self._words}
         arrays |= {i: np.concatenate(self._blocks.pop(i)) for i in self._list_lengths}
@@ -133,13 +95,13 @@ class TextColumns:
         return {self._names[column]: array for column, array in arrays.items()}
 
     def _is_list(self, column: int, cell: str) -> bool:
-        """A band such as [18, 25) is a label."""
-        may_be_label = self._names[column] in self._rules.labels
+        """Whether a cell is a list of numbers. A band such as [18, 25) is a label."""
+        may_be_label = self._names[column] in self._layout.may_be_text
         numeric = all(_is_number(item.replace(";", "")) for item in _ITEMS.findall(cell))
         return cell.lstrip().startswith("[") and (numeric or "..." in cell or not may_be_label)
 
     def _numbers(self, cells: list[str]) -> np.ndarray:
-        """It blanks the cells that are no numbers, whose points and commas are no decimal marks."""
+        """Parses the cells, and blanks those with words, whose points are no decimal marks."""
         with contextlib.suppress(ValueError):  # the usual case, and quicker
             return np.fromiter(map(float, cells), np.float64, len(cells))
         numbers: list[float] = []
@@ -155,14 +117,14 @@ class TextColumns:
         return np.array(numbers, np.float64)
 
     def _settle(self, column: int, numbers: np.ndarray) -> np.ndarray:
-        """A column in which some cells are no numbers."""
+        """Decides whether a column with words holds labels, truth values, or numbers with gaps."""
         name, words, rows = self._names[column], self._words[column], self._word_rows[column]
         keys = {word: word.casefold() for word in set(words)}
         texts = set(keys.values()) - set(GAPS_IN_NUMBERS)
         present = numbers[~np.isnan(numbers)]
         # Beside other numbers, an F is a sensor's fault.
         truth = texts <= TRUTH.keys() and np.isin(present, (0, 1)).all()
-        if texts and not truth and name in self._rules.labels:
+        if texts and not truth and name in self._layout.may_be_text:
             if not present.size:
                 labels = np.full(len(numbers), "", object)
                 labels[rows] = words
@@ -174,15 +136,15 @@ class TextColumns:
                 raise self._error((row, column, f"{numbers[row]:g}"), "a number among text", cure)
         if truth and texts and not texts & {"true", "false"}:
             spelled = {TRUTH.get(key): word for word, key in sorted(keys.items())}
-            self._rules.words[name] = [spelled.get(0, "no"), spelled.get(1, "yes")]
+            self._layout.words[name] = [spelled.get(0, "no"), spelled.get(1, "yes")]
         for row, word in zip(rows, words, strict=True):
             if truth and keys[word] in TRUTH:
                 numbers[row] = TRUTH[keys[word]]
             elif keys[word] not in GAPS_IN_NUMBERS:
                 hint = " (write no thousands separators)" if _GROUPED.search(word) else ""
                 raise self._error((row, column, word), f"not a number{hint}")
-            elif not self._rules.allows_gap(name):
-                cure = self._rules.cure_for_gap(name)
+            elif name not in self._layout.may_be_empty:
+                cure = self._layout.cure_for_gap(name)
                 raise self._error((row, column, word), "not a number", cure)
         return numbers
 
@@ -190,8 +152,8 @@ class TextColumns:
         name = self._names[column]
         for gap in (label for label in set(labels) if label.casefold() in GAPS_IN_TEXT):
             labels[labels == gap] = ""
-        if (gaps := labels == "").any() and not self._rules.allows_gap(name):
-            raise self._error((int(gaps.argmax()), column, ""), "", self._rules.cure_for_gap(name))
+        if (gaps := labels == "").any() and name not in self._layout.may_be_empty:
+            raise self._error((int(gaps.argmax()), column, ""), "", self._layout.cure_for_gap(name))
         return labels
 
     def _count_marks(self, cells: list[str]) -> None:
@@ -209,12 +171,13 @@ class TextColumns:
         name, length = self._names[column], self._list_lengths[column]
         if re.search(r"\d,\d", cell) and re.search(r"\d;|\d,?\s+[-+\d]", cell):
             raise self._error(place, "whose commas have two readings (lists need decimal points)")
-        if (gap := cell.strip().casefold() in GAPS_IN_NUMBERS) and self._rules.allows_gap(name):
+        gap = cell.strip().casefold() in GAPS_IN_NUMBERS
+        if gap and name in self._layout.may_be_empty:
             return np.full(length, math.nan)
         try:
             return np.array(_ITEMS.findall(cell), np.float64).reshape(length)
         except ValueError:
-            cure = self._rules.cure_for_gap(name) * gap
+            cure = self._layout.cure_for_gap(name) if gap else ""
             raise self._error(place, "not a list of numbers as long as the first", cure) from None
 
     def _place(self, cells: list[str], index: int) -> Place:
@@ -223,23 +186,23 @@ class TextColumns:
 
     def _error(self, place: Place, fault: str, cure: str = "") -> DatasetError:
         row, column, cell = place
-        shown = cell if len(cell) <= _LONGEST_QUOTE else f"{cell[:_LONGEST_QUOTE]}..."
+        shown = cell if len(cell) <= _MAX_QUOTED else f"{cell[:_MAX_QUOTED]}..."
         found = f"{shown!r}, {fault}," if cell.strip() else "empty"
         return DatasetError(f"{self._names[column]} is {found} in {self._name_row(row)}.{cure}")
 
 
 def read_text(
-    texts: Mapping[str, Sequence[str]], name_row: Callable[[int], str], rules: CellRules
+    texts: Mapping[str, Sequence[str]], name_row: Callable[[int], str], layout: Layout
 ) -> dict[str, np.ndarray]:
-    """Whole columns at once, by name."""
+    """Parses whole columns of text at once, and returns them by name."""
     if not texts:
         return {}
-    columns = TextColumns(dict(enumerate(texts)), name_row, rules)
+    columns = TextColumns(dict(enumerate(texts)), name_row, layout)
     columns.add(list(zip(*texts.values(), strict=True)))
     return columns.finish()
 
 
-def are_units(cells: Sequence[str], later: Sequence[str]) -> bool:
+def are_measurement_units(cells: Sequence[str], later: Sequence[str]) -> bool:
     """Whether labels such as "bar", "[m/s]" or "-" stand where a `later` row has numbers."""
     cells = [cell for cell, below in zip(cells, later, strict=True) if not _is_label(below)]
     # 1 is the unit of a pure number, and N, T and F are units as well as truth values.

@@ -1,20 +1,20 @@
-"""Where a log's episodes end, and which of those ends are the task's own."""
+"""Where a log's episodes end, and which of those ends are terminations and which truncations."""
 
 import dataclasses
 import itertools
 
 import numpy as np
 
-from tfrl.datasets.dataset import DatasetConfig, row_blocks
-from tfrl.datasets.tables.log import Log
+from tfrl.datasets.dataset import DatasetConfig, episode_lengths, row_blocks
+from tfrl.datasets.tables.log import Log, name_rows
 
 _FLAGS = {"dones", "terminals", "timeouts", "masks"}
-_FEWEST_AT_A_LIMIT = 5  # episodes, where they are a minority and no limit is known
+_MIN_AT_A_LIMIT = 5  # episodes, where they are a minority and no limit is known
 
 
 @dataclasses.dataclass
 class Episodes:
-    """A flag of each kind for each logged row, and what had to be inferred or corrected."""
+    """Marks the logged rows that are terminal and that end an episode, with notes on inferences."""
 
     terminals: np.ndarray
     ends: np.ndarray
@@ -22,7 +22,7 @@ class Episodes:
 
 
 def flagged_ends(log: Log) -> np.ndarray:
-    """The rows that any flag marks as an episode's last."""
+    """Marks the rows that any flag calls an episode's last."""
     fields = log.fields
     return _terminals(fields) | fields.get("dones", False) | fields.get("timeouts", False)
 
@@ -36,10 +36,10 @@ def settle_flags(log: Log, config: DatasetConfig) -> None:
 
     if flags == {"dones", "terminals"} and not config.terminal_column:
         # In SCOPE-RL, "done" is any end, and "terminal" is the time limit.
-        lasts = np.flatnonzero(fields["dones"] | fields["terminals"] | _marked_ends(fields))
-        lengths, marked = np.diff(lasts, prepend=-1), fields["terminals"][lasts]
+        ends = fields["dones"] | fields["terminals"] | _marked_ends(fields)
+        lengths, marked = episode_lengths(ends), fields["terminals"][ends]
         at_limit = np.array_equal(marked, lengths == lengths.max())
-        if at_limit and marked.sum() > 1 and (fields["dones"][lasts] & ~marked)[:-1].any():
+        if at_limit and marked.sum() > 1 and (fields["dones"][ends] & ~marked)[:-1].any():
             log.notes.append(
                 f"{log.columns['terminals'][0]} marks exactly the longest episodes, so it is read "
                 f"as the time limit, and any other {log.columns['dones'][0]} as the task's end. If "
@@ -52,7 +52,7 @@ def settle_flags(log: Log, config: DatasetConfig) -> None:
 
 
 def find_episodes(log: Log, limit: int | None, trust_flags: bool = False) -> Episodes:
-    """`limit` ends episodes only where nothing in the log marks time limits.
+    """Finds the episodes. `limit` ends them only where nothing in the log marks time limits.
 
     With `trust_flags`, exactly the rows that are flagged as terminal are taken to be so.
     """
@@ -61,43 +61,44 @@ def find_episodes(log: Log, limit: int | None, trust_flags: bool = False) -> Epi
     flagged = terminals | fields.get("dones", False)
     notes = _hidden_terminals(log)
     if not trust_flags:
-        strays, said = _stray_flags(log, flagged)
-        terminals, flagged, notes = terminals & ~strays, flagged & ~strays, notes + said
-    ends, said = _find_ends(log, flagged, limit)
+        strays = _stray_flags(log, flagged, notes)
+        terminals, flagged = terminals & ~strays, flagged & ~strays
+    ends = flagged | _marked_ends(fields) | fields.get("cuts", False)
+    end_notes = _add_unmarked_ends(log, ends, limit)
     if limit == 1 and "next_observations" not in fields and not trust_flags:
-        said = [] if terminals.all() else ["With a limit of one step, every row is terminal."]
-        terminals, ends = np.ones((2, len(ends)), bool)
-    return Episodes(terminals, ends, notes + said)
+        end_notes = [] if terminals.all() else ["With a limit of one step, every row is terminal."]
+        terminals, ends = np.ones((2, len(log)), bool)
+    return Episodes(terminals, ends, notes + end_notes)
 
 
-def settle_time_limits(log: Log, episodes: Episodes, limit: int | None, cut: bool) -> None:
+def settle_time_limits(
+    log: Log, episodes: Episodes, limit: int | None, config: DatasetConfig
+) -> None:
     """Clears terminal flags that are a time limit's, and reports those that only look so.
 
-    They are if `cut` says so, or if "done" is the log's only flag and the limit is known.
+    They are cleared with cut_at_time_limit, or if "done" is the only flag and the limit is known.
     """
+    cut = config.cut_at_time_limit
     lasts = np.flatnonzero(episodes.ends)
-    lengths, terminal = np.diff(lasts, prepend=-1), episodes.terminals[lasts]
+    lengths, terminal = episode_lengths(episodes.ends), episodes.terminals[lasts]
     known = limit is not None and (terminal & (lengths == limit)).any()
     length = limit if limit and known else int(lengths.max())
     found = terminal & (lengths == length) & (length > 1)
     count = int(found.sum())
     # A task's own ends do not pile up at the greatest length.
     piled_up = count > max(len(lasts) / 2, 1) or (
-        count >= _FEWEST_AT_A_LIMIT and count > 3 * (lengths == length - 1).sum()
+        count >= _MIN_AT_A_LIMIT and count > 3 * (lengths == length - 1).sum()
     )
     suspect = (known or piled_up) and 2 * count > (lengths == length).sum()
     which = f"{count:,} of the {len(lasts):,} episodes are terminal after exactly {length:,} steps"
-    if (
-        found.any()
-        and known
-        and log.fields.keys() & _FLAGS == {"dones"}
-        and log.reading_version > 1
-    ):
+    if found.any() and known and log.fields.keys() & _FLAGS == {"dones"} and not config.legacy:
         episodes.terminals[lasts[found]] = False
-        episodes.notes += [
-            f"{log.columns['dones'][0]} at the limit of {length:,} steps is read as a timeout, "
-            f"in {count:,} episodes. If the task itself ends there, name it with terminal_column."
-        ] * (not cut)
+        if not cut:
+            episodes.notes.append(
+                f"{log.columns['dones'][0]} at the limit of {length:,} steps is read as a timeout, "
+                f"in {count:,} episodes. If the task itself ends there, name it with "
+                "terminal_column."
+            )
     elif cut and (known or suspect):
         episodes.terminals[lasts[found]] = False
         if not known:
@@ -121,7 +122,7 @@ def cut_at_limit(ends: np.ndarray, limit: int) -> None:
 
 
 def continues(observations: np.ndarray, next_observations: np.ndarray) -> np.ndarray:
-    """For each row but the last, whether the next row begins where it ended."""
+    """Marks each row but the last if its next observation is the next row's observation."""
     before = next_observations.reshape(len(observations), -1)[:-1]
     after = observations.reshape(len(observations), -1)[1:]
     joined = np.empty(len(before), bool)
@@ -131,12 +132,6 @@ def continues(observations: np.ndarray, next_observations: np.ndarray) -> np.nda
         gaps = np.isnan(before[rest]) | np.isnan(after[rest])  # that are yet to be filled
         joined[rest] = (gaps | np.isclose(before[rest], after[rest], atol=1e-6)).all(axis=1)
     return joined
-
-
-def name_rows(rows: np.ndarray) -> str:
-    """The count of some logged rows, and the first of their numbers."""
-    listed = ", ".join(map(str, rows[:5])) + (" etc" if len(rows) > 5 else "")
-    return f"{len(rows):,} of the rows (from 0): {listed}"
 
 
 def _terminals(fields: dict[str, np.ndarray]) -> np.ndarray:
@@ -150,7 +145,7 @@ def _terminals(fields: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def _hidden_terminals(log: Log) -> list[str]:
-    """Beside a column that marks every end, "done" does not say which ends were the task's."""
+    """Reports a "done" beside a mark of every end, which does not say where the task ended."""
     flags = log.fields.keys() & {"terminals", "masks", "dones"}
     if not (log.timeouts_mark_every_end and flags == {"dones"}):
         return []
@@ -163,19 +158,21 @@ def _hidden_terminals(log: Log) -> list[str]:
     ]
 
 
-def _stray_flags(log: Log, flagged: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """The flagged rows that end no episode, as the log's own marks put them inside one."""
+def _stray_flags(log: Log, flagged: np.ndarray, notes: list[str]) -> np.ndarray:
+    """Marks the flagged rows that the log's other marks put inside an episode, and adds a note."""
     fields, none = log.fields, np.zeros_like(flagged)
     sources: list[str] = [field for field in ("starts", "episodes") if field in fields]
-    sources += ["timeouts"] if log.timeouts_mark_every_end else []
+    if log.timeouts_mark_every_end:
+        sources.append("timeouts")
     marks = _marked_ends(fields)
     if not sources or (sources == ["episodes"] and not marks[:-1].any()):
-        return none, []
+        return none
     if sources == ["episodes"]:  # each file may count its episodes anew
-        lasts = np.cumsum(log.file_lengths, dtype=int) - 1
+        lasts = log.file_ends()
         marks[lasts] |= flagged[lasts]
-    if not (inside := flagged & ~marks).any():
-        return none, []
+    inside = flagged & ~marks
+    if not inside.any():
+        return none
     if sources == ["episodes"]:
         # An id may be a machine's, with many episodes. Then flags are not just held to its end.
         held = flagged[1:][inside[:-1]].all()
@@ -187,13 +184,15 @@ def _stray_flags(log: Log, flagged: np.ndarray) -> tuple[np.ndarray, list[str]]:
     found = f"Terminal flags stand inside the episodes of {names}"
     rows = name_rows(log.logged_rows(np.flatnonzero(inside)))
     if marks_decide:
-        return inside, [f"{found}, and are ignored, in {rows}."]
-    if flagged.all():  # one-step decisions, with the id of whoever they were made for
-        return none, []
-    return none, [f"{found}, and each is taken to end an episode, in {rows}."]
+        notes.append(f"{found}, and are ignored, in {rows}.")
+        return inside
+    if not flagged.all():  # else they are one-step decisions, with the id of whom they were for
+        notes.append(f"{found}, and each is taken to end an episode, in {rows}.")
+    return none
 
 
 def _marked_ends(fields: dict[str, np.ndarray]) -> np.ndarray:
+    """Marks the ends that timeouts, start flags and episode ids show, and the log's last row."""
     ends = np.zeros(len(fields["observations"]), bool) | fields.get("timeouts", False)
     ends[-1] = True
     if "starts" in fields:
@@ -203,14 +202,14 @@ def _marked_ends(fields: dict[str, np.ndarray]) -> np.ndarray:
     return ends
 
 
-def _find_ends(log: Log, flagged: np.ndarray, limit: int | None) -> tuple[np.ndarray, list[str]]:
+def _add_unmarked_ends(log: Log, ends: np.ndarray, limit: int | None) -> list[str]:
+    """Adds the ends that files, next observations or the time limit imply, and returns notes."""
     fields = log.fields
-    ends = flagged | _marked_ends(fields) | fields.get("cuts", False)
     notes = []
     if (ids := fields.get("episodes")) is not None:
         stretches = ids[np.r_[True, ids[1:] != ids[:-1]]]
         if len(stretches) == 1:  # each file may count its episodes anew
-            ends[np.cumsum(log.file_lengths, dtype=int) - 1] = True
+            ends[log.file_ends()] = True
         elif len(stretches) > len(set(stretches)):
             notes.append(
                 "Some episode ids come back after others. Each unbroken stretch is taken as an "
@@ -219,14 +218,15 @@ def _find_ends(log: Log, flagged: np.ndarray, limit: int | None) -> tuple[np.nda
     marked = fields.keys() & {"timeouts", "starts", "episodes"}
     if not marked and not ("dones" in fields and fields.keys() & {"terminals", "masks"}):
         how = _infer_ends(log, ends, limit)
-        notes += [] if "cuts" in fields else [f"Nothing marks time limits, so {how}."]
-    return ends, notes + _end_or_join_files(log, ends)
+        if "cuts" not in fields:
+            notes.append(f"Nothing marks time limits, so {how}.")
+    return notes + _end_or_join_files(log, ends)
 
 
 def _end_or_join_files(log: Log, ends: np.ndarray) -> list[str]:
-    """A file that stops inside an episode may be a shard, or a recording that was broken off."""
-    lasts = np.cumsum(log.file_lengths, dtype=int) - 1
-    lasts, fields = lasts[~ends[lasts]], log.fields
+    """Decides whether a file that stops inside an episode is a shard or a broken-off recording."""
+    fields = log.fields
+    lasts = log.file_ends()[~ends[log.file_ends()]]
     if "next_observations" in fields:
         for last in lasts:
             pair = slice(last, last + 2)
@@ -247,7 +247,7 @@ def _infer_ends(log: Log, ends: np.ndarray, limit: int | None) -> str:
         ends[:-1] |= ~continues(fields["observations"], fields["next_observations"])
         added = f"{ends.sum() - flagged:,} ends were inferred"
         return f"{added}, where a next observation is not the next row's"
-    ends[np.cumsum(log.file_lengths, dtype=int) - 1] = True
+    ends[log.file_ends()] = True
     if limit:
         cut_at_limit(ends, limit)
         return f"{ends.sum() - flagged:,} ends were inferred, from a limit of {limit:,} steps"

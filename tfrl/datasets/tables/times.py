@@ -1,12 +1,12 @@
-"""From times as people write them to numbers that sort the same way."""
+"""Parsing times, as people write them, into numbers that sort the same way."""
 
 import contextlib
 import datetime
 import functools
+import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from dateutil import parser
@@ -46,11 +46,11 @@ _CURE = "Write it as in 2024-01-31 13:45."
 
 
 class _NoDate(Exception):
-    """Its argument is the index of the text."""
+    """A text is no date. The exception's argument is the index of that text."""
 
 
 def join_keys(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """One column, or a date and a time of day as one text. Dates become seconds."""
+    """Joins a date and a time of day as text. A single column of NumPy times becomes seconds."""
     if len(parts) > 1:
         if parts[0].dtype.kind == "M" and (parts[0] == parts[0].astype("M8[D]")).all():
             parts = [parts[0].astype("M8[D]"), *parts[1:]]
@@ -70,25 +70,25 @@ def has_zone(cells: np.ndarray) -> bool:
     return bool(_ZONE.search(str(cells[0])) or re.search(r":\d\d.*(Z$|[+-]\d)", str(cells[0])))
 
 
-def read_times(cells: np.ndarray, names: Sequence[str], reading_version: int = 2) -> np.ndarray:
-    """The numbers of a column of numbers, or else seconds: of a duration, or since 1970."""
+def read_times(cells: np.ndarray, names: Sequence[str], legacy: bool = False) -> np.ndarray:
+    """Returns plain numbers as they are, durations in seconds, and dates in seconds since 1970.
+
+    With `legacy`, only the spellings that `reading_version=1` knew count as dates.
+    """
     name = " ".join(names)
     if cells.dtype.kind not in "biuf":
         texts = [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in cells]
         if len(names) > 1 and all(map(_ENDS_IN_A_COUNT.fullmatch, texts)):  # such as of hours
-            days, counts = (
-                read_times(np.array(part, object), [each], reading_version)
-                for part, each in zip(
-                    zip(*(t.rsplit(" ", 1) for t in texts), strict=True), names, strict=True
-                )
-            )
+            parts = np.array([text.rsplit(" ", 1) for text in texts], object)
+            days = read_times(parts[:, 0], names[:1], legacy)
+            counts = read_times(parts[:, 1], names[1:], legacy)
             day = np.diff(np.unique(days)).min() if np.ptp(days) else 1
             return days + day * (counts - counts.min()) / (np.ptp(counts) + 1)
         try:
             cells = np.array([float(text.replace(",", ".")) for text in texts])
         except ValueError:
-            return _read_dates(texts, name) if reading_version == 1 else _read_texts(texts, name)
-        if reading_version > 1 and all(map(_YEAR_AND_MONTH.fullmatch, texts)):
+            return _read_dates(texts, name) if legacy else _read_texts(texts, name)
+        if not legacy and all(map(_YEAR_AND_MONTH.fullmatch, texts)):
             years, months = np.array([text.split(".") for text in texts], int).T
             if months.max() > 9:  # as a decimal, October would come before February
                 return _month_starts(years, months)
@@ -96,22 +96,27 @@ def read_times(cells: np.ndarray, names: Sequence[str], reading_version: int = 2
         if marked and all(map(_THOUSANDS.fullmatch, marked)) and len(marked) < len(texts):
             raise DatasetError(f"{name} is {marked[0]!r}, which has two readings. Drop the comma.")
         if all(map(_DAY_AND_MONTH.fullmatch, texts)) and any(text[0] == "0" for text in texts):
-            raise DatasetError(f"{name} is {texts[0]!r}, which is no date with a year. {_CURE}")
+            raise _no_date(name, texts[0])
     if (cells % 1 == 0).all() and cells.min() >= 19000101 and cells.max() <= 21001231:
         with contextlib.suppress(DatasetError):  # or each month would end in a long gap
             return _read_dates([str(int(cell)) for cell in cells], name)
     if not np.isfinite(cells).all():
         raise DatasetError(f"{name} is {cells[~np.isfinite(cells)][0]}, which is no time. {_CURE}")
-    dates = _numbers_as_dates(cells) if reading_version > 1 else None
+    dates = None if legacy else _numbers_as_dates(cells)
     return cells.astype(np.float64) if dates is None else dates
 
 
+def _no_date(name: str, text: str) -> DatasetError:
+    return DatasetError(f"{name} is {text[:60]!r}, which is no date with a year. {_CURE}")
+
+
 def _numbers_as_dates(cells: np.ndarray) -> np.ndarray | None:
-    """The seconds of numbers such as 202401010855, 202401, 01.2024 or 01.24."""
+    """Returns the seconds of numbers such as 202401010855, 202401, 01.2024 or 01.24."""
     digits = str(int(cells.min()))
     if len(digits) in _DIGITS and digits[:2] in ("19", "20") and not (cells % 1).any():
         with contextlib.suppress(ValueError):
-            form, (distinct, places) = _DIGITS[len(digits)], np.unique(cells, return_inverse=True)
+            form = _DIGITS[len(digits)]
+            distinct, places = np.unique(cells, return_inverse=True)
             moments = [datetime.datetime.strptime(str(int(cell)), form) for cell in distinct]
             if [int(moment.strftime(form)) for moment in moments] == distinct.tolist():
                 return join_keys([np.array(moments, "M8[s]")])[places]
@@ -133,27 +138,24 @@ def _month_starts(years: np.ndarray, months: np.ndarray) -> np.ndarray:
 
 
 def _read_texts(texts: list[str], name: str) -> np.ndarray:
-    """Durations, and dates once they are spelled so that dateutil reads them rightly."""
+    """Reads durations, and respells dates so that dateutil reads them correctly."""
     distinct = list(dict.fromkeys(texts))
     with contextlib.suppress(ValueError):  # the usual case, and ten times quicker
         moments = [*map(datetime.datetime.fromisoformat, texts)]
         if len(zoned := {moment.tzinfo is not None for moment in moments}) == 1:
             epoch = _EPOCH.replace(tzinfo=datetime.UTC) if zoned.pop() else _EPOCH
             return np.array([(moment - epoch).total_seconds() for moment in moments])
-    if all(_duration(text) is not None for text in distinct):
+    if not any(math.isnan(_duration(text)) for text in distinct):
         # Beside 1:00:00, the time 59:59 is in minutes and seconds.
-        short = [
-            int(text.split(":")[0])
-            for text in distinct
-            if _CLOCK.fullmatch(text) and text.count(":") == 1
-        ]
-        scale = 60 if max(short, default=0) > 24 and len(short) < len(distinct) else 1
+        short = [text for text in distinct if _CLOCK.fullmatch(text) and text.count(":") == 1]
+        largest = max((int(text.split(":")[0]) for text in short), default=0)
+        scale = 60 if largest > 24 and len(short) < len(distinct) else 1
         seconds = np.array([_duration(t) / (scale if t.count(":") == 1 else 1) for t in distinct])
     elif all(map(_MONTH_AND_YEAR.fullmatch, distinct)):
         spelled = [_MONTH_AND_YEAR.sub(r"1 \1 \2", text) for text in distinct]
         seconds = _read_dates(spelled, name)
         if len(distinct) > 1 and np.median(np.diff(np.sort(seconds))) > 200 * DAY:  # they are days
-            raise DatasetError(f"{name} is {texts[0]!r}, which is no date with a year. {_CURE}")
+            raise _no_date(name, texts[0])
     else:
         spelled = _with_offsets([_QUARTER.sub(_as_month, text) for text in distinct], name)
         seconds = _read_dates([_HOUR_24.sub("00", text) for text in spelled], name)
@@ -164,12 +166,13 @@ def _read_texts(texts: list[str], name: str) -> np.ndarray:
     return seconds[[places[text] for text in texts]]
 
 
-def _duration(text: str) -> Any:
-    """The seconds of a text such as 36:15:00, 2 days 01:00:00, 1h 30m or PT90S, or else None."""
+def _duration(text: str) -> float:
+    """Returns the seconds of a text such as 36:15:00, 2 days 01:00:00, 1h 30m or PT90S, or NaN."""
     amounts = _AMOUNT.findall(text)
     rest = _AMOUNT.sub("", text).strip(" ,PT")
-    if not ((clock := _CLOCK.fullmatch(rest)) or (amounts and not rest)):
-        return None
+    clock = _CLOCK.fullmatch(rest)
+    if not (clock or (amounts and not rest)):
+        return math.nan
     parts = zip(clock.groups("0"), "hms", strict=True) if clock else ()
     return sum(
         float(number.replace(",", ".")) * _SECONDS.get(unit.lower(), _SECONDS[unit[0].lower()])
@@ -182,12 +185,13 @@ def _as_month(quarter: re.Match[str]) -> str:
 
 
 def _with_offsets(texts: list[str], name: str) -> list[str]:
-    """dateutil reads UTC+2 with the opposite sign, and drops the names of zones."""
+    """Writes zones as offsets, as dateutil drops their names and flips the sign of UTC+2."""
     texts = [_OFFSET.sub(lambda m: f"{m[1]}{m[2]:0>2}:{m[3] or '00'}", text) for text in texts]
     zones = {match[1] for text in texts if (match := _ZONE.search(text))} - {"OCT", "SEPT", "SAT"}
     if len(zones) < 2:
         return texts
-    if not (hours := next((each for each in _ZONES if zones <= each.keys()), None)):
+    hours = next((region for region in _ZONES if zones <= region.keys()), None)
+    if hours is None:
         raise DatasetError(
             f"{name} has the time zones {', '.join(sorted(zones))}, whose names do not say enough. "
             "Write each as an offset, as in 2024-01-31 13:45+05:30."
@@ -197,7 +201,7 @@ def _with_offsets(texts: list[str], name: str) -> list[str]:
 
 
 def _read_dates(texts: list[str], name: str) -> np.ndarray:
-    """The whole column decides whether 01/02/2024 is in January or in February."""
+    """Reads dates. The whole column decides whether 01/02/2024 is in January or in February."""
     distinct = list(dict.fromkeys(texts))
     matches = [match for text in distinct if (match := _NUMERIC_DATE.search(text))]
     orders = ["dmy"]
@@ -210,16 +214,17 @@ def _read_dates(texts: list[str], name: str) -> np.ndarray:
         except _NoDate as fault:
             faults.append(fault.args[0])
     if not readings:  # the reading that came furthest is the likeliest
-        text = distinct[max(faults)][:60]
-        raise DatasetError(f"{name} is {text!r}, which is no date with a year. {_CURE}")
+        raise _no_date(name, distinct[max(faults)])
     likely = sorted(readings.values(), key=np.ptp)
     if "ymd" in readings and len(readings) > 1:  # taking days for years makes decades of weeks
-        span, others = np.ptp(readings["ymd"]), [x for x in likely if x is not readings["ymd"]]
-        likely = others if span > 5 * np.ptp(others[0]) else likely
-        likely = [readings["ymd"]] if 5 * span < np.ptp(others[0]) else likely
-    if any(
-        (other.argsort(stable=True) != likely[0].argsort(stable=True)).any() for other in likely
-    ):
+        year_first = readings["ymd"]
+        others = [reading for reading in likely if reading is not year_first]
+        if np.ptp(year_first) > 5 * np.ptp(others[0]):
+            likely = others
+        elif 5 * np.ptp(year_first) < np.ptp(others[0]):
+            likely = [year_first]
+    ranking = likely[0].argsort(stable=True)
+    if any((other.argsort(stable=True) != ranking).any() for other in likely):
         raise DatasetError(
             f"{name} has dates such as {matches[0].string!r}, and none of them shows which number "
             f"is the day. {_CURE}"

@@ -1,5 +1,6 @@
 """Which rows belong to the same unit, such as a customer or a machine."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -15,13 +16,23 @@ _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)")
 
 
 def id_ranks(ids: np.ndarray) -> np.ndarray:
-    """A number for each id, in their natural order."""
+    """Returns a number for each id, counted in the ids' natural order."""
     if ids.dtype.kind not in "OSU":
         return np.unique(ids, return_inverse=True)[1]
     texts = [*map(str, ids.tolist())]
     labels = sorted(set(texts), key=lambda label: (natural_order(label), label))
     ranks = {label: rank for rank, label in enumerate(labels)}
     return np.array([ranks[text] for text in texts])
+
+
+def episode_ids(log: Log) -> np.ndarray:
+    """Returns the rank of each row's episode id, or zeros if the log has no ids."""
+    return id_ranks(log.fields.get("episodes", np.zeros(len(log))))
+
+
+def timelines(log: Log) -> np.ndarray:
+    """Returns a number for each row, which is the same for rows whose times can be compared."""
+    return episode_ids(log) if "episodes" in log.fields else log.file_numbers()
 
 
 def check_long_ids(log: Log, columns: Sequence[Column]) -> None:
@@ -38,35 +49,50 @@ def check_long_ids(log: Log, columns: Sequence[Column]) -> None:
         )
     if not log.is_table:
         return
-    count, ends = len(log.fields["actions"]), np.cumsum(log.widths)
-    seen, actions = (log.fields[field].reshape(count, -1) for field in ("observations", "actions"))
+    observations = log.fields["observations"].reshape(len(log), -1)
+    actions = log.fields["actions"].reshape(len(log), -1)
     singles = [
-        (c.name, seen[:, end - 1]) for c, end in zip(columns, ends, strict=True) if c.size == 1
+        (column.name, observations[:, stop - 1])
+        for column, stop in zip(columns, np.cumsum(log.widths), strict=True)
+        if column.size == 1
     ]
-    for name, values in singles + list(zip(log.columns["actions"], actions.T, strict=False)):
-        if values[0] >= _LONG and values.min() >= _LONG and 2 * len(np.unique(values)) <= count:
+    for name, values in [*singles, *zip(log.columns["actions"], actions.T, strict=False)]:
+        if values[0] >= _LONG and values.min() >= _LONG and 2 * len(np.unique(values)) <= len(log):
             raise DatasetError(
                 f"{name} repeats numbers of 16 digits or more, which float32 cannot keep apart. "
                 f"If they are labels, add --category_columns={name!r}. If not, scale them down."
             )
 
 
+def take_files_for_units(log: Log) -> None:
+    """Gives each file of a log without ids an id, if the files' times overlap."""
+    if log.file_lengths and "episodes" not in log.fields:
+        files = np.split(log.fields["times"], log.file_starts()[1:])
+        spans = sorted((times.min(), times.max()) for times in files)
+        if any(earlier[1] > later[0] for earlier, later in itertools.pairwise(spans)):
+            log.fields["episodes"] = log.file_numbers()
+            log.columns["episodes"] = ["the files"]
+            log.notes.append("The files overlap in time, so each is taken for a unit of its own.")
+
+
 def separate_files(log: Log, times: np.ndarray | None) -> None:
-    """Gives each file ids of its own, where the same id does not mean the same unit in two."""
+    """Makes the ids of each file distinct, where one id means different units in two files."""
     if "episodes" not in log.fields or not log.file_lengths:
         return
     files, ids = log.file_numbers(), id_ranks(log.fields["episodes"])
-    own = files * (ids.max() + 1) + ids
-    if not (shared := len(np.unique(own)) - len(np.unique(ids))):
+    ids_by_file = files * (ids.max() + 1) + ids
+    shared = len(np.unique(ids_by_file)) - len(np.unique(ids))
+    if not shared:
         return
-    starts = np.cumsum(log.file_lengths)[:-1]
+    starts = log.file_starts()[1:]
     # In shards, an id is shared only by the end of one file and the start of the next.
     in_shards = shared == np.sum(ids[starts] == ids[starts - 1]) and ids.any()
     apart = not in_shards and _each_counts_anew(log, ids)
     if times is not None:
         order = np.lexsort((times, ids))
         same = np.diff(ids[order]) == 0
-        steps, crossing = np.diff(times[order])[same], (np.diff(files[order]) != 0)[same]
+        steps = np.diff(times[order])[same]
+        crossing = (np.diff(files[order]) != 0)[same]
         if np.sum(steps[crossing] == 0) >= shared and np.mean(steps == 0) > 0.2:
             apart = True  # no unit is in two places at once
         elif np.allclose(steps[crossing], np.median(steps), rtol=0.01):
@@ -74,11 +100,11 @@ def separate_files(log: Log, times: np.ndarray | None) -> None:
         elif crossing.sum() == shared and not names_an_episode(log.columns["episodes"][0]):
             apart = False  # each file takes up where another left off, as a store's days do
     if apart:
-        log.fields["episodes"] = own
+        log.fields["episodes"] = ids_by_file
 
 
 def cut_between_units(log: Log, ends: np.ndarray) -> None:
-    """Where a log without episode ids has one unit's rows after another's, each ends an episode."""
+    """Adds an end after each unit, where a log without episode ids has one unit after another."""
     if "units" in log.fields and not log.fields.keys() & {"episodes", "next_observations"}:
         units = id_ranks(log.fields["units"])
         changes = np.diff(units) != 0
@@ -86,12 +112,13 @@ def cut_between_units(log: Log, ends: np.ndarray) -> None:
             ends[:-1] |= changes
 
 
-def find_units(log: Log, ends: np.ndarray) -> tuple[np.ndarray | None, list[str]]:
-    """Each row's unit, and notes. A column with a unit's name wins if it holds whole episodes."""
-    ids = id_ranks(log.fields["episodes"]) if "episodes" in log.fields else None
+def find_units(log: Log, ends: np.ndarray) -> np.ndarray | None:
+    """Returns each row's unit. A column with a unit's name wins if it holds whole episodes."""
+    ids = episode_ids(log) if "episodes" in log.fields else None
     if "units" not in log.fields:
-        return ids, []
-    units, [name] = id_ranks(log.fields["units"]), log.columns["units"]
+        return ids
+    units = id_ranks(log.fields["units"])
+    [name] = log.columns["units"]
     inside = np.sum((np.diff(units) != 0) & ~ends[:-1])
     paired = "next_observations" in log.fields
     if ids is None and not paired and 2 * inside > np.sum(~ends) and units.max() + 1 < len(units):
@@ -101,18 +128,19 @@ def find_units(log: Log, ends: np.ndarray) -> tuple[np.ndarray | None, list[str]
             "row is a decision of its own. If it is no id, rename it."
         )
     if not inside and 1 < units.max() + 1 < len(units):
-        return units, []
+        return units
     del log.columns["units"]
-    note = (
-        f"{name} changes inside an episode. If each has a history of its own, add "
-        f"--episode_column={name!r}."
-    )
-    return ids, [note] if inside and ids is None else []
+    if inside and ids is None:
+        log.notes.append(
+            f"{name} changes inside an episode. If each has a history of its own, add "
+            f"--episode_column={name!r}."
+        )
+    return ids
 
 
 def _each_counts_anew(log: Log, ids: np.ndarray) -> bool:
-    """Customers keep their numbers from one day's file to the next, but episodes do not."""
-    starts = np.cumsum([0, *log.file_lengths[:-1]])
+    """Whether each file counts from 0 or 1, as episodes do but a day's customers do not."""
     first = str(log.fields["episodes"][ids.argmin()])
-    counts = re.fullmatch(r"\D*0*[01](\.0*)?", first) and not np.minimum.reduceat(ids, starts).any()
-    return bool(counts) and not names_a_unit(log.columns["episodes"][0])
+    in_every_file = not np.minimum.reduceat(ids, log.file_starts()).any()
+    counts = bool(re.fullmatch(r"\D*0*[01](\.0*)?", first))
+    return counts and in_every_file and not names_a_unit(log.columns["episodes"][0])

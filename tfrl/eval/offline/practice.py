@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.datasets.dataset import Dataset
-from tfrl.datasets.inspection import number_names
+from tfrl.datasets.inspection import observation_names
 from tfrl.eval.offline.logged_steps import LoggedSteps
 from tfrl.wrappers.adapter import Adapter
 
@@ -95,7 +95,7 @@ def _segments(dataset: Dataset, rows: np.ndarray) -> Iterator[tuple[str, str, np
     labels = (
         {f"{c.name}={x}": (c.name, x) for c in table.columns for x in c.labels} if table else {}
     )
-    for name, values in zip(number_names(dataset), dataset.observations[rows].T, strict=True):
+    for name, values in zip(observation_names(dataset), dataset.observations[rows].T, strict=True):
         if name in labels:
             yield labels[name][0], "{} is {}".format(*labels[name]), values > 0
             continue
