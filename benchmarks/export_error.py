@@ -23,10 +23,10 @@ def errors(run_dir: str) -> dict[str, float]:
     from tfrl.commands.evaluate import run_task
     from tfrl.commands.export import export_policy
     from tfrl.commands.policy_flags import ExportConfig
-    from tfrl.envs.factory import make_bare
+    from tfrl.envs.factory import make_env
 
     config, _ = run_task(ExportConfig(run_dir=run_dir).directory)
-    policy, env = tfrl.load_policy(run_dir), make_bare(config.env_name, config.env_kwargs, None)
+    policy, env = tfrl.load_policy(run_dir), make_env(config.env_name, config)
     observations, actions = [env.reset(seed=0)[0]], []
     for _ in range(1_000):
         actions.append(policy(observations[-1]))

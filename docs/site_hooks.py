@@ -23,8 +23,8 @@ LINK = re.compile(r"(?<=\]\()(?!\w+:|#)([^)#]+)")
 PACKAGES = "tfrl", "tfrl.agents", "tfrl.losses", "tfrl.networks", "tfrl.replay"
 # Classes that users are handed but cannot import, by their entries in public_api.txt.
 HANDED_OUT = {
-    "tfrl.Collector.episodes[]": "tfrl.wrappers.episodes.Episode",
-    "tfrl.Trainer.envs": "tfrl.envs.training_envs.TrainingEnvs",
+    "tfrl.Collector.episodes[]": "tfrl.envs.batch.Episode",
+    "tfrl.Trainer.envs": "tfrl.envs.resume.TrainingEnvs",
     "tfrl.estimate()": "tfrl.eval.offline.verdict.Estimate",
 }
 

@@ -1,5 +1,6 @@
 """Short runs, and reading what they leave behind."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -12,8 +13,14 @@ import pytest
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from tfrl.envs.factory import EnvConfig, open_envs, pipeline_for
+from tfrl.envs.resume import resumable_runner
 from tfrl.runs.checkpoints import load_checkpoint
 from tfrl.runtime.variables import named_variables
+from tfrl.types import ActionSpec, Transition
+from tfrl.wrappers.checks import checked
+from tfrl.wrappers.pipeline import Pipeline, PipelineConfig
+from tfrl.wrappers.spaces import stack
 
 ROOT = Path(__file__).parent.parent
 
@@ -125,3 +132,42 @@ def run_python(*arguments, cwd, status=0, **options):
         out, err = process.communicate()
     assert process.returncode == status, out + err
     return out, err
+
+
+def bounded(size):
+    return ActionSpec(bounds=((-1.0, 1.0),) * size)
+
+
+def discrete(count):
+    return ActionSpec((count,), scalar=True)
+
+
+def pipeline_of(observations, actions, time_limit=None, **settings):
+    return Pipeline(observations, actions, PipelineConfig(**settings), time_limit)
+
+
+def encode_episode(pipeline, observations, mask=None):
+    """What the agent sees at each step of an episode with these observations."""
+    state, encoded, space = pipeline.initial_state(1), [], pipeline.observation_space
+    for observation in observations:
+        batch = stack(space, [checked(space, observation)])
+        row, state = pipeline.observe(batch, mask and [mask], state)
+        encoded.append(row[0])
+    return np.array(encoded)
+
+
+@contextlib.contextmanager
+def running(source, count=1, seed=0, subprocesses=False, **settings):
+    """Environments as training steps them."""
+    config = EnvConfig(**settings)
+    with open_envs(source, config, count, subprocesses) as envs:
+        yield resumable_runner(envs, pipeline_for(envs, config), seed)
+
+
+def play(runner, policy, steps):
+    """So many steps of each sub-environment, of shape [steps, num_envs, ...]."""
+    rows = []
+    while len(rows) < steps:
+        step = runner.step(np.asarray(policy(runner.observation)))
+        rows += [] if step is None else [step]
+    return Transition.stack(rows)

@@ -13,9 +13,9 @@ import re
 
 from tests.helpers import ROOT
 from tfrl.agents.catalogue import AGENTS, find_agent
-from tfrl.envs.training_envs import TrainingEnvs
+from tfrl.envs.batch import Episode
+from tfrl.envs.resume import TrainingEnvs
 from tfrl.eval.offline.verdict import Estimate
-from tfrl.wrappers.episodes import Episode
 
 LISTING = ROOT / "tests/public_api.txt"
 PACKAGES = "tfrl", "tfrl.agents", "tfrl.losses", "tfrl.networks", "tfrl.replay"

@@ -23,8 +23,8 @@ def test_the_reference_has_every_public_name_and_flag(tmp_path):
     agents = parts(flags.partition('<h2 id="agents"')[2], r'<h[23] id="(\w+)"')
     entries = parts(python, r'<h\d id="([\w.]+)"')
     handed_out = {
-        "tfrl.Collector.episodes[]": "tfrl.wrappers.episodes.Episode",
-        "tfrl.Trainer.envs": "tfrl.envs.training_envs.TrainingEnvs",
+        "tfrl.Collector.episodes[]": "tfrl.envs.batch.Episode",
+        "tfrl.Trainer.envs": "tfrl.envs.resume.TrainingEnvs",
         "tfrl.estimate()": "tfrl.eval.offline.verdict.Estimate",
     }
 

@@ -1,6 +1,7 @@
 """What agents, buffers and loops hand to each other."""
 
 import dataclasses
+import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +19,9 @@ LARGEST_BOUND = 1e15
 # The conditions that a tree of rules can have.
 MOST_NODES = 256
 
-ActionKind: TypeAlias = Literal["bounded", "unbounded", "discrete", "multi_discrete", "hybrid"]
+ActionKind: TypeAlias = Literal[
+    "bounded", "unbounded", "discrete", "multi_discrete", "hybrid", "mixed"
+]
 ModeName: TypeAlias = Literal["online", "offline"]
 
 # A line of metrics.jsonl: "step", "wall_time", and metrics under their TensorBoard tags.
@@ -27,25 +30,65 @@ SCORE = "eval/average returns"
 
 
 @dataclasses.dataclass(frozen=True)
+class ActionSpec:
+    """Any action space as an agent sees it: some discrete branches and a continuous part.
+
+    An action is a vector with an index from 0 for each branch, and then the continuous entries.
+    For each of those that has bounds, [-1, 1] spans them.
+
+    Attributes:
+        branches: The number of discrete actions in each branch.
+        bounds: The bounds of each continuous entry in the environment, which may be infinite.
+        scalar: Whether the action is a single index, and not a vector.
+        parameter_sizes: How many of the continuous entries belong to each discrete action, where
+            the action space is a choice with parameters.
+    """
+
+    branches: tuple[int, ...] = ()
+    bounds: tuple[tuple[float, float], ...] = ()
+    scalar: bool = False
+    parameter_sizes: tuple[int, ...] = ()
+
+    @functools.cached_property
+    def kind(self) -> ActionKind:
+        """The name by which an agent's `action_kinds` says that it takes these actions."""
+        if self.parameter_sizes:
+            return "hybrid"
+        if not self.branches:
+            return "bounded" if np.isfinite(self.bounds).all() else "unbounded"
+        if self.bounds:
+            return "mixed"
+        return "discrete" if self.scalar else "multi_discrete"
+
+    @property
+    def mask_size(self) -> int:
+        """The length of an action mask, which has an entry for each action of each branch."""
+        return sum(self.branches)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one action."""
+        return () if self.scalar else (len(self.branches) + len(self.bounds),)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of an action, which is an integer only if it has no continuous part."""
+        return np.dtype(np.int32 if "discrete" in self.kind else np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
 class Spec:
     """A task as an agent sees it.
 
     An observation is a flat float32 vector: the pixels of any images, in [0, 1]; then all other
-    numbers; then, where actions are choices, 1 for each legal option and 0 for each illegal one.
+    numbers; then, where actions are discrete, the action mask.
 
     Attributes:
-        observation_size: Length of an observation, all three parts included.
-        action_size: Length of a continuous action, or the number of options in all choices.
-        action_kind: "bounded" actions are float32 vectors in [-1, 1]; "unbounded" ones have some
-            entry without bounds; "discrete" ones are int32 indices from 0, and "multi_discrete"
-            ones vectors of those. "hybrid" ones are float32 vectors: the index of an option, then
-            the parameters of every option, each in [-1, 1] if it has bounds.
-        action_choices: The number of options in each choice that an action makes.
-        images: Height, width and channels of each image. Stacked frames count as channels.
-        observation_choices: Where all other numbers are one-hot codes, the length of each.
-        parameter_bounds: For each option of a hybrid action, the bounds of each of its parameters,
-            which may be infinite. See `unit_span`.
-        players: Where each choice is made by one player of a team, what each of them sees.
+        observation_size: The length of an observation, all three parts included.
+        actions: The discrete branches and the continuous part of an action.
+        images: The height, width and channels of each image. Stacked frames count as channels.
+        observation_choices: The length of each one-hot code, if all numbers are such codes.
+        players: What each player sees, where each branch is the action of one player of a team.
         num_envs: The rows that `act` gets in training, always from the same environments in turn.
         fields: The parts of an observation by name: each key of a Dict, with a slash between
             nested ones, or else "observation"; then any "time" and "action_mask".
@@ -53,40 +96,23 @@ class Spec:
     """
 
     observation_size: int
-    action_size: int
-    action_kind: ActionKind = "bounded"
-    action_choices: tuple[int, ...] = ()
+    actions: ActionSpec
     images: tuple[tuple[int, int, int], ...] = ()
     observation_choices: tuple[int, ...] = dataclasses.field(default=(), compare=False)
-    parameter_bounds: tuple[tuple[tuple[float, float], ...], ...] = ()
     players: tuple["Player", ...] = dataclasses.field(default=(), compare=False)
     num_envs: int = dataclasses.field(default=1, compare=False)
     fields: Mapping[str, "Field"] = dataclasses.field(default_factory=dict, compare=False)
 
-    @property
+    @functools.cached_property
     def numbers(self) -> slice:
-        """The part of an observation between its pixels and its legal options."""
+        """The part of an observation between its pixels and its action mask."""
         pixels = sum(map(math.prod, self.images))
-        return slice(pixels, self.observation_size - sum(self.action_choices))
+        return slice(pixels, self.observation_size - self.actions.mask_size)
 
     @property
-    def action_shape(self) -> tuple[int, ...]:
-        """The shape of one action."""
-        if self.action_kind == "discrete":
-            return ()
-        if self.action_kind == "hybrid":
-            return (1 + sum(self.parameter_sizes),)
-        return (len(self.action_choices) or self.action_size,)
-
-    @property
-    def action_dtype(self) -> np.dtype:
-        """The type of an action."""
-        return np.dtype(np.int32 if "discrete" in self.action_kind else np.float32)
-
-    @property
-    def parameter_sizes(self) -> tuple[int, ...]:
-        """The number of parameters that each option of a hybrid action has."""
-        return tuple(map(len, self.parameter_bounds))
+    def action_size(self) -> int:
+        """The number of discrete actions in all branches or, with none, of continuous entries."""
+        return self.actions.mask_size or len(self.actions.bounds)
 
     @property
     def stored_dtype(self) -> np.dtype:
@@ -109,7 +135,7 @@ class Field(NamedTuple):
 
 
 class Player(NamedTuple):
-    """One of a team: its own task, and its own observation's columns in the team's."""
+    """One player of a team: its own task, and where its observation lies in the team's."""
 
     spec: Spec
     columns: tuple[int, ...]
@@ -161,30 +187,30 @@ class Transition:
         return self.join([self, other])
 
     def map(self, function: Callable[[Array], Any]) -> Self:
-        """The result of a function on each array."""
+        """Applies a function to each array."""
         return self._combine(lambda arrays: function(*arrays), [self])
 
     def arrays(self) -> list[Array]:
-        """The fields, with the extras by name: `tf.nest.flatten` of flat fields, but faster."""
+        """Lists flat fields and their extras in the order of `tf.nest.flatten`, but faster."""
         *fields, extras = vars(self).values()
         return fields + [extras[name] for name in sorted(extras)]
 
     def replace(self, **fields: Any) -> Self:
-        """A copy with other values in some fields."""
+        """Returns a copy with other values in some fields."""
         return dataclasses.replace(self, **fields)
 
     def flatten(self) -> Self:
-        """NumPy arrays of shape [T, num_envs, ...] as [T * num_envs, ...]."""
+        """Reshapes NumPy arrays of shape [T, num_envs, ...] to [T * num_envs, ...]."""
         return self.map(lambda array: array.reshape(np.size(self.ended), *array.shape[2:]))
 
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
-        """The batches one after another, as NumPy arrays."""
+        """Joins batches along their first axis, as NumPy arrays."""
         return cls._combine(np.concatenate, batches)
 
     @classmethod
     def stack(cls, steps: Sequence[Self]) -> Self:
-        """The steps along a new first axis, as NumPy arrays."""
+        """Stacks steps along a new first axis, as NumPy arrays."""
         return cls._combine(np.array, steps)
 
     @classmethod

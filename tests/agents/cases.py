@@ -3,11 +3,13 @@
 import numpy as np
 import tensorflow as tf
 
+from tests.helpers import bounded, discrete
 from tfrl.agents import Spec, Transition
 from tfrl.agents.catalogue import AGENTS, find_agent
 from tfrl.agents.construction import build_agent
 from tfrl.replay import Prioritized
 from tfrl.runtime.variables import named_variables
+from tfrl.types import ActionSpec
 
 SEED = tf.constant([1, 2], tf.int64)
 VARIANTS = [
@@ -36,12 +38,10 @@ SMALL = {
     "prolonet": {"random_depth": 1, "max_splits": 1},
 }
 SPECS = {
-    "bounded": Spec(3, 2),
-    "discrete": Spec(6, 3, "discrete", (3,), observation_choices=(3,)),
-    "multi_discrete": Spec(9, 6, "multi_discrete", (3, 3)),
-    "hybrid": Spec(
-        6, 3, "hybrid", (3,), parameter_bounds=(((0, np.inf),), ((0, 1),), ((0, 1),) * 2)
-    ),
+    "bounded": Spec(3, bounded(2)),
+    "discrete": Spec(6, discrete(3), observation_choices=(3,)),
+    "multi_discrete": Spec(9, ActionSpec((3, 3))),
+    "hybrid": Spec(6, ActionSpec((3,), ((0, np.inf), *[(0, 1)] * 3), parameter_sizes=(1, 1, 2))),
 }
 TASKS = {
     "bounded": {"env": "Follow-v0"},
@@ -77,10 +77,10 @@ def batch(agent, spec, size=16, scale=1.0):
         agent.compose_replay(agent.config).sampler, Prioritized
     ):
         extras["importance"] = np.linspace(0.5, 2, size, dtype=np.float32)
-    if spec.action_choices:
+    if spec.actions.branches:
         legal = np.float32(np.arange(spec.action_size) % 3 > 0)
         s, s2 = (np.c_[x, np.tile(legal, (size, 1))] for x in (s, s2))
-        action = generator.integers(1, 3, (size, *spec.action_shape)).astype(spec.action_dtype)
+        action = generator.integers(1, 3, (size, *spec.actions.shape)).astype(spec.actions.dtype)
     if agent.reward_per_choice:
         reward, extras["leniency"] = np.c_[reward, -reward], np.full((size, 2), 0.5, np.float32)
     if not agent.on_policy:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.helpers import bounded, discrete
 from tfrl.agents import Spec, Transition
 from tfrl.agents.catalogue import find_agent
 from tfrl.agents.construction import build_agent, networks_for
@@ -22,7 +23,7 @@ BATCH = tf.nest.map_structure(
     tf.constant,
     Transition(S, A, R, S2, M == 0, ENDED, {"initial_observation": S0, "next_action": A2}),
 )
-DISCRETE = Spec(7, 4, "discrete", (4,))
+DISCRETE = Spec(7, discrete(4))
 CHOSEN = np.int32([0, 3, 1, 1, 2, 0])
 LEGAL = np.eye(4, dtype=bool)[CHOSEN] | (GENERATOR.random((6, 4)) < 0.5)
 LEGAL2 = LEGAL[::-1]
@@ -38,7 +39,7 @@ DISCRETE_BATCH = BATCH.replace(
 def make(name, spec=None, factories=None, **settings):
     agent_class = find_agent(name)
     config = agent_class.Config(**({"hidden_sizes": (5,), "discount": 0.9} | settings))
-    spec = spec or Spec(3, 2)
+    spec = spec or Spec(3, bounded(2))
     return build_agent(
         agent_class, spec, config, 0, networks_for(agent_class, spec, config, factories)
     )

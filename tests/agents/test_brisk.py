@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from tests.agents import oracle
 from tests.agents.cases import SEED, batch, make, values
-from tests.helpers import loop_state
+from tests.helpers import bounded, discrete, loop_state
 from tests.toys import Follow
 from tfrl.agents import Spec, Transition
 from tfrl.agents.brisk import _minibatches
@@ -27,7 +27,7 @@ def test_a_histogram_keeps_the_mean_and_piles_what_is_beyond_at_the_end():
 def test_observations_come_out_the_same_in_any_units(scale, shift):
     numbers = np.random.default_rng(0).normal(size=(40, 1))
     rows = np.float32(np.c_[numbers * scale + shift, np.full(40, 7 * scale), np.ones(40)])
-    normalizer = ObservationStandardizer(Spec(3, 1, "discrete", (1,)))
+    normalizer = ObservationStandardizer(Spec(3, discrete(1)))
     for block in np.split(rows, 10):
         normalizer.update(tf.constant(block))
     expected = np.c_[(numbers - numbers.mean()) / numbers.std(), np.zeros(40), np.ones(40)]
@@ -35,7 +35,7 @@ def test_observations_come_out_the_same_in_any_units(scale, shift):
 
 
 def test_the_scale_of_values_begins_with_the_first_batch_and_shrinks_as_they_settle():
-    normalizer, going_on = ValueNormalizer(Spec(1, 1), 0.75), tf.constant([0.75, 0.75])
+    normalizer, going_on = ValueNormalizer(Spec(1, bounded(1)), 0.75), tf.constant([0.75, 0.75])
     # Rewards lie 1 from their mean, so a sum over the horizon of 4 lies about 2 from its own.
     rewards = normalizer.normalize(tf.constant([99.0, 101.0]), going_on, first=True)
     np.testing.assert_allclose(rewards, [-1 / 32, 1 / 32])
@@ -63,7 +63,7 @@ def test_late_in_a_run_a_stumble_hardly_moves_the_scale_of_values(steps, pace):
 
 
 def test_a_rare_prize_fits_the_atoms_from_then_on():
-    normalizer = ValueNormalizer(Spec(1, 1), 0.75)
+    normalizer = ValueNormalizer(Spec(1, bounded(1)), 0.75)
     normalizer.normalize(tf.constant([-1.0, 1.0]), tf.constant([0.75, 0.75]), first=True)
     for paid, expected in [(5_000.0, 1), (50.0, 0.01)]:
         [reward] = normalizer.normalize(tf.constant([paid]), tf.constant([0.0]), first=False)
@@ -82,7 +82,7 @@ def test_the_uneven_atoms_keep_a_targets_mean(value):
     [(1, 0, 1, 0.89), (1, 8_000, 0.25, 0.89), (1, 10**7, 0, 0), (8, 8_000, 0.25, 0)],
 )
 def test_bursts_grow_rare_and_hold_only_a_short_action(entries, steps, share, held):
-    bursts = Bursts(Spec(1, entries), 4_000)
+    bursts = Bursts(Spec(1, bounded(entries)), 4_000)
     bursts.steps.assign(steps)
     state, actions = tf.zeros([200, bursts.state_size]), []
     for time in range(150):
@@ -148,5 +148,5 @@ def test_rewards_that_only_a_batch_shows_widen_the_range():
 
 @pytest.mark.parametrize(("numbers", "predicted"), [(24, 24), (25, 0)])
 def test_only_a_small_observation_is_predicted(numbers, predicted):
-    agent = oracle.make("brisk", Spec(numbers, 2))
+    agent = oracle.make("brisk", Spec(numbers, bounded(2)))
     assert agent.critics[0].output_shape == (None, len(agent.atoms) + predicted)

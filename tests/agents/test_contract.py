@@ -21,7 +21,7 @@ from tests.agents.cases import (
     taking,
     values,
 )
-from tests.helpers import curves, run_python, weights
+from tests.helpers import bounded, curves, run_python, weights
 from tests.toys import match_log
 from tfrl.agents import Agent, Spec
 from tfrl.agents.catalogue import AGENTS, find_agent
@@ -127,7 +127,7 @@ def test_each_network_says_whether_it_observes(name):
     """It must where there are images or an action mask. The other agents are built with masks."""
     agent_class = find_agent(name)
     config = agent_class.Config(hidden_sizes=(), image_features=2)
-    build_agent(agent_class, Spec(64, 2, images=((8, 8, 1),)), config, 0)
+    build_agent(agent_class, Spec(64, bounded(2), images=((8, 8, 1),)), config, 0)
 
 
 def test_extreme_batches_leave_everything_finite(built):
@@ -153,8 +153,11 @@ def test_only_exploration_depends_on_the_seed(built):
     for explore in (True, False):
         first, second = (agent.act(*inputs, SEED + i, explore).action.numpy() for i in range(2))
         assert (first != second).any() == (explore and not always_the_same)
-        if spec.action_choices:
-            assert set((first[:, 0] if spec.parameter_sizes else first).flat) <= {1, 2}  # legal
+        if spec.actions.branches:
+            assert set((first[:, 0] if spec.actions.parameter_sizes else first).flat) <= {
+                1,
+                2,
+            }  # legal
         elif not agent.on_policy:
             assert abs(first).max() <= 1
 
@@ -205,7 +208,7 @@ def answers(policy):
     seen, found = policy.observation_space.sample(), {}
     if isinstance(seen, dict):
         seen["action_mask"][:] = 1
-    mask = np.ones(3) if policy.adapter.needs_mask else None
+    mask = np.ones(3) if policy.pipeline.needs_mask else None
     for question, ask in {
         "sample": lambda: policy.sample(seen, seed=1, action_mask=mask),
         "probabilities": lambda: policy.probabilities(seen, mask),

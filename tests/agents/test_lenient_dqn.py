@@ -6,17 +6,22 @@ from gymnasium import spaces
 
 import tfrl
 from tests.agents.oracle import SEED, make
-from tests.helpers import curves, weights
+from tests.helpers import (
+    curves,
+    discrete,
+    running,
+    weights,
+)
 from tfrl.agents import Spec, Transition
 from tfrl.agents.lenient_dqn import LenientDQNConfig, Temperatures
-from tfrl.envs.factory import EnvConfig, make_env
+from tfrl.types import ActionSpec
 
-ONE = Spec(3, 2, "multi_discrete", (2,))
+ONE = Spec(3, ActionSpec((2,)))
 
 
 def test_an_episode_cools_backwards_under_a_falling_ceiling_in_its_own_table():
     config = LenientDQNConfig(table_size=200, ceiling_decay=0.5)
-    temperatures = Temperatures(Spec(3, 2, "discrete", (2,)), 2, config)
+    temperatures = Temperatures(Spec(3, discrete(2)), 2, config)
 
     def play(states):
         for index, state in enumerate(states, start=1):
@@ -35,7 +40,7 @@ def test_an_episode_cools_backwards_under_a_falling_ceiling_in_its_own_table():
 
 @pytest.mark.parametrize("key", [{}, {"simhash_bits": 8}])
 def test_near_states_share_a_temperature_and_far_ones_do_not(key):
-    temperatures = Temperatures(Spec(4, 2, "discrete", (2,)), 1, LenientDQNConfig(**key))
+    temperatures = Temperatures(Spec(4, discrete(2)), 1, LenientDQNConfig(**key))
     rows = temperatures.rows(tf.constant([[1, 2, 1, 1], [1.001, 2, 1, 0], [-2, 1, 1, 1.0]]))
     assert rows[0] == rows[1] != rows[2]
 
@@ -117,9 +122,11 @@ class Relay(pettingzoo.ParallelEnv):
 
 
 def test_each_player_sees_only_its_own_part():
-    env = make_env(Relay, EnvConfig(num_stack_frames=2, time_feature=True, max_episode_steps=4))
-    observation, _ = env.reset(seed=1)
-    first, second = env.get_wrapper_attr("adapter").spec.players
+    with running(
+        Relay, seed=1, num_stack_frames=2, time_feature=True, max_episode_steps=4
+    ) as runner:
+        env, [observation] = runner.envs.example, runner.observation
+    first, second = runner.pipeline.spec.players
     assert observation[list(first.columns)].tolist() == [200] * 128 + [0, 1] * 2 + [0, 1, 1]
     count = env.unwrapped.parallel_env.count
     assert observation[list(second.columns)].tolist() == [7, count] * 2 + [0, 1, 1, 0]

@@ -17,6 +17,7 @@ from tests.agents.oracle import (
     S,
     make,
 )
+from tests.helpers import bounded
 from tfrl import networks
 from tfrl.agents import Spec, Transition, algae
 
@@ -145,7 +146,7 @@ def test_algaes_best_critic_reveals_the_occupancy_ratio(monkeypatch, discount, a
         return keras.Sequential([keras.layers.Lambda(lambda x: x[:, :2]), keras.layers.Dense(1)])
 
     settings = {"discount": discount, "algae_alpha": 0.5, "critic_lr": 0.02, "use_dqn": False}
-    agent = make("algae", Spec(2, 1), {"critic": table}, **settings)
+    agent = make("algae", Spec(2, bounded(1)), {"critic": table}, **settings)
     agent.temperature.log_value.assign(-50)
     state, following = tf.one_hot([0, 1, 1, 1], 2), tf.one_hot([1] + 3 * [after_state_1], 2)
     never, initial = tf.zeros(4, tf.bool), {"initial_observation": tf.one_hot([0] * 4, 2)}

@@ -5,9 +5,10 @@ import tensorflow as tf
 import tfrl
 from tests.agents.oracle import SEED, S, make
 from tfrl.agents import Spec, Transition
+from tfrl.types import ActionSpec
 
 BOUNDS = (((0.0, 30.0),), ((0.0, 720.0), (4.0, np.inf)), ((0.0, 430.0),))
-SPEC = Spec(6, 3, "hybrid", (3,), parameter_bounds=BOUNDS)
+SPEC = Spec(6, ActionSpec((3,), sum(BOUNDS, ()), parameter_sizes=(1, 2, 1)))
 OWNER = np.array([0, 1, 1, 2])
 OBSERVATION = tf.constant(np.c_[S, np.ones((6, 3), np.float32)])
 PARAMETERS = tf.constant(np.linspace(-0.9, 0.9, 24, dtype=np.float32).reshape(6, 4))

@@ -7,11 +7,12 @@ import tensorflow as tf
 import tfrl
 from tests.agents.cases import SPECS, batch, values
 from tests.agents.oracle import SEED, make
+from tests.helpers import discrete
 from tfrl.agents import Spec
 from tfrl.agents.prolonet.rules import read_rules
 from tfrl.training.resolution import ONLINE, resolve
 
-SPEC = Spec(6, 2, "discrete", (2,))
+SPEC = Spec(6, discrete(2))
 CARTPOLE = resolve(ONLINE, {"agent": "prolonet", "env_name": "CartPole-v1"}, None).values["rules"]
 CARTPOLE = CARTPOLE.replace("sharpness = 10", "")  # the paper's, which the worked numbers assume
 STATES = tf.constant([[0, 0, 0, 0], [0, 0, 0.1, 0], [0.5, -1, -0.1, 1]])

@@ -18,6 +18,7 @@ from tests.agents.oracle import (
     S,
     make,
 )
+from tests.helpers import discrete
 from tfrl import UsageError
 from tfrl.agents import Spec, Transition
 
@@ -109,7 +110,7 @@ def test_epsilon_falls_with_the_steps_of_training_only():
 
 
 def test_the_table_learns_from_each_environment_in_turn():
-    agent = make("tabular_q", Spec(4, 2, "discrete", (2,), observation_choices=(2,)))
+    agent = make("tabular_q", Spec(4, discrete(2), observation_choices=(2,)))
     agent.table.assign([[0, 0], [10, 100]])
     here, there = np.float32([[[1, 0, 1, 1]] * 2, [[0, 1, 1, 0]] * 2])  # 100 is illegal
     never = np.zeros(2, bool)

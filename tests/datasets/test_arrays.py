@@ -7,11 +7,11 @@ import pytest
 from gymnasium import spaces
 from hypothesis import strategies
 
+from tests.helpers import play, running
 from tfrl import DatasetError, UsageError, load_dataset
 from tfrl.datasets.encoding import encoded_blocks, observation_moments
 from tfrl.datasets.inspection import suspicions
-from tfrl.envs.factory import EnvConfig, make_env
-from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.pipeline import Pipeline
 
 
 def log(count=6, **fields):
@@ -195,7 +195,7 @@ def test_a_declared_action_space_wins_and_an_inferred_one_is_reported():
         load_dataset(arrays, num_actions=3)
     data = load_dataset(arrays, action_low=0, action_high=2)
     assert "1 action values (20.0%) are out of bounds" in suspicions(data)[0]
-    [block] = encoded_blocks(data, Adapter(data.observation_space, data.action_space))
+    [block] = encoded_blocks(data, Pipeline(data.observation_space, data.action_space))
     assert block.action[:, 0].tolist() == [-1, 1, 1, -1, 1]
 
 
@@ -211,20 +211,20 @@ def test_jumps_and_constant_columns_are_found():
 
 
 def test_logged_rows_are_encoded_as_the_environments_would_be():
-    env = make_env(
-        "Counter-v0", EnvConfig(num_stack_frames=2, time_feature=True, max_episode_steps=5)
-    )
-    seen = np.array([env.reset()[0], *(env.step(np.zeros(1))[0] for _ in range(3))])
+    with running(
+        "Counter-v0", num_stack_frames=2, time_feature=True, max_episode_steps=5
+    ) as runner:
+        seen = play(runner, lambda _: np.zeros((1, 1)), 4).observation[:, 0]
     frames = np.tile(np.c_[range(4), [7] * 4], (2, 1))
     data = load_dataset(log(8, observations=frames, timeouts=flags(3, count=8)))
-    adapter = env.get_wrapper_attr("adapter")
-    [block] = encoded_blocks(data, adapter)
+    pipeline = runner.pipeline
+    [block] = encoded_blocks(data, pipeline)
     np.testing.assert_array_equal(block.observation, np.tile(seen[:-1], (2, 1)))
     np.testing.assert_array_equal(block.next_observation, np.tile(seen[1:], (2, 1)))
     assert block.extras["starting"].tolist() == flags(0, 3).tolist()
     assert block.extras["next_action"][[0, 1, 3, 4], 0] == pytest.approx([0.1, 0.2, 0.5, 0.6])
     moments = block.observation.mean(axis=0), block.observation.std(axis=0)
-    np.testing.assert_allclose(observation_moments(data, adapter), moments, atol=1e-6)
+    np.testing.assert_allclose(observation_moments(data, pipeline), moments, atol=1e-6)
 
 
 def test_a_file_that_stops_inside_an_episode_is_joined_only_to_its_continuation(tmp_path):

@@ -17,7 +17,7 @@ import tfrl
 from tfrl.commands.evaluate import score_policy
 from tfrl.commands.policy_flags import ScoringConfig
 from tfrl.datasets.encoding import fit_dataset
-from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.pipeline import Pipeline
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is set to None|is None|provided)")
 UNIT = spaces.Box(-1, 1, (1,))
@@ -134,7 +134,7 @@ def test_keys_are_matched_with_the_environments_at_any_depth():
         "a": column,
     }
     unfitted = tfrl.load_dataset(create(space, rows))
-    data = fit_dataset(unfitted, Adapter(space, UNIT))
+    data = fit_dataset(unfitted, Pipeline(space, UNIT))
     assert data.observations[2].tolist() == [0, 0, 1, 12, 22, -2, 2]
     assert data.next_observations[1].tolist() == [0, 0, 1, 12, 22, -2, 2]
     assert data.former_digest() == unfitted.digest() != data.digest()  # by which old runs resume
@@ -157,11 +157,11 @@ def test_a_policy_from_sorted_keys_acts_the_same_in_the_environment(train_offlin
 )
 def test_keys_that_cannot_be_matched_are_refused(space):
     with pytest.raises(tfrl.DatasetError, match="the data's keys and shapes"):
-        fit_dataset(reach(), Adapter(space, UNIT))
+        fit_dataset(reach(), Pipeline(space, UNIT))
 
 
 def test_a_flat_environment_is_told_the_order_of_the_keys():
-    [note] = fit_dataset(reach(), Adapter(spaces.Box(0, 1, (2,)), UNIT)).notes
+    [note] = fit_dataset(reach(), Pipeline(spaces.Box(0, 1, (2,)), UNIT)).notes
     assert "order: goal, position" in note
 
 
@@ -172,7 +172,7 @@ def test_a_flat_environment_is_told_the_order_of_the_keys():
 def test_logged_images_are_neither_scrambled_nor_cut(images, message):
     data = tfrl.load_dataset({"obs": images, "actions": np.zeros((4, 1)), "rewards": np.ones(4)})
     with pytest.raises(tfrl.DatasetError, match=message):
-        fit_dataset(data, Adapter(spaces.Box(0, 255, (8, 8, 3), np.uint8), UNIT))
+        fit_dataset(data, Pipeline(spaces.Box(0, 255, (8, 8, 3), np.uint8), UNIT))
 
 
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow"])

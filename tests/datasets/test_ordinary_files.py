@@ -265,7 +265,10 @@ def test_the_next_log_is_read_with_the_first_runs_spaces(train_offline, actions,
     table = TABLE.assign(action=np.resize(later, 12), obs_city="€")
     second = train_offline(table, agent="bc", max_timesteps=1, init_from=first.directory)
     before, after = (tfrl.load_policy(run.directory) for run in (first, second))
-    assert (before.action_space, before.adapter.table) == (after.action_space, after.adapter.table)
+    assert (before.action_space, before.pipeline.table) == (
+        after.action_space,
+        after.pipeline.table,
+    )
 
 
 def test_a_stored_run_reads_a_loaded_data_set_by_its_own_rules():

@@ -25,7 +25,7 @@ def test_a_policy_answers_with_logged_positions(train_offline):
     assert np.isfinite(policy.values({"obs": 0}, [1, 0]))
     with pytest.raises(tfrl.UsageError, match="not an action"):
         policy.values({"obs": 0}, [0, 0])
-    exported = StandalonePolicy(policy.graph, policy.adapter)(tf.constant(LOG[["obs"]], "float32"))
+    exported = StandalonePolicy(policy.graph, policy.pipeline)(tf.constant(LOG[["obs"]], "float32"))
     assert exported["action"].numpy().tolist() == actions.tolist()
     with pytest.raises(tfrl.DatasetError, match="never had it"):
         tfrl.estimate(policy, LOG.assign(action_fan=0))

@@ -1,15 +1,16 @@
 """The collector, as users' own loops see it."""
 
+import functools
 import itertools
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import tfrl
 from tests.toys import Counter, Match
-from tfrl.envs.resumable_collector import ResumableCollector
 from tfrl.replay import TFUniformReplayBuffer
 
 
@@ -70,9 +71,8 @@ def test_actions_are_the_environments_own_and_clipped_only_for_it():
 
 
 def test_nested_observations_stay_nested():
-    with ResumableCollector(lambda: Match(mask="dict"), 2) as collector:
+    with tfrl.Collector(lambda: Match(mask="dict"), 2) as collector:
         batch = collector.collect(lambda observation: observation["shown"], steps=4)
-        assert not collector.restore(collector.state()).any()
     assert batch[1:].observation["action_mask"].shape == (3, 2, 3)
     assert batch.reward.all()
 
@@ -86,3 +86,24 @@ def test_mistakes_are_named():
             collector.collect(lambda _: np.zeros(1), steps=1)
         with pytest.raises(tfrl.UsageError, match=r"shape \(2, 1\), not \(2,\)"):
             collector.collect(lambda _: np.zeros(2), steps=1)
+
+
+class Talkative(Counter):
+    def step(self, action):
+        observation, *outcome, _ = super().step(action)
+        return (
+            observation,
+            *outcome,
+            {"cost": observation[0], "inner": {"even": observation[0] % 2}},
+        )
+
+
+@pytest.mark.parametrize("kind", ["separate", "subprocesses", *AutoresetMode])
+def test_every_steps_info_is_kept(kind):
+    source = functools.partial(Talkative, 3)
+    if isinstance(kind, AutoresetMode):
+        source = SyncVectorEnv([source] * 2, autoreset_mode=kind)
+    with tfrl.Collector(source, 2, subprocess_envs=kind == "subprocesses") as collector:
+        for count in [1, 2, 3] * 2:
+            collector.step(np.zeros((2, 1)))
+            assert list(collector.infos) == [{"cost": count, "inner": {"even": count % 2}}] * 2

@@ -2,12 +2,15 @@ import gymnasium
 import numpy as np
 import pytest
 
+import tfrl
+from tests.helpers import play, running
 from tests.toys import Counter
 from tfrl import UsageError
 from tfrl.envs.atari import _Game
-from tfrl.envs.factory import EnvConfig, make_bare, make_env, time_limit
-from tfrl.envs.resumable_collector import ResumableCollector
-from tfrl.envs.vector import derive_seeds
+from tfrl.envs.batch import derive_seeds
+from tfrl.envs.factory import EnvConfig, make_env
+from tfrl.envs.interface import time_limit
+from tfrl.types import Transition
 
 # Gymnasium runs Pusher-v4 only on MuJoCo 2.
 MUJOCO = [
@@ -20,18 +23,15 @@ MUJOCO = [
 @pytest.mark.parametrize("name", MUJOCO)
 def test_every_mujoco_task_replays_its_open_episode_to_the_bit(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with make_env(name, EnvConfig()) as env, make_env(name, EnvConfig()) as twin:
-        assert env.get_wrapper_attr("adapter").spec.action_kind == "bounded"
-        env.action_space.seed(0)
-        env.reset(seed=0)
-        env.step(env.action_space.sample())
-        env.reset()
-        for _ in range(3):
-            observation, *_ = env.step(0.1 * env.action_space.sample())
-        np.testing.assert_array_equal(
-            twin.reset(options={"replay": env.recording()})[0], observation
+    with running(name, max_episode_steps=4) as runner, running(name, max_episode_steps=4) as other:
+        actions, generator = runner.pipeline.spec.actions, np.random.default_rng(0)
+        assert actions.kind == "bounded"
+        play(runner, lambda _: generator.random((1, *actions.shape), "f") / 10, 7)
+        assert not other.restore(runner.state()).any()
+        ours, theirs = (
+            play(x, lambda _: np.zeros((1, *actions.shape)), 2) for x in (runner, other)
         )
-        np.testing.assert_array_equal(twin.reset()[0], env.reset()[0])
+        np.testing.assert_array_equal(ours.observation, theirs.observation)
     assert not list(tmp_path.iterdir())  # no MUJOCO_LOG.TXT
 
 
@@ -53,31 +53,40 @@ def test_every_mujoco_task_replays_its_open_episode_to_the_bit(name, tmp_path, m
 )
 def test_a_mistake_names_its_cure(name, settings, message):
     with pytest.raises(UsageError, match=message):
-        make_env(name, EnvConfig(**settings))
+        running(name, **settings).__enter__()
 
 
 @pytest.mark.parametrize("source", ["Counter-v0", Counter])
 def test_arguments_and_a_time_limit_reach_the_environment(source):
     config = EnvConfig(env_kwargs={"length": 9, "reward": 2}, max_episode_steps=5)
-    env = make_env(source, config, reward=3)
+    env = make_env(source, config.for_evaluation(reward=3))
     assert (env.unwrapped.length, env.unwrapped.reward, time_limit(env)) == (9, 3, 5)
 
 
 @pytest.mark.parametrize("name", ["BreakoutNoFrameskip-v4", "ALE/Breakout-v5"])
 def test_an_atari_episode_is_a_whole_game_that_replays_to_the_bit(name):
-    config = EnvConfig(num_stack_frames=4)
-    with (
-        ResumableCollector(lambda: make_env(name, config)) as collector,
-        ResumableCollector(lambda: make_env(name, config)) as twin,
-    ):
-        assert collector.envs.get_attr("adapter")[0].spec.images == ((84, 84, 4),)
-        generator = np.random.default_rng(0)
-        game = collector.collect(lambda _: generator.integers(4, size=1), episodes=1)
+    generator = np.random.default_rng(0)
+    with running(name, num_stack_frames=4) as runner, running(name, num_stack_frames=4) as other:
+        assert runner.pipeline.spec.images == ((84, 84, 4),)
+        steps = []
+        while not runner.episodes:
+            steps.append(runner.step(generator.integers(4, size=1)))
+        game = Transition.stack(steps)
         assert game.observation.dtype == np.uint8
         assert (game.terminated.sum(), game.ended.sum()) == (5, 1)  # lives, and games
-        assert collector.episodes[0].total_reward == game.reward.sum()
-        collector.collect(lambda _: generator.integers(4, size=1), steps=40)
-        assert not twin.restore(collector.state()).any()
+        assert runner.episodes[0].total_reward == game.reward.sum()
+        play(runner, lambda _: generator.integers(4, size=1), 40)
+        assert not other.restore(runner.state()).any()
+
+
+def test_ale_pys_vector_environment_begins_and_ends_lives_as_a_single_game_does():
+    games = {}
+    for native in False, True:
+        with tfrl.Collector("ALE/Breakout-v5", 2, native_vector=native) as collector:
+            rows = collector.collect(lambda _: np.zeros(2, int), episodes=2)  # with no FIRE
+        assert (rows.terminated.sum(), rows.ended.sum()) == (10, 2)
+        games[native] = len(rows)
+    assert games[True] == pytest.approx(games[False], rel=0.2)
 
 
 def frames(env, seed, steps=60):
@@ -96,7 +105,7 @@ def test_an_atari_seed_alone_decides_the_game_and_no_reset_loads_the_rom(name, m
 
 def test_a_quick_atari_reset_gives_the_game_that_loading_the_rom_gives():
     name = "SpaceInvadersNoFrameskip-v4"
-    with make_bare(name, {"mode": 1}, None) as env:
+    with make_env(name, EnvConfig(env_kwargs={"mode": 1})) as env:
         frames(env, 0, steps=200)
         plain = gymnasium.make(name, mode=1, obs_type="grayscale")
         plain = _Game(gymnasium.wrappers.AtariPreprocessing(plain))
@@ -112,7 +121,7 @@ def test_a_quick_atari_reset_gives_the_game_that_loading_the_rom_gives():
     ],
 )
 def test_atari_actions_stick_for_single_frames_as_the_id_says(name, kwargs, share, monkeypatch):
-    with make_bare(name, kwargs, None) as env:
+    with make_env(name, EnvConfig(env_kwargs=kwargs)) as env:
         env.reset(seed=0)
         taken, step = [], env.unwrapped.step
         monkeypatch.setattr(env.unwrapped, "step", lambda a: step(taken.append(a) or a))

@@ -1,21 +1,20 @@
+import gymnasium
 import numpy as np
 import pytest
 
 from tfrl import NumericalError
-from tfrl.envs.factory import EnvConfig, make_env
+from tfrl.envs.factory import EnvConfig, open_envs, pipeline_for
 from tfrl.eval.episodes import EvalConfig, run_episodes, summarize
 
 
-class Idle:
-    state_size = 0
-
-    def act(self, observation, state):
-        return np.zeros((len(observation), 1), np.float32), state
+def idle(stepper):
+    return np.zeros((stepper.num_envs, 1), np.float32), {}
 
 
 def play(name, kwargs_of_each, seed=0, **settings):
-    envs = [make_env(name, EnvConfig(env_kwargs=kwargs)) for kwargs in kwargs_of_each]
-    return run_episodes(Idle(), envs, EvalConfig(**settings), seed)
+    each = iter(kwargs_of_each)
+    envs = open_envs(lambda: gymnasium.make(name, **next(each)), EnvConfig(), len(kwargs_of_each))
+    return run_episodes(idle, envs, pipeline_for(envs, EnvConfig()), EvalConfig(**settings), seed)
 
 
 def test_short_episodes_are_not_favoured():

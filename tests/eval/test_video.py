@@ -6,7 +6,7 @@ import pytest
 import tfrl
 from binaries import evaluate
 from tests.helpers import run_python
-from tfrl.envs.factory import make_bare
+from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.eval.video import follow_the_body
 
 
@@ -39,7 +39,7 @@ def test_what_cannot_render_is_refused_before_training(train, tmp_path, monkeypa
     [("Hopper-v4", {}, 0), ("Hopper-v4", {"camera_id": -1}, -1), ("Reacher-v4", {}, -1)],
 )
 def test_a_models_tracking_camera_is_used_unless_another_is_chosen(name, kwargs, camera):
-    with make_bare(name, kwargs, None) as env:
+    with make_env(name, EnvConfig(env_kwargs=kwargs)) as env:
         follow_the_body(env.unwrapped)
         assert env.unwrapped.mujoco_renderer.camera_id == camera
 

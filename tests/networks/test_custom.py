@@ -10,13 +10,18 @@ from gymnasium import spaces
 
 import tfrl
 from tests.agents.oracle import BATCH, SEED, make
-from tests.helpers import live_weights, weights
+from tests.helpers import (
+    bounded,
+    encode_episode,
+    live_weights,
+    pipeline_of,
+    weights,
+)
 from tests.toys import Follow, Probe
 from tfrl.agents import Spec
 from tfrl.networks import Adam, Networks, split_fields
 from tfrl.optimizers.keras_training import training_mode
 from tfrl.runtime.variables import named_variables
-from tfrl.wrappers.adapter import Adapter, ObservationEncoder
 
 layers = keras.layers
 
@@ -146,10 +151,10 @@ def test_fields_name_every_part_of_a_stacked_observation():
     image = spaces.Box(0, 255, (8, 9, 1), np.uint8)
     arm = spaces.Dict(joints=spaces.Box(-1, 1, (2, 3)), grip=spaces.Discrete(2))
     space = spaces.Dict(speed=spaces.Box(-1, 1, (1,)), camera=image, arm=arm, seed=0)
-    adapter = Adapter(space, spaces.Discrete(3), num_stack_frames=2, time_feature_limit=4)
-    encode, seen = ObservationEncoder(adapter), [space.sample(), space.sample()]
-    flat = [encode(each, [1, 0, 1]) for each in seen][-1]
-    fields = {k: v.numpy()[0] for k, v in split_fields(flat[None], adapter.spec).items()}
+    pipeline = pipeline_of(space, spaces.Discrete(3), 4, num_stack_frames=2, time_feature=True)
+    seen = [space.sample(), space.sample()]
+    flat = encode_episode(pipeline, seen, [1, 0, 1])[-1]
+    fields = {k: v.numpy()[0] for k, v in split_fields(flat[None], pipeline.spec).items()}
     expected = {
         "camera": np.concatenate([each["camera"] for each in seen], axis=-1),
         "speed": [each["speed"] for each in seen],
@@ -186,7 +191,7 @@ def test_a_network_gets_the_keys_that_it_names(trainer):
 
 
 def test_one_encoder_serves_all_networks_and_only_the_critics_train_it():
-    spec = Spec(64, 2, images=((8, 8, 1),))
+    spec = Spec(64, bounded(2), images=((8, 8, 1),))
     alone, shared = (make("td3", spec, image_features=4, share_encoder=x) for x in (False, True))
 
     def kernels(agent):

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.helpers import bounded, discrete
 from tfrl import UsageError
 from tfrl.agents import Spec
 from tfrl.networks import (
@@ -106,7 +107,7 @@ def test_a_users_network_that_cannot_serve_is_refused():
             Networks([4], {"critic": factory}).build_with_targets("critic", 3, 1)
 
 
-CARTPOLE = Spec(6, 2, "discrete", (2,))
+CARTPOLE = Spec(6, discrete(2))
 
 
 @pytest.mark.parametrize(
@@ -119,14 +120,14 @@ def test_columns_are_dropped_only_on_request(size, observes, unseen):
     assert np.flatnonzero(~network(np.eye(size)).numpy().any(axis=1)).tolist() == unseen
 
 
-@pytest.mark.parametrize("spec", [CARTPOLE, Spec(64, 1, images=((8, 8, 1),))])
+@pytest.mark.parametrize("spec", [CARTPOLE, Spec(64, bounded(1), images=((8, 8, 1),))])
 def test_whether_an_input_is_an_observation_is_never_guessed(spec):
     with pytest.raises(UsageError, match=r"observes=True.*observes=False"):
         Networks([], spec=spec).build("q", spec.observation_size, 1)
 
 
 def test_an_input_of_an_images_size_gets_an_encoder_only_if_it_is_one():
-    networks = Networks([], spec=Spec(64, 1, images=((8, 8, 1),)))
+    networks = Networks([], spec=Spec(64, bounded(1), images=((8, 8, 1),)))
     shapes = {
         observes: [w.shape for w in networks.build("q", 64, 1, observes=observes).weights]
         for observes in (False, True)

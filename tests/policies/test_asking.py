@@ -76,7 +76,7 @@ def test_a_batch_gives_what_single_calls_do(trainer):
     ]:
         with pytest.raises(tfrl.UsageError, match=message):
             policy.batch(bad)
-    with pytest.raises(tfrl.UsageError, match="no choices"):
+    with pytest.raises(tfrl.UsageError, match="not discrete"):
         policy.probabilities(rows[0])
 
     env = Match(choices=2, mask="dict")

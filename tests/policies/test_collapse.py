@@ -12,14 +12,13 @@ import tfrl
 from tests.helpers import ROOT
 from tfrl.commands.evaluate import score_policy
 from tfrl.commands.policy_flags import ScoringConfig
+from tfrl.envs.factory import EnvConfig, open_envs
 from tfrl.eval.episodes import EvalConfig
 from tfrl.eval.evaluation import Evaluation
 from tfrl.files import write_archive
 from tfrl.policies.collapse import compare_last_with_best
 from tfrl.policies.saving import load_graph, read_snapshot
 from tfrl.types import SCORE
-from tfrl.wrappers.adapter import Adapted
-from tfrl.wrappers.episodes import RecordedEpisodes
 
 
 class Noisy(gymnasium.Env):
@@ -64,9 +63,9 @@ def score(folder, scores, spread, episodes=10):
 
 
 def compare(folder, records, bonus, borrowing=None):
-    last, adapter, _ = load_graph(folder, best=False, step=None)
-    envs = [RecordedEpisodes(Adapted(env := Noisy(bonus), adapter))]
-    evaluation = Evaluation(last.actor, envs, EvalConfig(), 1, borrowing=borrowing)
+    last, pipeline, _ = load_graph(folder, best=False, step=None)
+    envs = open_envs(env := Noisy(bonus), EnvConfig())
+    evaluation = Evaluation(last.player, envs, pipeline, EvalConfig(), 1, borrowing=borrowing)
     compare_last_with_best(folder, evaluation, records)
     return env.seeds
 

@@ -18,10 +18,10 @@ from tests.toys import match_log
 from tfrl.agents.catalogue import AGENTS
 from tfrl.commands.export import export_policy
 from tfrl.commands.policy_flags import ExportConfig
-from tfrl.envs.factory import make_bare
+from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.policies.export import converters as converting
 from tfrl.policies.export.by_columns import input_names
-from tfrl.wrappers.frames import leaves
+from tfrl.wrappers.spaces import leaves
 
 PLAYER = """
 import json, pathlib, sys
@@ -121,7 +121,7 @@ def test_every_agent_acts_as_in_the_trainer(train, train_offline, tmp_path, half
             )
             signature = export_policy(config)
         assert ("state" in signature["inputs"]) == (name in ("sac", "ppo", "a2c"))
-        env = make_bare(env_name, settings.get("env_kwargs", {}), None)
+        env = make_env(env_name, EnvConfig(env_kwargs=settings.get("env_kwargs", {})))
         steps, expected[folder] = zip(*episode(run.directory, env), strict=True)
         (folder / "steps.json").write_text(json.dumps(steps))
     run_python("-c", PLAYER, cwd=tmp_path)

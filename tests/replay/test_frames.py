@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium.wrappers import TimeLimit
 
-import tfrl
+from tests.helpers import play, running
 from tests.toys import Spot
 from tfrl.agents import Transition
-from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.replay import NStep, TFUniformReplayBuffer
 from tfrl.replay.frames import FrameStore
 
@@ -19,12 +19,10 @@ def test_every_row_held_unpacks_to_what_was_stored_also_after_wrapping(state, st
     limits = itertools.cycle([1, 2, 7])
 
     def make():
-        config = EnvConfig(max_episode_steps=next(limits), num_stack_frames=stack)
-        return make_env(lambda: Spot(state=state, shape=(8, 8, 2)), config)
+        return TimeLimit(Spot(state=state, shape=(8, 8, 2)), next(limits))
 
-    with tfrl.Collector(make, 3) as collector:
-        spec = collector.envs.get_attr("adapter")[0].spec
-        played = collector.collect(lambda _: np.zeros(3, np.int32), steps=40)
+    with running(make, 3, num_stack_frames=stack) as runner:
+        spec, played = runner.pipeline.spec, play(runner, lambda _: np.zeros(3, np.int32), 40)
     frames = FrameStore(spec, stack, width=3, capacity=30)
     row = played[0, 0].map(lambda field: tf.TensorSpec(field.shape, field.dtype))
     buffer = TFUniformReplayBuffer(frames.packed_spec(row), 3, 10)

@@ -152,7 +152,7 @@ def test_agents_act_as_in_tensorflow(trainer, env, agent, settings):
     run.save()
     generator, translates = np.random.default_rng(0), "networks" not in settings
     for graph in (run.policy.graph, tfrl.load_policy(run.directory).graph):
-        sizes = run.policy.adapter.spec.observation_size, graph.state_size
+        sizes = run.policy.pipeline.spec.observation_size, graph.state_size
         inputs = [np.float32(generator.normal(size=(9, size))) for size in sizes]
         assert bool(graph.actor()._in_numpy) == translates
         for ours, theirs in zip(graph.actor().act(*inputs), graph.act(*inputs), strict=True):

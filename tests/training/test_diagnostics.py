@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 
+from tests.helpers import bounded, discrete
 from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.resolution import ONLINE, resolve
 from tfrl.types import Spec, Transition
@@ -13,7 +14,7 @@ from tfrl.types import Spec, Transition
 SCORE = "eval/average returns"
 
 
-def diagnostics(spec=Spec(2, 1), agent="sac", **given):  # noqa: B008
+def diagnostics(spec=Spec(2, bounded(1)), agent="sac", **given):  # noqa: B008
     return Diagnostics(
         resolve(ONLINE, {"agent": agent, "max_timesteps": 10_000} | given, None), spec
     )
@@ -27,10 +28,10 @@ def watch(watcher, observation=(1.0, 1.0), reward=1.0, steps=600):
 
 
 def test_returns_outside_the_atoms_are_named(caplog):
-    discrete = Spec(4, 2, "discrete", (2,))
-    watch(diagnostics(discrete, "c51", min_return=0, max_return=100))
+    choices = Spec(4, discrete(2))
+    watch(diagnostics(choices, "c51", min_return=0, max_return=100))
     assert not caplog.messages
-    watch(diagnostics(discrete, "c51"))
+    watch(diagnostics(choices, "c51"))
     [message] = caplog.messages
     assert "to 91.9 so far" in message and "outside -10 to 10" in message
 

@@ -66,7 +66,7 @@ def test_a_goal_comes_from_the_same_episode_with_its_reward_and_end(trainer, age
     live = trainer(env, agent, hindsight_goals=3, sample_batch_size=400, discount=0.5, **settings)
     live.learn(84)  # more than the buffer holds
     batch = live._parts.loop.experience.draw().map(np.asarray)
-    fields = live._parts.adapter.spec.fields
+    fields = live._parts.pipeline.spec.fields
     place, after = (
         rows[:, fields["achieved_goal"].spans[-1].start]
         for rows in (batch.observation, batch.next_observation)

@@ -10,11 +10,16 @@ import pytest
 from gymnasium import spaces
 
 import tfrl
-from tests.helpers import TINY, live_weights, records, weights
+from tests.helpers import (
+    TINY,
+    live_weights,
+    records,
+    running,
+    weights,
+)
 from tests.studies.test_sweep import plan
 from tests.toys import Follow, Match, follow_log
 from tfrl.commands import cli
-from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.runs.folder import save_settings, stored_settings
 from tfrl.studies.planning import RayConfig
 from tfrl.studies.results import group_results, read_results
@@ -103,9 +108,8 @@ def brief_sampling(monkeypatch):
 
 def fitted_to(name, agent="sac", **env_kwargs):
     request = Request.of_arguments(ONLINE, env_name=name, agent=agent, max_timesteps=4_000)
-    with make_env(name, EnvConfig(env_kwargs=env_kwargs)) as env:
-        spec = env.get_wrapper_attr("adapter").spec
-        numbers, rewards = task_defaults.sample_task(env, spec)
+    with running(name, env_kwargs=env_kwargs) as runner:
+        numbers, rewards = task_defaults.sample_task(runner.envs, runner.pipeline)
     assert len(rewards) == 200
     fits = task_defaults.fit_to_observations(request, numbers)
     fits += task_defaults.fit_to_rewards(request.settings, rewards)

@@ -89,7 +89,7 @@ class Brisk(Agent):
     def __init__(self, spec: Spec, config: BriskConfig, networks: nets.Networks) -> None:
         self.config = config
         self.size = spec.action_size
-        self.discrete = spec.action_kind == "discrete"
+        self.discrete = spec.actions.kind == "discrete"
         if self.discrete and self.size > _MOST_ACTIONS:
             raise UsageError(
                 f"brisk takes up to {_MOST_ACTIONS:,} discrete actions. dqn takes more."

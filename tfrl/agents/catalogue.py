@@ -67,7 +67,7 @@ def check_agent_fits(
     agent_class: type[Agent], name: str, spec: Spec, action_space: object, mode: ModeName
 ) -> None:
     """Refuses a kind of action that the agent cannot produce, and names the agents that can."""
-    kind = spec.action_kind
+    kind = spec.actions.kind
     if kind in agent_class.action_kinds:
         return
     others = {other: find_agent(other) for other in AGENTS}

@@ -63,7 +63,7 @@ class DDPG(Agent):
     def __init__(self, spec: Spec, config: DDPGConfig, networks: nets.Networks) -> None:
         self.config = config
         self.size = spec.action_size
-        self.discrete = spec.action_kind == "discrete"
+        self.discrete = spec.actions.kind == "discrete"
         self.state_size = self.size if config.noise_type == "ou" and not self.discrete else 0
         default_penalty = 1e-3 if self.discrete else 0.0
         self.penalty = default_penalty if config.output_penalty is None else config.output_penalty

@@ -10,7 +10,7 @@ from tfrl.agents.configs import AdamConfig, GradientClipConfig, NStepConfig, Tar
 from tfrl.agents.lazy import devices, keras, losses, nets, replay, tf
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
-from tfrl.types import Decision, Player, Spec, Transition
+from tfrl.types import ActionSpec, Decision, Player, Spec, Transition
 
 _SCHEDULE_LENGTH = 10_000  # an episode's last steps, which are those that cool
 _LARGEST_TABLE = 250_000_000
@@ -273,8 +273,8 @@ def _players_who_see_all(spec: Spec) -> list[Player]:
     """A player for each branch of a MultiDiscrete action, in a task that is not a team's."""
     players = []
     features = start = spec.numbers.stop
-    for size in spec.action_choices:
-        player_spec = Spec(features + size, size, "discrete", (size,), spec.images)
+    for size in spec.actions.branches:
+        player_spec = Spec(features + size, ActionSpec((size,), scalar=True), spec.images)
         players.append(Player(player_spec, (*range(features), *range(start, start + size))))
         start += size
     return players

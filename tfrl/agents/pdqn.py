@@ -92,12 +92,10 @@ class PDQN(Agent):
     def __init__(self, spec: Spec, config: PDQNConfig, networks: nets.Networks) -> None:
         self.spec = spec
         self.config = config
-        sizes = spec.parameter_sizes
+        sizes = spec.actions.parameter_sizes
         # Row k is 1 at the parameters of discrete action k.
         self.blocks = tf.constant(np.eye(len(sizes), dtype=np.float32).repeat(sizes, axis=1))
-        low, high = np.reshape(
-            [pair for bounds in spec.parameter_bounds for pair in bounds], (-1, 2)
-        ).T
+        low, high = np.reshape(spec.actions.bounds, (-1, 2)).T
         self.has_low, self.has_high = tf.constant(np.isfinite(low)), tf.constant(np.isfinite(high))
         self.slopes, self.offsets = self._passthrough(*unit_span(low, high))
 
@@ -177,7 +175,9 @@ class PDQN(Agent):
         if self.config.q_network == "plain":
             return critics[0](tf.concat([observation, parameters], axis=-1))
         if self.config.q_network == "split":
-            pairs = zip(critics, tf.split(parameters, self.spec.parameter_sizes, -1), strict=True)
+            pairs = zip(
+                critics, tf.split(parameters, self.spec.actions.parameter_sizes, -1), strict=True
+            )
             return tf.stack(
                 [nets.q_values([critic], observation, x)[0] for critic, x in pairs], axis=-1
             )

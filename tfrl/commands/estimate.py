@@ -33,7 +33,7 @@ from tfrl.policies.policy import Policy, load_policy
 from tfrl.policies.saving import kept_steps
 from tfrl.runs.folder import stored_settings
 from tfrl.runs.summary import ESTIMATE_FILE, check_column_order, learned_from, read_summary
-from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.pipeline import Pipeline
 
 _SAME_EPISODES = "the policy was chosen on these same episodes"
 
@@ -126,9 +126,9 @@ class _Log:
         if self._run_dir:
             check_column_order(dataset, self._run_dir)
         if policy:
-            self._adapter, dataset = policy.adapter, fit_dataset(dataset, policy.adapter)
+            self._pipeline, dataset = policy.pipeline, fit_dataset(dataset, policy.pipeline)
         else:
-            self._adapter = Adapter(
+            self._pipeline = Pipeline(
                 dataset.observation_space, dataset.action_space, table=dataset.table
             )
         self._warnings = suspicions(dataset)
@@ -138,7 +138,7 @@ class _Log:
         if self._held_out:
             version = declared_settings(ReadingConfig)["reading_version"].in_run(stored)
             self._dataset = split_episodes(dataset, stored["holdout_share"], version)[1]
-        self._steps = read_log(self._dataset, self._adapter, self._seed)
+        self._steps = read_log(self._dataset, self._pipeline, self._seed)
         chosen = section(EstimateConfig, given).discount
         self.discount: float = (
             stored.get("discount", AgentConfig().discount) if chosen is None else chosen
@@ -157,11 +157,11 @@ class _Log:
     def of_rule(self, rule: Any) -> Estimate:
         masked = self._dataset.action_masks is not None
         return self._estimate(
-            logged_rule(rule, self._adapter, masked, self._bounded, self._seed), {}, None
+            logged_rule(rule, self._pipeline, masked, self._bounded, self._seed), {}, None
         )
 
     def value_of(self, policy: Policy) -> Interval:
-        steps = with_policy(self._steps, _chooser(policy.graph), self._dataset, self._adapter)
+        steps = with_policy(self._steps, _chooser(policy.graph), self._dataset, self._pipeline)
         evidence = weigh_evidence(steps, self._dataset.propensities, self.discount, self._seed)
         return next(iter(evidence.values.values()))
 
@@ -183,10 +183,10 @@ class _Log:
         return found
 
     def _estimate(self, choose: Choose, doubts: dict[str, str], step: int | None) -> Estimate:
-        dataset, adapter = self._dataset, self._adapter
-        steps = with_policy(self._steps, choose, dataset, adapter)
+        dataset, pipeline = self._dataset, self._pipeline
+        steps = with_policy(self._steps, choose, dataset, pipeline)
         evidence = weigh_evidence(steps, dataset.propensities, self.discount, self._seed)
-        warnings = [constant_action(steps.chosen, steps.action, action_names(dataset, adapter))]
+        warnings = [constant_action(steps.chosen, steps.action, action_names(dataset, pipeline))]
         source = "estimated" if dataset.propensities is None else "logged"
         if steps.options and dataset.propensities is None:
             warnings.append(
@@ -209,7 +209,7 @@ class _Log:
         details = {"dataset": self._name, "step": step, "discount": self.discount}
         details |= {"steps": len(dataset), "held_out": self._held_out}
         details |= {"propensities": source if steps.options else None}
-        details |= compare_practice(steps, dataset, adapter)
+        details |= compare_practice(steps, dataset, pipeline)
         return judge(evidence, doubts, [*filter(None, warnings), *self._warnings], details)
 
     def _doubts(self) -> dict[str, str]:
@@ -254,7 +254,7 @@ def _read_like(
     reading = section(ReadingConfig, own if isinstance(source, Dataset) else layout | own)
     limit = reading.max_episode_steps or section(EnvConfig, stored).max_episode_steps
     limit = limit or facts.get("task", {}).get("max_episode_steps")
-    return read_dataset(source, reading, limit, policy.adapter if policy else None)
+    return read_dataset(source, reading, limit, policy.pipeline if policy else None)
 
 
 def _chooser(graph: PolicyGraph) -> Choose:

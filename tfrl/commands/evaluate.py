@@ -21,7 +21,7 @@ from tfrl.runs.summary import read_summary
 
 
 def run_task(run_dir: Path) -> tuple[EnvConfig, tuple[float, float] | None]:
-    """A run's environment, which may have no name, and its reference scores."""
+    """Returns a run's environment, which may have no name, and its reference scores."""
     env = _stored_env(run_dir)
     summary = read_summary(run_dir) or {}
     if summary.get("mode") != "offline":
@@ -33,7 +33,7 @@ def run_task(run_dir: Path) -> tuple[EnvConfig, tuple[float, float] | None]:
 def run_environment(
     choice: PolicyChoice, overrides: Mapping[str, Any] | None = None
 ) -> tuple[EnvConfig, tuple[float, float] | None]:
-    """As `run_task`, with the name that was chosen or else the run's own, once that is checked.
+    """Returns what `run_task` does, with the name that was chosen or the run's, once checked.
 
     `overrides` are the user's arguments for evaluation, which replace the stored ones.
     """
@@ -65,7 +65,7 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
     """Plays a saved policy, and returns its scores as JSON values."""
     if config.video and Path(config.video).expanduser().exists():
         raise UsageError(f"{config.video} exists. Choose another name for the video.")
-    graph, adapter, step = load_default(config.directory, config.best, config.step)
+    graph, pipeline, step = load_default(config.directory, config.best, config.step)
     stored = stored_settings(config.directory)
     values = stored | {k: v for k, v in dataclasses.asdict(config).items() if v is not None}
     values["baselines"] = config.baselines or ""  # the run's own rules may not be at hand
@@ -76,16 +76,14 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
     env, references = run_environment(config, overrides)
 
     with contextlib.ExitStack() as closing:
-        envs = open_eval_envs(env.env_name, env, evaluation, closing)
-        for each in envs:
-            each.get_wrapper_attr("play")(adapter)
+        envs, _ = open_eval_envs(env.env_name, env, evaluation, closing)
+        fitted = pipeline.for_env(envs.observation_space, envs.action_space)
         seed = stored["seed"] + 1 if config.seed is None else config.seed
-        baselines = {
-            name: play_baseline(name, envs, evaluation, seed) for name in baseline_names(evaluation)
-        }
+        names = baseline_names(evaluation)
+        baselines = {name: play_baseline(name, envs, fitted, evaluation, seed) for name in names}
         if config.video:
-            camera = Camera(env.env_name, env, evaluation, adapter)
-            camera.record(graph, seed, Path(config.video).expanduser())
-        episodes = run_episodes(graph.actor(), envs, evaluation, seed)
+            camera = Camera(env.env_name, env, evaluation, pipeline)
+            camera.record(graph.player(), seed, Path(config.video).expanduser())
+        episodes = run_episodes(graph.player(), envs, fitted, evaluation, seed)
 
     return {"env_name": env.env_name, "step": step, **scores(episodes, references, baselines)}

@@ -11,18 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from gymnasium import spaces
 
 from tfrl.commands.policy_flags import ExportConfig
 from tfrl.errors import UsageError
 from tfrl.policies.collapse import load_default
-from tfrl.policies.export import converters as converting
+from tfrl.policies.export import converters
 from tfrl.policies.export.by_columns import ColumnPolicy
-from tfrl.policies.export.standalone import StandalonePolicy
+from tfrl.policies.export.standalone import StandalonePolicy, output_names
 from tfrl.runtime.notices import hidden_notices
-from tfrl.wrappers.adapter import Adapter
-from tfrl.wrappers.frames import is_nested, leaves
+from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.rows import Column
+from tfrl.wrappers.spaces import is_nested, leaves, path_name
 
 _DESCRIPTION = "description.json"
 
@@ -35,24 +34,24 @@ def export_policy(config: ExportConfig) -> dict[str, dict[str, Any]]:
         the "labels" of categories and actions, the "columns" of a table's inputs, the places of the
         "parts" of a Dict or Tuple in `observations`, and the "players" of a team's outputs.
     """
-    graph, adapter, _ = load_default(config.directory, config.best, config.step)
+    graph, pipeline, _ = load_default(config.directory, config.best, config.step)
     path = Path(config.output).expanduser()
     if not config.output or path.exists():
         raise UsageError("Name a path where nothing is yet, as in --output=policy.")
-    policy, module = StandalonePolicy(graph, adapter), tf.Module()
+    policy, module = StandalonePolicy(graph, pipeline), tf.Module()
     module.act, module.weights = graph.act, dict(graph.weights)
-    if adapter.table:
-        by_columns = ColumnPolicy(policy, adapter.table)
+    if pipeline.table:
+        by_columns = ColumnPolicy(policy, pipeline.table)
         signature, columns = _signature(by_columns), by_columns.columns
         module.__call__ = _column_call(signature)
     else:
         signature, columns, module.__call__ = _signature(policy), {}, _call(policy)
     inputs, outputs = signature.structured_input_signature[1], signature.structured_outputs
-    names, output_names = ({name: name for name in side} for side in (inputs, outputs))
+    names, renamed = ({name: name for name in side} for side in (inputs, outputs))
     if config.format == "onnx":
-        names, output_names = converting.onnx_names(signature, columns)
-    description = _describe(adapter, {names[name]: column for name, column in columns.items()})
-    trials = converting.trial_inputs(signature, columns, graph.weights, adapter.observation_space)
+        names, renamed = converters.onnx_names(signature, columns)
+    description = _describe(pipeline, {names[name]: column for name, column in columns.items()})
+    trials = converters.trial_inputs(signature, columns, graph.weights, pipeline.observation_space)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with (
@@ -61,12 +60,12 @@ def export_policy(config: ExportConfig) -> dict[str, dict[str, Any]]:
         ):
             result = Path(scratch) / "policy"
             if config.format == "tflite":
-                result.write_bytes(converting.to_tflite(module, signature, trials))
+                result.write_bytes(converters.to_tflite(module, signature, trials))
                 # TFLite's own tools also attach files by appending a zip archive.
                 with zipfile.ZipFile(result, "a") as archive:
                     archive.writestr(zipfile.ZipInfo(_DESCRIPTION), json.dumps(description))
             elif config.format == "onnx":
-                result.write_bytes(converting.to_onnx(signature, columns, description, trials))
+                result.write_bytes(converters.to_onnx(signature, columns, description, trials))
             else:
                 tf.saved_model.save(module, os.fspath(result), {"serving_default": signature})
                 (result / "assets.extra").mkdir()
@@ -80,23 +79,24 @@ def export_policy(config: ExportConfig) -> dict[str, dict[str, Any]]:
         )
     return description | {
         "inputs": {names[name]: spec for name, spec in inputs.items()},
-        "outputs": {output_names[n]: tf.TensorSpec(x.shape, x.dtype) for n, x in outputs.items()},
+        "outputs": {renamed[n]: tf.TensorSpec(x.shape, x.dtype) for n, x in outputs.items()},
     }
 
 
-def _describe(adapter: Adapter, columns: dict[str, Column]) -> dict[str, dict[str, Any]]:
-    """What a caller cannot tell from the names of the tensors. `columns` go by those names."""
+def _describe(pipeline: Pipeline, columns: dict[str, Column]) -> dict[str, dict[str, Any]]:
+    """Says what a caller cannot tell from the tensors' names, by which `columns` go."""
     labels = {name: list(column.labels) for name, column in columns.items() if column.labels}
-    labels["action"] = list(adapter.table.action_labels) if adapter.table else []
+    labels["action"] = list(pipeline.table.action_labels) if pipeline.table else []
     parts, start = {}, 0
-    for path, leaf in leaves(adapter.observation_space) if not columns else ():
-        parts["/".join(map(str, path))] = [start, start := start + math.prod(leaf.shape)]
-    team = adapter.action_space if isinstance(adapter.action_space, spaces.Dict) else {}
+    for path, leaf in leaves(pipeline.observation_space) if not columns else ():
+        parts[path_name(path)] = [start, start := start + math.prod(leaf.shape)]
+    actions = zip(output_names(pipeline), leaves(pipeline.action_space), strict=True)
+    players = {name: path_name(path) for name, (path, _) in actions if name.startswith("action_")}
     return {
         "labels": labels,
         "columns": {name: column.name for name, column in columns.items()},
-        "parts": parts if is_nested(adapter.observation_space) else {},
-        "players": {f"action_{index}": str(name) for index, name in enumerate(team)},
+        "parts": parts if is_nested(pipeline.observation_space) else {},
+        "players": players,
     }
 
 
@@ -109,13 +109,13 @@ def _signature(policy: StandalonePolicy | ColumnPolicy) -> Any:
 
 
 def _column_call(signature: Any) -> Any:
-    """It takes a dict of columns, and gives a dict."""
+    """Makes the SavedModel's own call, which takes a dict of columns and gives a dict."""
     specs = signature.structured_input_signature[1]
     return tf.function(lambda row: signature(**row), input_signature=[specs], autograph=False)
 
 
 def _call(policy: StandalonePolicy) -> Any:
-    """It needs every input of the signature, and gives the action alone where there is no more."""
+    """Makes the SavedModel's own call, which gives the action alone where there is no more."""
     specs = {spec.name: spec for spec in policy.inputs}
 
     def call(

@@ -10,7 +10,7 @@ from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import describe
 from tfrl.datasets.readers.d4rl import CATALOGUE
 from tfrl.datasets.sources import ReadingConfig, read_dataset
-from tfrl.envs.factory import EnvConfig, make_env, time_limit
+from tfrl.envs.factory import EnvConfig, open_envs, pipeline_for
 from tfrl.runs.folder import settings_in
 from tfrl.wrappers.rows import list_labels
 
@@ -43,9 +43,9 @@ def inspect_dataset(given: dict[str, Any]) -> dict[str, Any]:
     if d4rl := CATALOGUE.get(env_config.env_name):
         source, env_config = source or env_config.env_name, d4rl.task.applied_to(env_config)
     if env_config.env_name:
-        with make_env(env_config.env_name, env_config) as env:
-            dataset = read_dataset(source, config, time_limit(env))
-            dataset = fit_dataset(dataset, env.get_wrapper_attr("adapter"))
+        with open_envs(env_config.env_name, env_config) as envs:
+            dataset = read_dataset(source, config, envs.time_limit)
+            dataset = fit_dataset(dataset, pipeline_for(envs, env_config))
     else:
         dataset = read_dataset(source, config, env_config.max_episode_steps)
     return describe(dataset)

@@ -84,7 +84,7 @@ def fit_actions(
         raise DatasetError(f"A logged action has {rows.shape[1]} numbers, but {space} has {size}.")
     if isinstance(space, Combinations):
         for row in np.unique(rows, axis=0).tolist():
-            if tuple(row) not in space.options:
+            if tuple(row) not in space.indices:
                 raise DatasetError(
                     f"The action {row} is in the data, but the policy's log never had it. Leave "
                     "out the episodes that have it."

@@ -1,8 +1,9 @@
-"""A data set's transitions as an agent sees them: what `Adapted` does to an environment."""
+"""A data set's transitions as an agent sees them, through the same pipeline as an environment's."""
 
 import dataclasses
 import json
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,40 +12,41 @@ from tfrl.datasets.dataset import Dataset, row_blocks
 from tfrl.datasets.tables.categories import check_same_columns
 from tfrl.errors import DatasetError
 from tfrl.types import Transition
-from tfrl.wrappers.adapter import Adapter
-from tfrl.wrappers.frames import is_nested, leaves, matching_columns
+from tfrl.wrappers.encoding import matching_columns
+from tfrl.wrappers.pipeline import Pipeline, PipelineState
+from tfrl.wrappers.spaces import is_nested, leaves
 
 _BLOCK_BYTES = 2**20
 # D4RL's Ant appends 84 contact forces, all zero in its v2 data, that Ant-v4 does not give.
 _ANT_LOGGED, _ANT_GIVEN, _ANT_ACTIONS = 111, 27, (8,)
 
 
-def fit_dataset(dataset: Dataset, adapter: Adapter) -> Dataset:
-    """The data set in the spaces of an environment or of a saved policy, which win over its own."""
-    check_same_columns(dataset.table, adapter.table)
-    columns, notes = _columns(dataset, adapter)
+def fit_dataset(dataset: Dataset, pipeline: Pipeline) -> Dataset:
+    """Puts a data set into the spaces of an environment or of a saved policy."""
+    check_same_columns(dataset.table, pipeline.table)
+    columns, notes = _columns(dataset, pipeline)
     if dataset.action_masks is not None:
-        adapter.read_mask(dataset.action_masks[0, 0])  # which refuses another length
-    if adapter.dtype == np.uint8:
+        pipeline.read_masks(dataset.action_masks[0])  # which refuses another length
+    if pipeline.spec.stored_dtype == np.uint8:
         _check_bytes(dataset)
     return dataclasses.replace(
         dataset,
         observations=dataset.observations[:, columns],
         next_observations=dataset.next_observations[:, columns],
-        actions=fit_actions(dataset.actions, adapter.action_space, dataset.rows),
-        observation_space=adapter.observation_space,
-        action_space=adapter.action_space,
+        actions=fit_actions(dataset.actions, pipeline.action_space, dataset.rows),
+        observation_space=pipeline.observation_space,
+        action_space=pipeline.action_space,
         action_space_declared=True,
         notes=dataset.notes + notes,
         uncorrected=dataset.uncorrected if isinstance(columns, slice) else lambda: dataset,
     )
 
 
-def _columns(dataset: Dataset, adapter: Adapter) -> tuple[slice | np.ndarray, list[str]]:
-    """The logged columns that make the adapter's frame, and what had to be assumed."""
-    size, logged = adapter.frame_size, dataset.observations.shape[1]
-    ours, theirs = dataset.observation_space, adapter.observation_space
-    if (logged, size, adapter.action_space.shape) == (_ANT_LOGGED, _ANT_GIVEN, _ANT_ACTIONS):
+def _columns(dataset: Dataset, pipeline: Pipeline) -> tuple[slice | np.ndarray, list[str]]:
+    """Finds the logged columns that make the pipeline's frame, and says what had to be assumed."""
+    size, logged = pipeline.layout.size, dataset.observations.shape[1]
+    ours, theirs = dataset.observation_space, pipeline.observation_space
+    if (logged, size, pipeline.action_space.shape) == (_ANT_LOGGED, _ANT_GIVEN, _ANT_ACTIONS):
         return slice(size), []
     if logged != size:
         cure = "Check env_name and observation_columns."
@@ -81,44 +83,69 @@ def _check_bytes(dataset: Dataset) -> None:
                 )
 
 
-def encoded_blocks(dataset: Dataset, adapter: Adapter) -> Iterator[Transition]:
-    """Every transition of a fitted data set, in order, in pieces that take little memory.
+def encoded_blocks(dataset: Dataset, pipeline: Pipeline) -> Iterator[Transition]:
+    """Yields every transition of a fitted data set, in order, in blocks that take little memory.
 
     The extras are "starting", true for an episode's first, and "next_action", which is the
     transition's own where it `ended`.
     """
     starts = np.flatnonzero(np.r_[True, dataset.ends[:-1]])
-    length = max(_BLOCK_BYTES // (4 * adapter.spec.observation_size), 1)
+    length = max(_BLOCK_BYTES // (4 * pipeline.spec.observation_size), 1)
+    carried = pipeline.initial_state(1)
     for first in range(0, len(dataset), length):
         rows = np.arange(first, min(first + length, len(dataset)))
-        start = starts[np.searchsorted(starts, rows, side="right") - 1]
-        frames = [
-            dataset.observations[np.maximum(rows - age, start)]
-            for age in reversed(range(adapter.num_stack_frames))
-        ]
-        next_frames = [*frames[1:], dataset.next_observations[rows]]
-        ended, masks = dataset.ends[rows], [None, None]
-        if dataset.action_masks is not None:
-            masks = list(dataset.action_masks[rows].swapaxes(0, 1))
+        steps = rows - starts[np.searchsorted(starts, rows, side="right") - 1]
+        actions, ended = pipeline.actions.to_agent(dataset.actions[rows]), dataset.ends[rows]
+        masks = dataset.action_masks
+        mask, next_mask = (None, None) if masks is None else masks[rows].swapaxes(0, 1)
+        frames = dataset.observations[rows]
+        before = _states_before(pipeline, frames, mask, actions, steps, carried)
+        observations, state = pipeline.run(np, frames, mask, before, frames=True)
+        state = pipeline.act(actions, state)[1]
+        following = pipeline.run(np, dataset.next_observations[rows], next_mask, state, frames=True)
+        carried = state.rows([-1])
         yield Transition(
-            adapter.assemble(frames, rows - start, masks[0]),
-            adapter.actions.to_agent(dataset.actions[rows]),
+            observations,
+            actions,
             np.zeros(len(rows), np.float32) if dataset.rewards is None else dataset.rewards[rows],
-            adapter.assemble(next_frames, rows - start + 1, masks[1]),
+            following[0],
             dataset.terminals[rows],
             ended,
             {
-                "starting": rows == start,
-                "next_action": adapter.actions.to_agent(dataset.actions[rows + ~ended]),
+                "starting": steps == 0,
+                "next_action": pipeline.actions.to_agent(dataset.actions[rows + ~ended]),
             },
         )
 
 
-def observation_moments(dataset: Dataset, adapter: Adapter) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and deviation of each number that the agent sees."""
-    origin = next(encoded_blocks(dataset, adapter)).observation[0].astype(np.float64)
+def _states_before(
+    pipeline: Pipeline, frames: Any, masks: Any, actions: Any, steps: np.ndarray, carried: Any
+) -> PipelineState:
+    """Finds the stages' state before each row of a block, stepping its episodes side by side.
+
+    An episode that began in the block before goes on from the `carried` state.
+    """
+    before = PipelineState(steps[:, None], pipeline.initial_state(len(steps)).stages)
+    if not any(
+        stage.state_size for stage in pipeline.stages[pipeline.stages.index(pipeline.layout) :]
+    ):
+        return before
+    if steps[0]:
+        before.assign([0], carried)
+    has_next, rows = np.r_[steps[1:] > 0, False], np.flatnonzero(np.r_[True, steps[1:] == 0])
+    while len(rows := rows[has_next[rows]]):
+        mask = None if masks is None else masks[rows]
+        state = pipeline.run(np, frames[rows], mask, before.rows(rows), frames=True)[1]
+        before.assign(rows + 1, pipeline.act(actions[rows], state)[1])
+        rows = rows + 1
+    return before
+
+
+def observation_moments(dataset: Dataset, pipeline: Pipeline) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the mean and the standard deviation of each number that the agent sees."""
+    origin = next(encoded_blocks(dataset, pipeline)).observation[0].astype(np.float64)
     total, squares = np.zeros_like(origin), np.zeros_like(origin)
-    for block in encoded_blocks(dataset, adapter):
+    for block in encoded_blocks(dataset, pipeline):
         offsets = block.observation - origin  # from a typical value, or large means lose precision
         total += offsets.sum(axis=0)
         squares += np.einsum("ij,ij->j", offsets, offsets)

@@ -1,1 +1,1 @@
-"""From a name or a function to environments that are ready for an agent."""
+"""Environments: making them into one batch, stepping that, and resuming inside its episodes."""

@@ -5,9 +5,10 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv, VectorWrapper
 
+from tfrl.envs.batch import LIFE_LOST
 from tfrl.errors import UsageError, needs_extra
-from tfrl.wrappers.episodes import LIFE_LOST
 
 # The rest of the preprocessing is done by settings that any environment can have.
 DEFAULTS = {"num_stack_frames": 4, "clip_rewards": True}
@@ -15,25 +16,22 @@ SCREEN = (84, 84)  # after preprocessing
 _STICKINESS = "repeat_action_probability"
 _FRAME_SKIP = 4
 _MOST_FRAMES = 108_000  # half an hour of play
+_OPENING = (1, 2)  # the actions that begin a life, in a game that waits for FIRE
 
 
 def is_atari(name: str) -> bool:
-    """Whether the id is that of a game, as in ALE/Pong-v5 or PongNoFrameskip-v4."""
+    """Tells whether the id is that of a game, as in ALE/Pong-v5 or PongNoFrameskip-v4."""
     return bool(re.fullmatch(r"(ale_py:)?(ALE/\w+|\w+NoFrameskip)-v\d", name))
 
 
 def make_atari(
     name: str, max_episode_steps: int | None, preprocess: bool = True, **kwargs: Any
 ) -> gymnasium.Env:
-    """A game in 84 x 84 grey pixels, whose episodes are whole games with their true scores.
+    """Makes a game in 84 x 84 grey pixels, whose episodes are whole games with their true scores.
 
     Without `preprocess` it is the game as Gymnasium gives it, in which Minari's sets were recorded.
     """
-    with needs_extra("atari", name):
-        import ale_py
-        import cv2  # noqa: F401
-
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or each instance prints a banner
+    _import_emulator(name)
     if not preprocess:
         return gymnasium.make(name, max_episode_steps=max_episode_steps or _MOST_FRAMES, **kwargs)
     if kwargs.get("obs_type") == "ram" or kwargs.get("frameskip", 1) != 1:
@@ -53,15 +51,21 @@ def make_atari(
     return gymnasium.wrappers.TimeLimit(env, max_episode_steps or _MOST_FRAMES // _FRAME_SKIP)
 
 
-def vector_settings(name: str, max_episode_steps: int | None) -> dict[str, Any]:
-    """Those of ale-py's vector environment, which leave stacking and clipping to tfrl."""
+def make_atari_vector(name: str, max_episode_steps: int | None, **kwargs: Any) -> VectorEnv:
+    """Makes ale-py's own vector environment, which leaves stacking and clipping to tfrl."""
+    _import_emulator(name)
+    frames = max_episode_steps * _FRAME_SKIP if max_episode_steps else _MOST_FRAMES
+    settings: dict[str, Any] = {"frameskip": _FRAME_SKIP, "max_num_frames_per_episode": frames}
+    settings |= {"stack_num": 1, "reward_clipping": False, **kwargs}
+    return _Games(gymnasium.make_vec(name, vectorization_mode="vector_entry_point", **settings))
+
+
+def _import_emulator(name: str) -> None:
     with needs_extra("atari", name):
         import ale_py
+        import cv2  # noqa: F401
 
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    frames = max_episode_steps * _FRAME_SKIP if max_episode_steps else _MOST_FRAMES
-    settings = {"frameskip": _FRAME_SKIP, "max_num_frames_per_episode": frames}
-    return settings | {"stack_num": 1, "reward_clipping": False}
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or each instance prints a banner
 
 
 class _QuickResets(gymnasium.Wrapper):
@@ -87,7 +91,7 @@ class _Game(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         has_fire = env.get_wrapper_attr("get_action_meanings")()[1] == "FIRE"
-        self._opening = (1, 2) if has_fire else ()
+        self._opening = _OPENING if has_fire else ()
         self._lives = 0
 
     def reset(
@@ -110,3 +114,34 @@ class _Game(gymnasium.Wrapper):
                 total += float(reward)
         self._lives = info["lives"]
         return observation, total, terminated, truncated, {LIFE_LOST: True} if lost else {}
+
+
+class _Games(VectorWrapper):
+    """Does what `_Game` does, for ale-py's vector environment.
+
+    That cannot step one game alone. So after a lost life, the actions that begin the next take the
+    place of the agent's.
+    """
+
+    def __init__(self, env: VectorEnv) -> None:
+        super().__init__(env)
+        games: Any = env.unwrapped
+        first_move = games.ale.get_action_set()[1]
+        has_fire = first_move.name == "FIRE" and not games.continuous
+        self._opening = _OPENING if has_fire else ()
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        observations, info = self.env.reset(seed=seed, options=options)
+        self._lives = info["lives"].copy()
+        self._since_loss = np.full(self.num_envs, len(self._opening))
+        return observations, {}
+
+    def step(self, actions: np.ndarray) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        for turn, opening in enumerate(self._opening):
+            actions = np.where(self._since_loss == turn, opening, actions)
+        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        lost, self._lives = info["lives"] < self._lives, info["lives"].copy()
+        self._since_loss = np.where(lost, 0, self._since_loss + 1)
+        self._since_loss[terminated | truncated] = len(self._opening)  # a reset presses FIRE itself
+        final = {"final_obs": info["final_obs"]} if "final_obs" in info else {}
+        return observations, rewards, terminated, truncated, {LIFE_LOST: lost, **final}

@@ -1,7 +1,8 @@
-"""Making one environment."""
+"""From whatever the user gives to a batch of environments."""
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import inspect
 import logging
@@ -10,25 +11,26 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self, TypeAlias
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
 from tfrl.config.fields import option
-from tfrl.envs.atari import is_atari, make_atari, vector_settings
-from tfrl.envs.first_world import FirstWorld
-from tfrl.envs.running_statistics import refuse_running_statistics
+from tfrl.envs.atari import is_atari, make_atari, make_atari_vector
+from tfrl.envs.batch import EnvBatch
+from tfrl.envs.interface import SHIMMY_HELP, guarded, refuse_running_statistics, time_limit
 from tfrl.envs.seeding import make_seeded
+from tfrl.envs.separate import SeparateEnvs
+from tfrl.envs.subprocesses import SubprocessEnvs
+from tfrl.envs.team import Team
+from tfrl.envs.vector import VectorBatch
 from tfrl.errors import UsageError, did_you_mean
-from tfrl.wrappers.adapter import Adapted, Adapter
-from tfrl.wrappers.episodes import RecordedEpisodes
-from tfrl.wrappers.interface import SHIMMY_HELP, guarded
+from tfrl.wrappers.pipeline import Pipeline, PipelineConfig
 from tfrl.wrappers.spaces import DEEPEST_NESTING, LARGEST_OBSERVATION, check_nesting
-from tfrl.wrappers.team import Team
 
-EnvSource: TypeAlias = str | Callable[..., gymnasium.Env | VectorEnv]
+EnvSource: TypeAlias = str | gymnasium.Env | VectorEnv | Callable[..., Any]
 
 # How environments refuse a name or an argument.
 _REFUSALS = (
@@ -48,98 +50,107 @@ RENDERER_HELP = (
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EnvConfig:
-    """Environment"""
+class SourceConfig:
+    """The settings by which environments are made."""
 
     env_name: str = option(
-        "", "An id such as HalfCheetah-v4 or my_module:MyEnv-v0, or my_module:make_env."
+        "",
+        "The environment is an id, as HalfCheetah-v4 or my_module:MyEnv-v0, or a function that "
+        "makes one, as my_module:make_env.",
     )
-    env_kwargs: dict[str, Any] = option({}, "Arguments of the environment, as JSON.")
+    env_kwargs: dict[str, Any] = option({}, "The environment gets these arguments, given as JSON.")
     eval_env_kwargs: dict[str, Any] = option(
-        {}, "Arguments that replace those of env_kwargs in evaluation.", affects_learning=False
+        {}, "In evaluation, these arguments replace those of env_kwargs.", affects_learning=False
     )
     native_vector: bool = option(
-        False, "Make the simulator's own vector environment, which steps num_envs worlds at once."
+        False, "Make the simulator's own vector environment, with num_envs sub-environments."
     )
     max_episode_steps: int | None = option(
-        None, "A time limit in place of the registered one.", at_least=1
-    )
-    num_stack_frames: int = option(
-        1, "Observations that the agent sees at once.", at_least=1, at_most=1_000, inherited=True
-    )
-    time_feature: bool = option(
-        False, "Append the share of the time limit used to observations.", inherited=True
-    )
-    action_bins: int | None = option(
-        None,
-        "Make Box actions discrete, with so many values for each number.",
-        at_least=2,
-        inherited=True,
-    )
-    detect_masks: bool = option(
-        True,
-        'Also read an action mask from a method action_masks() or an entry "mask" that fits the '
-        "actions, and refuse a mask that allows no action.",
+        None, "This time limit takes the place of the registered one.", at_least=1
     )
     env_version: int = option(
         2,
-        "The rules by which an environment is made and seeded. A stored run keeps those that it "
-        "began with, so that it resumes exactly.",
+        "A stored run keeps the rules by which it began to make and seed its environments, so that "
+        "it resumes exactly.",
         at_least=1,
         at_most=2,
     )
 
 
-def make_env(
-    source: EnvSource, config: EnvConfig, worlds: int = 1, /, **overrides: Any
-) -> RecordedEpisodes:
-    """The environment behind its adapter. `overrides` replace entries of `env_kwargs`.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvConfig(PipelineConfig, SourceConfig):
+    """Environment"""
 
-    A vector environment is asked for so many `worlds`, and comes as its `FirstWorld`.
+    def for_evaluation(self, **kwargs: Any) -> Self:
+        """Returns the settings of the evaluation environments, with any further arguments."""
+        return dataclasses.replace(self, env_kwargs=self.env_kwargs | self.eval_env_kwargs | kwargs)
+
+
+def open_envs(
+    source: EnvSource,
+    config: EnvConfig,
+    count: int = 1,
+    subprocesses: bool = False,
+    check: Callable[[EnvBatch], Any] | None = None,
+) -> EnvBatch:
+    """Makes a batch, which the caller must close.
+
+    Args:
+        source: An id, a function or its name, or an instance, which stays the user's to close.
+        config: The settings by which each environment is made.
+        count: The number of sub-environments. A vector environment may have another.
+        subprocesses: Whether each sub-environment gets a process.
+        check: It sees a batch of the first environment, and may refuse before others are made.
     """
-    kwargs = config.env_kwargs | overrides
-    limit, version = config.max_episode_steps, config.env_version
-    env = make_bare(source, kwargs, limit, worlds, config.native_vector, version)
+    owned = not isinstance(source, gymnasium.Env | VectorEnv)
+    made = [first := make_env(source, config, count)]
     try:
-        if version > 1:
-            refuse_running_statistics(env)
-        with _within_means():
-            adapter = adapter_for(env.observation_space, env.action_space, config, time_limit(env))
-            return RecordedEpisodes(Adapted(env, adapter))
-    except UsageError:
-        env.close()
+        if isinstance(first, VectorEnv):
+            limit = config.max_episode_steps or _registered_limit(source, first)
+            batch: EnvBatch = VectorBatch(first, limit, config.detect_masks, owned)
+        else:
+            batch = SeparateEnvs([first], config.detect_masks, owned)
+        if check:
+            check(batch)
+        if not batch.independent:
+            if subprocesses:
+                raise UsageError("A vector environment steps by itself: drop subprocess_envs.")
+            return batch
+        if subprocesses:
+            make = functools.partial(make_env, source, config)
+            return SubprocessEnvs(made.pop(), make, count, config.detect_masks)
+        made.extend(make_env(source, config) for _ in range(count - 1))
+        check_distinct(made)
+        return SeparateEnvs(made, config.detect_masks, owned)
+    except BaseException:
+        for env in made if owned else ():
+            env.close()
         raise
 
 
-def adapter_for(
-    observations: gymnasium.Space, actions: gymnasium.Space, config: EnvConfig, limit: int | None
-) -> Adapter:
-    """The adapter that the settings ask for, on a task with these spaces and time limit."""
-    if config.time_feature and limit is None:
-        raise UsageError("time_feature needs a time limit: set max_episode_steps.")
-    limit = limit if config.time_feature else None
-    stack, bins = config.num_stack_frames, config.action_bins
-    return Adapter(observations, actions, stack, limit, bins, detect_masks=config.detect_masks)
-
-
-def time_limit(env: gymnasium.Env) -> int | None:
-    """The steps after which the environment's `TimeLimit` ends an episode, if it has one."""
-    name = "_max_episode_steps"
-    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-
-
-def make_bare(
-    source: EnvSource,
-    kwargs: dict[str, Any],
-    limit: int | None,
-    worlds: int = 1,
-    native: bool = False,
-    version: int = 2,
-) -> gymnasium.Env:
-    """The environment with its own spaces."""
+def pipeline_for(envs: EnvBatch, config: EnvConfig) -> Pipeline:
+    """Makes the stages that the settings ask for, between these environments and an agent."""
+    if config.env_version > 1:
+        refuse_running_statistics(envs.example)
     with _within_means():
-        env = _make(source, kwargs, limit, worlds, native, version)
-    if isinstance(env, RecordedEpisodes):  # from `make_env`, so checked already
+        return Pipeline(envs.observation_space, envs.action_space, config, envs.time_limit)
+
+
+def check_distinct(envs: Sequence[Any]) -> None:
+    """Refuses wrappers around one and the same simulator."""
+    if len({id(env.unwrapped) for env in envs}) < len(envs):
+        raise UsageError(
+            "The function returned the same environment twice. Make a new one in each call or, "
+            "if there can be only one, set eval_in_training_env."
+        )
+
+
+def make_env(source: EnvSource, config: SourceConfig, count: int = 1) -> Any:
+    """Makes one `gymnasium.Env`, or a `VectorEnv` that is asked for so many sub-environments."""
+    with _within_means():
+        env = _make(source, config, count)
+    if isinstance(env, VectorEnv):
+        check_nesting(env.single_observation_space, "observation_space")
         return env
     for name in ("observation_space", "action_space"):
         if not isinstance(space := getattr(env, name, None), gymnasium.Space):
@@ -164,27 +175,24 @@ def _within_means() -> Iterator[None]:
         ) from error
 
 
-def _make(
-    source: EnvSource,
-    kwargs: dict[str, Any],
-    limit: int | None,
-    worlds: int,
-    native: bool,
-    version: int,
-) -> gymnasium.Env:
-    def call(function: Callable[..., Any]) -> gymnasium.Env:
-        asks = {"num_envs": worlds} if _takes_count(function, native) else {}
-        env = make_seeded(function, asks | kwargs) if version > 1 else function(**asks | kwargs)
+def _make(source: EnvSource, config: SourceConfig, count: int) -> Any:
+    kwargs, limit, native = config.env_kwargs, config.max_episode_steps, config.native_vector
+
+    def call(function: Callable[..., Any]) -> Any:
+        given = ({"num_envs": count} if _takes_count(function, native) else {}) | kwargs
+        env = make_seeded(function, given) if config.env_version > 1 else function(**given)
         return _limited(env, limit, native)
 
+    if isinstance(source, gymnasium.Env | VectorEnv):
+        return _limited(source, limit, native)
     if not isinstance(source, str):
-        _check_callable(source, {"num_envs": worlds, "seed": 0}, kwargs)
+        _check_callable(source, {"num_envs": count, "seed": 0}, kwargs)
         return call(source)
     try:
         if function := _named_function(source):
             return call(function)
         if native:
-            return _make_vector(source, {"num_envs": worlds} | kwargs, limit)
+            return _make_vector(source, {"num_envs": count} | kwargs, limit)
         # Gymnasium's checker would fail before tfrl's, which name the cure.
         kwargs = {"max_episode_steps": limit, "disable_env_checker": True} | kwargs
         with _without_notices(source):
@@ -194,7 +202,7 @@ def _make(
 
 
 def _check_callable(source: Any, offered: dict[str, Any], kwargs: dict[str, Any]) -> None:
-    """Before the call, as a TypeError from inside the user's function keeps its traceback."""
+    """Checks before the call, as a TypeError from inside a user's function keeps its traceback."""
     if not callable(source):
         if hasattr(source, "reset") and hasattr(source, "step"):
             _limited(source, None, False)  # which names the cure for other libraries' environments
@@ -223,13 +231,12 @@ def _takes_count(function: Callable[..., Any], native: bool) -> bool:
     return False
 
 
-def _make_vector(name: str, kwargs: dict[str, Any], limit: int | None) -> FirstWorld:
-    if is_atari(name):
-        kwargs = vector_settings(name, limit) | kwargs
-    elif limit:
-        kwargs = {"max_episode_steps": limit} | kwargs
+def _make_vector(name: str, kwargs: dict[str, Any], limit: int | None) -> VectorEnv:
     try:
-        vector = gymnasium.make_vec(name, vectorization_mode="vector_entry_point", **kwargs)
+        if is_atari(name):
+            return make_atari_vector(name, limit, **kwargs)
+        kwargs = ({"max_episode_steps": limit} if limit else {}) | kwargs
+        return gymnasium.make_vec(name, vectorization_mode="vector_entry_point", **kwargs)
     except gymnasium.error.Error as error:
         if "vector entry point" not in str(error):
             raise
@@ -237,22 +244,25 @@ def _make_vector(name: str, kwargs: dict[str, Any], limit: int | None) -> FirstW
             f"{name} has no vector environment of its own. Without native_vector, num_envs makes "
             "several single ones."
         ) from None
-    return FirstWorld(vector, limit or (vector.spec.max_episode_steps if vector.spec else None))
+
+
+def _registered_limit(source: EnvSource, vector: VectorEnv) -> int | None:
+    """Only an id's own vector environment is known to keep the limit that its spec names."""
+    is_id = isinstance(source, str) and not _named_function(source)
+    return vector.spec.max_episode_steps if is_id and vector.spec else None
 
 
 def _named_function(name: str) -> Callable[..., Any] | None:
-    """What `my_module:make_env` names. An id that the module registers comes first."""
+    """Finds what `my_module:make_env` names. An id that the module registers comes first."""
     module, _, attribute = name.rpartition(":")
     found = getattr(importlib.import_module(module), attribute, None) if module else None
     registered = any(spec.name == attribute for spec in gymnasium.registry.values())
     return found if callable(found) and not registered else None
 
 
-def _limited(env: Any, limit: int | None, native: bool) -> gymnasium.Env:
-    """What a user's function made, as a Gymnasium environment with the time limit."""
+def _limited(env: Any, limit: int | None, native: bool) -> Any:
+    """Makes a Gymnasium environment with the time limit of what a user's function has made."""
     if isinstance(env, VectorEnv):
-        return FirstWorld(env, limit)
-    if isinstance(env, gymnasium.Env) and isinstance(env.unwrapped, FirstWorld):
         return env
     if native:
         raise UsageError(
@@ -290,7 +300,7 @@ def _without_notices(name: str) -> Iterator[None]:
 
 
 def _import_mujoco() -> Any:
-    """It loads the library that MUJOCO_GL names at once, even if nothing will be rendered."""
+    """MuJoCo loads the library that MUJOCO_GL names at once, even if nothing will be rendered."""
     try:
         import mujoco
     except (AttributeError, RuntimeError) as error:
@@ -330,7 +340,7 @@ def _explain(name: str, error: Exception) -> str:
 
 
 def _origin(error: BaseException) -> str:
-    """The innermost line of the environment's own code, as the commands print no traceback."""
+    """Names the innermost line of the environment's own code, as commands print no traceback."""
     passing = ("tfrl", "gymnasium", "importlib", "numpy")
     lines = [
         f" (in {frame.f_code.co_filename}, line {line})"
@@ -342,7 +352,7 @@ def _origin(error: BaseException) -> str:
 
 
 def _successor(name: str) -> str | None:
-    """The id to use in place of a MuJoCo task's retired version."""
+    """Finds the id to use in place of a MuJoCo task's retired version."""
     if not (match := re.fullmatch(r"(\w+)-v[0-3]", name)):
         return None
     # Gymnasium runs Pusher-v4 only on MuJoCo 2.

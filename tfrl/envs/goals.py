@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import VectorEnv
 
-from tfrl.envs.first_world import first_world
 from tfrl.errors import UsageError
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
@@ -16,8 +16,8 @@ _REWARD, _TERMINATED = "compute_reward", "compute_terminated"
 _ROUNDING, _NOTABLE_SHARE = 1e-4, 0.02
 
 
-def why_no_goals(env: gymnasium.Env, space: gymnasium.Space) -> str:
-    """What keeps hindsight from an environment whose own observations are `space`, if anything."""
+def why_no_goals(env: Any, space: gymnasium.Space) -> str:
+    """Names what an environment with these observations lacks for hindsight, if anything."""
     if not (isinstance(space, spaces.Dict) and {ACHIEVED, DESIRED} <= space.keys()):
         return f"Dict observations with the keys {ACHIEVED} and {DESIRED}"
     goals = space[ACHIEVED], space[DESIRED]
@@ -34,11 +34,11 @@ class Goals:
         on_arrival: The reward of a step that ends on its goal, and whether that terminates.
     """
 
-    def __init__(self, env: gymnasium.Env, space: gymnasium.Space, goal: np.ndarray) -> None:
+    def __init__(self, env: Any, space: gymnasium.Space, goal: np.ndarray) -> None:
         """`space` is that of one goal, and `goal` any that the environment has achieved."""
         self._reward = _Rows(_method(env, _REWARD), space)
         self._terminated = _Rows(_method(env, _TERMINATED), space)
-        self._doubted = False
+        self._has_warned = False
         drawn = _generator_state(env)
         try:
             reward = float(self._reward.singly(goal[None], goal[None])[0])
@@ -67,15 +67,15 @@ class Goals:
         reward: np.ndarray,
         terminated: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The rewards and terminations of steps, had their goals been `new`.
+        """Returns the rewards and terminations that steps would have had with the `new` goals.
 
         What the old goal does not explain, such as the cost of a crash and the end that it
         brings, stays as it was.
         """
         rest = reward - self._reward(achieved, old)
         unexplained = abs(rest) > _ROUNDING * abs(reward)
-        if not self._doubted and unexplained.mean() > _NOTABLE_SHARE:
-            self._doubted = True
+        if not self._has_warned and unexplained.mean() > _NOTABLE_SHARE:
+            self._has_warned = True
             logging.getLogger(__name__).warning(
                 f"The environment's step and its {_REWARD} give different rewards. Hindsight "
                 "keeps the difference under other goals, which is right only if it does not depend "
@@ -88,7 +88,7 @@ class Goals:
 
 
 class _Rows:
-    """One of the methods, called once for all rows if it turns out to take them so."""
+    """Calls an environment's method on rows of goals, all at once if it turns out to take that."""
 
     def __init__(self, method: Callable[..., Any] | None, space: gymnasium.Space) -> None:
         self._method, self._space = method, space
@@ -126,15 +126,15 @@ class _Rows:
         return goals.reshape(len(goals), *self._space.shape or ()).astype(self._space.dtype)
 
 
-def _generator_state(env: gymnasium.Env) -> str:
+def _generator_state(env: Any) -> str:
     simulator = getattr(_method(env, _REWARD), "__self__", None)
     generator = getattr(getattr(simulator, "np_random", None), "bit_generator", None)
     return repr(generator and generator.state)
 
 
-def _method(env: gymnasium.Env, name: str) -> Callable[..., Any] | None:
-    if first := first_world(env):
-        simulator = first.vector.unwrapped
+def _method(env: Any, name: str) -> Callable[..., Any] | None:
+    if isinstance(env, VectorEnv):
+        simulator = env.unwrapped
         if not getattr(simulator, "envs", None):
             return getattr(simulator, name, None)
         env = simulator.envs[0]  # type: ignore[attr-defined]

@@ -28,7 +28,7 @@ class _Remade(VectorWrapper):
 
 
 def make_seeded(function: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
-    """What a user's function makes. Where a reset cannot seed that, its parameter `seed` does."""
+    """Calls a user's function. Where a reset cannot seed its result, its parameter `seed` does."""
     if "seed" in kwargs:
         return function(**kwargs)
     seed = None

@@ -4,88 +4,101 @@ import contextlib
 import inspect
 import itertools
 import pkgutil
-import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from tfrl.envs.first_world import FirstWorld, first_world, row_of
-from tfrl.envs.vector import derive_seeds
-from tfrl.envs.worlds import Worlds, info_of
-from tfrl.errors import NumericalError, UsageError
-from tfrl.eval.episodes import EvalConfig, episode_cap, run_episodes
-from tfrl.eval.offline.logged_steps import Choose
+from tfrl.envs.batch import EnvBatch
+from tfrl.envs.stepper import BatchPolicy, Choice, Stepper
+from tfrl.errors import UsageError
+from tfrl.eval.episodes import EvalConfig, run_episodes
 from tfrl.networks.distributions import uniform_actions
-from tfrl.types import Array, Spec
-from tfrl.wrappers.adapter import Adapter
-from tfrl.wrappers.episodes import RecordedEpisodes
-from tfrl.wrappers.frames import MASK
+from tfrl.types import Spec
+from tfrl.wrappers.masks import MASK, mask_size
+from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.rows import TRUTH
+from tfrl.wrappers.spaces import stack
 
 RANDOM = "random"
 
 _NEAR = 0.05  # of the range that a log covers
 
 
-class _RandomPolicy:
-    state_size = 0
+def random_actions(spec: Spec, seed: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Returns a function that draws a legal action for each of an agent's observations."""
+    seeds = (np.array([seed, count], np.int64) for count in itertools.count())
+    draw = tf.function(lambda rows, seed: uniform_actions(rows, spec, seed), autograph=False)
+    return lambda observations: draw(np.float32(observations), next(seeds)).numpy()
 
-    def __init__(self, spec: Spec, seed: int) -> None:
-        self._seeds = (np.array([seed, count], np.int64) for count in itertools.count())
-        self._draw = tf.function(
-            lambda observation, seed: uniform_actions(observation, spec, seed), autograph=False
-        )
 
-    def act(self, observation: Array, state: Array) -> tuple[Array, Array]:
-        return self._draw(np.float32(observation), next(self._seeds)), state
+def random_policy(spec: Spec, seed: int) -> BatchPolicy:
+    """Returns the policy that plays such actions."""
+    draw = random_actions(spec, seed)
+    return lambda stepper: (draw(stepper.observation), {})
 
 
 def baseline_names(config: EvalConfig) -> list[str]:
-    """Those that the setting `baselines` lists."""
+    """Lists the names in the setting `baselines`."""
     return list(dict.fromkeys(filter(None, map(str.strip, config.baselines.split(",")))))
 
 
 def play_baseline(
-    name: str, envs: Sequence[RecordedEpisodes], config: EvalConfig, seed: int
+    name: str, envs: EnvBatch, pipeline: Pipeline, config: EvalConfig, seed: int
 ) -> list[float]:
-    """The returns of the episodes that `run_episodes` plays with that seed."""
+    """Returns what a baseline earns in the episodes that `run_episodes` plays with that seed."""
     if name == RANDOM:
-        policy = _RandomPolicy(envs[0].get_wrapper_attr("adapter").spec, seed)
-        return [episode.total_reward for episode in run_episodes(policy, envs, config, seed)]
-    rule, env = _find_rule(name), envs[0].get_wrapper_attr("own_env")()
-    cap, seeds = episode_cap(config, envs[0]), derive_seeds(seed, config.eval_episodes)
-    if first := first_world(env):
-        width = first.vector.num_envs
-        groups = [seeds[start : start + width] for start in range(0, len(seeds), width)]
-        returns = [x for group in groups for x in _play_worlds(name, rule, first, group, cap)]
-    else:
-        returns = [_play_rule(name, rule, env, each, cap) for each in seeds]
-    if not np.isfinite(statistics.fmean(returns)):
-        raise NumericalError(f"The environment gave the baseline {name} a NaN or infinite reward.")
-    return returns
+        episodes = run_episodes(random_policy(pipeline.spec, seed), envs, pipeline, config, seed)
+    else:  # One episode after another, as a user's function may keep a state of its own.
+        episodes = run_episodes(
+            _RulePolicy(name, config.eval_episodes), envs.first(1), None, config, seed
+        )
+    return [episode.total_reward for episode in episodes]
 
 
-def logged_rule(rule: Any, adapter: Adapter, masked: bool, bounded: bool, seed: int) -> Choose:
-    """A rule, or one's name, on an agent's observations. It sees a table's rows by column.
+class _RulePolicy:
+    """Asks a user's rule for each sub-environment's action, in the environment's own spaces."""
+
+    def __init__(self, name: str, episodes: int) -> None:
+        self._name, self._rule, self._episodes = name, find_rule("baseline", name), episodes
+        self._open: dict[int, Callable[[Any, Any], Any]] = {}
+        self._actions: dict[int, Any] = {}
+
+    def __call__(self, stepper: Stepper) -> Choice:
+        space = stepper.envs.action_space
+        # Those beyond the scored episodes copy the first, unless that action could be illegal.
+        asked = stepper.num_envs if mask_size(space) else self._episodes
+        for index, (observation, mask) in enumerate(stepper.envs.latest()[:asked]):
+            if stepper.final[index]:
+                continue
+            if stepper.starting[index]:
+                self._open[index] = rule_for_episode(f"The baseline {self._name}", self._rule)
+            self._actions[index] = _fitted(self._name, self._open[index](observation, mask), space)
+        actions = [self._actions.get(index, self._actions[0]) for index in range(stepper.num_envs)]
+        return stack(space, actions), {}
+
+
+def logged_rule(
+    rule: Any, pipeline: Pipeline, masked: bool, bounded: bool, seed: int
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Makes a rule act on an agent's observations of a log. It sees a table's rows by column.
 
     Unless the actions are known to be `bounded`, their space is only the range that the log covers.
     """
     if rule == RANDOM:
-        random = _RandomPolicy(adapter.spec, seed)
-        return lambda observations: random.act(observations, None)[0].numpy()
+        return random_actions(pipeline.spec, seed)
     name = rule if isinstance(rule, str) else getattr(rule, "__name__", repr(rule))
-    rule, table = _find_rule(rule) if isinstance(rule, str) else rule, adapter.table
+    rule, table = find_rule("baseline", rule) if isinstance(rule, str) else rule, pipeline.table
     if inspect.isclass(rule):
         raise UsageError(f"A log cannot show the value of {name}, which has a memory.")
     takes_mask = MASK in inspect.signature(rule).parameters
 
     def decide(observation: np.ndarray) -> np.ndarray:
         seen, legal = (
-            adapter.newest_observation(observation),
-            observation[adapter.spec.numbers.stop :],
+            pipeline.newest_observation(observation),
+            observation[pipeline.spec.numbers.stop :],
         )
         mask: Any = legal > 0 if masked else None
         if masked and table and table.action_labels:
@@ -93,15 +106,15 @@ def logged_rule(rule: Any, adapter: Adapter, masked: bool, bounded: bool, seed: 
         seen = table.decode(np.float32(seen).ravel()) if table else seen
         given = rule(seen, **({MASK: mask} if takes_mask else {}))
         if table and table.action_labels:
-            return np.array(table.option(given))
+            return np.array(table.action_index(given))
         given = TRUTH.get(given.casefold(), given) if isinstance(given, str) else given
-        action = _fitted(name, given, space := adapter.action_space)
+        action = _fitted(name, given, space := pipeline.action_space)
         if not bounded and isinstance(space, gymnasium.spaces.Box) and _is_far(given, space):
             raise UsageError(
                 f"{name} gave {given!r}, far outside the logged actions, {space}. If it is to be "
                 "clipped, declare the bounds with action_low and action_high."
             )
-        return adapter.actions.one_to_agent(action).reshape(adapter.spec.action_shape)
+        return pipeline.actions.one_to_agent(action)
 
     return lambda observations: np.array([*map(decide, observations)])
 
@@ -114,19 +127,21 @@ def _is_far(action: Any, space: gymnasium.spaces.Box) -> bool:
     return bool(((action < space.low - margin) | (action > space.high + margin)).any())
 
 
-def _find_rule(name: str) -> Callable[..., Any]:
-    wanted = "A baseline is random, or a function from observation to action, as my_module:rule."
+def find_rule(role: str, name: str) -> Callable[..., Any]:
+    """Imports a user's function or class, which messages call by its `role`."""
+    wanted = f"A {role} is a function from observation to action, as my_module:rule, or a class."
+    wanted += " A baseline may also be random." if role == "baseline" else ""
     try:
         rule = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"Cannot import the baseline {name}: {error}. {wanted}") from error
+        raise UsageError(f"Cannot import the {role} {name}: {error}. {wanted}") from error
     if not callable(rule):
         raise UsageError(f"{name} is not a function. {wanted}")
     return rule
 
 
 def rule_for_episode(who: str, rule: Any) -> Callable[[Any, Any], Any]:
-    """A function from an observation and its mask to an action, from a user's function or class."""
+    """Makes a function from an observation and its mask to an action, of a function or a class."""
     if inspect.isclass(rule):
         _check_takes(f"{who} is a class, so it is made with no arguments for each episode", rule)
         rule = rule()  # new, to forget the last episode
@@ -151,41 +166,8 @@ def _check_takes(how: str, function: Any, /, *arguments: Any, **keywords: Any) -
         raise UsageError(f"{how}: {error}. Change its parameters, or give them defaults.") from None
 
 
-def _for_an_episode(name: str, rule: Any, space: gymnasium.Space) -> Callable[[Any, Any], Any]:
-    """A function from an observation and its info to an action."""
-    decide = rule_for_episode(f"The baseline {name}", rule)
-    return lambda observation, info: _fitted(name, decide(observation, info.get(MASK)), space)
-
-
-def _play_worlds(
-    name: str, rule: Any, first: FirstWorld, seeds: list[int], cap: int
-) -> list[float]:
-    worlds = Worlds(first.vector, None, first.limit)
-    rules = [_for_an_episode(name, rule, first.action_space) for _ in seeds]
-
-    def decide(_: int) -> Array:
-        actions = [
-            each(row_of(worlds.observation, index), info_of(worlds.info, index, worlds.count))
-            for index, each in enumerate(rules)
-        ]
-        return first.for_all(worlds, actions)
-
-    return [each.total_reward for each in worlds.play(decide, len(seeds), seeds[0], cap)[0]]
-
-
-def _play_rule(name: str, rule: Any, env: gymnasium.Env, seed: int, cap: int) -> float:
-    decide = _for_an_episode(name, rule, env.action_space)
-    (observation, info), total = env.reset(seed=seed), 0.0
-    for _ in range(cap):
-        observation, reward, *ends, info = env.step(decide(observation, info))
-        total += float(np.asarray(reward).item())
-        if any(ends):
-            break
-    return total
-
-
 def _fitted(name: str, given: Any, space: Any) -> Any:
-    """Like a policy's, an action is clipped to its bounds, so that no rule wins by leaving them."""
+    """Checks a rule's action. It is clipped like a policy's, so no rule wins by leaving bounds."""
     action, numbers = given, None
     if space.shape is not None:
         numbers = np.asarray(given)

@@ -1,7 +1,7 @@
 """Recording an episode as a video."""
 
 import contextlib
-import dataclasses
+import itertools
 import os
 import subprocess
 import sys
@@ -12,10 +12,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from tfrl.envs.factory import RENDERER_HELP, EnvConfig, EnvSource, make_env, time_limit
+from tfrl.envs.batch import EnvBatch
+from tfrl.envs.factory import RENDERER_HELP, EnvConfig, EnvSource, open_envs
+from tfrl.envs.stepper import BatchPolicy, Stepper
 from tfrl.errors import UsageError, needs_extra
-from tfrl.eval.episodes import DEFAULT_MAX_STEPS, BatchPolicy, EvalConfig
-from tfrl.wrappers.adapter import Adapter
+from tfrl.eval.episodes import EvalConfig, episode_cap
+from tfrl.wrappers.pipeline import Pipeline
 
 _LONGEST_GIF = 1_000  # frames; its writer holds them all in memory
 _TRY_BACKEND = "import mujoco; c = mujoco.GLContext(8, 8); c.make_current(); c.free()"
@@ -25,48 +27,46 @@ class Camera:
     """Plays episodes in an environment of its own, which renders."""
 
     def __init__(
-        self, source: EnvSource, env: EnvConfig, config: EvalConfig, adapter: Adapter
+        self, source: EnvSource, env: EnvConfig, config: EvalConfig, pipeline: Pipeline
     ) -> None:
         """Renders one frame at once, so that what is missing shows before any long work."""
         with needs_extra("video", "Recording a video"):
             import imageio_ffmpeg  # noqa: F401
 
-        self._source, self._adapter, self._max_steps = source, adapter, config.eval_max_steps
-        kwargs = env.env_kwargs | env.eval_env_kwargs | {"render_mode": "rgb_array"}
-        self._env = dataclasses.replace(env, env_kwargs=kwargs)
-        with self._open() as opened:
-            if hasattr(opened.unwrapped, "mujoco_renderer"):
+        self._source, self._pipeline, self._config = source, pipeline, config
+        self._env = env.for_evaluation(render_mode="rgb_array")
+        with self._open() as envs:
+            if hasattr(envs.example.unwrapped, "mujoco_renderer"):
                 _choose_mujoco_backend()
-            opened.reset(seed=0)
-            _frame(opened)
+            self._start(envs, seed=0)
+            _frame(envs)
 
     def record(self, policy: BatchPolicy, seed: int, path: Path) -> None:
         """Writes one episode to an .mp4 or .gif file."""
         if (suffix := path.suffix.lower()) not in (".mp4", ".gif"):
             raise UsageError(f"A video's name must end in .mp4 or .gif, which {path} does not.")
-        with self._open() as env:
-            steps = self._max_steps or time_limit(env) or DEFAULT_MAX_STEPS
+        with self._open() as envs:
+            steps = episode_cap(self._config, envs)
             steps = min(steps, _LONGEST_GIF) if suffix == ".gif" else steps
-            observation, _ = env.reset(seed=seed)
-            state = np.zeros((1, policy.state_size), np.float32)
-            with _writing(path, env.metadata.get("render_fps", 30)) as append:
-                append(_frame(env))
-                for _ in range(steps):
-                    action, state = policy.act(observation[None], state)
-                    observation, _, *ends, _ = env.step(np.asarray(action)[0])
-                    append(_frame(env))
-                    if any(ends):
-                        break
+            playing = self._start(envs, seed).play(policy, active=np.arange(envs.num_envs) == 0)
+            with _writing(path, envs.example.metadata.get("render_fps", 30)) as append:
+                append(_frame(envs))
+                for _ in itertools.islice(playing, steps):
+                    append(_frame(envs))
 
-    def _open(self) -> gymnasium.Env:
+    def _open(self) -> EnvBatch:
         try:
-            env = make_env(self._source, self._env)
+            envs = open_envs(self._source, self._env)
         except TypeError as error:
             raise UsageError(f"For a video the function must take render_mode: {error}") from error
-        env.get_wrapper_attr("play")(self._adapter)
         if "default_camera_config" not in self._env.env_kwargs:
-            follow_the_body(env.unwrapped)
-        return env
+            follow_the_body(envs.example.unwrapped)
+        return envs
+
+    def _start(self, envs: EnvBatch, seed: int) -> Stepper:
+        stepper = Stepper(envs, self._pipeline.for_env(envs.observation_space, envs.action_space))
+        stepper.reset([seed])
+        return stepper
 
 
 def follow_the_body(env: Any) -> None:
@@ -77,10 +77,11 @@ def follow_the_body(env: Any) -> None:
             env.mujoco_renderer.camera_id = env.model.camera("track").id
 
 
-def _frame(env: gymnasium.Env) -> np.ndarray:
+def _frame(envs: EnvBatch) -> np.ndarray:
     try:
         with needs_extra("video", "Rendering"):
-            frame = env.render()
+            frame = envs.example.render()
+            frame = frame if envs.independent or frame is None else frame[0]
     except NotImplementedError:
         frame = None
     except gymnasium.error.DependencyNotInstalled as error:
@@ -113,7 +114,7 @@ def _writing(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
 
 
 def _choose_mujoco_backend() -> None:
-    """Each is tried in a process of its own, as one that fails spoils the others or crashes."""
+    """Tries each backend in a process of its own, as one that fails spoils the others."""
     chosen = os.environ.get("MUJOCO_GL")
     if not chosen and (sys.platform != "linux" or os.environ.get("DISPLAY")):
         return

@@ -13,7 +13,7 @@ class RunningMoments:
     """Mean and variance of each feature, merged block by block (Chan et al. 1979).
 
     Attributes:
-        fixed: They stand for bounds, and are to take in no rows.
+        fixed: Whether they stand for bounds, and so are to take in no rows.
     """
 
     def __init__(self, shape: list[int], prior: float = 1e-4) -> None:
@@ -34,11 +34,11 @@ class RunningMoments:
         self.mean.assign(mean)
         self.count.assign(total)
 
-    def set(self, count: int, mean: np.ndarray, deviation: np.ndarray) -> None:
-        """Takes a data set's statistics, with TD3+BC's floor under each deviation."""
+    def set(self, count: int, mean: np.ndarray, std: np.ndarray) -> None:
+        """Takes a data set's statistics, with TD3+BC's floor under each standard deviation."""
         self.count.assign(float(count))
         self.mean.assign(mean)
-        self.variance.assign(np.square(deviation + 1e-3))
+        self.variance.assign(np.square(std + 1e-3))
 
     def fix_to_bounds(self, low: np.ndarray, high: np.ndarray) -> None:
         """Maps `low` to -1 and `high` to 1. A feature without such bounds keeps its scale."""
@@ -49,12 +49,12 @@ class RunningMoments:
         self.fixed = True
 
     def scale(self) -> tf.Tensor:
-        """One over the deviation."""
+        """Returns one over the standard deviation."""
         # In float32, so that an exported policy, where TFLite has no float64, gives the same.
         return tf.cast(tf.math.rsqrt(tf.maximum(self.variance, 0) + 1e-8), tf.float32)
 
     def normalize(self, values: tf.Tensor, centre: bool = True) -> tf.Tensor:
-        """Values in units of the deviation, clipped to +-10 unless that stands for bounds."""
+        """Standardises values, and clips them to +-10 unless the moments stand for bounds."""
         scale = self.scale()
         centred = values - tf.cast(self.mean, tf.float32) if centre else values
         return centred * scale if self.fixed else tf.clip_by_value(centred * scale, -_CLIP, _CLIP)

@@ -4,9 +4,42 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.normalization.moments import RunningMoments
+from tfrl.runtime.replicas import Replicas
 from tfrl.types import Spec
 
 _CLIP = 5.0
+
+
+class ObservationNormalizer:
+    """The last stage before any agent. It scales pixels to [0, 1], and may standardise the rest.
+
+    Attributes:
+        moments: The statistics of the numbers, or None if they stay as they are.
+    """
+
+    def __init__(self, spec: Spec, standardize: bool) -> None:
+        self._numbers = span = spec.numbers
+        size = span.stop - span.start if standardize else 0
+        self.moments = RunningMoments([size]) if size else None
+
+    def update(self, observation: tf.Tensor, replicas: Replicas) -> None:
+        """Adds observations with any leading axes to the statistics, unless those are fixed."""
+        if self.moments and not self.moments.fixed:
+            numbers = observation[..., self._numbers]
+            self.moments.update(tf.reshape(numbers, [-1, numbers.shape[-1]]), replicas)
+
+    def __call__(self, observation: tf.Tensor) -> tf.Tensor:
+        """Returns the observations as the agent gets them."""
+        observation, span = tf.cast(observation, tf.float32), self._numbers
+        if span.start:
+            is_pixel = np.arange(observation.shape[-1]) < span.start
+            observation *= np.float32(np.where(is_pixel, 1 / 255, 1))
+        if not self.moments:
+            return observation
+        numbers = self.moments.normalize(observation[..., span])
+        parts = observation[..., : span.start], numbers, observation[..., span.stop :]
+        # Empty ones are left out, as TFLite takes the slice [:0] for the whole.
+        return tf.concat([part for part in parts if part.shape[-1]], -1)
 
 
 class ObservationStandardizer:

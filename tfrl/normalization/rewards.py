@@ -1,6 +1,7 @@
 """The normalisers of rewards and values."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -8,38 +9,68 @@ import tensorflow as tf
 
 from tfrl.normalization.moments import RunningMoments
 from tfrl.normalization.observations import ObservationStandardizer
-from tfrl.runtime.replicas import ALONE, Replicas
+from tfrl.runtime.replicas import Replicas
 from tfrl.types import Spec, Transition
 
 _MOMENTUM = 2e-4  # the share of the way to each new return that the statistics move
 _SETTLING_STEPS = 100_000  # after these, that share falls with the square of the step
 _DEVIATIONS_A_UNIT = 16
 _LONGEST_HORIZON = 1_000
+_PLAYER_REWARDS = "player_rewards"
 
 
-class RewardScaler:
-    """Divides rewards by the deviation of a running discounted sum of them."""
+def stored_rewards(rows: Transition, shape: tuple[int, ...], clip: bool) -> Transition:
+    """Gives a step the rewards that replay keeps: their signs, or one for each player.
 
-    def __init__(self, num_envs: int, discount: float) -> None:
-        self._discount = discount
-        self.moments = RunningMoments([])
-        self.sums = tf.Variable(tf.zeros([num_envs], tf.float64), trainable=False)
+    A reward of the given `shape` is each player's own in a team, and otherwise the same for all.
+    """
+    if not (shape or clip or rows.extras.keys() & {_PLAYER_REWARDS}):
+        return rows
+    extras, reward = dict(rows.extras), rows.reward
+    each_player = extras.pop(_PLAYER_REWARDS, reward[..., None])
+    reward = np.broadcast_to(each_player, reward.shape + shape) if shape else reward
+    return rows.replace(reward=np.sign(reward) if clip else reward, extras=extras)
 
-    def update(self, reward: tf.Tensor, ended: tf.Tensor, replicas: Replicas = ALONE) -> None:
-        """Takes in consecutive steps, of shape [T, num_envs]."""
+
+class RewardNormalizer:
+    """Makes stored rewards into those that any agent learns from.
+
+    It may divide them by the standard deviation of a running discounted sum, as Gymnasium's
+    `NormalizeReward` does. It then multiplies them by `scale`, and adds `shift`.
+    """
+
+    def __init__(
+        self, running: bool, scale: float, shift: float, num_envs: int, discount: float
+    ) -> None:
+        self.scale, self.shift, self._discount = scale, shift, discount
+        self.moments = RunningMoments([]) if running else None
+        if running:
+            self.sums = tf.Variable(tf.zeros([num_envs], tf.float64), trainable=False)
+
+    def update(self, rows: Transition, replicas: Replicas) -> None:
+        """Adds consecutive steps, of shape [T, num_envs], to the statistics."""
+        if not self.moments:
+            return
 
         def step(carried: tuple, inputs: tuple) -> tuple[tf.Tensor, tf.Tensor]:
             sums = self._discount * carried[1] + inputs[0]
             return sums, tf.where(inputs[1], tf.zeros_like(sums), sums)
 
+        reward = tf.reduce_mean(tf.reshape(rows.reward, [*rows.ended.shape, -1]), axis=-1)
         first = self.sums.value()
-        sums, kept = tf.scan(step, (tf.cast(reward, tf.float64), ended), (first, first))
+        sums, kept = tf.scan(step, (tf.cast(reward, tf.float64), rows.ended), (first, first))
         self.sums.assign(kept[-1])
         self.moments.update(tf.reshape(sums, [-1]), replicas)
 
-    def normalize(self, reward: tf.Tensor) -> tf.Tensor:
-        """The scaled rewards. They are not centred, which would change the task."""
-        return self.moments.normalize(reward, centre=False)
+    def __call__(self, reward: tf.Tensor) -> tf.Tensor:
+        """Returns the normalised rewards. They are not centred, which would change the task."""
+        reward = self.moments.normalize(reward, centre=False) if self.moments else reward
+        reward *= self.scale
+        return reward + self.shift if self.shift else reward
+
+    def factor(self) -> Any:
+        """Returns what a reward is multiplied by in all."""
+        return self.scale * (self.moments.scale() if self.moments else 1)
 
 
 class ValueNormalizer:

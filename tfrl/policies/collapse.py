@@ -21,7 +21,7 @@ from tfrl.eval.evaluation import SPREAD, Evaluation
 from tfrl.files import inside, replacing
 from tfrl.policies.saving import LoadedGraph, load_graph, read_facts, read_snapshot
 from tfrl.types import SCORE, Record
-from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.pipeline import Pipeline
 
 _FINDING = "checkpoints/last-against-best.json"
 _SIGNIFICANCE = 0.01
@@ -30,8 +30,8 @@ _FEWEST_EPISODES = 5  # in a stored evaluation; a few can be equal by chance
 _FEWEST_STEPS = 1_000  # a shorter run only tries a command, and its scores wander
 
 
-def load_default(run_dir: Path, best: bool, step: int | None) -> tuple[LoadedGraph, Adapter, int]:
-    """As `load_graph`, but with no choice made it takes the best policy after a collapse."""
+def load_default(run_dir: Path, best: bool, step: int | None) -> tuple[LoadedGraph, Pipeline, int]:
+    """Loads as `load_graph` does, but by default takes the best policy after a collapse."""
     if not best and step is None and (reason := why_best(run_dir)):
         logging.getLogger(__name__).warning(reason)
         best = True
@@ -48,10 +48,10 @@ def compare_last_with_best(
     try:
         graph = load_graph(run_dir, best=True, step=None)[0]
         for round_ in range(_MOST_ROUNDS):
-            returns = np.hstack([returns, evaluation.fresh_returns(graph.actor(), round_)])
+            returns = np.hstack([returns, evaluation.fresh_returns(graph.player(), round_)])
             gaps = returns[1] - returns[0]
             error = gaps.std(ddof=1) / math.sqrt(len(gaps))
-            worse = gaps.mean() > margin and _chance(gaps.mean(), error, len(gaps)) < _SIGNIFICANCE
+            worse = gaps.mean() > margin and _p_value(gaps.mean(), error, len(gaps)) < _SIGNIFICANCE
             if worse or gaps.mean() + error < margin:
                 break
     except (NumericalError, RunFolderError):  # the run must finish all the same
@@ -85,7 +85,7 @@ def why_best(run_dir: Path) -> str | None:
             return None
         low, high, error = recent[SCORE], top[SCORE], math.hypot(*spreads) / math.sqrt(count - 1)
         # Any of the evaluations could have been the lucky one.
-        if _chance(high - low, error, count) * (len(evaluations) - 1) >= _SIGNIFICANCE:
+        if _p_value(high - low, error, count) * (len(evaluations) - 1) >= _SIGNIFICANCE:
             return None
         evidence = f"The run's last evaluation scored {low:.4g}"
     return (
@@ -96,7 +96,7 @@ def why_best(run_dir: Path) -> str | None:
 
 
 def _margin_missed(evaluations: Sequence[Record]) -> float | None:
-    """The least loss of return that matters, if the last score is below the best by more."""
+    """Returns the least loss that matters, if the last score is below the best by more."""
     if not (scores := [record[SCORE] for record in evaluations]):
         return None
     best, span = max(scores), max(scores) - min(scores)
@@ -107,8 +107,8 @@ def _margin_missed(evaluations: Sequence[Record]) -> float | None:
     return margin if best - scores[-1] > margin else None
 
 
-def _chance(gap: float, error: float, episodes: int) -> float:
-    """The p-value of a one-sided t-test of a mean gap with that standard error."""
+def _p_value(gap: float, error: float, episodes: int) -> float:
+    """Returns the p-value of a one-sided t-test of a mean gap with that standard error."""
     return float(stdtr(episodes - 1, -gap / error)) if error else float(gap <= 0)
 
 

@@ -1,54 +1,35 @@
 """A policy as compiled functions on an agent's own observations and actions."""
 
+import abc
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl.envs.stepper import BatchPolicy, Choice, Stepper
 from tfrl.errors import UsageError
+from tfrl.runtime.actor import Actor
 from tfrl.runtime.devices import HOST
-from tfrl.runtime.numpy_graph import translate
 from tfrl.types import Spec
 
 Variables = Mapping[str, tf.Variable]
 
 
 class Query(NamedTuple):
-    """From one observation, state, action and seed to `Learner.query`'s answers."""
+    """A function from one observation, state, action and seed to `Learner.query`'s answers."""
 
     function: Callable[..., dict[str, tf.Tensor]]
     variables: Variables
 
 
-class Actor:
-    """A graph's `act` on arrays: in NumPy where that can run it and is quicker."""
-
-    def __init__(self, function: Any, traced: Any, state_size: int) -> None:
-        self._function, self._in_numpy, self.state_size = function, translate(traced), state_size
-
-    def refreshed(self) -> Self:
-        """Takes up the weights as they are now."""
-        if self._in_numpy:
-            self._in_numpy.read_weights()
-        return self
-
-    def act(self, observation: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The deterministic actions, and the next states."""
-        if self._in_numpy and len(observation) <= self._in_numpy.most_rows:
-            action, state = self._in_numpy(observation, state)
-        else:
-            with tf.device(HOST):
-                action, state = (each.numpy() for each in self._function(observation, state))
-        return action, state
-
-
-class PolicyGraph(Protocol):
-    """What a `Policy` runs.
+class PolicyGraph(abc.ABC):
+    """What a `Policy` runs after its pipeline.
 
     Attributes:
-        act: From observations and states to the deterministic actions and the next states.
+        act: The TensorFlow function from observations and states to the deterministic actions and
+            the next states.
         weights: The variables that `act` reads.
         remembers: Whether its actions depend on its state, which may serve only exploration.
         clipped_rewards: Whether it learned from the rewards' signs.
@@ -63,44 +44,66 @@ class PolicyGraph(Protocol):
     reward_shift: float
 
     @property
+    @abc.abstractmethod
     def query(self) -> Query:
-        """Raises if there is none."""
+        """The function that answers a `Policy`'s other questions. It raises if there is none."""
 
     def actor(self) -> Actor:
-        """For use until the weights next change."""
+        """Returns `act` for NumPy arrays, to be used until the weights next change."""
+        return self._actor
+
+    def player(self) -> BatchPolicy:
+        """Returns the policy for a `Stepper`, with a memory of its own."""
+        actor, state = self.actor(), np.zeros((1, self.state_size), np.float32)
+
+        def play(stepper: Stepper) -> Choice:
+            nonlocal state
+            remembered = state[:1] if len(state) != stepper.num_envs else state
+            state = np.where(stepper.starting[:, None], np.float32(0), remembered)
+            action, state = actor(stepper.observation, state)
+            return action, {}
+
+        return play
+
+    def _make_actor(self, traced: Any) -> None:
+        def in_tensorflow(*arrays: np.ndarray) -> list[np.ndarray]:
+            with tf.device(HOST):
+                return [each.numpy() for each in self.act(*arrays)]
+
+        self._actor = Actor(in_tensorflow, traced)
 
 
-class LiveGraph:
+class LiveGraph(PolicyGraph):
     """The `PolicyGraph` of a learner, on the very variables that it trains."""
 
     def __init__(self, learner: Any, clipped_rewards: bool) -> None:
         self._learner, self.clipped_rewards = learner, clipped_rewards
-        self.reward_shift: float = learner.reward_shift
-        self.state_size: int = learner.agent.state_size
+        self.reward_shift = learner.reward_normalizer.shift
+        self.state_size = learner.agent.state_size
         self.trace()
 
     def trace(self) -> None:
-        """Compiles it as the learner's agent now is."""
+        """Compiles the policy as the learner's agent now is."""
         sizes = self._learner.spec.observation_size, self.state_size
         signature = [tf.TensorSpec([None, size]) for size in sizes]
-        self.act: Any = tf.function(self._learner.exploit, input_signature=signature)
+        self.act = tf.function(self._learner.exploit, input_signature=signature)
         traced = self.act.get_concrete_function()
         self.remembers = _depends_on(traced.outputs[0], traced.inputs[1])
-        self.weights: Variables = self._variables_of(traced)
-        self._actor = Actor(self.act, traced, self.state_size)
+        self.weights = self._variables_of(traced)
+        self._make_actor(traced)
         vars(self).pop("query", None)
 
     def actor(self) -> Actor:
-        return self._actor.refreshed()
+        self._actor.sync()
+        return self._actor
 
     @functools.cached_property
     def query(self) -> Query:
-        """Traced on first use."""
         spec: Spec = self._learner.spec
         signature = [
             tf.TensorSpec([1, spec.observation_size]),
             tf.TensorSpec([1, self.state_size]),
-            tf.TensorSpec([1, *spec.action_shape], spec.action_dtype),
+            tf.TensorSpec([1, *spec.actions.shape], spec.actions.dtype),
             tf.TensorSpec([2], tf.int64),
         ]
         function = tf.function(self._learner.query, input_signature=signature)

@@ -20,11 +20,11 @@ import tensorflow as tf
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.files import DamagedFileError, inside, read_archive, replacing, write_archive
 from tfrl.policies.allowed_ops import forbidden_parts
-from tfrl.policies.graph import Actor, PolicyGraph, Query, Variables
+from tfrl.policies.graph import PolicyGraph, Query, Variables
 from tfrl.runs.migrations import migrate_snapshot
 from tfrl.runtime.devices import HOST, grow_gpu_memory
 from tfrl.runtime.variables import assign_all, read_all
-from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.pipeline import Pipeline
 
 
 class PolicyWriter:
@@ -34,14 +34,14 @@ class PolicyWriter:
         self,
         run_dir: Path,
         graph: PolicyGraph,
-        adapter: Adapter,
+        pipeline: Pipeline,
         describe: Callable[[], dict[str, str]],
     ) -> None:
         """`describe` gives the agent's texts about its current policy, by file name."""
         self._describe = describe
         self._directory = run_dir / "checkpoints"
         self._graph = graph
-        self._adapter = adapter
+        self._pipeline = pipeline
         self._saved_act: Any = None
         self._query_weights: Variables = {}
 
@@ -72,11 +72,11 @@ class PolicyWriter:
         self._saved_act = self._graph.act
 
     def snapshot(self, step: int) -> dict[str, Any]:
-        """The policy as it is now."""
+        """Returns the policy as it is now, in plain data."""
         self.save_graph()
         return {
             "step": step,
-            "adapter": self._adapter.describe(),
+            "adapter": self._pipeline.describe(),
             "state_size": self._graph.state_size,
             "remembers": self._graph.remembers,
             "clipped_rewards": self._graph.clipped_rewards,
@@ -117,26 +117,20 @@ def _is_warning(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.WARNING
 
 
-class LoadedGraph:
+class LoadedGraph(PolicyGraph):
     """The `PolicyGraph` of a snapshot."""
 
     def __init__(self, module: Any, snapshot: dict[str, Any]) -> None:
         assign_all(module.weights, snapshot["weights"])
-        self._module, self._query_values = module, snapshot.get("query_weights")
-        self.act: Any = module.act
-        self.weights: Variables = module.weights
-        self.state_size: int = snapshot["state_size"]
-        self.remembers: bool = snapshot["remembers"]
-        self.clipped_rewards: bool = snapshot.get("clipped_rewards", False)
-        self.reward_shift: float = snapshot.get("reward_shift", 0.0)
-        self._actor = Actor(self.act, self.act.concrete_functions[0], self.state_size).refreshed()
-
-    def actor(self) -> Actor:
-        return self._actor
+        self._module, self._query_values = module, snapshot["query_weights"]
+        self.act, self.weights = module.act, module.weights
+        self.state_size, self.remembers = snapshot["state_size"], snapshot["remembers"]
+        self.clipped_rewards = snapshot["clipped_rewards"]
+        self.reward_shift = snapshot["reward_shift"]
+        self._make_actor(self.act.concrete_functions[0])
 
     @functools.cached_property
     def query(self) -> Query:
-        """Raises if the policy was saved without."""
         if self._query_values is None:
             raise UsageError(
                 "This policy was saved by an earlier release, and can only act. To ask its run's "
@@ -148,8 +142,8 @@ class LoadedGraph:
         return Query(self._module.query, {**self.weights, **self._module.query_weights})
 
 
-def load_graph(run_dir: Path, best: bool, step: int | None) -> tuple[LoadedGraph, Adapter, int]:
-    """A saved policy's graph with its weights, its adapter and its step."""
+def load_graph(run_dir: Path, best: bool, step: int | None) -> tuple[LoadedGraph, Pipeline, int]:
+    """Loads a saved policy's graph with its weights, its pipeline and its step."""
     if best and step is not None:
         raise UsageError("Give best or step, not both.")
     try:
@@ -158,7 +152,7 @@ def load_graph(run_dir: Path, best: bool, step: int | None) -> tuple[LoadedGraph
     except DamagedFileError as error:
         error.add_note("The run's training command rebuilds its latest and best policy.")
         raise
-    return LoadedGraph(module, snapshot), Adapter.rebuild(snapshot["adapter"]), snapshot["step"]
+    return LoadedGraph(module, snapshot), Pipeline.rebuild(snapshot["adapter"]), snapshot["step"]
 
 
 def _read_graph(run_dir: Path) -> Any:
@@ -185,7 +179,7 @@ def _read_graph(run_dir: Path) -> Any:
 
 
 def read_facts(path: Path) -> dict[str, Any]:
-    """A run's JSON or TOML file that a policy can do without. It is empty if it cannot be read."""
+    """Reads a run's JSON or TOML file that a policy can do without, or else returns nothing."""
     parse: Any = tomllib.loads if path.suffix == ".toml" else json.loads
     try:
         content = parse(inside(path.parent, path).read_text("utf-8-sig"))
@@ -195,13 +189,13 @@ def read_facts(path: Path) -> dict[str, Any]:
 
 
 def kept_steps(run_dir: Path) -> list[int]:
-    """The steps whose policies the run has kept."""
+    """Lists the steps whose policies the run has kept."""
     paths = (run_dir / "checkpoints").glob("policy-[0-9]*.zip")
     return sorted(int(path.stem.removeprefix("policy-")) for path in paths)
 
 
 def read_snapshot(run_dir: Path, which: str | int) -> dict[str, Any]:
-    """What `PolicyWriter.save` saved as `which`."""
+    """Reads what `PolicyWriter.save` has saved as `which`."""
     directory = run_dir / "checkpoints"
     path = directory / f"policy-{which}.zip"
     if not path.is_file():

@@ -24,7 +24,7 @@ from tfrl.runtime.devices import HOST
 from tfrl.runtime.seeds import Stream, stream_key
 from tfrl.runtime.variables import assign_all, named_variables, read_all
 from tfrl.types import Spec, Transition, check_needs
-from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.pipeline import Pipeline
 
 _TRANSITIONS, _INITIAL = "transitions", "initial_observation"  # the buffers' names in checkpoints
 _NEXT_ACTION, _STREAM = "next_action", "stream"  # extras of a stored row
@@ -61,9 +61,9 @@ class Experience:
         """`library` is the setting `replay`: whether the buffers are tfrl's or TF-Agents'."""
         spec = wanted.spec
         self.batch_size = batch_size
-        self.keeps_masks = keeps_masks or not spec.action_choices
+        self.keeps_masks = keeps_masks or not spec.actions.branches
         self._replay, self._seed, self._library = wanted.replay, wanted.seed, library
-        self._mask_size = 0 if self.keeps_masks else sum(spec.action_choices)
+        self._mask_size = 0 if self.keeps_masks else spec.actions.mask_size
         self._stored_size = spec.observation_size - self._mask_size
         self._stored_observation = tf.TensorSpec([self._stored_size], spec.stored_dtype)
         self._buffers: dict[str, Any] = {}
@@ -320,13 +320,13 @@ class LoggedExperience(Experience):
         self,
         wanted: ReplaySpec,
         dataset: Dataset,
-        adapter: Adapter,
+        pipeline: Pipeline,
         library: str,
         batch_size: int,
         capacity: int | None = None,
         clip_rewards: bool = False,
     ) -> None:
-        masked = adapter.layout.mask is not None or dataset.action_masks is not None
+        masked = pipeline.layout.mask is not None or dataset.action_masks is not None
         super().__init__(wanted, library, batch_size, keeps_masks=masked)
         check_needs(wanted.needs, [_INITIAL, _NEXT_ACTION])
         row_spec = self._stored_spec(wanted.row_spec)
@@ -347,7 +347,7 @@ class LoggedExperience(Experience):
             starts = int(dataset.ends[-length:].sum())
             self._add_buffer(_INITIAL, row_spec.observation, 1, starts, Stream.DATASET_STARTS)
         with tf.device(HOST):
-            for block in map(self._as_stored, encoded_blocks(dataset, adapter)):
+            for block in map(self._as_stored, encoded_blocks(dataset, pipeline)):
                 rows = block.replace(extras={name: block.extras[name] for name in stored})
                 rows = rows.replace(reward=tf.sign(rows.reward)) if clip_rewards else rows
                 self.buffer.add_block(rows[:, None])

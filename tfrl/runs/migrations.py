@@ -59,7 +59,16 @@ def migrate_checkpoint_part(part: Any) -> Any:
     if "worker" in part:  # all the parts of one data-parallel worker
         return {"worker": [migrate_checkpoint_part(each) for each in part["worker"]]}
     if "collector" in part:  # the variables and environments of an online loop
-        collector = {"calls": [], "carried": None} | part["collector"]
+        defaults: dict[str, Any] = {
+            "calls": [],
+            "carried": None,
+            "lent": False,
+            "resets_at_once": False,
+        }
+        collector = defaults | part["collector"]
+        if backlog := collector.get("backlog"):  # of a vector environment
+            rows = backlog["rows"]
+            rows["extras"].setdefault("tfrl_cut", rows["ended"] & False)
         return {"decision": None} | part | {"collector": collector}
     if "pending" in part:  # the counters of the off-policy loop
         return {"has_masks": True, "has_pending": part["step"] > 0} | part
@@ -73,5 +82,6 @@ def migrate_snapshot(snapshot: dict[str, Any]) -> dict[str, Any]:
         "clipped_rewards": False,
         "reward_shift": 0.0,
     }
-    adapter = {"table": None, "detect_masks": False} | snapshot["adapter"]
-    return defaults | snapshot | {"adapter": adapter}
+    pipeline = {"table": None, "detect_masks": False} | snapshot["adapter"]
+    pipeline["time_feature"] = pipeline["time_feature_limit"] is not None
+    return defaults | snapshot | {"adapter": pipeline}

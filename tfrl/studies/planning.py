@@ -15,7 +15,7 @@ from tfrl.config.flags import parse_flags
 from tfrl.config.settings import Settings
 from tfrl.config.stored_names import check_file
 from tfrl.datasets.readers.d4rl import CATALOGUE
-from tfrl.envs.factory import EnvConfig, make_env
+from tfrl.envs.factory import EnvConfig, open_envs, pipeline_for
 from tfrl.errors import UsageError
 from tfrl.runs.folder import settings_in
 from tfrl.runs.summary import read_summary
@@ -172,6 +172,6 @@ def _resolve_with_agent(mode: ModeName, given: Mapping[str, Any], file: str | No
 def _agent_for(env_settings: str) -> tuple[str, str] | None:
     config = EnvConfig(**json.loads(env_settings))
     # Only a cluster's nodes may have the simulator, and each run reports its own failure.
-    with contextlib.suppress(Exception), make_env(config.env_name, config) as env:
-        return agent_in_place_of_brisk(env)
+    with contextlib.suppress(Exception), open_envs(config.env_name, config) as envs:
+        return agent_in_place_of_brisk(envs.example, pipeline_for(envs, config))
     return None

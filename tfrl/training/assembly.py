@@ -4,11 +4,9 @@ import dataclasses
 import logging
 from typing import Any
 
-import gymnasium
-
 from tfrl.config.sections import NetworksConfig
 from tfrl.config.settings import Settings
-from tfrl.envs.resumable_collector import ResumableCollector
+from tfrl.envs.resume import ResumableRunner
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
 from tfrl.optimizers.keras_training import depends_on_training
@@ -19,7 +17,7 @@ from tfrl.training.learner import Learner
 from tfrl.training.loops import Loop
 from tfrl.training.request import Request
 from tfrl.training.warm_start import copy_weights
-from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.pipeline import Pipeline
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,15 +33,15 @@ class Assembly:
 
     learner: Learner
     loop: Loop
-    adapter: Adapter
+    pipeline: Pipeline
     graph: LiveGraph
     diagnostics: Diagnostics
     evaluation: Evaluation | None
     camera: Camera | None
-    env: gymnasium.Env | None
+    env: Any
     dataset: dict[str, Any] | None
     request: Request
-    collector: ResumableCollector | None = None
+    runner: ResumableRunner | None = None
 
     def apply(self, new: Settings, old: Settings, names: set[str]) -> None:
         """Puts other values of the agent's settings in force, or on a failure keeps the `old`."""
@@ -62,12 +60,12 @@ class Assembly:
         self.graph.trace()
 
 
-def start_policy(settings: Settings, learner: Learner, adapter: Adapter) -> LiveGraph:
-    """The learner's policy, with the weights of any run that `init_from` names."""
+def start_policy(settings: Settings, learner: Learner, pipeline: Pipeline) -> LiveGraph:
+    """Traces the learner's policy, with the weights of any run that `init_from` names."""
     config = settings.section(NetworksConfig)
     graph = LiveGraph(learner, settings.values.get("clip_rewards", False))
     if config.init_from:
-        copy_weights(settings, learner, graph, adapter)
+        copy_weights(settings, learner, graph, pipeline)
     resting = {role for role, network in learner.networks.built if depends_on_training(network)}
     if resting and not config.keras_training and "keras_training" not in settings.fixed:
         logging.getLogger(__name__).warning(

@@ -11,7 +11,7 @@ from tfrl.packing import pack, unpack
 from tfrl.types import SCORE, Record
 
 if TYPE_CHECKING:  # so that defining a callback does not import Gymnasium
-    from tfrl.wrappers.episodes import Episode
+    from tfrl.envs.batch import Episode
 
 
 class Callback:

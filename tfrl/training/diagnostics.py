@@ -16,7 +16,7 @@ from tfrl.eval.offline.practice import action_names, constant_action
 from tfrl.policies.graph import PolicyGraph
 from tfrl.training.display import return_text
 from tfrl.types import SCORE, Record, Spec, Transition
-from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.pipeline import Pipeline
 
 _SAMPLE_ROWS = 1_000
 _SAMPLE_NUMBERS = 10_000_000
@@ -41,7 +41,7 @@ class Diagnostics:
         self._sums: np.ndarray | float = 0.0
         self._steps = self._steps_outside = 0
         self._lowest = self._highest = 0.0
-        fits_brisk = settings.mode == "online" and spec.action_kind in ("bounded", "discrete")
+        fits_brisk = settings.mode == "online" and spec.actions.kind in ("bounded", "discrete")
         self._or_brisk = ""
         if fits_brisk and self._values["agent"] != "brisk":
             self._or_brisk = " Or use --agent=brisk, which needs no tuning."
@@ -51,15 +51,15 @@ class Diagnostics:
         if self._has_return_range and not self._values["normalize_rewards"]:
             self._check_return_range(rows)
 
-    def watch_policy(self, graph: PolicyGraph, dataset: Dataset, adapter: Adapter) -> None:
+    def watch_policy(self, graph: PolicyGraph, dataset: Dataset, pipeline: Pipeline) -> None:
         """Keeps a sample of the data set, on which `conclude` checks the last policy."""
         stride = max(
             len(dataset) // _SAMPLE_ROWS,
-            len(dataset) * adapter.spec.observation_size // _SAMPLE_NUMBERS,
+            len(dataset) * pipeline.spec.observation_size // _SAMPLE_NUMBERS,
             1,
         )
-        blocks = [block[::stride].map(np.copy) for block in encoded_blocks(dataset, adapter)]
-        rows, names = Transition.join(blocks), action_names(dataset, adapter)
+        blocks = [block[::stride].map(np.copy) for block in encoded_blocks(dataset, pipeline)]
+        rows, names = Transition.join(blocks), action_names(dataset, pipeline)
 
         def check() -> None:
             state = np.zeros((len(rows), graph.state_size), np.float32)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.config.settings import Settings
+from tfrl.envs.batch import names_success
 from tfrl.errors import NumericalError
 from tfrl.runs.metrics import SPEED
 from tfrl.runs.summary import recent_average
@@ -21,7 +22,6 @@ from tfrl.training.display import Display
 from tfrl.training.journal import Journal
 from tfrl.training.state import Checkpoint, Health, Progress
 from tfrl.types import SCORE, Record
-from tfrl.wrappers.episodes import names_success
 
 
 class Driver:
@@ -285,7 +285,7 @@ class Driver:
             return {}
         if parts.camera and self._journal:
             path = self._journal.directory / "videos" / f"step-{self._loop.step:09d}.mp4"
-            parts.camera.record(parts.graph, self.changes.settings.run.seed + 1, path)
+            parts.camera.record(parts.graph.player(), self.changes.settings.run.seed + 1, path)
         scores = {f"eval/{name}": value for name, value in parts.evaluation().items()}
         # Some environments set their success flag only on success, so its absence means a 0.
         for previous in self._evaluations()[-1:]:

@@ -49,7 +49,7 @@ class Journal:
         if not parts.request.resume:
             self.resume_command += f" with --run_name={shlex.quote(directory.name)} and --resume"
         describe = parts.learner.agent.describe
-        self._policies = PolicyWriter(directory, parts.graph, parts.adapter, describe)
+        self._policies = PolicyWriter(directory, parts.graph, parts.pipeline, describe)
         self._facts: dict[str, Any] = {
             "changes": [],  # only those that a checkpoint holds
             "mode": settings.mode,

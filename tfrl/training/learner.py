@@ -14,8 +14,8 @@ from tfrl.agents.construction import build_agent, networks_for, use_custom_optim
 from tfrl.config.sections import NetworksConfig, NormalizationConfig
 from tfrl.errors import NumericalError, UsageError
 from tfrl.networks.distributions import uniform_actions
-from tfrl.normalization.moments import RunningMoments
-from tfrl.normalization.rewards import RewardScaler
+from tfrl.normalization.observations import ObservationNormalizer
+from tfrl.normalization.rewards import RewardNormalizer
 from tfrl.optimizers.keras_training import training_mode
 from tfrl.replay import Prioritized, Replay
 from tfrl.replay.experience import Experience, ReplaySpec
@@ -30,8 +30,8 @@ class Learner:
     """Experience stays raw in the buffer and is normalised on use, with current statistics.
 
     Attributes:
-        variables: All that it has, the agent's among them, by their names in a checkpoint.
-        replaced: The roles whose optimiser or learning rate is the user's own.
+        variables: Its own variables and the agent's, by their names in a checkpoint.
+        replaced: The roles whose optimiser or learning rate is a custom one.
     """
 
     def __init__(
@@ -51,14 +51,16 @@ class Learner:
         # Seeds are read on the host. But XLA compiles all of an on-policy step for one device.
         with contextlib.nullcontext() if self.agent.on_policy else tf.device(HOST):
             self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
-        size = spec.numbers.stop - spec.numbers.start if scaling.normalize_observations else 0
-        self.observation_moments = RunningMoments([size]) if size else None
-        self.reward_scaler = None
-        if scaling.normalize_rewards:
-            self.reward_scaler = RewardScaler(spec.num_envs, config.discount)
-        self._reward_scale, self.reward_shift = scaling.reward_scale, scaling.reward_shift
+        self.observation_normalizer = ObservationNormalizer(spec, scaling.normalize_observations)
+        self.reward_normalizer = RewardNormalizer(
+            scaling.normalize_rewards,
+            scaling.reward_scale,
+            scaling.reward_shift,
+            spec.num_envs,
+            config.discount,
+        )
         self._metric_names: list[str] = []
-        self._take_up(config)
+        self._adopt(config)
         if self.agent.on_policy and self.replay != Replay():
             logging.getLogger(__name__).warning(
                 "An on-policy agent gets whole rollouts, so its way of replay has no effect."
@@ -71,17 +73,23 @@ class Learner:
         """
         self.networks.rewind()
         type(self.agent).__init__(self.agent, self.spec, config, self.networks)
-        self._take_up(config)
+        self._adopt(config)
         fresh = {name: v.numpy() for name, v in self.variables.items() if name not in values}
         assign_all(self.variables, {**fresh, **values})
 
-    def _take_up(self, config: Any) -> None:
+    def _adopt(self, config: Any) -> None:
         self.replaced = use_custom_optimizers(self._optimizers, self.agent, self.networks)
         self.replay = self.agent.compose_replay(config)
         if not isinstance(self.replay, Replay):
             raise UsageError("compose_replay must return a tfrl.replay.Replay.")
-        names = "agent", "updates", "observation_moments", "reward_scaler"
-        self.variables = named_variables({name: getattr(self, name) for name in names})
+        self.variables = named_variables(
+            {
+                "agent": self.agent,
+                "updates": self.updates,
+                "observation_moments": self.observation_normalizer.moments,
+                "reward_scaler": self.reward_normalizer,
+            }
+        )
         self._learn = self._update_agent
         if self.xla:
             self._learn = tf.function(self._update_agent, jit_compile=True)
@@ -92,7 +100,7 @@ class Learner:
         spec = self.spec
         observation = tf.TensorSpec([spec.observation_size], spec.stored_dtype)
         state = tf.TensorSpec([self.agent.state_size])
-        action = tf.TensorSpec(spec.action_shape, spec.action_dtype)
+        action = tf.TensorSpec(spec.actions.shape, spec.actions.dtype)
         traced = tf.function(self.explore).get_concrete_function(
             tf.zeros([1, *observation.shape]), tf.zeros([1, *state.shape]), tf.constant(0, tf.int64)
         )
@@ -104,54 +112,51 @@ class Learner:
                 f"{type(self.agent).__name__}.act must return a Decision whose rows are an action "
                 f"of {action} and a state of {state}, but gave {given}."
             )
-        reward = tf.TensorSpec([len(spec.action_choices)] if self.agent.reward_per_choice else [])
+        reward = tf.TensorSpec([len(spec.actions.branches)] if self.agent.reward_per_choice else [])
         flag = tf.TensorSpec([], tf.bool)
         return Transition(observation, action, reward, observation, flag, flag, dict(given.extras))
 
     def replay_spec(self) -> ReplaySpec:
-        """What the agent wants of replay."""
+        """Says what the agent wants of replay."""
         needs = self.agent.needs, self.agent.needs_rewards
         return ReplaySpec(self.replay, *needs, self.spec, self.transition_spec, self.seed)
 
     def show(self, step: Transition) -> None:
-        """Has the agent observe a step. One that finds its own units needs its batches' rewards."""
+        """Has the agent observe a step. A `unit_free` one gets its batches' rewards."""
         if self.agent.unit_free:
             extras = dict(step.extras)
             if "goal_reward" in extras:
-                extras["goal_reward"] = self._as_learned_reward(extras["goal_reward"])
-            step = step.replace(reward=self._as_learned_reward(step.reward), extras=extras)
+                extras["goal_reward"] = self.reward_normalizer(extras["goal_reward"])
+            step = step.replace(reward=self.reward_normalizer(step.reward), extras=extras)
         self.agent.observe(step)
 
-    def observe_observations(self, rows: Transition) -> None:
-        """Adds new transitions, of shape [T, num_envs, ...], to the observations' statistics."""
-        if self.observation_moments and not self.observation_moments.fixed:
-            numbers = rows.observation[..., self.spec.numbers]
-            numbers = tf.reshape(numbers, [-1, numbers.shape[-1]])
-            self.observation_moments.update(numbers, self.agent.replicas)
+    def update_observation_statistics(self, observations: tf.Tensor) -> None:
+        """Shows the normaliser new observations, of shape [T, num_envs, ...]."""
+        self.observation_normalizer.update(observations, self.agent.replicas)
 
-    def observe_rewards(self, rows: Transition) -> None:
-        """Adds them to the statistics of the rewards."""
-        if self.reward_scaler:
-            reward = tf.reduce_mean(tf.reshape(rows.reward, [*rows.ended.shape, -1]), axis=-1)
-            self.reward_scaler.update(reward, rows.ended, self.agent.replicas)
+    def update_reward_statistics(self, rows: Transition) -> None:
+        """Shows the normaliser new transitions, of shape [T, num_envs, ...]."""
+        self.reward_normalizer.update(rows, self.agent.replicas)
 
     def fit_statistics(self, rows: Transition) -> None:
         """Shows the agent a block of a data set, as its batches will be."""
-        self.agent.fit_statistics(self._as_learned(rows.map(tf.constant)))
+        self.agent.fit_statistics(self._normalize(rows.map(tf.constant)))
 
     def explore(self, observation: tf.Tensor, state: tf.Tensor, step: tf.Tensor) -> Decision:
-        """The agent's decision in training."""
+        """Returns the agent's decision in training."""
         seed = self._seed(Stream.ACTING, step)
-        return self.agent.act(self._normalize(observation), state, seed, explore=True)
+        return self.agent.act(self.observation_normalizer(observation), state, seed, explore=True)
 
     def exploit(self, observation: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The deterministic action and the next state, for evaluation and the saved policy."""
+        """Returns the deterministic action and the next state, for evaluation and for users."""
         seed = self._seed(Stream.ACTING, 0)
-        decision = self.agent.act(self._normalize(observation), state, seed, explore=False)
+        decision = self.agent.act(
+            self.observation_normalizer(observation), state, seed, explore=False
+        )
         return decision.action, decision.state
 
     def random_actions(self, observation: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-        """Actions for the steps before the agent's own."""
+        """Draws the actions of the warm-up."""
         seed = self._seed(Stream.RANDOM_ACTIONS, step)
         with tf.device(HOST):
             return uniform_actions(observation, self.spec, seed)
@@ -159,18 +164,17 @@ class Learner:
     def query(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor, seed: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        """The agent's answers, with values in the rewards' own units, and a "sample"."""
-        observation = self._normalize(observation)
+        """Returns the agent's answers, with values on the rewards' own scale, and a "sample"."""
+        observation = self.observation_normalizer(observation)
         answers = dict(self.agent.answer_queries(observation, state, action))
-        scaler = self.reward_scaler
-        scale = self._reward_scale * (scaler.moments.scale() if scaler else 1)
+        scale = self.reward_normalizer.factor()
         for name in answers.keys() - {"probabilities"}:
             answers[name] /= scale
         sample, state, _ = self.agent.act(observation, state, seed, explore=True)
         return answers | {"sample": sample, "state": state}
 
     def update(self, batch: Transition) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """One update on a raw batch. Gives its metrics, for `name_metrics`, and any priorities."""
+        """Updates on a raw batch, and returns the metrics for `name_metrics` and any priorities."""
         with tf.device(HOST):
             count = self.updates.assign_add(1).value()
         return self._learn(batch, self._seed(Stream.UPDATING, count))
@@ -181,9 +185,9 @@ class Learner:
         after: Sequence[tf.Tensor] = (),
         due: bool | None = None,
     ) -> tf.Tensor:
-        """One update on a batch from all sources, which are drawn from once `after` is done.
+        """Updates on a batch from all sources, which are drawn from once `after` is done.
 
-        `due` may say whether the agent's delayed step is. Gives the metrics.
+        `due` may say whether the agent's delayed step is due. It returns the metrics.
         """
         first, *others = (source.draw(after) for source in sources)
         batch = (
@@ -197,26 +201,23 @@ class Learner:
                 source.set_priorities(part)
         return metrics
 
-    def _as_learned(self, batch: Transition) -> Transition:
+    def _normalize(self, batch: Transition) -> Transition:
         extras = dict(batch.extras)
         if "initial_observation" in extras:
-            extras["initial_observation"] = self._normalize(extras["initial_observation"])
+            extras["initial_observation"] = self.observation_normalizer(
+                extras["initial_observation"]
+            )
         return batch.replace(
-            observation=self._normalize(batch.observation),
-            next_observation=self._normalize(batch.next_observation),
-            reward=self._as_learned_reward(batch.reward),
+            observation=self.observation_normalizer(batch.observation),
+            next_observation=self.observation_normalizer(batch.next_observation),
+            reward=self.reward_normalizer(batch.reward),
             extras=extras,
         )
-
-    def _as_learned_reward(self, reward: tf.Tensor) -> tf.Tensor:
-        reward = self.reward_scaler.normalize(reward) if self.reward_scaler else reward
-        reward *= self._reward_scale
-        return reward + self.reward_shift if self.reward_shift else reward
 
     def _update_agent(
         self, batch: Transition, seed: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
-        batch = self._as_learned(batch)
+        batch = self._normalize(batch)
         with training_mode(self._keras_training):
             metrics = self.agent.update(batch, seed)
         rule = f"{type(self.agent).__name__}.update must return a dict of scalars"
@@ -236,7 +237,7 @@ class Learner:
         return tf.stack([tf.cast(value, tf.float32) for value in metrics.values()]), priority
 
     def name_metrics(self, values: np.ndarray) -> dict[str, float]:
-        """An update's metrics by name, which must all be finite."""
+        """Names an update's metrics, which must all be finite."""
         metrics = dict(zip(self._metric_names, values.tolist(), strict=True))
         for name, value in metrics.items():
             if not math.isfinite(value):
@@ -245,19 +246,6 @@ class Learner:
                     "or normalised observations and rewards, may help."
                 )
         return metrics
-
-    def _normalize(self, observation: tf.Tensor) -> tf.Tensor:
-        observation, span = tf.cast(observation, tf.float32), self.spec.numbers
-        if self.spec.images:
-            observation *= np.float32(
-                np.where(np.arange(observation.shape[-1]) < span.start, 1 / 255, 1)
-            )
-        if not self.observation_moments:
-            return observation
-        numbers = self.observation_moments.normalize(observation[..., span])
-        parts = observation[..., : span.start], numbers, observation[..., span.stop :]
-        # Empty ones are left out, as TFLite takes the slice [:0] for the whole.
-        return tf.concat([part for part in parts if part.shape[-1]], -1)
 
     def _seed(self, stream: Stream, counter: tf.Tensor | int) -> tf.Tensor:
         with tf.device(HOST):

@@ -17,7 +17,8 @@ from tfrl.datasets.holdout import split_episodes
 from tfrl.datasets.inspection import warn_of_inferences
 from tfrl.datasets.readers.d4rl import CATALOGUE, check_simulator
 from tfrl.datasets.sources import DataSource, read_dataset
-from tfrl.envs.factory import EnvConfig, EnvSource, adapter_for, time_limit
+from tfrl.envs.batch import EnvBatch
+from tfrl.envs.factory import EnvConfig, EnvSource
 from tfrl.errors import DatasetError, UsageError, did_you_mean
 from tfrl.eval.episodes import EvalConfig, open_eval_envs
 from tfrl.eval.evaluation import Evaluation
@@ -32,60 +33,59 @@ from tfrl.training.learner import Learner
 from tfrl.training.loops.offline import OfflineLoop
 from tfrl.training.request import NeedsOtherAgent, Request
 from tfrl.training.resolution import agent_for_discrete_data
-from tfrl.wrappers.adapter import Adapter
-from tfrl.wrappers.episodes import RecordedEpisodes
+from tfrl.wrappers.pipeline import Pipeline
 
 
 def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembly:
-    """All that has to be closed goes onto `closing`."""
+    """Builds the parts, and puts those that must be closed onto `closing`."""
     settings, run = request.settings, request.settings.run
     init_from = settings.values["init_from"]
     scoring, agent = settings.section(EvalConfig), settings.agent_class
     stand_in = agent_for_discrete_data(settings)
     dataset, task, envs = _open_data_and_envs(request, closing)
+    env = settings.section(EnvConfig)
     if envs:
-        adapter = envs[0].get_wrapper_attr("adapter")
+        pipeline = Pipeline(envs.observation_space, envs.action_space, env, envs.time_limit)
     else:
         if settings.values["reading_version"] > 1:
             check_switches(dataset)
-        env = settings.section(EnvConfig)
         limit = env.max_episode_steps or task.max_episode_steps
-        adapter = adapter_for(dataset.observation_space, dataset.action_space, env, limit)
-    if adapter.spec.action_kind == "discrete" and stand_in:
+        pipeline = Pipeline(dataset.observation_space, dataset.action_space, env, limit)
+    if pipeline.spec.actions.kind == "discrete" and stand_in:
         raise NeedsOtherAgent(request.for_agent(stand_in, dataset))
-    check_agent_fits(agent, run.agent, adapter.spec, adapter.action_space, "offline")
+    check_agent_fits(agent, run.agent, pipeline.spec, pipeline.action_space, "offline")
     if init_from:
         check_column_order(dataset, Path(init_from).expanduser())
-    whole = dataset = fit_dataset(dataset, adapter) if envs else dataset
+    whole = dataset = fit_dataset(dataset, pipeline) if envs else dataset
     warn_of_inferences(dataset)
-    adapter.masks_in_info |= dataset.action_masks is not None
+    pipeline.masks_in_info |= dataset.action_masks is not None
     if (
         dataset.table
-        and adapter.observation_space.shape
-        and dataset.table.spans[-1].stop == adapter.frame_size
+        and pipeline.observation_space.shape
+        and dataset.table.spans[-1].stop == pipeline.layout.size
     ):
-        adapter.table = dataset.table
+        pipeline = pipeline.with_table(dataset.table)
     replay = settings.section(OfflineConfig)
     if replay.holdout_share:
         dataset = split_episodes(whole, replay.holdout_share, settings.values["reading_version"])[0]
 
     if not agent.unit_free and task_defaults.is_new(request):
-        request = _fit_to_units(request, dataset, adapter, task)
+        request = _fit_to_units(request, dataset, pipeline, task)
         settings = request.settings
     scaling = settings.section(NormalizationConfig)
     scale = scaling.reward_scale * (_reward_scale(dataset) if scaling.normalize_rewards else 1)
     scaling = dataclasses.replace(scaling, normalize_rewards=False, reward_scale=scale)
-    learner = Learner(request, adapter.spec, run.seed, scaling, xla=False)
-    if learner.observation_moments:
-        mean, deviation = (m[adapter.spec.numbers] for m in observation_moments(dataset, adapter))
-        learner.observation_moments.set(len(dataset), mean, deviation)
-    for block in encoded_blocks(dataset, adapter) if agent.unit_free else ():
+    learner = Learner(request, pipeline.spec, run.seed, scaling, xla=False)
+    if moments := learner.observation_normalizer.moments:
+        mean, std = (m[pipeline.spec.numbers] for m in observation_moments(dataset, pipeline))
+        moments.set(len(dataset), mean, std)
+    for block in encoded_blocks(dataset, pipeline) if agent.unit_free else ():
         learner.fit_statistics(block)
-    graph = start_policy(settings, learner, adapter)
+    graph = start_policy(settings, learner, pipeline)
     experience = LoggedExperience(
         learner.replay_spec(),
         dataset,
-        adapter,
+        pipeline,
         replay.replay,
         replay.sample_batch_size,
         replay.replay_capacity,
@@ -94,34 +94,36 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         "task": dataclasses.asdict(task),
         "reward_scale": scale,
     }
-    diagnostics = Diagnostics(settings, adapter.spec)
+    diagnostics = Diagnostics(settings, pipeline.spec)
     if not envs:
-        diagnostics.watch_policy(graph, dataset, adapter)
+        diagnostics.watch_policy(graph, dataset, pipeline)
     del dataset, whole  # the buffer has its own copy
     loop = OfflineLoop(learner, experience, run.eager)
 
     evaluation = camera = None
     if envs:
-        evaluation = Evaluation(graph.actor, envs, scoring, run.seed + 1, task.reference_scores)
+        evaluation = Evaluation(
+            graph.player, envs, pipeline, scoring, run.seed + 1, task.reference_scores
+        )
     elif scoring.baselines:
         raise UsageError("baselines are played in an environment: give env_name.")
     if scoring.record_video:
         if not envs:
             raise UsageError("record_video needs an environment: give env_name.")
-        env = task.applied_to(settings.section(EnvConfig))
-        camera = Camera(request.objects.get("env_name", env.env_name), env, scoring, adapter)
-    first = envs[0] if envs else None
+        env = task.applied_to(env)
+        camera = Camera(request.objects.get("env_name", env.env_name), env, scoring, pipeline)
+    first = envs.example if envs else None
     return Assembly(
-        learner, loop, adapter, graph, diagnostics, evaluation, camera, first, facts, request
+        learner, loop, pipeline, graph, diagnostics, evaluation, camera, first, facts, request
     )
 
 
-def _fit_to_units(request: Request, dataset: Dataset, adapter: Adapter, task: Task) -> Request:
+def _fit_to_units(request: Request, dataset: Dataset, pipeline: Pipeline, task: Task) -> Request:
     settings = request.settings
     # The papers' defaults were made for the benchmarks, which come with reference scores.
     if task.reference_scores or task_defaults.has_known_units(settings, None):
         return request
-    numbers = next(encoded_blocks(dataset, adapter)).observation[:, adapter.spec.numbers]
+    numbers = next(encoded_blocks(dataset, pipeline)).observation[:, pipeline.spec.numbers]
     fits = task_defaults.fit_to_observations(request, numbers)
     if dataset.rewards is not None and settings.agent_class.needs_rewards:
         fits += task_defaults.fit_to_rewards(settings, dataset.rewards)
@@ -130,8 +132,8 @@ def _fit_to_units(request: Request, dataset: Dataset, adapter: Adapter, task: Ta
 
 def _open_data_and_envs(
     request: Request, closing: contextlib.ExitStack
-) -> tuple[Dataset, Task, list[RecordedEpisodes]]:
-    """The data, the task that it is evaluated on, and that task's environments if it has any."""
+) -> tuple[Dataset, Task, EnvBatch | None]:
+    """Returns the data, the task that it is evaluated on, and any environments of that task."""
     settings = request.settings
     env_source, data_source = request.source("env_name"), request.source("dataset")
     d4rl = CATALOGUE.get(env_source) if isinstance(env_source, str) else None
@@ -142,8 +144,8 @@ def _open_data_and_envs(
     env, reading = settings.section(EnvConfig), settings.section(DatasetConfig)
 
     if env_source and not d4rl:  # made first, as its time limit may be needed to read the data
-        envs = open_eval_envs(env_source, env, settings.section(EvalConfig), closing)
-        limit = time_limit(envs[0])
+        envs, _ = open_eval_envs(env_source, env, settings.section(EvalConfig), closing)
+        limit = envs.time_limit
         dataset = request.read or read_dataset(data_source, reading, limit)
         return dataset, Task(env.env_name, {}, limit, dataset.task.reference_scores), envs
 
@@ -152,7 +154,7 @@ def _open_data_and_envs(
         data_source, reading, limit, settings.values["init_from"]
     )
     task = d4rl.task if d4rl else dataset.task
-    return dataset, *_open_own_envs(task, dataset, settings, closing)
+    return dataset, *_open_datasets_envs(task, dataset, settings, closing)
 
 
 def _read_like_first_run(
@@ -161,23 +163,23 @@ def _read_like_first_run(
     """The run that `init_from` names gives the bounds and labels, of which a log may lack some."""
     if not init_from or reading.reading_version == 1:
         return read_dataset(source, reading, limit)
-    first = Adapter.rebuild(read_snapshot(Path(init_from).expanduser(), "latest")["adapter"])
+    first = Pipeline.rebuild(read_snapshot(Path(init_from).expanduser(), "latest")["adapter"])
     dataset = read_dataset(source, reading, limit, like=first)
     check_column_order(dataset, Path(init_from).expanduser())
     declared = dataset.action_space_declared and dataset.action_space != first.action_space
     return dataset if declared else fit_dataset(dataset, first)
 
 
-def _open_own_envs(
+def _open_datasets_envs(
     task: Task, dataset: Dataset, settings: Settings, closing: contextlib.ExitStack
-) -> tuple[Task, list[RecordedEpisodes]]:
-    """The environments that came with the data. Training can do without them."""
+) -> tuple[Task, EnvBatch | None]:
+    """Opens the environments that came with the data. Training can do without them."""
     reason = "The data set has no faithful Gymnasium environment"
     if task.env_name:
         env = task.applied_to(settings.section(EnvConfig))
         try:
-            envs = open_eval_envs(env.env_name, env, settings.section(EvalConfig), closing)
-            check_simulator(envs[0].get_wrapper_attr("own_env")(), dataset)
+            envs, _ = open_eval_envs(env.env_name, env, settings.section(EvalConfig), closing)
+            check_simulator(envs.example, dataset)
             return task, envs
         except UsageError as error:
             if settings.values["env_kwargs"] or settings.values["eval_env_kwargs"]:
@@ -188,7 +190,7 @@ def _open_own_envs(
             f"{reason}, so training goes without evaluation. To evaluate, give the data as "
             "--dataset and an environment as --env_name."
         )
-    return task, []
+    return task, None
 
 
 def _no_dataset(env_source: EnvSource) -> UsageError:

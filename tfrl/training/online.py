@@ -2,11 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 from pathlib import Path
 from typing import Any
-
-from gymnasium import spaces
 
 from tfrl.agents import Agent
 from tfrl.agents.catalogue import check_agent_fits
@@ -23,12 +22,9 @@ from tfrl.datasets.dataset import Dataset, DatasetConfig
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.inspection import warn_of_inferences
 from tfrl.datasets.sources import read_dataset
-from tfrl.envs.factory import EnvConfig, make_env, time_limit
-from tfrl.envs.first_world import first_world
-from tfrl.envs.resumable_collector import ResumableCollector
-from tfrl.envs.resumable_worlds import ResumableWorlds
-from tfrl.envs.rewards import learned_rewards
-from tfrl.envs.stepper import check_distinct
+from tfrl.envs.batch import EnvBatch
+from tfrl.envs.factory import EnvConfig, check_distinct, open_envs, pipeline_for
+from tfrl.envs.resume import ResumableRunner, resumable_runner
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig, open_eval_envs
 from tfrl.eval.evaluation import Evaluation
@@ -41,104 +37,105 @@ from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.distributed.workers import Cluster, ParallelLoop
 from tfrl.training.goals import open_hindsight
 from tfrl.training.learner import Learner
-from tfrl.training.loops.collecting import CollectingLoop
 from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.loops.on_policy import OnPolicyLoop
+from tfrl.training.loops.online import OnlineLoop
 from tfrl.training.request import NeedsOtherAgent, Request
 from tfrl.training.resolution import BRISK, agent_in_place_of_brisk
 from tfrl.training.teacher import Teacher
-from tfrl.wrappers.adapter import Adapter
-from tfrl.wrappers.episodes import RecordedEpisodes
+from tfrl.wrappers.pipeline import Pipeline
 
 
 def assemble_online(
     request: Request, cluster: Cluster | None, closing: contextlib.ExitStack
 ) -> Assembly:
-    """All that has to be closed goes onto `closing`. A worker but the chief gets no evaluation."""
+    """Builds the parts, and puts those that must be closed onto `closing`."""
     seed = cluster.own_seed(request.settings.run.seed) if cluster else request.settings.run.seed
-    collector, here, eval_envs, adapter = _open_envs(request, seed, closing)
-    request = _fit(request, cluster, collector, eval_envs[0], adapter)
+    envs, eval_envs, pipeline = _open_envs(request, closing)
+    runner = resumable_runner(envs, pipeline, seed)
+    request = _fit(request, cluster, runner, eval_envs, pipeline)
     settings, run = request.settings, request.settings.run
     collection, scoring = settings.section(CollectionConfig), settings.section(EvalConfig)
     # XLA's convolutions on a CPU are far slower than oneDNN's.
-    xla = settings.values["xla"] and not (run.eager or adapter.spec.images)
-    learner = _build_learner(request, adapter, collector.num_envs, seed, xla)
-    if learner.observation_moments and _normalizes_raw_units(settings, eval_envs[0]):
+    xla = settings.values["xla"] and not (run.eager or pipeline.spec.images)
+    learner = _build_learner(request, pipeline, runner.num_envs, seed, xla)
+    moments = learner.observation_normalizer.moments
+    if moments and _normalizes_raw_units(settings, envs):
         # The usual prior, a mean of 0 and a variance of 1, would outweigh data in raw units.
-        learner.observation_moments.count.assign(1e-30)
-    graph = start_policy(settings, learner, adapter)
-    players = (len(adapter.spec.action_choices),) if learner.agent.reward_per_choice else ()
-    if players or collection.clip_rewards or isinstance(adapter.action_space, spaces.Dict):
-        clip = collection.clip_rewards
-        collector.transform_with(lambda rows: learned_rewards(rows, players, clip))
+        moments.count.assign(1e-30)
+    graph = start_policy(settings, learner, pipeline)
 
-    loop: CollectingLoop
+    loop: OnlineLoop
     parallel = facts = evaluation = camera = None
     if settings.agent_class.on_policy:
         if cluster:
             learner.agent.replicas = cluster.replicas(xla)
         rollouts = dataclasses.replace(settings.section(OnPolicyConfig), xla=xla)
-        teacher = _teacher(request, adapter, collector)
-        loop = OnPolicyLoop(learner, collector, collection, rollouts, teacher, run.eager)
+        teacher = _teacher(request, pipeline, runner)
+        loop = OnPolicyLoop(learner, runner, collection, rollouts, teacher, run.eager)
         if cluster:
             parallel = closing.enter_context(ParallelLoop(loop, cluster).together())
     else:
-        logged, facts = _open_dataset(request, learner, adapter, time_limit(eval_envs[0]))
+        logged, facts = _open_dataset(request, learner, pipeline, eval_envs.time_limit)
         replay = settings.section(OffPolicyConfig)
-        hindsight = open_hindsight(request, adapter, here, collector.observation[0], closing)
+        hindsight = open_hindsight(request, runner, pipeline, closing)
         loop = OffPolicyLoop(
-            learner, collector, adapter, collection, replay, logged, hindsight, run.eager
+            learner, runner, pipeline, collection, replay, logged, hindsight, run.eager
         )
 
-    diagnostics = Diagnostics(settings, adapter.spec)
+    diagnostics = Diagnostics(settings, pipeline.spec)
     if not (cluster and cluster.rank):
         loop.watch = diagnostics.watch
         lend = loop.lending_envs if collection.eval_in_training_env else None
-        evaluation = Evaluation(graph.actor, eval_envs, scoring, run.seed + 1, None, lend)
+        # A pipeline of its own, or masks that only evaluation has would be asked of users.
+        fitted = pipeline.for_env(eval_envs.observation_space, eval_envs.action_space)
+        evaluation = Evaluation(graph.player, eval_envs, fitted, scoring, run.seed + 1, None, lend)
         _warn_if_too_short(run, learner.agent, loop.first_update * learner.agent.replicas.count)
         if scoring.record_video:
             env = settings.section(EnvConfig)
-            camera = Camera(request.source("env_name"), env, scoring, adapter)
+            camera = Camera(request.source("env_name"), env, scoring, pipeline)
     return Assembly(
         learner,
         parallel or loop,
-        adapter,
+        pipeline,
         graph,
         diagnostics,
         evaluation,
         camera,
-        eval_envs[0],
+        envs.example,
         facts,
         request,
-        collector,
+        runner,
     )
 
 
-def _check_agent(request: Request, env: RecordedEpisodes) -> None:
+def _check_agent(request: Request, envs: EnvBatch) -> None:
     """Refuses an agent that cannot act here. One that the user did not name makes way instead."""
-    settings, adapter = request.settings, env.get_wrapper_attr("adapter")
+    settings = request.settings
+    pipeline = pipeline_for(envs, settings.section(EnvConfig))
     unnamed = not ("agent" in settings.given or settings.values["init_from"])
-    if unnamed and settings.run.agent == BRISK and (other := agent_in_place_of_brisk(env)):
+    other = agent_in_place_of_brisk(envs.example, pipeline)
+    if unnamed and settings.run.agent == BRISK and other:
         raise NeedsOtherAgent(request.for_agent(other[0], None, other[1]))
     agent = settings.agent_class
-    check_agent_fits(agent, settings.run.agent, adapter.spec, adapter.action_space, "online")
+    check_agent_fits(agent, settings.run.agent, pipeline.spec, pipeline.action_space, "online")
 
 
 def _fit(
     request: Request,
     cluster: Cluster | None,
-    collector: ResumableCollector,
-    env: RecordedEpisodes,
-    adapter: Adapter,
+    runner: ResumableRunner,
+    eval_envs: EnvBatch,
+    pipeline: Pipeline,
 ) -> Request:
     """Fits a new run's defaults to it. Other workers take the chief's."""
-    width = collector.num_envs * (cluster.count if cluster else 1)
+    width = runner.num_envs * (cluster.count if cluster else 1)
     # Its own folder keeps a full-length run from going on with a shortened warm-up.
     suffix = task_defaults.SHORT * ("max_timesteps" in request.settings.fixed)
     leads = not (cluster and cluster.rank)
     if leads and task_defaults.is_new(request):
         request = task_defaults.fitted(request, task_defaults.fit_to_width(request.settings, width))
-        request = task_defaults.fitted(request, _fit_to_units(request, collector, env, adapter))
+        request = task_defaults.fitted(request, _fit_to_units(request, runner, eval_envs, pipeline))
         request = task_defaults.fitted(
             request, task_defaults.fit_to_length(request.settings, width), suffix
         )
@@ -152,36 +149,40 @@ def _fit(
         [theirs] = cluster.share([{k: settings.defaults[k] for k in settings.fitted}], sender=0)
         settings = settings.fitted_with(theirs)
     # An evaluation that cuts the training episodes must leave them time to unfold.
-    worlds = collector.num_envs if isinstance(collector, ResumableWorlds) else 1
-    factor = worlds // (4 if settings.values["eval_in_training_env"] else 16)
+    native = 1 if runner.envs.independent else runner.num_envs
+    factor = native // (4 if settings.values["eval_in_training_env"] else 16)
     return request.with_settings(task_defaults.fit_intervals(settings, factor))
 
 
 def _fit_to_units(
-    request: Request, collector: ResumableCollector, env: RecordedEpisodes, adapter: Adapter
+    request: Request, runner: ResumableRunner, eval_envs: EnvBatch, pipeline: Pipeline
 ) -> list[task_defaults.Fit]:
     settings = request.settings
     stated = settings.fixed.keys() >= {"normalize_observations", "reward_scale"}
-    if stated or settings.agent_class.unit_free or task_defaults.has_known_units(settings, env):
+    if (
+        stated
+        or settings.agent_class.unit_free
+        or task_defaults.has_known_units(settings, eval_envs.example)
+    ):
         return []
     collection = settings.section(CollectionConfig)
     if not collection.eval_in_training_env:
-        numbers, rewards = task_defaults.sample_task(env, adapter.spec)
+        numbers, rewards = task_defaults.sample_task(eval_envs, pipeline)
     elif collection.replay_open_episode:
-        lent = collector.lend()
-        numbers, rewards = task_defaults.sample_task(env, adapter.spec)
-        collector.restore(lent)
+        lent = runner.lend()
+        numbers, rewards = task_defaults.sample_task(eval_envs, pipeline)
+        runner.restore(lent)
     else:  # It may be real hardware.
-        numbers, rewards = collector.observation[:, adapter.spec.numbers], None
+        numbers, rewards = runner.observation[:, pipeline.spec.numbers], None
     return task_defaults.fit_to_observations(request, numbers) + task_defaults.fit_to_rewards(
         settings, rewards
     )
 
 
-def _normalizes_raw_units(settings: Settings, env: RecordedEpisodes) -> bool:
+def _normalizes_raw_units(settings: Settings, eval_envs: EnvBatch) -> bool:
     """Goes by stored settings alone. A run from an earlier release keeps the prior that it had."""
     wanted = settings.values["normalize_observations"] and settings.values["env_version"] > 1
-    return wanted and not task_defaults.has_known_units(settings, env)
+    return wanted and not task_defaults.has_known_units(settings, eval_envs.example)
 
 
 def _warn_if_too_short(run: RunConfig, agent: Agent, first_update: int) -> None:
@@ -194,9 +195,9 @@ def _warn_if_too_short(run: RunConfig, agent: Agent, first_update: int) -> None:
 
 
 def _open_envs(
-    request: Request, seed: int, closing: contextlib.ExitStack
-) -> tuple[ResumableCollector, list[RecordedEpisodes], list[RecordedEpisodes], Adapter]:
-    """The collector, its environments in this process, those that evaluate, and their adapter."""
+    request: Request, closing: contextlib.ExitStack
+) -> tuple[EnvBatch, EnvBatch, Pipeline]:
+    """Returns the training environments, the evaluation environments and their pipeline."""
     settings, source = request.settings, request.source("env_name")
     env, collection = settings.section(EnvConfig), settings.section(CollectionConfig)
     evaluation = settings.section(EvalConfig)
@@ -204,43 +205,29 @@ def _open_envs(
         raise UsageError(
             "eval_env_kwargs needs environments of its own: drop eval_in_training_env."
         )
-    first = make_env(source, env, collection.num_envs)
-    made, native = [first], first_world(first)
-    with contextlib.ExitStack() as on_failure:
-        _check_agent(request, on_failure.enter_context(first))
-        on_failure.pop_all()
-    if native and collection.subprocess_envs:
-        first.close()
-        raise UsageError("A vector environment runs its own worlds: drop subprocess_envs.")
-    # A vector environment knows its own number of worlds, unless the user has asked for another.
-    adopts = native and "num_envs" not in settings.given
-    collector = (ResumableWorlds if native else ResumableCollector)(
-        lambda: made.pop() if made else make_env(source, env),
-        1 if adopts else collection.num_envs,
-        seed=seed,
-        subprocess_envs=collection.subprocess_envs,
-    )
-    envs = closing.enter_context(collector).envs
-    adapter = first.get_wrapper_attr("adapter") if native else envs.get_attr("adapter")[0]
-    here = [first] if native else getattr(envs, "envs", [])
-    for space in adapter.near_images:
+    check = functools.partial(_check_agent, request)
+    envs = open_envs(source, env, collection.num_envs, collection.subprocess_envs, check)
+    pipeline = pipeline_for(closing.enter_context(envs), env)
+    if "num_envs" in settings.given:  # or else a vector environment knows its own number
+        envs.check_count(collection.num_envs)
+    for space in pipeline.layout.near_images:
         logging.getLogger(__name__).warning(
             f"{space} gets no convolutions. If it is an image, make it uint8 from 0 to 255 with at "
             "most three axes, and leave stacking to num_stack_frames."
         )
     if collection.eval_in_training_env:
-        return collector, here, here[: evaluation.width], adapter
-    eval_envs = open_eval_envs(source, env, evaluation, closing)
-    adapter.check_matches(eval_envs[0].get_wrapper_attr("adapter"))
-    for each in eval_envs:  # whose own time limit would give another time feature
-        each.get_wrapper_attr("play")(adapter)
-    check_distinct([*here, *eval_envs])
-    return collector, here, eval_envs, adapter
+        return envs, envs.first(evaluation.width), pipeline
+    eval_envs, theirs = open_eval_envs(source, env, evaluation, closing)
+    pipeline.check_matches(theirs)
+    check_distinct([*envs.local, *eval_envs.local])
+    return envs, eval_envs, pipeline
 
 
-def _build_learner(request: Request, adapter: Adapter, width: int, seed: int, xla: bool) -> Learner:
+def _build_learner(
+    request: Request, pipeline: Pipeline, width: int, seed: int, xla: bool
+) -> Learner:
     settings = request.settings
-    spec = dataclasses.replace(adapter.spec, num_envs=width)
+    spec = dataclasses.replace(pipeline.spec, num_envs=width)
     scaling = settings.section(OnlineNormalizationConfig)
     if by_bounds := scaling.scale_observations:
         scaling = dataclasses.replace(
@@ -248,22 +235,22 @@ def _build_learner(request: Request, adapter: Adapter, width: int, seed: int, xl
         )
     # The on-policy loop compiles its whole step with XLA, and not the update alone.
     learner = Learner(request, spec, seed, scaling, xla and not settings.agent_class.on_policy)
-    if by_bounds and learner.observation_moments:
-        learner.observation_moments.fix_to_bounds(*adapter.observation_bounds())
+    if by_bounds and (moments := learner.observation_normalizer.moments):
+        moments.fix_to_bounds(*pipeline.observation_bounds())
     return learner
 
 
-def _teacher(request: Request, adapter: Adapter, collector: ResumableCollector) -> Teacher | None:
+def _teacher(request: Request, pipeline: Pipeline, runner: ResumableRunner) -> Teacher | None:
     settings = request.settings
     if not ("teacher" in request.objects or settings.values.get("teacher")):
         return None
     steps = settings.section(TeacherConfig).imitation_timesteps
     steps = -(-steps // settings.values.get("num_workers", 1))  # this worker's share
-    return Teacher(request.source("teacher"), steps, adapter, collector.observation)
+    return Teacher(request.source("teacher"), steps, pipeline, runner.observation)
 
 
 def _open_dataset(
-    request: Request, learner: Learner, adapter: Adapter, limit: int | None
+    request: Request, learner: Learner, pipeline: Pipeline, limit: int | None
 ) -> tuple[LoggedExperience | None, dict[str, Any] | None]:
     source, settings = request.source("dataset"), request.settings
     replay, reading = settings.section(OffPolicyConfig), settings.section(DatasetConfig)
@@ -278,15 +265,15 @@ def _open_dataset(
     dataset = read_dataset(source, reading, limit)
     if init_from := settings.values["init_from"]:
         check_column_order(dataset, Path(init_from).expanduser())
-    dataset = fit_dataset(dataset, adapter)
+    dataset = fit_dataset(dataset, pipeline)
     warn_of_inferences(dataset)
-    if adapter.masks_in_info and dataset.action_masks is None:
+    if pipeline.masks_in_info and dataset.action_masks is None:
         logging.getLogger(__name__).warning(
             "The data set holds no action_mask, so its rows count every action as legal. Name its "
             "masks with --action_mask_columns, or put them into a Dict observation."
         )
     clip = settings.section(CollectionConfig).clip_rewards
     logged = LoggedExperience(
-        learner.replay_spec(), dataset, adapter, replay.replay, batch_size, None, clip
+        learner.replay_spec(), dataset, pipeline, replay.replay, batch_size, None, clip
     )
     return logged, dataset_facts(dataset, dataset, init_from)

@@ -12,7 +12,6 @@ from gymnasium.vector import VectorEnv
 
 from tfrl.config.settings import Settings
 from tfrl.datasets.dataset import Dataset
-from tfrl.envs.first_world import FirstWorld, first_world
 from tfrl.errors import UsageError
 from tfrl.runs.folder import run_folder_of
 from tfrl.runs.lookup import began_as_algae, begun_folder, find_in, find_run
@@ -102,11 +101,8 @@ class Request:
         settings = resolve(mode, given, config)
 
         instance_defaults = {}
-        if isinstance(env := objects.get("env_name"), VectorEnv):
-            env = FirstWorld(env, settings.values["max_episode_steps"])
-        if isinstance(env, gymnasium.Env):
+        if isinstance(env := objects.get("env_name"), gymnasium.Env | VectorEnv):
             instance_defaults = _instance_defaults(settings, env)
-            objects["env_name"] = _lender_of(env)
         custom = {**objects, **networks} | ({"optimizers": optimizers} if optimizers else {})
         names = {key: _name_of(value) for key, value in custom.items()}
         is_placed = "save_dir" in given or "run_name" in given
@@ -162,7 +158,7 @@ class Request:
         """Names the objects. The environment gains its id, by which a report tells tasks apart."""
         names = dict(self.settings.objects)
         if env is not None and "env_name" in self.objects:
-            bare = (first.vector if (first := first_world(env)) else env).unwrapped
+            bare = env.unwrapped
             names["env_name"] += f": {getattr(bare.spec, 'id', type(bare).__name__)}"
         return names
 
@@ -171,27 +167,14 @@ def _is_callback(given: Any) -> bool:
     return isinstance(given, Callback) or (callable(given) and not isinstance(given, type))
 
 
-class _Lent(gymnasium.Wrapper):
-    def close(self) -> None:
-        """Does nothing, as the user who lent the environment closes it."""
-
-
-def _lender_of(env: gymnasium.Env) -> Any:
-    def instance() -> gymnasium.Env:
-        return _Lent(env)
-
-    instance.__qualname__ = "instance"
-    return instance
-
-
-def _instance_defaults(settings: Settings, env: gymnasium.Env) -> dict[str, Any]:
+def _instance_defaults(settings: Settings, env: gymnasium.Env | VectorEnv) -> dict[str, Any]:
     """The settings for one instance. It cannot be made again, so it trains and evaluates."""
     only: dict[str, Any] = {"num_eval_envs": 1, "record_video": False}
     only |= {"env_kwargs": {}, "eval_env_kwargs": {}}
     if settings.mode == "online":
         only |= {"num_envs": 1, "subprocess_envs": False, "eval_in_training_env": True}
-        if first := first_world(env):
-            only["num_envs"] = first.vector.num_envs
+        if isinstance(env, VectorEnv):
+            only["num_envs"] = env.num_envs
     for name, value in only.items():
         if settings.fixed.get(name, value) != value:
             raise UsageError(
@@ -215,6 +198,8 @@ def _baseline_name(given: Any) -> str:
 
 def _name_of(given: Any) -> str:
     """Names a Python object for the summary, in the same way in every process."""
+    if isinstance(given, gymnasium.Env | VectorEnv):
+        return "instance"
     if isinstance(given, dict) and all(
         callable(v) or hasattr(v, "get_config") for v in given.values()
     ):

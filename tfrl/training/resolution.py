@@ -30,6 +30,7 @@ from tfrl.runs.checkpoints import last_variables
 from tfrl.runs.folder import holds_run, run_folder_of, settings_in, stored_settings
 from tfrl.runs.summary import read_summary
 from tfrl.types import ModeName
+from tfrl.wrappers.pipeline import Pipeline
 
 ONLINE: Final = "online"
 OFFLINE: Final = "offline"
@@ -217,14 +218,13 @@ def algae_settings() -> dict[str, Setting]:
     return {k: v for k, v in declared_settings(find_agent(ALGAE).Config).items() if k not in shared}
 
 
-def agent_in_place_of_brisk(env: gymnasium.Env) -> tuple[str, str] | None:
+def agent_in_place_of_brisk(env: Any, pipeline: Pipeline) -> tuple[str, str] | None:
     """The default agent and the reason for it, where only the environment itself shows them."""
-    adapter = env.get_wrapper_attr("adapter")
     if is_mujoco(env):
         return ALGAE, _ON_MUJOCO
-    if (kind := adapter.spec.action_kind) in ("bounded", "discrete"):  # brisk's action_kinds
+    if (kind := pipeline.spec.actions.kind) in ("bounded", "discrete"):  # brisk's action_kinds
         return None
-    why = f"no agent was named, and {BRISK} cannot act in {adapter.action_space}"
+    why = f"no agent was named, and {BRISK} cannot act in {pipeline.action_space}"
     return "pdqn" if kind == "hybrid" else "ppo", why
 
 

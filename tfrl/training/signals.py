@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from tfrl.envs.vector import kill_descendants
+from tfrl.envs.subprocesses import kill_descendants
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # A launcher passes on what its whole process group has got already. That is no second signal.
@@ -103,7 +103,7 @@ def _what_runs() -> str:
     main: Any = threading.main_thread()
     frames = [frame for frame, _ in traceback.walk_stack(sys._current_frames()[main.ident])]
     modules = [frame.f_globals.get("__name__", "") for frame in frames]
-    if any(module.startswith(("gymnasium", "tfrl.envs", "tfrl.wrappers")) for module in modules):
+    if any(module.startswith(("gymnasium", "tfrl.envs")) for module in modules):
         code = frames[0].f_code
         return f"the simulator (in {code.co_name}, {code.co_filename}:{frames[0].f_lineno})"
     return "the checkpoint" if "tfrl.runs.checkpoints" in modules else "the step in progress"

@@ -2,25 +2,26 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 import math
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-import tensorflow as tf
 
 from tfrl.agents.catalogue import AGENTS
 from tfrl.config.fields import to_text
 from tfrl.config.sections import INTERVALS
 from tfrl.config.settings import Settings
+from tfrl.envs.batch import EnvBatch
+from tfrl.envs.stepper import Stepper
 from tfrl.errors import RunFolderError
-from tfrl.networks.distributions import uniform_actions
+from tfrl.eval.baselines import random_policy
 from tfrl.runs.folder import holds_run, stored_settings
 from tfrl.training.request import Request
 from tfrl.training.resolution import ONLINE, is_mujoco, presets_for, resolve
-from tfrl.types import Spec
-from tfrl.wrappers.episodes import RecordedEpisodes
+from tfrl.wrappers.pipeline import Pipeline
 
 SHORT = "-short"  # ends the default name of a run that was fitted to its length
 
@@ -136,21 +137,20 @@ def has_known_units(settings: Settings, env: gymnasium.Env | None) -> bool:
     return bool(values["init_from"] or presets_for(values["agent"], values) or is_mujoco(env))
 
 
-def sample_task(env: RecordedEpisodes, spec: Spec) -> tuple[np.ndarray, ...]:
-    """Observations' numbers and rewards under random actions, alike for any seed and length."""
-    numbers, rewards, ended, carried = [], [], True, env.carried_state
+def sample_task(envs: EnvBatch, pipeline: Pipeline) -> tuple[np.ndarray, ...]:
+    """Returns observations' numbers and rewards under random actions, alike for any seed."""
+    numbers: list[np.ndarray] = []
+    rewards, carried = [], envs.carried_states()
+    stepper, policy = Stepper(envs.first(1), pipeline), random_policy(pipeline.spec, seed=0)
     # Training reports a simulator's failure, and can save and go past it.
     with contextlib.suppress(Exception):
-        for step in range(_SAMPLED_STEPS):
-            if ended:
-                observation, _ = env.reset(seed=step)
-            numbers.append(np.array(observation[spec.numbers]))
-            seed = tf.constant([0, step], tf.int64)
-            action = uniform_actions(tf.cast(observation[None], tf.float32), spec, seed)
-            observation, reward, terminated, truncated, _ = env.step(action.numpy()[0])
-            rewards.append(reward)
-            ended = terminated or truncated
-    env.carried_state = carried  # or evaluations would differ from those of a resumed run
+        while (left := _SAMPLED_STEPS - len(numbers)) > 0:
+            stepper.reset([len(numbers)])
+            episode = stepper.play(policy, active=np.arange(stepper.num_envs) == 0)
+            for step in itertools.islice(episode, left):
+                numbers.append(step.observation[0, pipeline.spec.numbers])
+                rewards.append(step.reward[0])
+    envs.set_carried_states(carried)  # or evaluations would differ from those of a resumed run
     return np.array(numbers), np.array(rewards)
 
 

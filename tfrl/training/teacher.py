@@ -1,6 +1,5 @@
 """A user's function or class that says what to do, for an agent that begins by imitating it."""
 
-import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,9 +7,9 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.errors import UsageError
-from tfrl.eval.baselines import rule_for_episode
+from tfrl.eval.baselines import find_rule, rule_for_episode
 from tfrl.types import Transition
-from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.pipeline import Pipeline
 
 TEACHER_ACTION, IMITATING = "teacher_action", "imitating"
 
@@ -19,20 +18,17 @@ class Teacher:
     """Labels the observations that the agent's own actions lead to."""
 
     def __init__(
-        self, source: str | Callable[[Any], Any], steps: int, adapter: Adapter, first: np.ndarray
+        self, source: str | Callable[[Any], Any], steps: int, pipeline: Pipeline, first: np.ndarray
     ) -> None:
         """The `source` is tried on `first[0]` at once."""
-        self._steps, self._adapter = steps, adapter
+        self._steps, self._pipeline = steps, pipeline
         self._name = getattr(source, "__name__", source)
-        try:
-            self._function = pkgutil.resolve_name(source) if isinstance(source, str) else source
-        except (ImportError, AttributeError, ValueError) as error:
-            raise UsageError(f"Cannot import the teacher {source}: {error}.") from error
+        self._function = find_rule("teacher", source) if isinstance(source, str) else source
         if not callable(self._function):
             raise UsageError(f"The teacher must be a function or a class, and {source} is neither.")
-        if isinstance(adapter.action_space, spaces.Dict | spaces.Tuple):
+        if isinstance(pipeline.action_space, spaces.Dict | spaces.Tuple):
             raise UsageError(
-                f"A teacher cannot give actions of {adapter.action_space}. Leave it out, or wrap "
+                f"A teacher cannot give actions of {pipeline.action_space}. Leave it out, or wrap "
                 "the environment so that its actions are Box, Discrete or MultiDiscrete."
             )
         # For each environment's open episode: a class's instance, and all that it has been shown.
@@ -40,11 +36,11 @@ class Teacher:
         self._ask(self._new_rule(), first[0])
 
     def specs(self, row: Transition) -> dict[str, Any]:
-        """Those of the extras that `label` gives, for one row."""
+        """Returns the specs of the extras that `label` gives, for one row."""
         return {TEACHER_ACTION: row.action, IMITATING: row.ended}
 
     def label(self, rollout: Transition, step: int) -> dict[str, np.ndarray]:
-        """Extras for a rollout that ends at `step`. If it began after imitation, actions are -1."""
+        """Returns the extras of a rollout that ends at `step`. After imitation, actions are -1."""
         imitating = step - rollout.ended.size < self._steps
         actions = np.full_like(rollout.action, -1)
         if imitating:
@@ -59,15 +55,15 @@ class Teacher:
         return {TEACHER_ACTION: actions, IMITATING: np.full_like(rollout.ended, imitating)}
 
     def end_episodes(self, which: np.ndarray) -> None:
-        """Forgets those that were cut between two rollouts."""
+        """Forgets the episodes that were cut between two rollouts."""
         self._open = {env: each for env, each in self._open.items() if not which[env]}
 
     def state(self) -> dict[str, np.ndarray]:
-        """An instance cannot be saved, so a resume shows a new one the same observations."""
+        """Returns what each instance has been shown, as an instance itself cannot be saved."""
         return {str(env): np.array(seen) for env, (_, seen) in self._open.items() if seen}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        """The inverse of `state`."""
+        """Shows new instances the observations that `state` has returned."""
         self._open = {}
         for env, seen in state.items():
             for observation in seen:
@@ -85,13 +81,13 @@ class Teacher:
         return rule_for_episode(f"The teacher {self._name}", self._function)
 
     def _ask(self, rule: Callable[..., Any], observation: np.ndarray) -> np.ndarray:
-        adapter = self._adapter
-        space: Any = adapter.action_space
-        legal = observation[adapter.spec.numbers.stop :]
-        given = rule(adapter.newest_observation(observation), legal > 0 if legal.size else None)
+        pipeline = self._pipeline
+        space: Any = pipeline.action_space
+        legal = observation[pipeline.spec.numbers.stop :]
+        given = rule(pipeline.newest_observation(observation), legal > 0 if legal.size else None)
         action = np.asarray(given)
         if np.can_cast(action.dtype, space.dtype, "same_kind"):  # a bool or a float64, say
             action = action.astype(space.dtype)
         if not space.contains(action):
             raise UsageError(f"The teacher gave {given!r}, which is not in {space}.")
-        return adapter.actions.to_agent(action.reshape(1, -1)).reshape(adapter.spec.action_shape)
+        return pipeline.actions.one_to_agent(action)

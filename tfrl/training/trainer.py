@@ -17,7 +17,7 @@ from tfrl.agents import Agent
 from tfrl.config.fields import Setting
 from tfrl.datasets.sources import DataSource
 from tfrl.envs.factory import EnvSource
-from tfrl.envs.training_envs import TrainingEnvs
+from tfrl.envs.resume import TrainingEnvs
 from tfrl.errors import UsageError
 from tfrl.policies.policy import Origin, Policy
 from tfrl.replay import TFUniformReplayBuffer
@@ -131,7 +131,7 @@ class Trainer:
         self._phase = Phase.IDLE
         self.agent = parts.learner.agent
         origin = Origin(self.directory, settings.values, parts.dataset)
-        self.policy = Policy(parts.graph, parts.adapter, lambda: parts.loop.step, origin)
+        self.policy = Policy(parts.graph, parts.pipeline, lambda: parts.loop.step, origin)
 
     @property
     def step(self) -> int:
@@ -147,9 +147,9 @@ class Trainer:
     @property
     def envs(self) -> TrainingEnvs:
         """The environments that train, with `call`, `get_attr` and `set_attr`."""
-        if not self._parts.collector:
+        if not self._parts.runner:
             raise UsageError("An offline run trains in no environment.")
-        return TrainingEnvs(self._parts.collector, self._prepare_envs, bool(self._journal))
+        return TrainingEnvs(self._parts.runner, self._prepare_envs, bool(self._journal))
 
     def learn(self, steps: int | None = None) -> None:
         """Trains for so many more steps. However a run is split, it ends with the same weights.

@@ -20,21 +20,21 @@ from tfrl.runs.checkpoints import last_variables
 from tfrl.runs.folder import stored_settings
 from tfrl.runtime.variables import assign_all, named_variables, reachable
 from tfrl.training.learner import Learner
-from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.pipeline import Pipeline
 
 _MOMENTS = "observation_moments"
 _TRIALS = 64
 
 
 def copy_weights(
-    settings: Settings, learner: Learner, graph: PolicyGraph, adapter: Adapter
+    settings: Settings, learner: Learner, graph: PolicyGraph, pipeline: Pipeline
 ) -> None:
     """Gives the learner what it can use of the last checkpoint that `init_from` names."""
     run_dir, agent = Path(settings.values["init_from"]).expanduser(), settings.run.agent
     stored, theirs = last_variables(run_dir), stored_settings(run_dir)
-    Adapter.rebuild(read_snapshot(run_dir, "latest")["adapter"]).check_matches(adapter)
+    Pipeline.rebuild(read_snapshot(run_dir, "latest")["adapter"]).check_matches(pipeline)
     fresh = ["updates", "reward_scaler/sums", *settings.agent_class.logarithms.values()]
-    if not (learner.reward_scaler and "reward_scaler/sums" in stored):
+    if not (learner.reward_normalizer.moments and "reward_scaler/sums" in stored):
         fresh.append("reward_scaler")
     if settings.values.get("scale_observations") and not theirs.get("scale_observations"):
         fresh.append(_MOMENTS)
@@ -45,7 +45,7 @@ def copy_weights(
     successor = _successor_of(theirs["agent"], run_dir)
     if agent in (theirs["agent"], successor):
         _copy_all(learner, stored, fresh)
-        if _MOMENTS not in fresh and not _act_alike(graph, run_dir, stored, adapter):
+        if _MOMENTS not in fresh and not _act_alike(graph, run_dir, stored, pipeline):
             logging.getLogger(__name__).warning(
                 f"With the weights of {run_dir}, this run's policy acts otherwise than that one. "
                 "Give it the same networks and the same settings of their layers."
@@ -56,12 +56,12 @@ def copy_weights(
     taken = _copy_networks(learner, stored, fresh)
     if missing := [name for name in graph.weights if name not in taken and not _under(name, fresh)]:
         raise UsageError(f"{refusal}, whose networks do not fit: it lacks {missing[0]}. {cure}")
-    if _MOMENTS not in fresh and not _act_alike(graph, run_dir, stored, adapter):
+    if _MOMENTS not in fresh and not _act_alike(graph, run_dir, stored, pipeline):
         raise UsageError(f"{refusal}: on the same weights, the two act differently. {cure}")
 
 
 def _copy_all(learner: Learner, stored: Mapping[str, np.ndarray], fresh: list[str]) -> None:
-    """Optimisers too, but for one of another kind, and one whose schedule would have run out."""
+    """Copies optimisers too, unless one is of another kind or its schedule would have run out."""
     fresh = [*fresh, *(f"agent/{name}" for name in learner.agent.fresh_in_new_run)]
     for path, optimizer in reachable({"agent": learner.agent}, Optimizer).items():
         own, given = (_only(group, [path]) for group in (learner.variables, stored))
@@ -77,7 +77,7 @@ def _copy_all(learner: Learner, stored: Mapping[str, np.ndarray], fresh: list[st
 def _copy_networks(
     learner: Learner, stored: Mapping[str, np.ndarray], fresh: list[str]
 ) -> set[str]:
-    """Those with the same name and shapes in both agents. Gives their variables' names."""
+    """Copies the networks that both agents have alike, and returns their variables' names."""
     paths = {variable.ref(): name for name, variable in learner.variables.items()}
 
     def names_in(network: keras.Layer) -> list[str]:
@@ -103,10 +103,10 @@ def _copy_networks(
 
 
 def _act_alike(
-    graph: PolicyGraph, run_dir: Path, stored: Mapping[str, np.ndarray], adapter: Adapter
+    graph: PolicyGraph, run_dir: Path, stored: Mapping[str, np.ndarray], pipeline: Pipeline
 ) -> bool:
-    """Equal shapes do not show another activation, or another meaning of an output."""
-    theirs, spec = load_graph(run_dir, best=False, step=None)[0], adapter.spec
+    """Compares actions, as equal shapes do not show another activation or meaning of an output."""
+    theirs, spec = load_graph(run_dir, best=False, step=None)[0], pipeline.spec
     assign_all(theirs.weights, {name: stored[name] for name in theirs.weights})
     generator = np.random.default_rng(0)
     seen = np.ones((_TRIALS, spec.observation_size), np.float32)

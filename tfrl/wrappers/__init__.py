@@ -1,1 +1,1 @@
-"""What stands between an environment's own spaces and an agent."""
+"""The stages between an environment's own spaces and an agent. `pipeline.py` lists them."""

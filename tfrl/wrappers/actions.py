@@ -1,191 +1,190 @@
-"""Translation between an environment's actions and an agent's."""
+"""The codec between any nest of action spaces and an agent's branches and continuous part."""
 
-import abc
-from collections.abc import Sequence
-from typing import Any, TypeGuard
+import math
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from tfrl.errors import UsageError
-from tfrl.types import LARGEST_BOUND, ActionKind, unit_span
-from tfrl.wrappers.spaces import Combinations
+from tfrl.types import LARGEST_BOUND, ActionSpec, Array, unit_span
+from tfrl.wrappers.spaces import Combinations, discrete_ranges, leaf_at, leaves, nest_like, unstack
 
 _LARGEST_GRID = 100_000
 
 
-class ActionCoder(abc.ABC):
-    """The translation for one space. Its attributes are those of `Spec`."""
+class ActionCodec:
+    """Translates batches of actions, one leaf of the space at a time.
 
-    kind: ActionKind
-    size: int
-    choices: tuple[int, ...] = ()
-    parameter_bounds: tuple[tuple[tuple[float, float], ...], ...] = ()
+    Attributes:
+        spec: The actions as an agent gives them.
+    """
 
-    @abc.abstractmethod
-    def to_env(self, action: np.ndarray) -> Any:
-        """An agent's action as the environment's own, or rows of them as a vector environment's."""
+    def __init__(self, space: spaces.Space, bins: int | None = None) -> None:
+        """With `bins`, a Box becomes one discrete branch."""
+        self._space = space
+        self._paths = [path for path, _ in leaves(space)]
+        self._parts = (
+            [_Grid(space, bins)] if bins else [_part_for(leaf) for _, leaf in leaves(space)]
+        )
+        branches = tuple(size for part in self._parts for size in part.branches)
+        self.spec = ActionSpec(
+            branches,
+            tuple(bounds for part in self._parts for bounds in part.bounds),
+            scalar=bool(bins) or isinstance(space, spaces.Discrete | Combinations),
+            parameter_sizes=_parameter_sizes(space),
+        )
+        # Each part's columns in an agent's action, where all branches come first.
+        self._columns, index, entry = [], 0, len(branches)
+        for part in self._parts:
+            start = index if part.branches else entry
+            self._columns.append(slice(start, start + len(part.branches or part.bounds)))
+            index, entry = index + len(part.branches), entry + len(part.bounds)
 
-    def to_agent(self, actions: np.ndarray) -> np.ndarray:
-        """The inverse of `to_env`, for rows of flat actions."""
-        raise UsageError("Data sets hold Box and Discrete actions, and no others.")
+    def to_env(self, actions: Array, xp: Any = np) -> Array:
+        """Turns a batch of an agent's actions into the environment's, as a nest of arrays."""
+        rows = actions[:, None] if self.spec.scalar else actions
+        if self._paths == [()]:  # the usual case, which each step of training pays for
+            return self._parts[0].to_env(xp, rows)
+        pairs = zip(self._parts, self._columns, strict=True)
+        return nest_like(self._space, (part.to_env(xp, rows[:, span]) for part, span in pairs))
+
+    def to_agent(self, actions: Array) -> np.ndarray:
+        """Turns a batch of the environment's actions into an agent's."""
+        arrays = [np.asarray(leaf_at(actions, path)) for path in self._paths]
+        count = len(arrays[0])
+        rows = np.empty((count, math.prod(self.spec.shape)), self.spec.dtype)
+        for part, span, array in zip(self._parts, self._columns, arrays, strict=True):
+            rows[:, span] = part.to_agent(array.reshape(count, part.size))
+        return rows.reshape(count, *self.spec.shape)
 
     def one_to_agent(self, action: Any) -> np.ndarray:
-        """The inverse of `to_env`, for one of the environment's own actions."""
-        return self.to_agent(np.reshape(action, (1, -1))).ravel()
+        """Turns one of the environment's actions into an agent's."""
+        rows = (np.asarray(leaf_at(action, path))[None] for path in self._paths)
+        return self.to_agent(nest_like(self._space, rows))[0]
+
+    def stays_within(self, space: spaces.Space) -> bool:
+        """Tells whether another space, such as an environment's, holds all of these actions."""
+        branches, ones = np.array(self.spec.branches), np.ones(len(self.spec.bounds))
+        corners = np.stack([np.r_[0 * branches, -ones], np.r_[branches - 1, ones]])
+        extremes = self.to_env(corners.astype(self.spec.dtype).reshape(2, *self.spec.shape))
+        return isinstance(self._space, type(space)) and all(
+            map(space.contains, unstack(self._space, extremes))
+        )
 
 
-def action_coder(space: spaces.Space, bins: int | None) -> ActionCoder:
-    """The translation that fits the space. With `bins`, a Box becomes one choice."""
-    if _is_range(space):
-        return _Grid(space, bins) if bins else Range(space)
-    if bins:
-        raise UsageError(f"action_bins divides a Box of floats, which {space} is not.")
-    if isinstance(space, spaces.Discrete):
-        return _Choice(space)
-    if isinstance(space, Combinations):
-        return _Combination(space)
-    if isinstance(space, spaces.MultiDiscrete):
-        return _Choices(space)
-    if isinstance(space, spaces.Dict) and all(type(s) is spaces.Discrete for s in space.values()):
-        return _NamedChoices(space)
-    match space.spaces if isinstance(space, spaces.Tuple) else ():
-        case [spaces.Discrete() as choice, spaces.Tuple(spaces=boxes)] if all(
-            map(_is_range, boxes)
-        ):
-            return _Hybrid(choice, boxes, nested=True)
-        case [spaces.Discrete() as choice, *boxes] if all(map(_is_range, boxes)):
-            return _Hybrid(choice, boxes, nested=False)
-    raise UsageError(
-        f"No agent takes the action space {space}. Wrap the environment so that its actions are "
-        "Discrete, MultiDiscrete, a Box of floats, a Dict of Discrete, or a Tuple of a Discrete "
-        "and a Box for each of its options."
-    )
+class _Part:
+    """The codec of one leaf, which has either discrete branches or continuous entries."""
+
+    branches: tuple[int, ...] = ()
+    bounds: tuple[tuple[float, float], ...] = ()
+
+    def __init__(self, space: Any) -> None:
+        self.size, self._shape, self._dtype = math.prod(space.shape), space.shape, space.dtype
+
+    def to_env(self, xp: Any, rows: Array) -> Array:
+        """Turns the leaf's columns of an agent's actions into a batch of the leaf's space."""
+        values = xp.astype(self._decode(xp, rows), self._dtype)
+        return values if len(self._shape) == 1 else xp.reshape(values, [-1, *self._shape])
+
+    def to_agent(self, rows: np.ndarray) -> np.ndarray:
+        """Turns flat rows of the leaf's space into its columns of an agent's actions."""
+        raise NotImplementedError
+
+    def _decode(self, xp: Any, rows: Array) -> Array:
+        raise NotImplementedError
 
 
-def _is_range(space: spaces.Space) -> TypeGuard[spaces.Box]:
-    return isinstance(space, spaces.Box) and space.dtype.kind == "f"
-
-
-class Range(ActionCoder):
-    """[-1, 1] spans the bounds, and what lies outside them is clipped."""
+class _Continuous(_Part):
+    """A Box. What lies outside its bounds is clipped, and integers are rounded."""
 
     def __init__(self, space: spaces.Box) -> None:
-        self._shape, self._dtype = space.shape, space.dtype
-        self.low = space.low.ravel().astype(np.float64)
-        self.high = space.high.ravel().astype(np.float64)
-        low = np.where(self.low > -LARGEST_BOUND, self.low, -np.inf)
-        high = np.where(self.high < LARGEST_BOUND, self.high, np.inf)
-        self.centre, self.radius = unit_span(low, high)
-        self.kind, self.size = "bounded" if np.isfinite(high - low).all() else "unbounded", low.size
+        super().__init__(space)
+        self._low, self._high = (x.ravel().astype(np.float64) for x in (space.low, space.high))
+        self._rounds = space.dtype.kind != "f"
+        margin = 0.5 if self._rounds else 0  # so that the two ends are as likely as any other value
+        low = np.where(self._low > -LARGEST_BOUND, self._low - margin, -np.inf)
+        high = np.where(self._high < LARGEST_BOUND, self._high + margin, np.inf)
+        self._centre, self._radius = unit_span(low, high)
         self.bounds = tuple(zip(low.tolist(), high.tolist(), strict=True))
 
-    def to_env(self, action: np.ndarray) -> np.ndarray:
-        scaled = np.minimum(np.maximum(self.centre + self.radius * action, self.low), self.high)
-        return scaled.astype(self._dtype).reshape(scaled.shape[:-1] + self._shape)
+    def to_agent(self, rows: np.ndarray) -> np.ndarray:
+        offsets = rows.clip(self._low, self._high) - self._centre
+        return (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
 
-    def to_agent(self, actions: np.ndarray) -> np.ndarray:
-        offsets = actions.clip(self.low, self.high) - self.centre
-        return (offsets / np.where(self.radius > 0, self.radius, 1)).astype(np.float32)
+    def _decode(self, xp: Any, rows: Array) -> Array:
+        values = rows * self._radius + self._centre
+        values = xp.floor(values + 0.5) if self._rounds else values
+        return xp.minimum(xp.maximum(values, self._low), self._high)
 
 
-class _Grid(ActionCoder):
-    """One option for each combination of evenly spaced values, the bounds among them."""
+class _Branches(_Part):
+    """A Discrete, a MultiDiscrete or a MultiBinary, each of whose entries is a branch."""
 
-    def __init__(self, space: spaces.Box, bins: int) -> None:
-        self._range, self._bins = Range(space), bins
-        self._shape = (bins,) * self._range.size
-        if self._range.kind == "unbounded":
+    def __init__(self, space: spaces.Space) -> None:
+        super().__init__(space)
+        self._starts, counts = discrete_ranges(space)
+        self.branches = tuple(counts.tolist())
+
+    def to_agent(self, rows: np.ndarray) -> np.ndarray:
+        return rows - self._starts
+
+    def _decode(self, xp: Any, rows: Array) -> Array:
+        return xp.astype(rows, np.int64) + self._starts
+
+
+class _Combination(_Part):
+    """Switches that are set together, with a discrete action for each logged combination."""
+
+    def __init__(self, space: Combinations) -> None:
+        super().__init__(space)
+        self._space, self.branches = space, (len(space.rows),)
+
+    def to_agent(self, rows: np.ndarray) -> np.ndarray:
+        return np.array([[self._space.indices[tuple(row)]] for row in rows.tolist()])
+
+    def _decode(self, xp: Any, rows: Array) -> Array:
+        return xp.take(self._space.rows, rows[:, 0], 0)
+
+
+class _Grid(_Part):
+    """A Box with a discrete action for each combination of evenly spaced values."""
+
+    def __init__(self, space: spaces.Space, bins: int) -> None:
+        if not (isinstance(space, spaces.Box) and space.dtype.kind == "f"):
+            raise UsageError(f"action_bins divides a Box of floats, which {space} is not.")
+        super().__init__(space)
+        self._box, self._bins = _Continuous(space), bins
+        if not np.isfinite(self._box.bounds).all():
             raise UsageError(f"action_bins needs finite bounds, which {space} lacks.")
-        if (size := bins**self._range.size) > _LARGEST_GRID:
+        if (count := bins**self.size) > _LARGEST_GRID:
             raise UsageError(
-                f"{bins} action_bins for each of {self._range.size} numbers make more than "
+                f"{bins} action_bins for each of {self.size} numbers make more than "
                 f"{_LARGEST_GRID:,} actions. Use fewer, or an agent for continuous actions."
             )
-        self.kind, self.size, self.choices = "discrete", size, (size,)
+        levels = np.indices([bins] * self.size).reshape(self.size, count).T
+        self._values = self._box.to_env(np, 2 * levels / (bins - 1) - 1).reshape(count, -1)
+        self.branches = (count,)
 
-    def to_env(self, action: np.ndarray) -> np.ndarray:
-        levels = np.stack(np.unravel_index(action, self._shape), axis=-1)
-        return self._range.to_env(2 * levels / (self._bins - 1) - 1)
+    def to_agent(self, rows: np.ndarray) -> np.ndarray:
+        levels = np.rint((self._box.to_agent(rows) + 1) / 2 * (self._bins - 1)).astype(int)
+        return np.reshape(np.ravel_multi_index(tuple(levels.T), [self._bins] * self.size), (-1, 1))
 
-    def to_agent(self, actions: np.ndarray) -> np.ndarray:
-        levels = np.rint((self._range.to_agent(actions) + 1) / 2 * (self._bins - 1)).astype(int)
-        return np.asarray(np.ravel_multi_index(tuple(levels.T), self._shape), np.int32)
-
-
-class _Combination(ActionCoder):
-    def __init__(self, space: Combinations) -> None:
-        self._space = space
-        self.kind, self.size, self.choices = "discrete", len(space.rows), (len(space.rows),)
-
-    def to_env(self, action: np.ndarray) -> np.ndarray:
-        return self._space.rows[np.asarray(action)].copy()
-
-    def to_agent(self, actions: np.ndarray) -> np.ndarray:
-        return np.array([self._space.options[tuple(row)] for row in actions.tolist()], np.int32)
+    def _decode(self, xp: Any, rows: Array) -> Array:
+        return xp.take(self._values, rows[:, 0], 0)
 
 
-class _Choice(ActionCoder):
-    def __init__(self, space: spaces.Discrete) -> None:
-        self._start = int(space.start)
-        self.kind, self.size, self.choices = "discrete", int(space.n), (int(space.n),)
-
-    def to_env(self, action: np.ndarray) -> Any:
-        return self._start + (action.astype(np.int64) if np.ndim(action) else int(action))
-
-    def to_agent(self, actions: np.ndarray) -> np.ndarray:
-        return (actions - self._start).astype(np.int32)
+def _part_for(space: spaces.Space) -> _Part:
+    if isinstance(space, spaces.Box):
+        return _Continuous(space)
+    return _Combination(space) if isinstance(space, Combinations) else _Branches(space)
 
 
-class _Choices(ActionCoder):
-    def __init__(self, space: spaces.MultiDiscrete) -> None:
-        self._start = space.start
-        self.choices = tuple(space.nvec.ravel().tolist())
-        self.kind, self.size = "multi_discrete", sum(self.choices)
-
-    def to_env(self, action: np.ndarray) -> np.ndarray:
-        shape = np.shape(action)[:-1] + self._start.shape
-        return self._start + np.reshape(action, shape).astype(self._start.dtype)
-
-    def to_agent(self, actions: np.ndarray) -> np.ndarray:
-        return (actions - self._start.ravel()).astype(np.int32)
-
-
-class _NamedChoices(ActionCoder):
-    def __init__(self, space: spaces.Dict) -> None:
-        self._parts = {name: action_coder(part, None) for name, part in space.items()}
-        self.choices = tuple(part.size for part in self._parts.values())
-        self.kind, self.size = "multi_discrete", sum(self.choices)
-
-    def to_env(self, action: np.ndarray) -> dict[Any, Any]:
-        pairs = zip(self._parts.items(), np.transpose(action), strict=True)
-        return {name: part.to_env(column) for (name, part), column in pairs}
-
-    def one_to_agent(self, action: Any) -> np.ndarray:
-        return np.hstack([part.one_to_agent(action[name]) for name, part in self._parts.items()])
-
-
-class _Hybrid(ActionCoder):
-    """A choice, and a range of parameters for each of its options."""
-
-    def __init__(self, choice: spaces.Discrete, boxes: Sequence[Any], nested: bool) -> None:
-        if len(boxes) != choice.n:
-            raise UsageError(
-                f"A hybrid action needs one Box for each option of its {choice}, but has "
-                f"{len(boxes)}. An option without parameters takes a Box of shape (0,)."
-            )
-        self._choice, self._ranges, self._nested = _Choice(choice), [*map(Range, boxes)], nested
-        self._ends = np.cumsum([1, *(each.size for each in self._ranges)]).tolist()
-        self.kind, self.size, self.choices = "hybrid", self._choice.size, self._choice.choices
-        self.parameter_bounds = tuple(each.bounds for each in self._ranges)
-
-    def to_env(self, action: np.ndarray) -> tuple[Any, ...]:
-        spans = zip(self._ranges, self._ends, self._ends[1:], strict=False)
-        parameters = tuple(each.to_env(action[..., start:end]) for each, start, end in spans)
-        choice = self._choice.to_env(action[..., 0])
-        return choice, *([parameters] if self._nested else parameters)
-
-    def one_to_agent(self, action: Any) -> np.ndarray:
-        given = zip(self._ranges, action[1] if self._nested else action[1:], strict=True)
-        parameters = [each.one_to_agent(values) for each, values in given]
-        return np.hstack([self._choice.one_to_agent(action[0]), *parameters], dtype=np.float32)
+def _parameter_sizes(space: spaces.Space) -> tuple[int, ...]:
+    """Recognises a choice with parameters: a Tuple of a Discrete and a Box for each action."""
+    if not (isinstance(space, spaces.Tuple) and isinstance(space[0], spaces.Discrete)):
+        return ()
+    choice, *boxes = (leaf for _, leaf in leaves(space))
+    if len(boxes) != choice.n or not all(isinstance(box, spaces.Box) for box in boxes):
+        return ()
+    return tuple(math.prod(box.shape) for box in boxes)

@@ -1,34 +1,34 @@
-"""Finding an environment's action mask, in each of the forms that other libraries read.
+"""Action masks: where they are found, in the forms that other libraries read, and what they mean.
 
 Only "action_mask" and the method `action_masks` are masks by their name alone. An entry "mask" may
 be anything, so it counts only if it has a 0 or a 1 for each discrete action.
 """
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.spaces import flatdim
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+
+from tfrl.errors import UsageError
+from tfrl.types import Array
+from tfrl.wrappers.spaces import discrete_ranges, leaves
 
 MASK = "action_mask"
-_METHOD, _PLAIN = "action_masks", "mask"  # as in MaskablePPO, and in Tianshou
+MASK_METHOD, PLAIN_MASK = "action_masks", "mask"  # as in MaskablePPO, and in Tianshou
 
 
 def mask_size(actions: spaces.Space) -> int:
-    """The number of entries in a mask of these actions, or 0 if they are not discrete."""
-    if isinstance(actions, spaces.Dict):
-        return sum(map(mask_size, actions.values()))
-    if isinstance(actions, spaces.Tuple):  # a choice and its parameters
-        return mask_size(actions[0])
-    discrete = isinstance(actions, spaces.Discrete | spaces.MultiDiscrete)
-    return flatdim(actions) if discrete else 0
+    """Counts the entries in a mask of these actions, which is 0 if none of them is discrete."""
+    discrete = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    parts = [leaf for _, leaf in leaves(actions) if isinstance(leaf, discrete)]
+    return sum(int(discrete_ranges(leaf)[1].sum()) for leaf in parts)
 
 
 def mask_paths(observations: spaces.Space, actions: spaces.Space) -> list[tuple]:
-    """The keys that lead to the mask in a Dict observation, or to that of each player of a team."""
+    """Finds the keys that lead to the mask in a Dict observation, or to each player's mask."""
     if not isinstance(observations, spaces.Dict):
         return []
     if isinstance(actions, spaces.Dict) and list(observations) == list(actions):
@@ -36,21 +36,21 @@ def mask_paths(observations: spaces.Space, actions: spaces.Space) -> list[tuple]
         return paths if len(paths) == len(actions) else []
     if MASK in observations.spaces:
         return [(MASK,)]
-    part: Any = observations.spaces.get(_PLAIN)
+    part: Any = observations.spaces.get(PLAIN_MASK)
     binary = isinstance(part, spaces.MultiBinary) or (
         isinstance(part, spaces.Box) and (part.low >= 0).all() and (part.high <= 1).all()
     )
-    return [(_PLAIN,)] if binary and flatdim(part) == mask_size(actions) > 0 else []
+    return [(PLAIN_MASK,)] if binary and spaces.flatdim(part) == mask_size(actions) > 0 else []
 
 
 def observes_mask(observations: spaces.Space, actions: spaces.Space) -> bool:
-    """Whether observations have an entry "action_mask", so that no other form is looked for."""
+    """Tells whether observations have an entry "action_mask", so no other form is looked for."""
     return any(MASK in path for path in mask_paths(observations, actions))
 
 
 def plain_mask(info: Mapping[str, Any], size: int) -> np.ndarray | None:
-    """The entry "mask" of an info as a flat array, if it holds so many zeros and ones."""
-    if not (size and isinstance(given := info.get(_PLAIN), np.ndarray | list | tuple)):
+    """Returns the entry "mask" of an info as a flat array, if it holds so many zeros and ones."""
+    if not (size and isinstance(given := info.get(PLAIN_MASK), np.ndarray | list | tuple)):
         return None
     try:
         parts = given if isinstance(given, list | tuple) else [given]
@@ -61,78 +61,44 @@ def plain_mask(info: Mapping[str, Any], size: int) -> np.ndarray | None:
     return flat if fits else None
 
 
-class MaskInInfo(gymnasium.Wrapper):
-    """Puts a mask from the method `action_masks` or the entry "mask" into info["action_mask"].
+def read_mask(mask: Any, size: int, actions: spaces.Space) -> np.ndarray:
+    """Turns a mask, flat or with a part for each branch, into `size` booleans."""
+    mask = list(mask.values()) if isinstance(mask, dict) else mask
+    parts = mask if isinstance(mask, tuple | list) and len(mask) else [mask]
+    flat = np.hstack([*map(np.ravel, parts)]) if np.ndim(parts[0]) else np.ravel(mask)
+    if flat.shape != (size,) or not size:
+        raise UsageError(
+            f"An {MASK} needs one entry for each discrete action, but this has {flat.size} for "
+            f"{actions}."
+        )
+    if flat.dtype.kind not in "biu" and not all(map(_is_finite, flat.tolist())):
+        raise UsageError(
+            f"An {MASK} holds a NaN, an infinity or something that is no number. Give 1 for each "
+            "legal action, and else 0."
+        )
+    return flat != 0
 
-    Attributes:
-        detect_masks: Whether it does.
+
+def read_masks(masks: Any, size: int, actions: spaces.Space) -> np.ndarray:
+    """Reads an array with a row for each observation, or a list in which None allows all."""
+    is_plain = isinstance(masks, np.ndarray) and masks.dtype.kind in "biuf"
+    if is_plain and masks.size == len(masks) * size and np.isfinite(masks).all():
+        return masks.reshape(len(masks), size) != 0
+    rows = [np.ones(size, bool) if x is None else read_mask(x, size, actions) for x in masks]
+    return np.array(rows)
+
+
+def allows_action(xp: Any, mask: Array, branches: tuple[int, ...], team: bool) -> Array:
+    """Tells for each row whether the mask leaves an action in every branch.
+
+    In a team one is enough, as a player who has left the game may have none.
     """
-
-    def __init__(self, env: gymnasium.Env, detect_masks: bool) -> None:
-        super().__init__(env)
-        self.detect_masks, self._size = detect_masks, mask_size(env.action_space)
-        self._observed = observes_mask(env.observation_space, env.action_space)
-        self._method = env.get_wrapper_attr(_METHOD) if env.has_wrapper_attr(_METHOD) else None
-
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**kwargs)
-        return observation, self._with_mask(info, False)
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        return observation, reward, terminated, truncated, self._with_mask(info, terminated)
-
-    def _with_mask(self, info: dict[str, Any], terminated: Any) -> dict[str, Any]:
-        if not self.detect_masks or self._observed or MASK in info:
-            return info
-        if callable(self._method):  # which need not work in a terminal state
-            mask = None if np.any(terminated) else self._method()
-        else:
-            mask = plain_mask(info, self._size)
-        return info if mask is None else {**info, MASK: mask}
+    if team or len(branches) == 1:
+        return xp.max(mask, 1) > 0
+    ends = np.cumsum(branches).tolist()
+    each = [xp.max(mask[:, end - n : end], 1) for n, end in zip(branches, ends, strict=True)]
+    return xp.min(xp.stack(each, 1), 1) > 0
 
 
-class MasksInInfos:
-    """What `MaskInInfo` does, for the infos of a vector environment."""
-
-    def __init__(self, vector: VectorEnv, detect_masks: bool) -> None:
-        observations, actions = vector.single_observation_space, vector.single_action_space
-        self._active = detect_masks and not observes_mask(observations, actions)
-        self._count, self._size = vector.num_envs, mask_size(actions)
-        self._method = _method_of(vector) if self._active else None
-
-    def __call__(self, info: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The info of the last step or reset, with an "action_mask" if there is a mask."""
-        if not self._active or MASK in info:
-            return info
-        if self._method:
-            return self._with_rows(info, self._method())
-        if isinstance(final := info.get("final_info"), Mapping):
-            info = {**info, "final_info": self._with_rows(final, self._plain_rows(final))}
-        return self._with_rows(info, self._plain_rows(info))
-
-    def _plain_rows(self, info: Mapping[str, Any]) -> list[Any]:
-        if not isinstance(rows := info.get(_PLAIN), np.ndarray) or rows.shape[:1] != (self._count,):
-            return []
-        given = np.broadcast_to(info.get(f"_{_PLAIN}", True), self._count)
-        pairs = zip(rows, given, strict=True)
-        return [plain_mask({_PLAIN: row}, self._size) if on else None for row, on in pairs]
-
-    def _with_rows(self, info: Mapping[str, Any], rows: Any) -> Mapping[str, Any]:
-        if isinstance(rows, np.ndarray):
-            return {**info, MASK: rows}
-        given = np.array([row is not None for row in rows], bool)
-        masks = np.fromiter(rows, object, len(rows))
-        return {**info, MASK: masks, f"_{MASK}": given} if given.any() else info
-
-
-def _method_of(vector: Any) -> Callable[[], Any] | None:
-    """`action_masks` of the vector environment, of one of its wrappers, or of its members."""
-    while not callable(getattr(vector, _METHOD, None)) and vector is not vector.unwrapped:
-        vector = vector.env
-    if callable(method := getattr(vector, _METHOD, None)):
-        return method
-    of_singles = isinstance(vector, SyncVectorEnv | AsyncVectorEnv)
-    if of_singles and all(vector.call("has_wrapper_attr", _METHOD)):
-        return lambda: vector.call(_METHOD)
-    return None
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, Real | np.bool_) and math.isfinite(value)

@@ -21,7 +21,7 @@ _MOST_LISTED = 12
 
 
 def label_key(cell: Any) -> str:
-    """What two spellings of one label share. A data frame makes 3.0 of a 3 beside a gap."""
+    """Returns what all spellings of a label share. A data frame makes 3.0 of a 3 beside a gap."""
     if cell is None or type(cell).__name__ == "NAType":
         return ""
     text = unicodedata.normalize("NFKC", str(cell)).strip().casefold()
@@ -30,7 +30,7 @@ def label_key(cell: Any) -> str:
 
 
 def list_labels(labels: Sequence[str]) -> str:
-    """For a message."""
+    """Lists some labels, for a message."""
     more = ", ..." if len(labels) > _MOST_LISTED else ""
     return ", ".join(map(reprlib.repr, labels[:_MOST_LISTED])) + more
 
@@ -56,9 +56,9 @@ class Table:
     """How a log's columns were prepared, which a policy repeats on each row that it is given.
 
     Attributes:
-        action_labels: The log's own name for each option, if its actions were text.
-        mask_columns: Those that held the legal options.
-        mask_options: The name of each option, if that column listed the legal ones.
+        action_labels: The log's own name for each action, if its actions were text.
+        mask_columns: The columns that held the action mask.
+        mask_options: The name of each action, if that column listed the legal ones.
     """
 
     columns: Sequence[Column]
@@ -74,7 +74,7 @@ class Table:
         return bool(self.labels())
 
     def labels(self) -> dict[int, list[str]]:
-        """Those of each category by its place among the columns, and the actions' under -1."""
+        """Returns each category's labels by its column's index, and the actions' under -1."""
         every = enumerate([self.action_labels, *(column.labels for column in self.columns)], -1)
         return {place: list(labels) for place, labels in every if labels}
 
@@ -84,11 +84,11 @@ class Table:
         ends = np.cumsum([column.size for column in self.columns]).tolist()
         return [slice(end - each.size, end) for each, end in zip(self.columns, ends, strict=True)]
 
-    def encode(self, row: Mapping[Any, Any], previous: np.ndarray | None = None) -> np.ndarray:
-        """The frame of a row, which may have other columns too. `previous` is the last frame."""
-        cells = {str(name).strip().casefold(): cell for name, cell in row.items()}
+    def encode(self, row: Mapping[Any, Any]) -> np.ndarray:
+        """Returns the frame of a row, with NaN for a gap. The row may have other columns too."""
+        cells = _by_name(row)
         parts = []
-        for index, (column, span) in enumerate(zip(self.columns, self.spans, strict=True)):
+        for index, column in enumerate(self.columns):
             if (key := column.name.casefold()) not in cells:
                 raise UsageError(
                     f"The row has no column {column.name!r}. The policy takes "
@@ -96,19 +96,16 @@ class Table:
                 )
             cell = row.get(column.name, cells[key])
             part = self._code(index, cell) if column.labels else _numbers(column, cell)
-            if (gaps := np.isnan(part)).any():
-                if not self.fill_missing:
-                    raise UsageError(
-                        f"{column.name} is empty in the row, and the policy was trained without "
-                        "fill_missing."
-                    )
-                carried = self.fill_missing == "previous" and previous is not None
-                part = np.where(gaps, np.asarray(previous)[span] if carried else column.usual, part)
+            if not self.fill_missing and np.isnan(part).any():
+                raise UsageError(
+                    f"{column.name} is empty in the row, and the policy was trained without "
+                    "fill_missing."
+                )
             parts.append(part)
         return np.concatenate(parts)
 
     def decode(self, frame: np.ndarray) -> dict[str, Any]:
-        """The row of a frame."""
+        """Turns a frame back into a row."""
         row: dict[str, Any] = {}
         for column, span in zip(self.columns, self.spans, strict=True):
             part = frame[span]
@@ -120,27 +117,27 @@ class Table:
                 row[column.name] = float(str(part[0])) if column.size == 1 else part.copy()
         return row
 
-    def option(self, label: Any) -> int:
-        """The number of the action with that label."""
-        if (key := label_key(label)) not in self._options:
+    def action_index(self, label: Any) -> int:
+        """Returns the index of the action with that label."""
+        if (key := label_key(label)) not in self._action_indices:
             raise UsageError(
                 f"{reprlib.repr(label)} is not one of the log's actions: "
                 f"{list_labels(self.action_labels)}."
             )
-        return self._options[key]
+        return self._action_indices[key]
 
     def mask(self, given: Any) -> Any:
-        """A number for each option, where the legal ones are given by their labels."""
+        """Turns the labels of the legal actions into an action mask."""
         if not self.action_labels:
             return given
         labels = split_labels(given) if isinstance(given, str) else list(given)
         if not all(isinstance(label, str) for label in labels):
             return given
-        return np.isin(range(len(self.action_labels)), [*map(self.option, labels)])
+        return np.isin(range(len(self.action_labels)), [*map(self.action_index, labels)])
 
     def mask_in(self, row: Mapping[Any, Any]) -> Any:
-        """The legal options of a row that has the log's columns for them, or else None."""
-        cells = {str(name).strip().casefold(): cell for name, cell in row.items()}
+        """Returns the action mask of a row that has the log's columns for it, or else None."""
+        cells = _by_name(row)
         found: list[Any] = [cells.get(name.casefold()) for name in self.mask_columns]
         if all(cell is None for cell in found):
             return None
@@ -152,17 +149,17 @@ class Table:
         return np.hstack([_numbers(Column("A mask", -1), cell) for cell in found])
 
     def describe(self) -> dict[str, Any]:
-        """The table as plain data."""
+        """Describes the table in plain data."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @classmethod
     def rebuild(cls, description: dict[str, Any]) -> Self:
-        """The inverse of `describe`."""
+        """Makes the table that `describe` has described."""
         parts: dict[str, Any] = {"columns": [Column(*each) for each in description["columns"]]}
         return cls(**description | parts)
 
     @functools.cached_property
-    def _options(self) -> dict[str, int]:
+    def _action_indices(self) -> dict[str, int]:
         return {label_key(label): index for index, label in enumerate(self.action_labels)}
 
     @functools.cached_property
@@ -182,7 +179,7 @@ class Table:
 
 
 def table_rows(given: Any) -> Sequence[Mapping[Any, Any]] | None:
-    """The rows of a data frame, a dict of columns or a list of rows. None for anything else."""
+    """Returns the rows of a data frame, a dict of columns or a list of rows, or else None."""
     for method in ("to_pylist", "to_dicts"):  # Arrow's and Polars'
         if hasattr(given, method):
             return getattr(given, method)()
@@ -197,8 +194,8 @@ def table_rows(given: Any) -> Sequence[Mapping[Any, Any]] | None:
 
 
 def unit_of(row: Mapping[Any, Any], columns: Sequence[str]) -> tuple[str, ...] | None:
-    """The id in a row's columns for its unit, or None if it has none."""
-    cells = {str(name).strip().casefold(): cell for name, cell in row.items()}
+    """Returns the id of the unit that a row belongs to, or None if it names none."""
+    cells = _by_name(row)
     found = [cells.get(name.casefold()) for name in columns]
     if not found or any(label_key(cell) in GAPS_IN_TEXT for cell in found):
         return None
@@ -207,13 +204,17 @@ def unit_of(row: Mapping[Any, Any], columns: Sequence[str]) -> tuple[str, ...] |
 
 
 def split_labels(cell: str) -> list[str]:
-    """The labels in a cell such as low|mid or ["low", "mid"]."""
+    """Splits a cell such as low|mid or ["low", "mid"] into its labels."""
     parts = cell.strip("[]{} ").replace("|", ",").replace(";", ",").replace("' '", ",").split(",")
     return [label for part in parts if (label := part.strip(" '\""))]
 
 
+def _by_name(row: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(name).strip().casefold(): cell for name, cell in row.items()}
+
+
 def _numbers(column: Column, cell: Any) -> np.ndarray:
-    """NaN stands for a gap."""
+    """Reads the numbers in a cell, with NaN for a gap."""
     key = label_key(cell) if np.ndim(cell) == 0 else None
     if key in GAPS_IN_NUMBERS:
         return np.full(abs(column.size), math.nan)

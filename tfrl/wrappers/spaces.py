@@ -1,14 +1,16 @@
-"""The spaces that tfrl takes, and their form as plain data, which a policy saves unpickled."""
+"""Nested spaces and their values: walking them, their limits, and saving them without pickle."""
 
 import math
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from tfrl.errors import UsageError
+from tfrl.types import Array
 
 DEEPEST_NESTING = 50
 MOST_PARTS = 100_000
@@ -21,11 +23,11 @@ class Combinations(spaces.MultiDiscrete):
 
     def __init__(self, rows: Any) -> None:
         self.rows = np.array(rows, np.int64)
-        self.options = {tuple(row): option for option, row in enumerate(self.rows.tolist())}
+        self.indices = {tuple(row): index for index, row in enumerate(self.rows.tolist())}
         super().__init__(np.ptp(self.rows, axis=0) + 1, start=self.rows.min(axis=0))
 
     def contains(self, x: Any) -> bool:
-        return super().contains(x) and tuple(np.ravel(x).tolist()) in self.options
+        return super().contains(x) and tuple(np.ravel(x).tolist()) in self.indices
 
     def sample(self, *args: Any, **kwargs: Any) -> np.ndarray:
         return self.rows[self.np_random.integers(len(self.rows))].copy()
@@ -35,6 +37,69 @@ class Combinations(spaces.MultiDiscrete):
 
     def __repr__(self) -> str:
         return f"Combinations({reprlib.repr(self.rows.tolist())})"
+
+
+def is_nested(space: spaces.Space) -> bool:
+    """Tells whether the space has parts that go by key or position."""
+    return isinstance(space, spaces.Dict | spaces.Tuple)
+
+
+def leaves(space: spaces.Space, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+    """Yields the spaces inside Dicts and Tuples in Gymnasium's order, each with its keys."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from leaves(part, (*path, key))
+    else:
+        yield path, space
+
+
+def path_name(path: tuple) -> str:
+    """Joins the keys that lead to a part of an observation into the name that users see."""
+    return "/".join(map(str, path)) if path else "observation"
+
+
+def leaf_at(nest: Any, path: tuple) -> Any:
+    """Returns the part of a nested value that the keys lead to."""
+    for key in path:
+        nest = nest[key]
+    return nest
+
+
+def nest_like(space: spaces.Space, values: Iterator[Any]) -> Any:
+    """Puts a value for each of the space's leaves into its dicts and tuples."""
+    if space.shape is not None:
+        return next(values)
+    if isinstance(space, spaces.Dict):
+        return {key: nest_like(part, values) for key, part in space.items()}
+    return tuple(nest_like(part, values) for part in _parts(space))
+
+
+def stack(space: spaces.Space, values: Sequence[Any]) -> Array:
+    """Joins values of a space into a batch, which is a nest of arrays with a row for each."""
+    if space.shape is not None:
+        return np.array(values, space.dtype)
+    empty: Any = create_empty_array(space, len(values))
+    return concatenate(space, values, empty)
+
+
+def unstack(space: spaces.Space, batch: Array) -> list[Any]:
+    """Splits a batch into the values of its rows. Those of a Discrete are Python's integers."""
+    if space.shape == ():
+        return [*map(np.asarray, batch)] if isinstance(space, spaces.Box) else batch.tolist()
+    if space.shape is not None or not is_nested(space):
+        return list(batch)
+    columns = [unstack(leaf, leaf_at(batch, path)) for path, leaf in leaves(space)]
+    return [nest_like(space, iter(row)) for row in zip(*columns, strict=True)]
+
+
+def discrete_ranges(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the first value and the number of values of each entry of a discrete space."""
+    if isinstance(space, spaces.Discrete):
+        return np.array([space.start], np.int64), np.array([space.n], np.int64)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start.ravel().astype(np.int64), space.nvec.ravel().astype(np.int64)
+    switches = math.prod(space.shape or ())
+    return np.zeros(switches, np.int64), np.full(switches, 2)
 
 
 def check_nesting(space: spaces.Space, name: str) -> None:
@@ -55,7 +120,7 @@ def check_nesting(space: spaces.Space, name: str) -> None:
 
 
 def flat_size(space: spaces.Space) -> int:
-    """As `gymnasium.spaces.flatdim`, whose sums can overflow."""
+    """Counts as `gymnasium.spaces.flatdim` does, whose sums can overflow."""
     if isinstance(space, spaces.Discrete):
         return int(space.n)
     if isinstance(space, spaces.MultiDiscrete):
@@ -65,11 +130,11 @@ def flat_size(space: spaces.Space) -> int:
     return sum(map(flat_size, _parts(space))) if space.shape is None else math.prod(space.shape)
 
 
-def check_sizes(observations: spaces.Space, actions: spaces.Space, stack: int) -> None:
+def check_sizes(observations: spaces.Space, actions: spaces.Space, frames: int) -> None:
     """Refuses spaces beyond the limits, before anything of their size is made."""
     check_nesting(observations, "observation space")
     check_nesting(actions, "action space")
-    if (size := flat_size(observations) * stack) > LARGEST_OBSERVATION:
+    if (size := flat_size(observations) * frames) > LARGEST_OBSERVATION:
         raise UsageError(
             f"An observation has {size:,} numbers, counting each stacked frame and each state of a "
             f"Discrete, but tfrl's limit is {LARGEST_OBSERVATION:,}. Shrink images, lower "
@@ -77,13 +142,13 @@ def check_sizes(observations: spaces.Space, actions: spaces.Space, stack: int) -
         )
     if (size := flat_size(actions)) > LARGEST_ACTION:
         raise UsageError(
-            f"The action space has {size:,} options or numbers, but tfrl's limit is "
+            f"The action space has {size:,} discrete actions or numbers, but tfrl's limit is "
             f"{LARGEST_ACTION:,}. Use fewer, as by splitting one choice into a MultiDiscrete."
         )
 
 
 def ordered_like(space: spaces.Space, model: spaces.Space) -> spaces.Space:
-    """The space with the keys of each Dict in the order of the model's, where they are the same."""
+    """Sorts the keys of each Dict in a space as in the model, where both have the same keys."""
     match space, model:
         case spaces.Dict(spaces=ours), spaces.Dict(spaces=theirs) if set(ours) == set(theirs):
             return spaces.Dict([(key, ordered_like(ours[key], theirs[key])) for key in theirs])
@@ -99,7 +164,7 @@ def _parts(space: spaces.Space) -> Collection[spaces.Space]:
 
 
 def describe_space(space: spaces.Space) -> dict[str, Any]:
-    """The space as dicts, lists, numbers and arrays."""
+    """Describes a space in dicts, lists, numbers and arrays."""
     match space:
         case spaces.Box():
             return {"type": "Box", "low": space.low, "high": space.high}
@@ -123,7 +188,7 @@ def describe_space(space: spaces.Space) -> dict[str, Any]:
 
 
 def rebuild_space(description: dict[str, Any]) -> spaces.Space:
-    """The inverse of `describe_space`."""
+    """Makes the space that `describe_space` has described."""
     match description:
         case {"type": "Box", "low": low, "high": high}:
             return spaces.Box(low, high, dtype=np.asarray(low).dtype.type)

@@ -20,9 +20,9 @@ from tfrl.datasets.tables.log import Log, make_log
 from tfrl.envs.atari import SCREEN, is_atari
 from tfrl.errors import DatasetError, TfrlError, UsageError, needs_extra
 from tfrl.runtime.memory import check_memory
-from tfrl.wrappers.frames import leaves
-from tfrl.wrappers.observations import Misfit, flatten_rows
-from tfrl.wrappers.spaces import check_nesting, flat_size
+from tfrl.wrappers.checks import SpaceError, checked
+from tfrl.wrappers.encoding import flatten_rows
+from tfrl.wrappers.spaces import check_nesting, flat_size, leaves
 
 _MISMATCH_CURE = "Get the data set again, or correct its metadata.json if the files are right."
 _DAMAGED = "is missing or damaged. Get the data set again."
@@ -196,9 +196,9 @@ def _observations(episode: Any, space: spaces.Space, dtype: np.dtype) -> np.ndar
             "one more than steps: the last step's outcome."
         )
     try:
-        return flatten_rows(space, rows, steps + 1, dtype)
-    except Misfit as misfit:
-        raise DatasetError(f"In episode_{episode.id}, {misfit}. {_MISMATCH_CURE}") from None
+        return flatten_rows(space, checked(space, rows, "observations", (steps + 1,)), dtype)
+    except SpaceError as error:
+        raise DatasetError(f"In episode_{episode.id}, {error}. {_MISMATCH_CURE}") from None
 
 
 def _other_fields(episode: Any) -> dict[str, np.ndarray]:

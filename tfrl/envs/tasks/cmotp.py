@@ -7,8 +7,8 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from tfrl.envs.tasks.cmotp_maps import COORDINATE_MAPS, IMAGE_MAPS
+from tfrl.envs.team import Team
 from tfrl.errors import UsageError
-from tfrl.wrappers.team import Team
 
 Cell: TypeAlias = tuple[int, int]  # row, from the top, and column
 

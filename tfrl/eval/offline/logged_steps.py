@@ -11,7 +11,7 @@ from tfrl.datasets.encoding import encoded_blocks, observation_moments
 from tfrl.datasets.holdout import unit_numbers
 from tfrl.errors import DatasetError
 from tfrl.eval.offline.intervals import membership
-from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.pipeline import Pipeline
 
 # From an agent's observations to its actions.
 Choose = Callable[[np.ndarray], np.ndarray]
@@ -83,12 +83,12 @@ class LoggedSteps:
         return (self.members * of_episodes).sum(axis=1) / self.members.sum(axis=1)
 
 
-def read_log(dataset: Dataset, adapter: Adapter, seed: int) -> LoggedSteps:
+def read_log(dataset: Dataset, pipeline: Pipeline, seed: int) -> LoggedSteps:
     """With the logged actions in the place of a policy's."""
     if dataset.rewards is None:
         raise DatasetError("An estimate needs rewards. Name them with --reward_column.")
-    seen = slice(adapter.spec.numbers.stop)
-    mean, deviation = (each[seen] for each in observation_moments(dataset, adapter))
+    seen = slice(pipeline.spec.numbers.stop)
+    mean, deviation = (each[seen] for each in observation_moments(dataset, pipeline))
     # A flag or a label's code stays 0 or 1, so that a rare one counts for little.
     binary = np.isclose(deviation**2, mean * (1 - mean), rtol=1e-6, atol=0)
     scale = np.where(binary, 1, 1 / np.where(deviation > 0, deviation, np.inf))
@@ -107,7 +107,7 @@ def read_log(dataset: Dataset, adapter: Adapter, seed: int) -> LoggedSteps:
 
     blocks = [
         (standardize(block.observation), standardize(block.next_observation), block.action)
-        for block in encoded_blocks(dataset, adapter)
+        for block in encoded_blocks(dataset, pipeline)
     ]
     state, next_state, action = map(np.concatenate, zip(*blocks, strict=True))
     state, next_state = _with_time_left(state, next_state, dataset)
@@ -121,7 +121,7 @@ def read_log(dataset: Dataset, adapter: Adapter, seed: int) -> LoggedSteps:
         reward=dataset.rewards.astype(np.float64),
         terminated=dataset.terminals,
         ended=dataset.ends,
-        options=sum(adapter.spec.action_choices),
+        options=pipeline.spec.actions.mask_size,
         unit=unit_numbers(dataset),
         clock=np.cumsum(dataset.ends) - dataset.ends if dataset.times is None else dataset.times,
         categories={
@@ -143,11 +143,11 @@ def row_blocks(rows: np.ndarray) -> list[np.ndarray]:
 
 
 def with_policy(
-    steps: LoggedSteps, choose: Choose, dataset: Dataset, adapter: Adapter
+    steps: LoggedSteps, choose: Choose, dataset: Dataset, pipeline: Pipeline
 ) -> LoggedSteps:
     """The policy acts once on each observation, and on next ones that begin no row."""
     chosen, next_chosen = [], []
-    for block in encoded_blocks(dataset, adapter):
+    for block in encoded_blocks(dataset, pipeline):
         chosen.append(own := np.asarray(choose(block.observation)))
         following = np.roll(own, -1, axis=0)
         apart = (block.next_observation != np.roll(block.observation, -1, axis=0)).any(axis=1)
@@ -155,7 +155,7 @@ def with_policy(
             following[apart] = choose(block.next_observation[apart])
         next_chosen.append(following)
     both = np.concatenate(chosen), np.concatenate(next_chosen)
-    if adapter.spec.action_kind == "bounded":  # as the environment gets a Gaussian's mean
+    if pipeline.spec.actions.kind == "bounded":  # as the environment gets a Gaussian's mean
         both = both[0].clip(-1, 1), both[1].clip(-1, 1)
     return dataclasses.replace(steps, chosen=both[0], next_chosen=both[1])
 

@@ -8,17 +8,17 @@ import numpy as np
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.inspection import observation_names
 from tfrl.eval.offline.logged_steps import LoggedSteps
-from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.pipeline import Pipeline
 
 _SAMPLE_ROWS, _MOST_NUMBERS = 50_000, 1_200
 _SMALLEST_SEGMENT, _SEGMENTS = 0.03, 6
 _CONSTANT = 0.995
 
 
-def compare_practice(steps: LoggedSteps, dataset: Dataset, adapter: Adapter) -> dict[str, Any]:
+def compare_practice(steps: LoggedSteps, dataset: Dataset, pipeline: Pipeline) -> dict[str, Any]:
     """The spread of "actions", the share of rows that "differ", and the "segments" that do most."""
     rows = np.arange(0, len(dataset), max(len(dataset) // _SAMPLE_ROWS, 1))
-    names = action_names(dataset, adapter)
+    names = action_names(dataset, pipeline)
     if steps.options:
         logged, chosen = steps.action[rows], steps.chosen[rows]
         used = np.union1d(logged, chosen)
@@ -27,7 +27,7 @@ def compare_practice(steps: LoggedSteps, dataset: Dataset, adapter: Adapter) -> 
         differs = (logged != chosen).any(axis=1)
     else:
         logged, chosen = (
-            np.array([np.ravel(adapter.actions.to_env(a)) for a in each[rows]], np.float64)
+            np.float64(pipeline.actions.to_env(each[rows])).reshape(len(each[rows]), -1)
             for each in (steps.action, steps.chosen)
         )
         differs = (abs(logged - chosen) > logged.std(axis=0) / 2).any(axis=1)
@@ -62,13 +62,13 @@ def compare_practice(steps: LoggedSteps, dataset: Dataset, adapter: Adapter) -> 
     }
 
 
-def action_names(dataset: Dataset, adapter: Adapter) -> list[str]:
+def action_names(dataset: Dataset, pipeline: Pipeline) -> list[str]:
     """Of each option, or of each number in an action."""
-    size, names = adapter.spec.action_size, dataset.columns["actions"]
+    size, names = pipeline.spec.action_size, dataset.columns["actions"]
     if dataset.table and dataset.table.action_labels:
         return list(dataset.table.action_labels)
-    if adapter.spec.action_choices:
-        return [f"action {adapter.actions.to_env(np.array(option))}" for option in range(size)]
+    if pipeline.spec.actions.branches:
+        return [f"action {action}" for action in pipeline.actions.to_env(np.arange(size))]
     return names if len(names) == size else [f"action[{index}]" for index in range(size)]
 
 

@@ -15,14 +15,14 @@ _RESERVED = ("action", "action_mask", "next_state", "self", "state", UNKNOWN)
 
 
 class ColumnPolicy:
-    """A tensor for each column in, and the log's own label out.
+    """Takes a tensor for each column, and gives the log's own label.
 
     A row with an unknown category gets the invalid action of `StandalonePolicy`, or empty text for
     a label, and the output "unknown_category" has the name of its column.
 
     Attributes:
         inputs: The tensors that a call takes, in order.
-        columns: The column of each of those that has one, by the tensor's name.
+        columns: The column of each input that has one, by the tensor's name.
     """
 
     def __init__(self, policy: StandalonePolicy, table: Table) -> None:
@@ -32,27 +32,28 @@ class ColumnPolicy:
         self.inputs = [*map(_input_spec, self.columns, table.columns), *policy.inputs[1:]]
 
     def __call__(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        """The outputs of `StandalonePolicy`, with labels."""
+        """Returns the outputs of `StandalonePolicy`, with labels."""
         parts, unknown, names = [], None, [""]
         for name, column in self.columns.items():
-            given, usual = inputs.pop(name), np.array(column.usual, np.float32)
-            if column.labels:
-                given = tf.reshape(given, [-1, 1])
-                part = tf.cast(tf.equal(given, [list(column.labels)]), tf.float32)
-                if self._table.fill_missing:
-                    part += tf.cast(tf.equal(given, [[""]]), tf.float32) * usual
-                fault = len(names) * (1 - tf.reduce_sum(part, axis=1))
-                unknown = fault if unknown is None else tf.maximum(unknown, fault)
-                names.append(column.name)
-            else:
-                part = tf.reshape(given, [-1, column.size])
-                if self._table.fill_missing:  # a NaN is neither, and TFLite has no test for one
-                    part = tf.where((part > 0) | (part <= 0), part, usual)
+            given = inputs.pop(name)
+            if not column.labels:
+                parts.append(tf.reshape(given, [-1, column.size]))
+                continue
+            given = tf.reshape(given, [-1, 1])
+            part = tf.cast(tf.equal(given, [list(column.labels)]), tf.float32)
+            known = tf.reduce_sum(part, axis=1)
+            if self._table.fill_missing:
+                is_gap = tf.equal(given, [[""]])
+                part = tf.where(is_gap, np.float32(np.nan), part)
+                known += tf.cast(is_gap[:, 0], tf.float32)
+            fault = len(names) * (1 - known)
+            unknown = fault if unknown is None else tf.maximum(unknown, fault)
+            names.append(column.name)
             parts.append(part)
         frames, outputs = tf.concat(parts, axis=1), {}
         if unknown is not None:
             outputs[UNKNOWN] = tf.gather(names, tf.cast(unknown, tf.int32))
-            frames = tf.where(unknown[:, None] < 1, frames, np.float32(np.nan))
+            frames = tf.where(unknown[:, None] < 1, frames, np.float32(np.inf))
         outputs |= self._policy(frames, **inputs)
         if labels := self._table.action_labels:
             outputs["action"] = tf.gather(["", *labels], outputs["action"] + 1)
@@ -60,7 +61,7 @@ class ColumnPolicy:
 
 
 def input_names(columns: Sequence[str]) -> list[str]:
-    """For each column, a distinct name that TensorFlow allows: its own, if that is one."""
+    """Gives each column a distinct name that TensorFlow allows: its own, if that is one."""
 
     def plain(column: str) -> str:
         name = re.sub(r"[^a-z0-9]+", "_", column.lower()).strip("_")

@@ -18,8 +18,8 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tfrl.errors import UsageError, needs_extra
-from tfrl.wrappers.frames import leaves
 from tfrl.wrappers.rows import Column
+from tfrl.wrappers.spaces import leaves
 
 _TRIALS = 64
 # The newest that tf2onnx writes, and the first that compares text. No op of a policy differs.
@@ -27,7 +27,7 @@ _WRITTEN_OPSET, _TEXT_OPSET = 18, 19
 
 
 def to_tflite(module: tf.Module, signature: Any, trials: Mapping[str, np.ndarray]) -> bytes:
-    """It is refused if it acts otherwise on the `trials`."""
+    """Converts to TFLite, and refuses a file that acts otherwise on the `trials`."""
     with tempfile.TemporaryDirectory() as scratch:  # whose path, unlike a user's, is no pattern
         tf.saved_model.save(module, scratch, {"serving_default": signature})
         content = _convert_to_tflite(scratch)
@@ -37,7 +37,7 @@ def to_tflite(module: tf.Module, signature: Any, trials: Mapping[str, np.ndarray
 
 
 def onnx_names(signature: Any, columns: Mapping[str, Column]) -> list[dict[str, str]]:
-    """What ONNX calls the inputs, and the outputs. No two tensors there can share a name."""
+    """Names the inputs and the outputs for ONNX, where no two tensors can share a name."""
     outputs = {n: "next_state" if n == "state" else n for n in sorted(signature.structured_outputs)}
     inputs = {name: name for name in signature.structured_input_signature[1]}
     taken = {*outputs.values(), *inputs}
@@ -50,7 +50,7 @@ def to_onnx(
     description: Mapping[str, Any],
     trials: Mapping[str, np.ndarray],
 ) -> bytes:
-    """An input has the very name of its column. The metadata holds the description as JSON."""
+    """Converts to ONNX, with inputs named as their columns, and the description as metadata."""
     # ONNX Runtime reads this as it is imported. On Windows it also needs the call below.
     private = os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") == "1"
     with needs_extra("onnx", "An ONNX export"), _quietly():
@@ -107,7 +107,7 @@ def to_onnx(
 
 
 def _name_tensors(graph: Any, names: list[str]) -> None:
-    """Of the inputs and then the outputs."""
+    """Renames the inputs and then the outputs."""
     ends = [*graph.input, *graph.output]
     new = dict(zip([each.name for each in ends], names, strict=True))
     for node in graph.node:
@@ -148,7 +148,7 @@ def trial_inputs(
     weights: Mapping[str, tf.Variable],
     space: spaces.Space,
 ) -> dict[str, np.ndarray]:
-    """Random rows of the observation space, around their mean where the weights tell it."""
+    """Draws random rows of the observation space, around their mean where the weights tell it."""
     generator, inputs, start = np.random.default_rng(0), {}, 0
     mean, deviation = _moments(weights)
     specs = signature.structured_input_signature[1]
@@ -186,7 +186,7 @@ def _with_whole_numbers(
 
 
 def _moments(weights: Mapping[str, tf.Variable]) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the run's normaliser, or of an agent's own."""
+    """Finds the mean and the standard deviation that the policy's normaliser holds."""
     for name, mean in weights.items():
         if name == "observation_moments/mean":
             return mean.numpy(), abs(weights["observation_moments/variance"].numpy()) ** 0.5
@@ -202,7 +202,7 @@ def _check(
     inputs: Mapping[str, np.ndarray],
     tolerance: float,
 ) -> None:
-    """A few ops mean something else in another format, and converters do not say so."""
+    """Compares the results, as a few ops mean something else in another format."""
     played = _as_bytes(play(inputs))
     for name, expected in signature(**tf.nest.map_structure(tf.constant, inputs)).items():
         found, expected = played[name], expected.numpy()

@@ -1,40 +1,79 @@
-"""A policy with its adapter as TensorFlow ops: what `Policy` does in NumPy, for a batch."""
+"""A policy with its pipeline as TensorFlow ops, for the exports."""
 
+import dataclasses
 import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tfrl.wrappers.actions import Range
-from tfrl.wrappers.adapter import Adapter
-from tfrl.wrappers.frames import leaves
-from tfrl.wrappers.spaces import Combinations
+from tfrl.policies.graph import PolicyGraph
+from tfrl.wrappers.pipeline import Pipeline, PipelineState
+from tfrl.wrappers.spaces import discrete_ranges, is_nested, leaf_at, leaves
+
+
+class TensorOps:
+    """NumPy's functions for the stages, as `tf.experimental.numpy` has them.
+
+    Those below use only ops that TFLite and ONNX have, and only float32 and int32.
+    """
+
+    where, equal, shape = staticmethod(tf.where), staticmethod(tf.equal), staticmethod(tf.shape)
+    reshape, stack, tile = staticmethod(tf.reshape), staticmethod(tf.stack), staticmethod(tf.tile)
+    minimum, maximum = staticmethod(tf.minimum), staticmethod(tf.maximum)
+    min, max = staticmethod(tf.reduce_min), staticmethod(tf.reduce_max)
+    floor, clip = staticmethod(tf.floor), staticmethod(tf.clip_by_value)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(tf.experimental.numpy, name)
+
+    def astype(self, values: Any, dtype: Any) -> tf.Tensor:
+        """Casts to int32 for a signed integer, and otherwise to float32."""
+        return tf.cast(values, tf.int32 if np.dtype(dtype).kind == "i" else tf.float32)
+
+    def ones(self, shape: Sequence[Any], dtype: Any = None) -> tf.Tensor:
+        """Makes ones in float32."""
+        return tf.ones(shape)
+
+    def concatenate(self, parts: Sequence[tf.Tensor], axis: int, **_: Any) -> tf.Tensor:
+        """Leaves empty parts out, as TFLite takes the slice [:0] for the whole."""
+        return tf.concat([tf.cast(x, tf.float32) for x in parts if x.shape[axis] != 0], axis)
+
+    def take(self, values: Any, indices: Any, axis: int) -> tf.Tensor:
+        """Gathers along an axis."""
+        if isinstance(values, np.ndarray):
+            values = values.astype(np.int32 if values.dtype.kind == "i" else np.float32)
+        return tf.gather(values, tf.cast(indices, tf.int32), axis=axis)
 
 
 class StandalonePolicy:
-    """Raw observations in, the environment's own actions out.
+    """Does what `Policy` does, for a batch of tensors.
 
     Not every format can raise an error. So a row that `Policy` would refuse gets an invalid action:
     NaN, or one less than the first discrete action. Its state stays as it was.
 
     Attributes:
-        inputs: The tensors that a call takes, in order. "state" holds the steps so far, the earlier
-            frames of a stack, and the agent's own memory; it is zero at an episode's start.
+        inputs: The tensors that a call takes, in order. "state" holds the steps so far, the states
+            of the stages, and the agent's own memory. It is zero at an episode's start.
     """
 
-    def __init__(self, graph: Any, adapter: Adapter) -> None:
-        self._graph, self._adapter = graph, adapter
-        space, stack = adapter.observation_space, adapter.num_stack_frames
+    def __init__(self, graph: PolicyGraph, pipeline: Pipeline) -> None:
+        table, space = pipeline.table, pipeline.observation_space
+        self._fills_gaps = bool(table and table.fill_missing)
+        if table and self._fills_gaps:  # An export's caller carries earlier values forward itself.
+            pipeline = pipeline.with_table(dataclasses.replace(table, fill_missing="mean"))
+        self._graph, self._pipeline = graph, pipeline
         self._leaves = [leaf for _, leaf in leaves(space)]
-        self._sizes = [int(np.prod(leaf.shape)) for leaf in self._leaves]
-        counts = stack > 1 or adapter.time_feature_limit is not None
-        remembered = graph.state_size * graph.remembers
-        self._state_sizes = [int(counts), (stack - 1) * adapter.frame_size, remembered]
+        self._sizes = [math.prod(leaf.shape) for leaf in self._leaves]
+        stages = [stage.state_size for stage in pipeline.stages]
+        memory = graph.state_size if graph.remembers else 0
+        self._state_sizes = [int(pipeline.remembers), *stages, memory]
         shapes = {"observations": [sum(self._sizes)] if space.shape is None else space.shape}
-        if adapter.masks_in_info:
-            shapes["action_mask"] = [adapter.spec.action_size]
+        if pipeline.masks_in_info:
+            shapes["action_mask"] = [pipeline.spec.actions.mask_size]
         if any(self._state_sizes):
             shapes["state"] = [sum(self._state_sizes)]
         self.inputs = [tf.TensorSpec([None, *shape], name=name) for name, shape in shapes.items()]
@@ -45,134 +84,82 @@ class StandalonePolicy:
         action_mask: tf.Tensor | None = None,
         state: tf.Tensor | None = None,
     ) -> dict[str, tf.Tensor]:
-        """The action's parts by name and, for a policy with memory, the next "state"."""
-        adapter, graph = self._adapter, self._graph
-        frame, valid = self._flatten(observations)
-        for each in frame, action_mask, state:
+        """Returns the action's parts by name and, for a policy with memory, the next "state"."""
+        pipeline, xp = self._pipeline, TensorOps()
+        numbers = tf.reshape(observations, [-1, sum(self._sizes)])
+        valid = self._fits_space(numbers)
+        for each in action_mask, state:
             valid &= True if each is None else _all(tf.abs(each) < np.inf)
-        count, kept = tf.shape(frame)[0], state
         # The networks get zeros instead, as the arg max of NaN may be no index at all.
-        frame = tf.where(valid[:, None], frame, 0.0)
-        state = None if state is None else tf.where(valid[:, None], state, 0.0)
-        steps, earlier, memory = self._split_state(state)
-        if earlier is None or steps is None:
-            frames = frame
-        else:
-            first = tf.tile(frame, [1, adapter.num_stack_frames - 1])
-            frames = tf.concat([tf.where(steps > 0, earlier, first), frame], axis=1)
-        given = tf.zeros([count, graph.state_size]) if memory is None else memory
-        encoded = self._assemble(frames, steps, action_mask)
-        action, next_memory = graph.act(encoded, given)
-        valid &= self._has_legal_action(encoded) if adapter.has_masks else True
-        outputs = self._to_env(action, valid)
+        numbers = _or_else(valid, numbers, 0.0)
+        steps, *stages, memory = self._split(None if state is None else _or_else(valid, state, 0.0))
+        count = tf.shape(numbers)[0]
+        before = PipelineState(tf.zeros([count, 1]) if steps is None else steps, stages)
+        mask = None if action_mask is None else action_mask != 0
+
+        encoded, after = pipeline.run(xp, numbers, mask, before)
+        if pipeline.has_masks:
+            valid &= pipeline.allows_action(encoded, xp)
+        memory = tf.zeros([count, self._graph.state_size]) if memory is None else memory
+        action, memory = self._graph.act(encoded, memory)
+        action, after = pipeline.act(action, after, xp)
+
+        outputs = self._outputs(action, valid)
         if state is not None:
-            parts = [] if steps is None else [steps + 1]
-            parts += [] if earlier is None else [frames[:, adapter.frame_size :]]
-            parts += [] if memory is None else [next_memory]
-            outputs["state"] = tf.where(valid[:, None], tf.concat(parts, axis=1), kept)
+            parts = zip([after.steps, *after.stages, memory], self._state_sizes, strict=True)
+            next_state = tf.concat([part for part, size in parts if size], axis=1)
+            outputs["state"] = _or_else(valid, next_state, state)
         return outputs
 
-    def _split_state(self, state: tf.Tensor | None) -> list[tf.Tensor | None]:
-        ends = np.cumsum(self._state_sizes).tolist()
-        spans = zip(self._state_sizes, ends, strict=True)
-        return [state[:, end - n : end] if n and state is not None else None for n, end in spans]
+    def _split(self, state: Any) -> list[Any]:
+        spans = zip(self._state_sizes, np.cumsum(self._state_sizes).tolist(), strict=True)
+        return [state[:, end - size : end] if size else None for size, end in spans]
 
-    def _flatten(self, observations: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """As `gymnasium.spaces.flatten`, and whether each row's whole numbers fit their spaces."""
-        rows, parts = tf.reshape(observations, [-1, sum(self._sizes)]), []
-        fits = [tf.ones_like(rows[:, :1]) > 0]
-        for leaf, part in zip(self._leaves, tf.split(rows, self._sizes, axis=1), strict=True):
-            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-                counts = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec)
-                values = [
-                    a + np.arange(n) for a, n in zip(np.ravel(leaf.start), counts, strict=True)
-                ]
-                repeated = tf.gather(part, np.arange(len(counts)).repeat(counts), axis=1)
-                part = tf.cast(tf.equal(repeated, np.float32(np.concatenate(values))), tf.float32)
-                fits.append(tf.reduce_sum(part, axis=1, keepdims=True) > len(counts) - 0.5)
-            elif leaf.dtype.kind != "f":
-                binary = isinstance(leaf, spaces.MultiBinary) or leaf.dtype == bool
-                low, high = (
-                    (0, 1) if binary else (np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max)
-                )
-                nearest = tf.clip_by_value(tf.floor(part), float(low), float(high))
-                fits.append(tf.equal(part, nearest))
-            parts.append(part)
-        return tf.concat(parts, axis=1), functools.reduce(tf.logical_and, map(_all, fits))
+    def _fits_space(self, numbers: tf.Tensor) -> tf.Tensor:
+        """Tells for each row whether it would pass the checks that `Policy` makes."""
+        fits = []
+        for leaf, part in zip(self._leaves, tf.split(numbers, self._sizes, axis=1), strict=True):
+            if self._fills_gaps:
+                part = tf.where((part > 0) | (part <= 0), part, 0.0)
+            if leaf.dtype.kind == "f":
+                fits.append(tf.abs(part) < np.inf)
+                continue
+            if not isinstance(leaf, spaces.Box):
+                low, count = discrete_ranges(leaf)
+                high = low + count - 1
+            elif leaf.dtype == bool:
+                low, high = np.array([0, 1])
+            else:
+                low, high = np.array([np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max], float)
+            nearest = tf.minimum(tf.maximum(tf.floor(part), np.float32(low)), np.float32(high))
+            fits.append(tf.equal(part, nearest))
+        return functools.reduce(tf.logical_and, map(_all, fits))
 
-    def _has_legal_action(self, encoded: tf.Tensor) -> tf.Tensor:
-        """The opposite of `Adapter.lacks_legal_action`."""
-        adapter = self._adapter
-        mask = encoded[:, adapter.spec.numbers.stop :]
-        is_team = isinstance(adapter.action_space, spaces.Dict)
-        parts = [mask] if is_team else tf.split(mask, adapter.actions.choices, 1)
-        return _all(tf.stack([tf.reduce_max(part, axis=1) for part in parts], axis=1) > 0)
-
-    def _assemble(self, frames: tf.Tensor, steps: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
-        """As `Adapter.assemble`, from the stack's frames side by side."""
-        adapter, layout = self._adapter, self._adapter.layout
-        places = np.arange(frames.shape[1]).reshape(adapter.num_stack_frames, -1)
-        order = np.r_[places[:, layout.pixels].T.ravel(), places[:, layout.others].ravel()]
-        parts = [
-            frames if np.array_equal(order, places.ravel()) else tf.gather(frames, order, axis=1)
-        ]
-        if adapter.time_feature_limit is not None:
-            parts.append(steps / adapter.time_feature_limit)
-        if mask is None and layout.mask is not None:
-            mask = tf.gather(frames, places[-1, layout.mask], axis=1)
-        if mask is not None:
-            parts.append(tf.cast(mask != 0, tf.float32))
-        elif adapter.actions.choices:
-            parts.append(tf.ones([tf.shape(frames)[0], adapter.actions.size]))
-        return tf.concat(parts, axis=1)
-
-    def _to_env(self, action: tf.Tensor, valid: tf.Tensor) -> dict[str, tf.Tensor]:
-        """As `ActionCoder.to_env`, with an invalid action in the rows that are not `valid`."""
-        coder, space = self._adapter.actions, self._adapter.action_space
-
-        def numbers(values: tf.Tensor) -> tf.Tensor:
-            return _or_else(valid, values, np.float32(np.nan))
-
-        def choices(indices: tf.Tensor, space: Any) -> tf.Tensor:
-            start = np.asarray(space.start, np.int32)
-            indices = tf.reshape(tf.cast(indices, tf.int32), [-1, *np.shape(start)])
-            return _or_else(valid, indices, -1) + start
-
-        match space:
-            case spaces.Box() if coder.choices:
-                grid = [coder.to_env(np.array(index)) for index in range(coder.size)]
-                return {"action": numbers(tf.gather(np.array(grid, np.float32), action))}
-            case spaces.Box():
-                return {"action": numbers(_in_range(action, space))}
-            case Combinations():
-                return {
-                    "action": choices(tf.gather(np.int32(space.rows - space.start), action), space)
-                }
-            case spaces.Discrete() | spaces.MultiDiscrete():
-                return {"action": choices(action, space)}
-            case spaces.Dict():
-                players = enumerate(leaves(space))
-                return {f"action_{i}": choices(action[:, i], own) for i, (_, own) in players}
-        (_, choice), *boxes = leaves(space)
-        outputs = {"action": choices(action[:, 0], choice)}
-        parameters = tf.split(action[:, 1:], self._adapter.spec.parameter_sizes, axis=1)
-        for index, ((_, box), part) in enumerate(zip(boxes, parameters, strict=True)):
-            if part.shape[1]:
-                outputs[f"parameters_{index}"] = numbers(_in_range(part, box))
+    def _outputs(self, action: Any, valid: tf.Tensor) -> dict[str, tf.Tensor]:
+        outputs, space = {}, self._pipeline.action_space
+        for name, (path, leaf) in zip(output_names(self._pipeline), leaves(space), strict=True):
+            values = leaf_at(action, path)
+            if not isinstance(leaf, spaces.Box):
+                invalid = np.int32(discrete_ranges(leaf)[0] - 1).reshape(leaf.shape)
+                outputs[name] = _or_else(valid, tf.cast(values, tf.int32), invalid)
+            elif math.prod(leaf.shape):
+                outputs[name] = _or_else(valid, tf.cast(values, tf.float32), np.float32(np.nan))
         return outputs
+
+
+def output_names(pipeline: Pipeline) -> list[str]:
+    """Names the output for each leaf of the action space."""
+    if sizes := pipeline.spec.actions.parameter_sizes:
+        return ["action", *(f"parameters_{index}" for index in range(len(sizes)))]
+    if not is_nested(pipeline.action_space):
+        return ["action"]
+    return [f"action_{index}" for index, _ in enumerate(leaves(pipeline.action_space))]
 
 
 def _all(conditions: tf.Tensor) -> tf.Tensor:
-    """For each row, in ops that every format has."""
+    """Tells for each row whether all hold, in ops that every format has."""
     return tf.reduce_sum(1 - tf.cast(conditions, tf.float32), axis=1) < 0.5
 
 
 def _or_else(valid: tf.Tensor, rows: tf.Tensor, other: Any) -> tf.Tensor:
     return tf.where(tf.reshape(valid, [-1] + [1] * (len(rows.shape) - 1)), rows, other)
-
-
-def _in_range(action: tf.Tensor, space: spaces.Box) -> tf.Tensor:
-    coder, largest = Range(space), np.finfo(np.float32).max
-    low, high = (np.float32(bound.clip(-largest, largest)) for bound in (coder.low, coder.high))
-    scaled = np.float32(coder.centre) + action * np.float32(coder.radius)
-    return tf.reshape(tf.clip_by_value(scaled, low, high), [-1, *space.shape])

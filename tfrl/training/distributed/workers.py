@@ -18,6 +18,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config.settings import Settings
+from tfrl.envs.batch import Episode
 from tfrl.errors import TfrlError, UsageError
 from tfrl.files import read_documents, write_documents
 from tfrl.runtime.replicas import ALONE, Replicas
@@ -26,7 +27,6 @@ from tfrl.training.distributed.launcher import join_launcher
 from tfrl.training.loops.averages import Averages
 from tfrl.training.loops.on_policy import OnPolicyLoop
 from tfrl.training.request import Request
-from tfrl.wrappers.episodes import Episode
 
 
 class _Call(enum.IntEnum):

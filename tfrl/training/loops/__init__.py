@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
-from tfrl.wrappers.episodes import Episode
+from tfrl.envs.batch import Episode
 
 
 class Loop(Protocol):
@@ -15,7 +15,7 @@ class Loop(Protocol):
 
     @property
     def episodes(self) -> Sequence[Episode]:
-        """Those that the last step ended."""
+        """The episodes that the last step ended."""
 
     def advance(self, until: int, by_episode: bool = False) -> None:
         """Does a short piece of work, after which the state can be saved.
@@ -25,19 +25,19 @@ class Loop(Protocol):
         """
 
     def failed_in_envs(self) -> bool:
-        """After `advance` has raised: whether an environment did, which leaves a state to save."""
+        """Tells whether it was an environment that raised, which leaves a state to save."""
 
     def recover(self) -> None:
-        """After anything has raised: makes it possible to advance again."""
+        """Makes it possible to advance again after an exception."""
 
     def compile(self) -> None:
         """Traces its steps, as the learner's agent now is."""
 
     def drain_metrics(self) -> dict[str, float]:
-        """The mean of each training metric since the last call."""
+        """Returns the mean of each training metric since the last call."""
 
     def state(self) -> Iterator[Any]:
-        """The whole state, in parts that are nests of JSON values and arrays."""
+        """Yields the whole state, in parts that are nests of JSON values and arrays."""
 
     def restore(self, parts: Iterator[Any]) -> None:
-        """The inverse of `state`."""
+        """Takes up the parts that `state` has yielded."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tfrl.wrappers.episodes import Episode
+from tfrl.envs.batch import Episode
 
 
 class Averages:

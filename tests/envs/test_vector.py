@@ -1,4 +1,4 @@
-"""Simulators that step many worlds at once."""
+"""Simulators that step many sub-environments at once."""
 
 import functools
 
@@ -8,34 +8,33 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit
 from hypothesis import strategies as st
 
 import tfrl
 from tests.agents.cases import ONLINE, SMALL, TASKS
-from tests.helpers import records, stored_rows, weights
+from tests.helpers import STATED_UNITS, records, running, stored_rows, weights
 from tests.toys import Match
 from tfrl.agents.catalogue import find_agent
 from tfrl.commands.evaluate import score_policy
 from tfrl.commands.policy_flags import ScoringConfig
-from tfrl.envs.backlog import LONGEST_WAIT, Backlog
-from tfrl.envs.factory import EnvConfig, make_env
-from tfrl.envs.first_world import FirstWorld
+from tfrl.envs.backlog import CUT, LONGEST_WAIT, Backlog
 from tfrl.types import Transition
-from tfrl.wrappers.actions import action_coder
 
 MODES = pytest.mark.parametrize("mode", [mode.value for mode in AutoresetMode])
+# tfrl resets a bare SyncVectorEnv itself. Behind a wrapper, it spends a step on each reset.
+KINDS = pytest.mark.parametrize("mode", [*(mode.value for mode in AutoresetMode), "wrapped"])
 
 
 class Ladder(gymnasium.Env):
-    """World w climbs 2 + w rungs. Odd episodes terminate, and even ones run out of time."""
+    """Number w climbs 2 + w rungs. Odd episodes terminate, and even ones run out of time."""
 
     action_space = spaces.Discrete(3, start=1)
     observation_space = spaces.Dict({"place": spaces.Box(0, 1e6, (3,)), "odd": spaces.Discrete(2)})
 
-    def __init__(self, world):
-        self.world, self.episode, self.bonus = world, 0, 0.0
+    def __init__(self, index):
+        self.index, self.episode, self.bonus = index, 0, 0.0
 
     def reset(self, *, seed=None, options=None):
         self.episode, self.rung = 1 if seed is not None else self.episode + 1, 0
@@ -43,20 +42,26 @@ class Ladder(gymnasium.Env):
 
     def step(self, action):
         self.rung += 1
-        (observation, info), top = self.seen(), self.rung == 2 + self.world
+        (observation, info), top = self.seen(), self.rung == 2 + self.index
         odd = bool(self.episode % 2)
         return observation, action + self.bonus, top and odd, top and not odd, info
 
     def seen(self):
-        place = np.float32([self.world, self.episode, self.rung])
+        place = np.float32([self.index, self.episode, self.rung])
         info = {"action_mask": np.arange(3) != self.rung % 3, "rung": self.rung}
         return {"place": place, "odd": self.episode % 2}, info
 
 
+def vector_of(makers, mode):
+    if mode == "wrapped":
+        return VectorWrapper(SyncVectorEnv(makers, copy=False))
+    return SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
+
+
 def ladders(mode, num_envs=3):
     """It fills the same arrays at each step, as fast simulators do."""
-    makers = [functools.partial(Ladder, world) for world in range(num_envs)]
-    return SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
+    makers = [functools.partial(Ladder, index) for index in range(num_envs)]
+    return vector_of(makers, mode)
 
 
 def top_legal(observation, action_mask):
@@ -64,7 +69,7 @@ def top_legal(observation, action_mask):
 
 
 class Drift(VectorEnv):
-    """Worlds in arrays, with one generator for all. Its SAME_STEP gives a whole batch as final."""
+    """It has one generator for all. In SAME_STEP, it gives a whole batch as final."""
 
     max_episode_steps = 9
 
@@ -109,11 +114,11 @@ def flat(rows):
 
 
 def singles():
-    worlds = iter(range(3))
-    return lambda: Ladder(next(worlds))
+    indices = iter(range(3))
+    return lambda: Ladder(next(indices))
 
 
-@MODES
+@KINDS
 @pytest.mark.parametrize("amount", [{"steps": 20}, {"episodes": 7}])
 def test_every_mode_gives_the_transitions_of_single_environments(mode, amount):
     def policy(observation):
@@ -128,21 +133,17 @@ def test_every_mode_gives_the_transitions_of_single_environments(mode, amount):
         if "steps" in amount:
             assert flat(native.collect(policy, steps=5)) == flat(plain.collect(policy, steps=5))
             assert native.steps == 75
-    assert not native.envs.closed
+    assert not native.envs.example.closed
 
 
-@MODES
+@KINDS
 def test_stacks_time_and_masks_are_those_of_single_environments(mode):
-    config = EnvConfig(num_stack_frames=3, time_feature=True, max_episode_steps=10)
+    settings = {"num_stack_frames": 3, "time_feature": True, "max_episode_steps": 10}
 
     def policy(observation):
         return observation[:, -3:].argmax(axis=1)
 
-    source = singles()
-    with (
-        tfrl.Collector(lambda: make_env(source, config), 3) as plain,
-        tfrl.Collector(lambda: make_env(lambda: ladders(mode), config)) as native,
-    ):
+    with running(singles(), 3, **settings) as plain, running(ladders(mode), **settings) as native:
         for _ in range(20):
             while (rows := native.step(policy(native.observation))) is None:
                 pass
@@ -150,46 +151,64 @@ def test_stacks_time_and_masks_are_those_of_single_environments(mode):
             assert native.began.tolist() == plain.began.tolist()
 
 
-@hypothesis.given(st.lists(st.floats(0.3, 1), min_size=1, max_size=4), st.integers(0, 150))
-def test_waiting_rows_keep_their_order_and_a_gap_ends_an_episode(chances, restart):
-    count, generator = len(chances), np.random.default_rng(0)
-    backlog, made, given, never = Backlog(count), np.zeros(count), [], np.zeros(count, bool)
-    for step in range(200):
-        real = generator.random(count) < chances
-        rows = Transition(np.where(real, made, -1), made, made, made, never, never)
+@hypothesis.given(st.lists(st.integers(1, 90), min_size=1, max_size=40), st.integers(0, 300))
+def test_the_backlog_loses_no_row_and_ends_an_episode_at_each_cut(lengths, restart):
+    count, lengths = len(lengths), np.array(lengths)
+    backlog, made, given, never = Backlog(count), np.zeros(count, int), [], np.zeros(count, bool)
+    for step in range(400):
+        real, number = step % (lengths + 1) < lengths, 1000 * np.arange(count) + made
+        last = step % (lengths + 1) == lengths - 1
+        rows = Transition(np.where(real, number, -1), made, made, made, last, last, {CUT: never})
         made = made + real
         given += [row for row in [backlog.pass_on(rows, real)] if row is not None]
         if step == restart:
             state, backlog = backlog.state(), Backlog(count)
             backlog.restore(state)
-    rows = Transition.stack(given)
-    jumps = np.diff(rows.observation, axis=0)
-    assert (rows.observation[0] == 0).all()
-    assert ((jumps == 1) == ~rows.ended[:-1]).all()
-    assert (jumps >= 1).all()
-    assert (made - rows.observation[-1] <= LONGEST_WAIT + 1).any()
+    rows, state = Transition.stack(given), backlog.state()
+    waiting = []
+    for index, length in enumerate(state["waiting"] if state else ()):
+        waiting += state["rows"]["observation"][:length, index].tolist()
+    every = [1000 * index + n for index in range(count) for n in range(made[index])]
+    assert sorted([*rows.observation.ravel().tolist(), *waiting]) == every
+    assert len(waiting) <= count * (LONGEST_WAIT + count)
+    assert ((np.diff(rows.observation, axis=0) == 1) | rows.ended[:-1]).all()
+    assert rows.extras[CUT][rows.ended & ~rows.terminated].all()
 
 
-@pytest.mark.parametrize(
-    ("space", "bins"),
-    [
-        (spaces.Box(0, 4, (2, 2)), None),
-        (spaces.Box(0, 4, (2,)), 3),
-        (spaces.Discrete(3, start=-1), None),
-        (spaces.MultiDiscrete([[2, 3]], start=[[1, 5]]), None),
-        (spaces.Dict({"a": spaces.Discrete(2), "b": spaces.Discrete(3, start=4)}), None),
-        (spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 4, (2,)), spaces.Box(1, 2, (1,))]), None),
-    ],
-)
-def test_rows_of_actions_are_translated_as_each_alone(space, bins):
-    coder, _ = action_coder(space, bins), space.seed(0)
-    rows = np.array([coder.one_to_agent(space.sample()) for _ in range(5)])
-    rows = rows[:, 0] if coder.kind == "discrete" else rows
-    batched = gymnasium.vector.utils.batch_space(space, 5)
-    together = coder.to_env(rows)
-    assert batched.contains(together)
-    each = gymnasium.vector.utils.iterate(batched, together)
-    assert [*map(flat, each)] == [flat(coder.to_env(row)) for row in rows]
+class Numbered(gymnasium.Env):
+    """It numbers its transitions in `made`, and shows the number of the next."""
+
+    observation_space, action_space = spaces.Box(0, 1e6, (1,)), spaces.Discrete(2)
+
+    def __init__(self, length, first):
+        self.length, self.made = length, [first]
+
+    def reset(self, *, seed=None, options=None):
+        self.time, self.made = 0, self.made[:1] if seed is not None else self.made
+        return np.float32(self.made[-1:]), {}
+
+    def step(self, action):
+        self.time += 1
+        self.made.append(self.made[-1] + 1)
+        return np.float32(self.made[-1:]), 1.0, self.time == self.length, False, {}
+
+
+@KINDS
+def test_every_transition_reaches_replay_however_unequal_the_episodes(train, mode):
+    def make():
+        lengths = enumerate([3, 3, 70, 90])
+        return vector_of([functools.partial(Numbered, n, 10_000 * i) for i, n in lengths], mode)
+
+    settings = {"replay_capacity": 2_400, "max_timesteps": 2_400, "eval_interval": 0}
+    with train(make, live=True, checkpoint_interval=0, **settings, **STATED_UNITS) as trainer:
+        trainer.learn(2_000)
+        made = {number for each in trainer.envs.get_attr("made") for number in each[:-1]}
+        rows = trainer.replay.gather_all().map(np.array)
+    stored = rows.observation[..., 0].ravel().tolist()
+    assert len(set(stored)) == len(stored) and set(stored) <= made
+    still_to_come = 4 + (3 * LONGEST_WAIT if mode == "wrapped" else 0)
+    assert len(made) - len(stored) <= still_to_come
+    assert (rows.next_observation[..., 0] == rows.observation[..., 0] + 1).all()
 
 
 @MODES
@@ -274,18 +293,12 @@ def first_legal(observation, action_mask):
 
 
 @pytest.mark.parametrize(("choices", "mask"), [(1, "info"), (2, "info"), (2, "dict")])
-def test_worlds_that_are_not_scored_take_no_illegal_option(train, choices, mask):
-    def make():  # which raises at an illegal option
+def test_sub_environments_that_are_not_scored_take_no_illegal_action(train, choices, mask):
+    def make():  # which raises at an illegal action
         return SyncVectorEnv([lambda: TimeLimit(Match(choices, mask, start=5), 10)] * 4)
 
     with train(make, "ppo", live=True, num_envs=4, baselines=[first_legal, "random"]) as trainer:
         assert trainer.evaluate(1)["mean_length"] == 10
-    with FirstWorld(make()) as env:
-        observation, info = env.reset(seed=0)
-        for _ in range(10):
-            action = first_legal(observation, info.get("action_mask"))
-            observation, _, _, truncated, info = env.step(action.reshape(env.action_space.shape))
-    assert truncated
 
 
 @MODES
@@ -347,7 +360,7 @@ def declaring(declared, **arguments):
         (lambda: declaring(None), {}, "does not say when it resets"),
         (lambda: declaring("SameStep"), {}, "SAME_STEP, but .* lacks final_obs"),
         (lambda: declaring("NextStep", mode="SameStep"), {}, "NEXT_STEP, but .* has final_obs"),
-        (Drift, {"num_envs": 3}, "num_envs is 3, but .* has 4 worlds"),
+        (Drift, {"num_envs": 3}, "num_envs is 3, but .* has 4 sub-env"),
         (Drift, {"subprocess_envs": True}, "drop subprocess_envs"),
         (Drift, {"max_episode_steps": 2}, "outlasted the time limit of 2"),
         ("Pendulum-v1", {"native_vector": True}, "no vector environment of its own"),

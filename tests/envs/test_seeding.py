@@ -7,10 +7,13 @@ from gymnasium import wrappers
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 import tfrl
+from tests.helpers import running
 from tfrl.envs.factory import EnvConfig, make_env
-from tfrl.runs.migrations import FORMER_SETTINGS
 
-OLDER = EnvConfig(env_version=FORMER_SETTINGS["env_version"])
+
+def first_observation(make, seed=0, **settings):
+    with running(make, 2, seed, **settings) as runner:
+        return runner.observation[0]
 
 
 def single():
@@ -32,14 +35,15 @@ def test_running_statistics_are_refused_with_the_setting_to_use(kind, place):
         return many(vector()) if place == "vector" else vector(place, one)
 
     with pytest.raises(tfrl.UsageError, match=f"Normalize{kind}.* normalize_{kind.lower()}s"):
-        make_env(make, EnvConfig())
-    make_env(make, OLDER).close()
+        first_observation(make)
+    first_observation(make, env_version=1)
 
 
 def test_frozen_statistics_may_stay():
     env = wrappers.NormalizeObservation(single())
     env.update_running_mean = False
-    make_env(lambda: env, EnvConfig()).close()
+    with running(env) as runner:
+        assert runner.observation.shape == (1, 6)
 
 
 class Pool(CartPoleVectorEnv):
@@ -53,14 +57,13 @@ class Pool(CartPoleVectorEnv):
 
 @pytest.mark.parametrize("make", [Pool, lambda num_envs, seed=0: Pool(num_envs, seed)])
 def test_the_seed_reaches_a_simulator_that_takes_it_only_when_it_is_made(make):
-    with make_env(make, EnvConfig(), 2) as env:
-        first, other, again = (env.reset(seed=seed)[0] for seed in (1, 2, 1))
+    first, other, again = (first_observation(make, seed) for seed in (1, 2, 1))
     assert np.array_equal(first, again) and not np.array_equal(first, other)
 
 
 def test_an_older_run_keeps_the_functions_own_seed():
-    with make_env(lambda num_envs, seed=7: Pool(num_envs, seed), OLDER, 2) as env:
-        assert np.array_equal(env.reset(seed=1)[0][:4], Pool(2, 7).reset()[0][0])
+    seen = first_observation(lambda num_envs, seed=7: Pool(num_envs, seed), 1, env_version=1)
+    assert np.array_equal(seen[:4], Pool(2, 7).reset()[0][0])
 
 
 def test_envpool_with_a_fixed_seed_is_refused(monkeypatch):

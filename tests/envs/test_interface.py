@@ -11,8 +11,8 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 import tfrl
+from tests.helpers import running
 from tfrl import UsageError
-from tfrl.envs.factory import EnvConfig, make_env
 
 UNIT, ZERO = spaces.Box(-1, 1, (1,)), np.zeros(1, np.float32)
 pytestmark = pytest.mark.filterwarnings("ignore:.*WARN")  # from Gymnasium's own checker
@@ -36,10 +36,9 @@ class Unseeded(Returns):
         return ZERO, {}
 
 
-def train_step(source):
-    with make_env(source, EnvConfig()) as env:
-        env.reset(seed=0)
-        return env.step(0)[1]
+def train_step(source, **settings):
+    with running(source, **settings) as runner:
+        return runner.step(np.zeros(1, np.int32)).reward[0]
 
 
 def collect_step(source):
@@ -162,15 +161,15 @@ def test_an_oversized_space_is_refused(name, space, message, register):
 
     for source in make, register(make):
         with pytest.raises(UsageError, match=message):
-            make_env(source, EnvConfig())
+            train_step(source)
 
 
 def test_parts_and_stacked_frames_count_toward_the_limits():
     with pytest.raises(UsageError, match="100,000 parts"):
-        make_env(lambda: Returns(observation_space=nest(40, width=2)), EnvConfig())
+        train_step(lambda: Returns(observation_space=nest(40, width=2)))
     with pytest.raises(UsageError, match="num_stack_frames"):
         many = spaces.Discrete(10**5)
-        make_env(lambda: Returns(observation_space=many), EnvConfig(num_stack_frames=101))
+        train_step(lambda: Returns(observation_space=many), num_stack_frames=101)
 
 
 def test_a_hundred_thousand_actions_are_allowed():

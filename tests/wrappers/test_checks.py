@@ -6,10 +6,12 @@ import pytest
 from gymnasium import spaces
 
 import tfrl
-from tests.wrappers.test_adapter import NESTED, UNIT
+from tests.helpers import encode_episode, play, running
+from tests.wrappers.test_pipeline import NESTED, UNIT
 from tfrl import NumericalError, UsageError
-from tfrl.envs.factory import EnvConfig, make_env
-from tfrl.wrappers.adapter import Adapter, ObservationEncoder
+from tfrl.envs.runner import Runner
+from tfrl.wrappers.checks import SpaceError, checked
+from tfrl.wrappers.pipeline import Pipeline
 
 BYTES = spaces.Box(0, 255, (2,), np.uint8)
 MATRIX = spaces.Box(0, 9, (2, 3))
@@ -36,8 +38,8 @@ class Gives(gymnasium.Env):
         return observation, 0.0, self.steps == 3, False, {}
 
 
-def encode(space, value, **options):
-    return ObservationEncoder(Adapter(space, UNIT), **options)(value)
+def encode(space, value):
+    return encode_episode(Pipeline(space, UNIT), [value])[0]
 
 
 MISFITS = [
@@ -75,11 +77,8 @@ MISFITS = [
 @pytest.mark.parametrize(("space", "value", "message"), MISFITS)
 def test_a_misfit_is_refused_with_its_entry_and_step(space, value, message):
     message = f"observation{message}.* at step 2 of the episode"
-    with make_env(lambda: Gives(space, value), EnvConfig()) as env:
-        env.reset()
-        env.step(0)
-        with pytest.raises(UsageError, match=message):
-            env.step(0)
+    with running(lambda: Gives(space, value)) as runner, pytest.raises(UsageError, match=message):
+        play(runner, lambda _: [0], 2)
     with (
         tfrl.Collector(lambda: Gives(space, value)) as collector,
         pytest.raises(UsageError, match=message),
@@ -129,28 +128,26 @@ def test_nan_stops_training_as_a_numerical_error(train):
 @pytest.mark.filterwarnings("ignore:overflow")
 def test_a_loaded_policy_refuses_nan_and_keeps_its_place_in_the_episode(train):
     run = train(num_stack_frames=2, time_feature=True, agent="a2c")
-    policy, twin = tfrl.load_policy(run.directory), tfrl.load_policy(run.directory)
-    assert policy([0.5]) == twin([0.5])
+    policy, other = tfrl.load_policy(run.directory), tfrl.load_policy(run.directory)
+    assert policy([0.5]) == other([0.5])
     for value in np.nan, -np.inf, 1e300:
         with pytest.raises(UsageError, match=r"observation\[0\] is .* not a finite .* step 1 "):
             policy([value])
-    assert policy([0.25]) == twin([0.25])
+    assert policy([0.25]) == other([0.25])
 
 
 def test_nan_is_named_inside_a_nest_and_in_a_mask():
-    with pytest.raises(UsageError, match=r"\['a'\]\[0\] is nan"):
-        encode(spaces.Dict(a=UNIT), {"a": [np.nan]}, for_policy=True)
+    with pytest.raises(SpaceError, match=r"\['a'\]\[0\] is nan"):
+        checked(spaces.Dict(a=UNIT), {"a": [np.nan]}, finite=True)
     with pytest.raises(UsageError, match="action_mask holds a NaN"):
-        ObservationEncoder(Adapter(UNIT, spaces.Discrete(2)))([0], [1, np.nan])
+        encode_episode(Pipeline(UNIT, spaces.Discrete(2)), [[0]], [1, np.nan])
 
 
 def test_a_policy_reads_a_dict_by_key_and_is_not_trained_on_in_another_order():
     own, other = spaces.Dict(a=UNIT, b=UNIT), spaces.Dict(b=UNIT, a=UNIT)
-    policy = Adapter(own, Gives.action_space)
-    with make_env(lambda: Gives(other, {"a": 1, "b": 2}), EnvConfig()) as env:
+    policy = Pipeline(own, Gives.action_space)
+    with running(lambda: Gives(other, {"a": 1, "b": 2})) as runner:
         with pytest.raises(UsageError, match="keys in another order"):
-            policy.check_matches(env.get_wrapper_attr("adapter"))
-        env.get_wrapper_attr("play")(policy)
-        env.reset()
-        env.step(0)
-        assert env.step(0)[0][:2].tolist() == [1, 2]
+            policy.check_matches(runner.pipeline)
+        fitted = Runner(runner.envs, policy.for_env(other, Gives.action_space), seed=0)
+        assert play(fitted, lambda _: [0], 2).next_observation[1, 0, :2].tolist() == [1, 2]

@@ -9,9 +9,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.envs.batch import PLAYER_REWARDS
+from tfrl.envs.interface import read_reward
 from tfrl.errors import UsageError
-from tfrl.wrappers.episodes import PLAYER_REWARDS
-from tfrl.wrappers.interface import read_reward
 from tfrl.wrappers.masks import MASK, mask_size, plain_mask
 from tfrl.wrappers.spaces import check_sizes
 
@@ -31,7 +31,7 @@ class Team(gymnasium.Env):
         self.action_space = spaces.Dict([(name, env.action_space(name)) for name in self._names])
         self.metadata = {"render_modes": []} | getattr(env, "metadata", {})
         self.render_mode = getattr(env, "render_mode", None)
-        check_sizes(self.observation_space, self.action_space, stack=1)
+        check_sizes(self.observation_space, self.action_space, frames=1)
         placeholders = copy.deepcopy(self.observation_space)
         placeholders.seed(0)
         self._before_joining = placeholders.sample()
@@ -79,7 +79,7 @@ class Team(gymnasium.Env):
 
 
 def _by_player(result: Any, method: str, names: list[str]) -> Sequence[Any]:
-    """What a method returned, if that has the form that PettingZoo asks for."""
+    """Refuses a method's result that lacks the form that PettingZoo asks for."""
     whole = isinstance(result, Sequence) and len(result) == len(names)
     if not (whole and all(isinstance(part, Mapping) for part in result)):
         raise UsageError(

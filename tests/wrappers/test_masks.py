@@ -10,13 +10,13 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import tfrl
+from tests import helpers
 from tfrl.commands.collect import record
 from tfrl.commands.policy_flags import RecordingConfig
 from tfrl.config.settings import Settings
-from tfrl.envs.factory import EnvConfig, make_env
 from tfrl.eval.baselines import play_baseline
 from tfrl.eval.episodes import EvalConfig
-from tfrl.wrappers.adapter import Adapter
+from tfrl.wrappers.pipeline import Pipeline
 
 FORMS = ["method", "info", "observation"]
 
@@ -64,13 +64,13 @@ class AllAtOnce(VectorWrapper):
 def vector(form, mode=AutoresetMode.NEXT_STEP, **settings):
     makers = [functools.partial(Cycle, form, length, **settings) for length in (2, 5)]
     envs = SyncVectorEnv(makers, autoreset_mode=mode)
-    return AllAtOnce(envs) if form == "vector method" else envs
+    return (AllAtOnce if form == "vector method" else VectorWrapper)(envs)
 
 
 def play(make):
     """Each step takes the first action that the agent's observation allows."""
-    with tfrl.Collector(lambda: make_env(make, EnvConfig())) as collector:
-        return collector.collect(lambda seen: seen[:, -3:].argmax(axis=1), steps=12)
+    with helpers.running(make) as runner:
+        return helpers.play(runner, lambda seen: seen[:, -3:].argmax(axis=1), steps=12)
 
 
 def first_legal(observation, action_mask):
@@ -82,8 +82,9 @@ def first_legal(observation, action_mask):
 def test_each_form_reaches_agents_and_rules(form, mode):
     make = functools.partial(vector, form, mode) if mode else lambda: Cycle(form.split()[-1])
     assert (play(make).observation[..., -3:].sum(axis=-1) == 1).all()
-    with make_env(make, EnvConfig()) as env:
-        assert play_baseline(f"{__name__}:first_legal", [env], EvalConfig(eval_episodes=1), 0)
+    with helpers.running(make) as runner:
+        name, config = f"{__name__}:first_legal", EvalConfig(eval_episodes=1)
+        assert play_baseline(name, runner.envs, runner.pipeline, config, 0)
 
 
 @pytest.mark.parametrize("make", [Cycle, vector])
@@ -113,17 +114,14 @@ def test_a_mask_that_means_nothing_is_refused(make, form, settings, message):
 
 def test_each_choice_needs_a_legal_action_but_not_each_player():
     box, two, rows = spaces.Box(0, 1), spaces.Discrete(2), np.array([[0, 1, 0, 0, 0], [0] * 5])
-    assert Adapter(box, spaces.MultiDiscrete([2, 2])).lacks_legal_action(rows).all()
-    assert Adapter(box, spaces.Dict(a=two, b=two)).lacks_legal_action(rows).tolist() == [0, 1]
+    assert not Pipeline(box, spaces.MultiDiscrete([2, 2])).allows_action(rows).any()
+    assert Pipeline(box, spaces.Dict(a=two, b=two)).allows_action(rows).tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_policy_from_before_these_forms_plays_without_them(form):
-    with make_env(lambda: Cycle(form), EnvConfig()) as env:
-        description = env.get_wrapper_attr("adapter").describe()
-        del description["detect_masks"]
-        env.get_wrapper_attr("play")(Adapter.rebuild(description))
-        assert env.reset()[0][-3:].all()
+def test_these_forms_can_be_ignored(form):
+    with helpers.running(lambda: Cycle(form), detect_masks=False) as runner:
+        assert runner.observation[0, -3:].all()
 
 
 def test_a_policy_needs_its_mask_and_a_recording_keeps_it(train, tmp_path):

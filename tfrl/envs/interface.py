@@ -1,16 +1,17 @@
-"""Holding an environment's `reset` and `step` to Gymnasium's interface."""
+"""Holding a user's environment to Gymnasium's interface, and refusing what tfrl cannot follow."""
 
 import inspect
 import numbers
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from tfrl.errors import UsageError
-from tfrl.wrappers.observations import Misfit, checked_parts, moment
+from tfrl.wrappers.checks import moment
 
 SHIMMY_HELP = (
     "An environment of the old Gym package needs Shimmy: `pip install shimmy`, and give tfrl a "
@@ -20,9 +21,32 @@ SHIMMY_HELP = (
 _RESET = "`reset(self, *, seed=None, options=None)` must return `observation, info`"
 _STEP = "`step` must return `observation, reward, terminated, truncated, info`"
 
+_OBSERVATIONS = (
+    "observations, as NormalizeObservation does. Evaluation and the saved policy would lack its "
+    "statistics. Remove it, with any clipping of its results, and set normalize_observations."
+)
+_REWARDS = (
+    "rewards, as NormalizeReward does. Every score would be on a scale that moves. Remove it, with "
+    "any clipping of its results, and set normalize_rewards."
+)
+# The attributes of Gymnasium's wrappers, and of those that follow OpenAI's Baselines.
+_STATISTICS = {
+    "obs_rms": _OBSERVATIONS,
+    "ob_rms": _OBSERVATIONS,
+    "return_rms": _REWARDS,
+    "ret_rms": _REWARDS,
+}
+_UPDATES = "update_running_mean"
+
+
+def time_limit(env: gymnasium.Env) -> int | None:
+    """Returns the steps after which the environment's `TimeLimit` ends an episode, or None."""
+    name = "_max_episode_steps"
+    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
 
 def guarded(env: gymnasium.Env) -> gymnasium.Env:
-    """The environment with a check of the form of what `reset` and `step` return.
+    """Adds a check of the form of what `reset` and `step` return.
 
     The check goes beneath Gymnasium's wrappers, which would fail first and say less. It stays above
     any wrapper with a `reset` or `step` of its own, which may be there to mend that form.
@@ -77,43 +101,8 @@ class _CheckedForm(gymnasium.Wrapper):
         return result
 
 
-class CheckedValues(gymnasium.Wrapper):
-    """The checks that `Adapted` makes, for an environment that keeps its own spaces."""
-
-    _steps = 0
-
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**kwargs)
-        self._steps = 0
-        self._check(observation)
-        return observation, info
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self._steps += 1
-        self._check(observation)
-        return observation, *read_outcome(reward, terminated, truncated, self._steps), info
-
-    def _check(self, observation: Any) -> None:
-        try:
-            list(checked_parts(self.observation_space, observation))
-        except Misfit as misfit:
-            raise misfit.from_environment(self._steps) from None
-
-
-def read_outcome(
-    reward: Any, terminated: Any, truncated: Any, step: int
-) -> tuple[float, bool, bool]:
-    """A step's reward and flags, in Python's own types."""
-    return (
-        read_reward(reward, step),
-        terminated is not False and _read_flag(terminated, "terminated", step),
-        truncated is not False and _read_flag(truncated, "truncated", step),
-    )
-
-
 def read_reward(reward: Any, step: int) -> float:
-    """Many environments give an array of one."""
+    """Returns a reward as a float. Many environments give an array of one."""
     try:
         return float(reward if isinstance(reward, float) else np.asarray(reward).item())
     except (TypeError, ValueError, OverflowError):
@@ -123,7 +112,10 @@ def read_reward(reward: Any, step: int) -> float:
         ) from None
 
 
-def _read_flag(flag: Any, name: str, step: int) -> bool:
+def read_flag(flag: Any, name: str, step: int) -> bool:
+    """Returns `terminated` or `truncated` as a bool."""
+    if flag is False:
+        return False
     try:
         value = np.asarray(flag).item()
         if not value or isinstance(value, numbers.Real):
@@ -134,3 +126,25 @@ def _read_flag(flag: Any, name: str, step: int) -> bool:
         f"The environment's {name} is {reprlib.repr(flag)}, not True or False, {moment(step)}. "
         f"{_STEP}."
     )
+
+
+def refuse_running_statistics(env: Any) -> None:
+    """Refuses a wrapper that normalises by statistics of its own, which no checkpoint would hold.
+
+    One whose statistics are frozen is a fixed function, and may stay.
+    """
+    if found := dict.fromkeys(_STATISTICS[name] for name in _running_statistics(env)):
+        raise UsageError(" ".join(f"A wrapper of the environment normalises {x}" for x in found))
+
+
+def _running_statistics(env: Any) -> Iterator[str]:
+    if vars(env).get(f"_{_UPDATES}", True):
+        yield from (name for name in _STATISTICS if vars(env).get(name) is not None)
+    if isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        yield from _running_statistics(env.env)
+    elif isinstance(env, SyncVectorEnv):
+        yield from _running_statistics(env.envs[0])
+    elif isinstance(env, AsyncVectorEnv):  # whose environments are in other processes
+        names = [name for name in _STATISTICS if env.call("has_wrapper_attr", name)[0]]
+        if names and (not env.call("has_wrapper_attr", _UPDATES)[0] or env.get_attr(_UPDATES)[0]):
+            yield from names

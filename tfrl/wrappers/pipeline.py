@@ -1,0 +1,350 @@
+"""The one list of stages between an environment's own spaces and an agent.
+
+Training, evaluation, data sets, a `Policy` and the exports all run it. A saved policy has no
+environment to wrap, so the stages are plain objects, and not Gymnasium's wrappers.
+
+Normalisation follows the last stage. It is part of the agent's graph, because replay keeps
+observations as they leave this list, and normalises them with the statistics of the time.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.config.fields import option
+from tfrl.errors import UsageError
+from tfrl.types import ActionSpec, Array, Field, Player, Spec
+from tfrl.wrappers.actions import ActionCodec
+from tfrl.wrappers.encoding import FillGaps, OneHot
+from tfrl.wrappers.frame_stack import FrameStack
+from tfrl.wrappers.layout import FrameLayout
+from tfrl.wrappers.masks import MASK, allows_action, mask_paths, observes_mask, read_masks
+from tfrl.wrappers.rows import Table
+from tfrl.wrappers.spaces import (
+    check_sizes,
+    describe_space,
+    leaves,
+    ordered_like,
+    path_name,
+    rebuild_space,
+)
+from tfrl.wrappers.stage import Features, Inputs, Stage
+from tfrl.wrappers.time_feature import TimeFeature
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PipelineConfig:
+    """The settings of the stages, which a saved policy keeps."""
+
+    num_stack_frames: int = option(
+        1,
+        "The agent sees so many of the latest observations at once.",
+        at_least=1,
+        at_most=1_000,
+        inherited=True,
+    )
+    time_feature: bool = option(
+        False, "Append the share of the time limit that has passed to observations.", inherited=True
+    )
+    action_bins: int | None = option(
+        None,
+        "Make Box actions discrete, with so many values for each number.",
+        at_least=2,
+        inherited=True,
+    )
+    detect_masks: bool = option(
+        True,
+        'Also read an action mask from a method action_masks() or an entry "mask" that fits the '
+        "actions, and refuse a mask that allows no action.",
+    )
+
+
+class PipelineState(NamedTuple):
+    """What the stages remember of each row's episode. It is all zeros at an episode's start.
+
+    Attributes:
+        steps: The observations that each episode has had, of shape [B, 1].
+        stages: Each stage's own state, of shape [B, state_size], or None if it has none.
+    """
+
+    steps: Array
+    stages: Sequence[Array]
+
+    def cleared(self, rows: np.ndarray) -> "PipelineState":
+        """Returns the state in which these rows begin a new episode."""
+        starting = rows[:, None]
+        stages = [x if x is None else np.where(starting, x.dtype.type(0), x) for x in self.stages]
+        return PipelineState(np.where(starting, 0, self.steps), stages)
+
+    def rows(self, index: Any) -> "PipelineState":
+        """Returns the state of some rows."""
+        return PipelineState(self.steps[index], [x if x is None else x[index] for x in self.stages])
+
+    def assign(self, index: Any, other: "PipelineState") -> None:
+        """Overwrites the stages' states in some rows with those of another state."""
+        for ours, theirs in zip(self.stages, other.stages, strict=True):
+            if ours is not None:
+                ours[index] = theirs
+
+
+class Pipeline:
+    """Runs the stages on batches. It holds no state of an episode, so many callers can share it.
+
+    Attributes:
+        spec: The task as the agent sees it.
+        stages: The stages, in the order in which they see an observation.
+        actions: The codec that takes an action from the stages to the environment.
+        layout: The stage that sorts a frame into pixels, numbers and an action mask.
+        table: The columns of the log that a policy has learned from, if that was a table.
+        masks_in_info: Whether an environment or a log has given a mask beside an observation.
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        config: PipelineConfig | None = None,
+        time_limit: int | None = None,
+        table: Table | None = None,
+        masks_in_info: bool = False,
+    ) -> None:
+        self.config = config = config or PipelineConfig()
+        check_sizes(observation_space, action_space, config.num_stack_frames)
+        for space in observation_space, action_space:
+            describe_space(space)  # which refuses what a saved policy could not hold
+        self.observation_space, self.action_space = observation_space, action_space
+        self.time_limit, self.table, self.masks_in_info = time_limit, table, masks_in_info
+        self.actions = ActionCodec(action_space, config.action_bins)
+        paths = mask_paths(observation_space, action_space) if config.detect_masks else []
+        self.layout = FrameLayout(observation_space, bool(self.actions.spec.branches), paths)
+
+        frame_dtype = np.dtype(np.float32 if len(self.layout.numbers) else np.uint8)
+        self._one_hot = OneHot(observation_space, frame_dtype)
+        self.stages: list[Stage] = [self._one_hot]
+        if table and table.fill_missing:
+            self.stages.append(FillGaps(table))
+        self.stages.append(self.layout)
+        if config.num_stack_frames > 1:
+            self.stages.append(FrameStack(self._features(), config.num_stack_frames))
+        if config.time_feature:
+            self.stages.append(TimeFeature(self._features(), time_limit))
+
+        self.spec = self._make_spec(self._features(), self.actions.spec)
+        self._dtype, self._mask_size = self.spec.stored_dtype, self.spec.actions.mask_size
+        self._observes_mask = observes_mask(observation_space, action_space)
+        if self.layout.mask is not None:
+            self.read_masks([self.layout.mask])  # which refuses another length
+
+    @property
+    def remembers(self) -> bool:
+        """Whether the agent's observation depends on the episode so far, gaps aside."""
+        later = self.stages[self.stages.index(self.layout) :]
+        return any(stage.state_size or stage.reads_steps for stage in later)
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether there have been action masks, in the observations or beside them."""
+        return self.masks_in_info or self.layout.mask is not None
+
+    @property
+    def needs_mask(self) -> bool:
+        """Whether training had action masks that the observations do not hold."""
+        return self.masks_in_info and not self.layout.hides_mask
+
+    def initial_state(self, count: int) -> PipelineState:
+        """Returns the state of so many episodes before their first observation."""
+        stages = [
+            np.zeros((count, stage.state_size), stage.state_dtype) if stage.state_size else None
+            for stage in self.stages
+        ]
+        return PipelineState(np.zeros((count, 1), np.int64), stages)
+
+    def observe(
+        self, observations: Array, masks: Any, state: PipelineState
+    ) -> tuple[np.ndarray, PipelineState]:
+        """Turns a checked batch of the environment's observations and masks into the agent's."""
+        mask = None if masks is None or not self._mask_size else self.read_masks(masks)
+        return self.run(np, self.join(observations), mask, state)
+
+    def join(self, observations: Array) -> np.ndarray:
+        """Puts the raw numbers of a checked batch side by side, as an export takes them."""
+        return self._one_hot.join(observations)
+
+    def run(
+        self, xp: Any, numbers: Array, mask: Array, state: PipelineState, frames: bool = False
+    ) -> tuple[Array, PipelineState]:
+        """Runs the stages on the raw numbers of a batch or, with `frames`, on a data set's rows.
+
+        Returns:
+            The agent's observations, with pixels still from 0 to 255, and the next state.
+        """
+        inputs, states = Inputs(numbers, state.steps, mask), list(state.stages)
+        for index in range(self.stages.index(self.layout) if frames else 0, len(states)):
+            inputs, states[index] = self.stages[index].observe(xp, inputs, states[index])
+        mask = inputs.mask
+        if mask is None and self._mask_size:
+            mask = xp.ones([xp.shape(numbers)[0], self._mask_size], bool)
+        parts = [x for x in (inputs.pixels, inputs.numbers, mask) if x is not None]
+        encoded = xp.concatenate(parts, 1, dtype=self._dtype, casting="unsafe")
+        return encoded, PipelineState(state.steps + 1, states)
+
+    def act(
+        self, actions: Array, state: PipelineState, xp: Any = np
+    ) -> tuple[Array, PipelineState]:
+        """Turns a batch of the agent's actions into the environment's, and gives the next state."""
+        states = list(state.stages)
+        for index in reversed(range(len(states))):
+            actions, states[index] = self.stages[index].act(xp, actions, states[index])
+        return self.actions.to_env(actions, xp), PipelineState(state.steps, states)
+
+    def read_masks(self, masks: Any) -> np.ndarray:
+        """Turns a mask for each row, in any form that users may give, into booleans."""
+        if self.table and self.table.action_labels:
+            masks = [None if mask is None else self.table.mask(mask) for mask in masks]
+        return read_masks(masks, self._mask_size, self.action_space)
+
+    def allows_action(self, observations: Array, xp: Any = np) -> Array:
+        """Tells for each of the agent's observations whether its mask leaves a legal action."""
+        mask, team = observations[:, self.spec.numbers.stop :], _is_team(self.action_space)
+        return allows_action(xp, mask, self.spec.actions.branches, team)
+
+    def check_masks(self, observations: np.ndarray, masks: Any, final: np.ndarray) -> None:
+        """Notes an environment's masks, and refuses those that mean nothing.
+
+        Args:
+            observations: The agent's observations.
+            masks: The masks that came beside them, or None.
+            final: Marks the rows that are an episode's last, where no action need be legal.
+        """
+        self.masks_in_info |= masks is not None and self._mask_size > 0
+        if not self.config.detect_masks:
+            return
+        if not self._mask_size and (masks is not None or self._observes_mask):
+            raise UsageError(
+                f"The environment gives an action mask, but its actions, {self.action_space}, "
+                "are not discrete. Remove the mask, or ignore it with --nodetect_masks."
+            )
+        if self.has_masks and not (self.allows_action(observations) | final).all():
+            raise UsageError(
+                "The environment's action mask allows no action, though the episode has not "
+                "ended. End the episode there, or allow an action that does nothing. If its "
+                'entry "mask" is not about actions, add --nodetect_masks.'
+            )
+
+    def newest_observation(self, observation: np.ndarray) -> Any:
+        """Recovers the environment's own observation from one of the agent's."""
+        layout, numbers, stack = self.layout, self.spec.numbers, self.config.num_stack_frames
+        frame = np.zeros(layout.size)
+        frame[layout.pixels] = observation[stack - 1 : numbers.start : stack]
+        start = numbers.start + (stack - 1) * len(layout.numbers)
+        frame[layout.numbers] = observation[start : start + len(layout.numbers)]
+        if layout.hides_mask:
+            frame[layout.mask] = observation[numbers.stop :]
+        return spaces.unflatten(self.observation_space, frame)
+
+    def observation_bounds(self) -> tuple[np.ndarray, ...]:
+        """Returns the lowest and the highest value of each of the spec's `numbers`."""
+        bounds = self._features().low, self._features().high
+        with np.errstate(over="ignore"):
+            return tuple(each.astype(np.float32).astype(np.float64) for each in bounds)
+
+    def check_matches(self, env: Self) -> None:
+        """Refuses an environment's pipeline if a policy that was trained with this cannot play."""
+        if (env.spec, env.action_space) != (self.spec, self.action_space):
+            raise UsageError(
+                f"The policy takes {self.observation_space} and gives {self.action_space}, but "
+                f"the environment has {env.observation_space} and {env.action_space}. Check the "
+                "environment's arguments. Offline, declare the bounds: action_low, action_high."
+            )
+        if (self.table.labels() if self.table else {}) != (env.table.labels() if env.table else {}):
+            raise UsageError(
+                "The policy learned from a log whose categories have other labels. Give it data "
+                "with the same columns and labels."
+            )
+        ours, theirs = self.observation_space, env.observation_space
+        if [*dict(leaves(ordered_like(theirs, ours)))] != [*dict(leaves(theirs))]:
+            raise UsageError(
+                f"The policy takes {ours}, but the environment has its keys in another order: "
+                f"{theirs}. Declare them in the policy's order, as a list of pairs."
+            )
+
+    def for_env(self, observations: spaces.Space, actions: spaces.Space) -> "Pipeline":
+        """Fits a policy's pipeline, whose log may have been flat or narrow, to an environment."""
+        if self.table and self.table.has_labels:
+            raise UsageError(
+                "The policy learned from a log with categories in text, and nothing says which of "
+                "an environment's numbers stands for which label. Estimate it with --dataset."
+            )
+        env = Pipeline(observations, actions, self.config, self.time_limit)
+        if env.spec.numbers != self.spec.numbers or not self.actions.stays_within(actions):
+            self.check_matches(env)
+        observations = ordered_like(observations, self.observation_space)
+        return Pipeline(observations, self.action_space, self.config, self.time_limit)
+
+    def with_table(self, table: Table) -> "Pipeline":
+        """Returns the same pipeline for a table with these columns."""
+        spaces_ = self.observation_space, self.action_space
+        return Pipeline(*spaces_, self.config, self.time_limit, table, self.masks_in_info)
+
+    def describe(self) -> dict[str, Any]:
+        """Describes the pipeline in plain data, for a saved policy."""
+        names = [field.name for field in dataclasses.fields(PipelineConfig)]
+        return {name: getattr(self.config, name) for name in names} | {
+            "observation_space": describe_space(self.observation_space),
+            "action_space": describe_space(self.action_space),
+            "time_feature_limit": self.time_limit if self.config.time_feature else None,
+            "masks_in_info": self.masks_in_info,
+            "table": self.table and self.table.describe(),
+        }
+
+    @classmethod
+    def rebuild(cls, description: dict[str, Any]) -> Self:
+        """Makes the pipeline that `describe` has described. It lacks any newer stage."""
+        names = {field.name for field in dataclasses.fields(PipelineConfig)} & description.keys()
+        return cls(
+            rebuild_space(description["observation_space"]),
+            rebuild_space(description["action_space"]),
+            PipelineConfig(**{name: description[name] for name in names}),
+            description["time_feature_limit"],
+            description["table"] and Table.rebuild(description["table"]),
+            description["masks_in_info"],
+        )
+
+    def _features(self) -> Features:
+        """Describes what the stages so far give."""
+        return next(stage.features for stage in reversed(self.stages) if stage.features)
+
+    def _make_spec(self, features: Features, actions: ActionSpec) -> Spec:
+        size = features.size + actions.mask_size
+        fields: dict[str, Field] = {}
+        for key, field in features.fields.items():
+            fields.setdefault(key if isinstance(key, str) else path_name(key), field)
+        if actions.branches:
+            fields.setdefault(MASK, Field((actions.mask_size,), (slice(features.size, size),)))
+        players = self._players(features)
+        return Spec(size, actions, features.images, features.one_hot, players, fields=fields)
+
+    def _players(self, features: Features) -> tuple[Player, ...]:
+        """A task is a team's where observations and actions are Dicts with the same keys."""
+        seen: Any = self.observation_space
+        done: Any = self.action_space
+        if not (_is_team(done) and isinstance(seen, spaces.Dict) and list(seen) == list(done)):
+            return ()
+        players, mask_start = [], features.size
+        for name in seen:
+            spec = Pipeline(seen[name], done[name], self.config, self.time_limit).spec
+            fields = [x for k, x in features.fields.items() if isinstance(k, str) or k[0] == name]
+            spans = [span for field in fields for span in field.spans]
+            spans.append(slice(mask_start, mask_start + spec.action_size))
+            mask_start += spec.action_size
+            players.append(Player(spec, tuple(sorted(np.r_[tuple(spans)].tolist()))))
+        return tuple(players)
+
+
+def _is_team(actions: spaces.Space) -> bool:
+    return isinstance(actions, spaces.Dict) and all(
+        type(part) is spaces.Discrete for part in actions.values()
+    )
