@@ -3,11 +3,12 @@
 A fork has none of TensorFlow's threads, so no op may have run before the last fork is made.
 """
 
-import contextlib
+import gc
 import importlib
-import multiprocessing
 import os
 import sys
+
+import psutil
 
 from binaries import train_online
 from tfrl.commands import cli, process
@@ -22,27 +23,28 @@ class Command:
 
     def __init__(self, flags, prepare=lambda: None):
         pipes = os.pipe(), os.pipe()
-
-        def run():
+        gc.freeze()  # or each collection in the fork would copy all of TensorFlow's objects
+        pid = os.fork()
+        if pid == 0:
             os.setsid()
             for stream, (_, writing) in enumerate(pipes, start=1):
                 os.dup2(writing, stream)
             prepare()
             sys.argv = ["train_online", *flags]
-            cli.run(train_online.main, tensorflow=False)
-
-        self.process = multiprocessing.get_context("fork").Process(target=run)
-        self.process.start()
+            cli.run(train_online.main, tensorflow=False)  # which exits, as the program does
+        self.process = psutil.Process(pid)
         self._outputs = [os.fdopen(reading) for reading, _ in pipes]
         for _, writing in pipes:
             os.close(writing)
+
+    def is_running(self):
+        return self.process.status() != psutil.STATUS_ZOMBIE
 
     def wait(self, status=0):
         """Returns its output and errors, once it has ended and so have all that it started."""
         texts = []
         for output in self._outputs:
-            with contextlib.closing(output):
+            with output:
                 texts.append(output.read())
-        self.process.join()
-        assert self.process.exitcode == status, (self.process.exitcode, *texts)
+        assert self.process.wait() == status, texts
         return texts

@@ -1,6 +1,7 @@
 """One run that is stopped in every way, against an unbroken one. `test_kills.py` runs this."""
 
 import functools
+import importlib
 import os
 import resource
 import signal
@@ -16,6 +17,7 @@ FLAGS = as_flags(
     TINY
     | {
         "env_name": "Hopper-v4",
+        "agent": "ddpg",
         "num_envs": 2,
         "subprocess_envs": True,
         "normalize_observations": True,
@@ -53,6 +55,7 @@ def train_until(mishap, step, status):
 
 
 if __name__ == "__main__":
+    importlib.import_module("gymnasium.envs.mujoco")  # once, for all the forks
     Command([*FLAGS, "--run_name=whole"]).wait()
 
     out, err = train_until("SIGINT", 32, 128 + signal.SIGINT)

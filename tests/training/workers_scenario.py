@@ -64,7 +64,7 @@ def variables(run_name):
 
 def wait_for_stall(command):
     while len([*Path().glob("stalled-*")]) < 2:
-        assert command.process.is_alive(), command.wait()
+        assert command.is_running(), command.wait()
         time.sleep(0.2)
     pids = sorted(int(path.name.partition("-")[2]) for path in Path().glob("stalled-*"))
     for path in Path().glob("stalled-*"):

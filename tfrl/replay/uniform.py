@@ -198,7 +198,8 @@ def _inline_iterator(draw: Callable[[], Any]) -> Iterator[Any]:
     An ordinary iterator hands each element between threads four times, which takes longer than
     gathering a small batch. `draw` must have no control flow.
     """
-    traced = tf.function(lambda tick: draw()).get_concrete_function(tf.TensorSpec([], tf.int32))
+    function = tf.function(lambda tick: draw(), autograph=False)
+    traced = function.get_concrete_function(tf.TensorSpec([], tf.int32))
     results = traced.structured_outputs
     specs = tuple(tf.TensorSpec(each.shape, each.dtype) for each in tf.nest.flatten(results))
     outputs = {"output_types": [s.dtype for s in specs], "output_shapes": [s.shape for s in specs]}
