@@ -9,10 +9,10 @@ from tfrl.errors import DatasetError, NumericalError, RunFolderError, TfrlError,
 from tfrl.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from tfrl.commands.estimate import estimate
     from tfrl.datasets.dataset import Dataset
     from tfrl.datasets.sources import load_dataset
     from tfrl.envs.collector import Collector
+    from tfrl.policies.estimation import estimate
     from tfrl.policies.policy import Policy, load_policy
     from tfrl.runs.summary import Run
     from tfrl.training.callbacks import Callback
@@ -49,7 +49,7 @@ _HOMES = {
     "Policy": "tfrl.policies.policy",
     "Run": "tfrl.runs.summary",
     "Trainer": "tfrl.training.trainer",
-    "estimate": "tfrl.commands.estimate",
+    "estimate": "tfrl.policies.estimation",
     "load_dataset": "tfrl.datasets.sources",
     "load_policy": "tfrl.policies.policy",
     "train_offline": "tfrl.training.functions",

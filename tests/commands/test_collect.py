@@ -52,7 +52,7 @@ def test_a_masked_policy_is_recorded_legally_and_its_log_serves_other_agents(
     task = {"env": "Match-v0", "env_kwargs": {"mask": "info", "start": -1}}
     run, log = train(agent="a2c", **task), tmp_path / "log.hdf5"
     assert set(record(run, log, "--num_steps=200", "--exploration_noise=1").actions) == {-1, 0, 1}
-    estimate = estimate_policies({"run_dir": run.directory, "dataset": log, "fqe_updates": 5})
+    estimate = estimate_policies({"run_dir": run.directory, "dataset": log})
     assert [policy["step"] for policy in estimate["policies"]] == [90]
     train(agent="dqn", dataset=log, n_step=2, clip_rewards=True, **task)
     assert "count every action as legal" not in caplog.text

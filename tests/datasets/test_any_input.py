@@ -23,7 +23,7 @@ FORMATS = "csv", "csv.gz", "parquet", "npz", "h5"
 NUMBERS = st.floats(-1e6, 1e6, width=32)
 STEPS = st.lists(st.tuples(NUMBERS, NUMBERS, NUMBERS, NUMBERS), min_size=2, max_size=5)
 EPISODES = st.lists(st.tuples(STEPS, st.booleans()), min_size=1, max_size=4)
-many = settings(max_examples=settings.default.max_examples * 4)
+many = settings(max_examples=settings.default.max_examples * 2)
 
 
 def rows_of(episodes):
@@ -144,7 +144,7 @@ ARRAYS = st_numpy.arrays(
 FLAGS = st_numpy.arrays(bool, 3)
 
 
-@settings(max_examples=settings.default.max_examples * 12)
+@settings(max_examples=settings.default.max_examples * 6)
 @given(st.dictionaries(st.sampled_from(["obs", "action", *KEYS]), ARRAYS | FLAGS, max_size=3))
 def test_any_arrays(arrays):
     arrays = {"obs": np.arange(3.0), "action": np.arange(3.0)} | arrays

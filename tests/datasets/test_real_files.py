@@ -35,16 +35,18 @@ ANSWERS = {
     "other/expert_pendulum.npz": (20000, 19900, (100, -149.87)),
     "other/expert_data_Hopper-v4.npz": (2000, 2000, [3717.16, 3717.87]),
 }
+SUSPECT = "d4rl/antmaze-medium-play-v0.hdf5", "other/expert_data_Hopper-v4.npz"
 
 
 @pytest.mark.parametrize("name", ANSWERS)
-def test_rows_and_returns(real_data, name):
+def test_rows_returns_and_warnings(real_data, caplog, name):
     rows, transitions, returns = ANSWERS[name]
     data = tfrl.load_dataset(real_data / name)
     assert (data.episode_lengths.sum(), len(data)) == (rows, transitions)
     found = data.episode_returns
     found = found.tolist() if isinstance(returns, list) else (len(found), found.mean())
     assert found == pytest.approx(returns, abs=0.006)
+    assert bool(caplog.text) == (name in SUSPECT)
 
 
 @pytest.mark.parametrize(
@@ -74,13 +76,9 @@ def test_inspection_finds_what_is_wrong(real_data, capsys, name, flags, episodes
     assert f" {episodes} episodes" in capsys.readouterr().out
 
 
-SUSPECT = "d4rl/antmaze-medium-play-v0.hdf5", "other/expert_data_Hopper-v4.npz"
-
-
-@pytest.mark.parametrize("name", [*ANSWERS, "other/cartpole_at_st.csv"])
-def test_only_suspect_files_cause_warnings(real_data, caplog, name):
-    tfrl.load_dataset(real_data / name)
-    assert bool(caplog.text) == (name in SUSPECT)
+def test_a_csv_without_rewards_causes_no_warning(real_data, caplog):
+    tfrl.load_dataset(real_data / "other/cartpole_at_st.csv")
+    assert not caplog.text
 
 
 def cache(source, name):
@@ -98,35 +96,36 @@ def test_ant_trains_by_name_and_plays_in_v4(real_data, train_offline):
     assert records(run.directory)[-1]["eval/normalized score"] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(
-    "name", ["antmaze-medium-play-v0", "door-human-v0", "minari/D4RL/door/human-v2"]
-)
-def test_mazes_and_hands_have_curves(real_data, train_offline, name):
+@pytest.mark.parametrize("name", ["door-human-v0", "minari/D4RL/door/human-v2"])
+def test_hands_have_curves(real_data, train_offline, name):
     if name in CATALOGUE:
         cache(real_data / f"d4rl/{name}.hdf5", name)
     source = name if name in CATALOGUE else real_data / name
     run = train_offline(source, "iql", max_timesteps=5, eval_max_steps=5)
     assert {"eval/normalized score", "eval/info/success"} <= records(run.directory)[-1].keys()
-    assert stored_settings(run.directory)["expectile"] == (0.9 if "maze" in name else 0.8)
+    assert stored_settings(run.directory)["expectile"] == 0.8
 
 
-def test_a_task_without_a_twin_trains_and_says_so(real_data, train_offline, caplog):
+def test_a_task_without_a_simulator_trains_and_says_so(real_data, train_offline, caplog):
     cache(real_data / "d4rl/door-human-v0.hdf5", "pen-human-v0")
     assert train_offline("pen-human-v0", max_timesteps=5).summary["finished"]
     assert "no faithful Gymnasium environment" in caplog.text
     assert "--dataset and an environment as --env_name" in caplog.text
 
 
-def test_a_run_from_before_its_task_had_a_twin_goes_on(real_data, train_offline, monkeypatch):
+def test_a_maze_has_curves_even_in_a_run_from_before_its_simulator(
+    real_data, train_offline, monkeypatch
+):
     name = "antmaze-medium-play-v0"
     cache(real_data / f"d4rl/{name}.hdf5", name)
     with monkeypatch.context() as earlier:
         task = dataclasses.replace(CATALOGUE[name].task, env_name="", env_kwargs={})
         earlier.setitem(CATALOGUE, name, CATALOGUE[name]._replace(task=task))
-        first = train_offline(name, max_timesteps=5, eval_max_steps=5)
-    second = train_offline(name, max_timesteps=10, eval_max_steps=5)
+        first = train_offline(name, "iql", max_timesteps=5, eval_max_steps=5)
+    second = train_offline(name, "iql", max_timesteps=10, eval_max_steps=5)
     assert (second.directory, second.summary["steps"]) == (first.directory, 10)
-    assert "eval/normalized score" in records(second.directory)[-1]
+    assert {"eval/normalized score", "eval/info/success"} <= records(second.directory)[-1].keys()
+    assert stored_settings(second.directory)["expectile"] == 0.9
 
 
 def test_the_ant_of_the_mazes_replays_the_logged_steps(real_data):

@@ -169,7 +169,7 @@ def test_later_commands_read_the_data_as_the_run_did(train, train_offline, tmp_p
     loaded = tfrl.load_dataset(path, reward_column="gain", max_episode_steps=17)
     again = train(agent="td3", init_from=run.directory, dataset=loaded, max_timesteps=1)
     assert again.summary["dataset"] == online.summary["dataset"]
-    found = estimate_policies({"run_dir": run.directory, "dataset": path, "fqe_updates": 1})
+    found = estimate_policies({"run_dir": run.directory, "dataset": path})
     assert any("from a limit of 17" in warning for warning in found["warnings"])
 
 

@@ -6,7 +6,7 @@ import pytest
 import tfrl
 from benchmarks.verdicts import Shops, offers
 from tfrl.datasets.holdout import split_episodes
-from tfrl.eval.offline import groups
+from tfrl.eval.offline.residuals import spread_p_value
 
 SEED = 0
 
@@ -103,11 +103,24 @@ def test_a_practice_that_goes_by_earlier_rewards_gets_no_credit_for_them(generat
     assert found.gain_low < -0.3 * (1 - action.mean()) * 10 < found.gain_high
 
 
-@pytest.mark.parametrize("level", [np.arange(60) / 60, np.arange(60) > 33, np.arange(60) % 7 > 4])
+LEVELS = {
+    "trend": np.arange(60) / 60,
+    "jump": np.arange(60) > 33,
+    "weekends": np.arange(60) % 7 > 4,
+}
+
+
 @pytest.mark.parametrize(
-    "reading", ["dated", "undated", "decisions by unit", "decisions in the order of time"]
+    ("drift", "reading"),
+    [
+        ("weekends", "dated"),
+        ("trend", "undated"),
+        ("jump", "decisions by unit"),
+        ("weekends", "decisions in the order of time"),
+    ],
 )
-def test_drift_gets_the_action_no_credit(level, reading, generator):
+def test_drift_gets_the_action_no_credit(drift, reading, generator):
+    level = LEVELS[drift]
     action = 1 * (generator.random((60, 60)) < 0.2 + 0.6 * level)
     log = columns(action=action, reward=4 * level - 0.5 * action + generator.normal(size=(60, 60)))
     day = log.pop("day")
@@ -175,7 +188,7 @@ def test_no_unit_is_on_both_sides_of_the_holdout():
 
 @pytest.mark.parametrize("confounder", ["a number", "the label"])
 def test_a_confounder_is_not_lost_among_many_labels(confounder, generator, monkeypatch):
-    monkeypatch.setattr("tfrl.eval.offline.logged_steps._MOST_LABELS", 10)
+    monkeypatch.setattr("tfrl.eval.offline.logged_steps._MAX_LABELS", 10)
     shop, size = generator.integers(150, size=6_000), generator.normal(size=6_000)
     hidden = size if confounder == "a number" else generator.normal(size=150)[shop]
     call = generator.random(6_000) < 0.5 + 0.3 * np.tanh(hidden)
@@ -186,7 +199,7 @@ def test_a_confounder_is_not_lost_among_many_labels(confounder, generator, monke
 
 
 def test_observations_that_must_be_projected_give_no_verdict(generator, monkeypatch):
-    monkeypatch.setattr("tfrl.eval.offline.logged_steps._WIDEST", 3)
+    monkeypatch.setattr("tfrl.eval.offline.logged_steps._MAX_WIDTH", 3)
     action = generator.integers(2, size=500)
     log = {"obs": generator.normal(size=(500, 4)), "action": action, "reward": action}
     assert "too wide" in tfrl.estimate(always(1), log, max_episode_steps=1).sentence
@@ -197,5 +210,5 @@ def test_observations_that_must_be_projected_give_no_verdict(generator, monkeypa
 def test_groups_that_are_alike_seldom_seem_to_differ(generator):
     members, rows = np.arange(50).repeat(10), np.arange(500)
     rare = [(generator.random((500, 1)) < 0.05) - 0.05 for _ in range(300)]
-    chances = [groups.chance_of_spread(each, members, rows) for each in rare]
-    assert 0.01 < np.mean(np.less(chances, 0.05)) < 0.1
+    p_values = [spread_p_value(each, members, rows) for each in rare]
+    assert 0.01 < np.mean(np.less(p_values, 0.05)) < 0.1

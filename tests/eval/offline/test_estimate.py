@@ -203,7 +203,9 @@ def test_the_command_ranks_kept_policies_and_takes_rules(train_offline, tmp_path
     assert [p["step"] for p in json.loads(capsys.readouterr().out)["policies"]] == [60, 1]
     evaluate.main([*command, "--step=7"])
     assert capsys.readouterr().out.startswith("Policy of step 7\nIt is unclear")
-    evaluate.main(["evaluate", data, "--baselines=random,tests.eval.test_estimate:half", "--json"])
+    evaluate.main(
+        ["evaluate", data, "--baselines=random,tests.eval.offline.test_estimate:half", "--json"]
+    )
     values = [each["value"] for each in json.loads(capsys.readouterr().out)["baselines"].values()]
     assert values[0] < -20 < -2 < values[1]
 

@@ -8,38 +8,37 @@ import numpy as np
 
 from tfrl.eval.offline import importance
 from tfrl.eval.offline.assumptions import Findings, check_assumptions
-from tfrl.eval.offline.features import Features
-from tfrl.eval.offline.fitted_q import FittedValues, value_bounds
+from tfrl.eval.offline.fitted_q import Features, FittedValues, value_bounds
 from tfrl.eval.offline.intervals import Interval, interval
 from tfrl.eval.offline.logged_steps import LoggedSteps
 
 FITTED_Q, DOUBLY_ROBUST = "fitted Q evaluation", "doubly robust"
 IMPORTANCE = "weighted importance sampling"
 
-_RARE, _FEW_OPTIONS = 0.02, 5  # among more options, each may be rarer
+_RARE, _FEW_ACTIONS = 0.02, 5  # among more actions, each may be rarer
 _LEAST_ESTIMATED = 0.005
 # Resampling cannot show the error of an extrapolation. So each extrapolated step widens an
-# interval by this many deviations of the reward: enough for the processes in benchmarks/.
+# interval by this many standard deviations of the reward, which suffices in benchmarks/.
 _ALLOWANCE = 0.25
 _LATE = 0.25  # the share of the log that stands for the present
 
 
 @dataclasses.dataclass
 class Evidence:
-    """Discounted returns from the log's first states.
+    """Estimates of discounted returns from the log's first states, and their support.
 
     Attributes:
-        logged: The log's own. Fitted values stand in for what follows an episode that was cut.
-        misfit: By how much fitted Q evaluation of the log's own actions misses that.
-        values: The policy's, by each estimator. The first is the one to go by.
-        gains: Those less the log's own.
+        logged: The log's return. Fitted values stand in for what follows an episode that was cut.
+        misfit: By how much fitted Q evaluation of the logged actions misses the log's return.
+        values: The policy's return by each estimator. The first is the one to go by.
+        gains: The policy's return less the log's, by each estimator.
         unsupported: The share of rows in which the log hardly ever did what the policy does.
         extrapolated: The share of the rows' weight in the estimate that is negative.
         allowance: By how much the intervals are wider for extrapolation.
         effective_steps: The effective sample size of the rows in which the log did as the policy.
         ratio: The mean of logged importance ratios, which should be 1.
         findings: What the tests of the estimators' assumptions found.
-        plain: Where they called for another estimate, the one that ignores them.
+        plain: The evidence without covariates, if the findings called for some.
         lately: Whether the gain has changed with time, and so comes from the last rows alone.
     """
 
@@ -54,35 +53,43 @@ class Evidence:
     allowance: float = 0.0
     effective_steps: float | None = None
     ratio: Interval | None = None
-    sampled: importance.Sampled | None = None
+    sampled: importance.ImportanceEstimate | None = None
     findings: Findings = dataclasses.field(default_factory=Findings)
     plain: "Evidence | None" = None
     lately: bool = False
 
     @property
     def gain(self) -> Interval:
-        """The gain to go by."""
+        """The gain by the estimator that decides the verdict."""
         return next(iter(self.gains.values()))
+
+    @property
+    def value(self) -> Interval:
+        """The policy's return by the estimator that decides the verdict."""
+        return next(iter(self.values.values()))
 
 
 def weigh_evidence(
     steps: LoggedSteps, propensities: np.ndarray | None, discount: float, seed: int
 ) -> Evidence:
-    """Without `propensities` of discrete actions, they are estimated."""
+    """Estimates a policy's return, again with covariates where the log breaks an assumption.
+
+    Where discrete actions have no logged `propensities`, those are estimated.
+    """
     estimate = functools.partial(_estimate, propensities, discount, seed)
     everywhere = np.ones(len(steps.reward))
     plain, fitted = estimate(steps, everywhere)
     if fitted is None:
         return plain
-    findings, wider, clock = check_assumptions(
+    findings, adjusted, clock = check_assumptions(
         steps, fitted, plain.gain, discount, propensities is not None, seed
     )
     # A policy always takes the history beyond the log, which has an allowance of its own.
     allowance = plain.allowance + findings.allowance if findings.memory else None
-    found = plain if wider is steps else estimate(wider, everywhere, allowance)[0]
+    found = plain if adjusted is steps else estimate(adjusted, everywhere, allowance)[0]
     if clock is not None and (used := _last_rows(steps, clock)) is not None:
-        controls = wider.controls - used @ wider.controls / used.sum()
-        late = estimate(dataclasses.replace(wider, controls=controls), used, allowance)[0]
+        controls = adjusted.controls - used @ adjusted.controls / used.sum()
+        late = estimate(dataclasses.replace(adjusted, controls=controls), used, allowance)[0]
         widths = (each.gain.high - each.gain.low for each in (late, found))
         if abs(late.gain.value - found.gain.value) > math.hypot(*widths) / 2:
             found = dataclasses.replace(late, misfit=found.misfit, lately=True)
@@ -90,9 +97,9 @@ def weigh_evidence(
 
 
 def _last_rows(steps: LoggedSteps, clock: np.ndarray) -> np.ndarray | None:
-    """1 for each. None where they show only how episodes end, and none of their beginnings."""
+    """Returns a weight of 1 for the log's latest rows, unless they only show how episodes end."""
     last = clock >= np.quantile(clock, 1 - _LATE)
-    only_ends = not last[steps.firsts].any() and steps.terminated[steps.ended].mean() > 0.5
+    only_ends = not last[steps.starts].any() and steps.terminated[steps.ended].mean() > 0.5
     return None if only_ends else 1.0 * last
 
 
@@ -104,23 +111,23 @@ def _estimate(
     used: np.ndarray,
     allowance: float | None = None,
 ) -> tuple[Evidence, FittedValues | None]:
-    """The evidence from the rows that are `used`, and the policy's values that it goes by."""
+    """Returns the evidence from the rows that are `used`, and the policy's fitted values."""
     features = Features(steps, seed)
     low, high = value_bounds(steps, discount)
-    own = FittedValues(steps, features, discount, used)
+    behavior = FittedValues(steps, features, discount, used)
 
     def returns(rewards: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(discount**steps.times * rewards, steps.firsts)
+        return np.add.reduceat(discount**steps.timestep * rewards, steps.starts)
 
     lasts = np.flatnonzero(steps.ended)
-    beyond = own.after(lasts).clip(low, high) * ~steps.terminated[lasts]
+    beyond = behavior.after(lasts).clip(low, high) * ~steps.terminated[lasts]
     logged = steps.mean(returns(steps.reward) + discount**steps.lengths * beyond)
-    misfit = own.initial + steps.mean(returns(own.controlled())) - logged
+    misfit = behavior.initial + steps.mean(returns(behavior.controlled())) - logged
     found = Evidence(
-        len(steps.firsts),
-        int(steps.unit.max()) + 1,
-        interval(logged, low, high),
-        interval(misfit, -np.inf, np.inf),
+        episodes=len(steps.starts),
+        units=int(steps.unit.max()) + 1,
+        logged=interval(logged, low, high),
+        misfit=interval(misfit, -np.inf, np.inf),
     )
 
     def add(name: str, gain: np.ndarray, bias: float) -> None:
@@ -129,28 +136,31 @@ def _estimate(
         found.gains[name] = interval(gain, low - value, high - value, bias)
 
     def add_fitted(name: str, weights: np.ndarray) -> FittedValues:
-        """The gain is between two fits in the same features, whose shared error cancels."""
-        fitted = FittedValues(steps, features, discount, weights, departures=not steps.options)
+        """Adds the gain between two fits in the same features, whose shared error cancels."""
+        fitted = FittedValues(
+            steps, features, discount, weights, with_advantage=not steps.num_actions
+        )
         visits = fitted.visits()
         extrapolated = -float(visits[visits < 0].sum())
         found.extrapolated = max(found.extrapolated, extrapolated / float(abs(visits).sum()))
         bias = _ALLOWANCE * extrapolated * steps.reward.std() if allowance is None else allowance
         found.allowance = max(found.allowance, bias)
-        add(name, fitted.initial - own.initial, bias)
+        add(name, fitted.initial - behavior.initial, bias)
         return fitted
 
-    if not steps.options:
+    if not steps.num_actions:
         found.unsupported = float(np.average(importance.far_from_logged(steps, seed), weights=used))
         return found, add_fitted(FITTED_Q, used)
 
-    agrees, chance = steps.action == steps.chosen, importance.chance_of_agreeing(steps, features)
-    rare = min(1, _FEW_OPTIONS / steps.options)
-    found.unsupported = float(np.average(chance < _RARE * rare, weights=used))
+    agrees = steps.action == steps.chosen
+    probability = importance.behavior_probability(steps, features)
+    rare = min(1, _FEW_ACTIONS / steps.num_actions)
+    found.unsupported = float(np.average(probability < _RARE * rare, weights=used))
     if propensities is None:
-        ratios = agrees / np.maximum(chance, _LEAST_ESTIMATED * rare)
+        ratios = agrees / np.maximum(probability, _LEAST_ESTIMATED * rare)
     else:
         ratios = agrees / propensities
-        sums = np.add.reduceat(ratios, steps.firsts)
+        sums = np.add.reduceat(ratios, steps.starts)
         found.ratio = interval(steps.mean(sums) / steps.mean(steps.lengths), 0, np.inf)
     found.effective_steps = importance.effective_size(used * ratios)
     if not (used * agrees).any():  # so the log says nothing at all

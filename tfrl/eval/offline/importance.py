@@ -6,24 +6,24 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from tfrl.eval.offline.features import Features
-from tfrl.eval.offline.fitted_q import FittedValues
-from tfrl.eval.offline.logged_steps import LoggedSteps, row_blocks
+from tfrl.eval.offline.fitted_q import Features, FittedValues
+from tfrl.eval.offline.logged_steps import LoggedSteps, index_blocks
 
-_FEWEST_FOLLOWED = 20  # effective episodes that are still going, or fitted values take over
+_MIN_FOLLOWED = 20  # effective episodes that are still going, or fitted values take over
 _FITTED_ROWS = 20_000
 _NEWTON_STEPS = 8
 _NEGLIGIBLE = 1e-4
-_MOST_FITTED = 0.5  # of the return; with more, the estimate would only repeat the fitted one
+_MAX_FITTED = 0.5  # of the return; with more, the estimate would only repeat the fitted one
 
 
-class Sampled(NamedTuple):
+class ImportanceEstimate(NamedTuple):
     """The result of importance sampling.
 
     Attributes:
-        steps: For how many it followed episodes, before fitted values stood in for the rest.
-        whole: Whether that was to the end of every episode.
-        effective_size: Of the episodes at that point.
+        replicates: The estimated return on each replicate of the units.
+        steps: For how many steps it followed episodes, before fitted values stood in for the rest.
+        whole: Whether it followed every episode to its end.
+        effective_size: The effective sample size of the episodes at the last step followed.
     """
 
     replicates: np.ndarray
@@ -33,12 +33,12 @@ class Sampled(NamedTuple):
 
 
 def effective_size(weights: np.ndarray) -> float:
-    """The number of equal weights that would give a mean the same variance."""
+    """Returns the number of equal weights that would give a mean the same variance."""
     return float(weights.sum() ** 2 / np.square(weights).sum()) if weights.any() else 0.0
 
 
-def chance_of_agreeing(steps: LoggedSteps, features: Features) -> np.ndarray:
-    """The log's probability of the policy's discrete action in each row, by logistic regression."""
+def behavior_probability(steps: LoggedSteps, features: Features) -> np.ndarray:
+    """Estimates by logistic regression how likely the log was to take the policy's action."""
     count = len(steps.state)
 
     def inputs(rows: np.ndarray) -> np.ndarray:
@@ -49,15 +49,15 @@ def chance_of_agreeing(steps: LoggedSteps, features: Features) -> np.ndarray:
     weights = np.zeros(fitted.shape[1])
     ridge = np.r_[0.01, np.ones(len(weights) - 1)]
     for _ in range(_NEWTON_STEPS):
-        chance = special.expit(fitted @ weights)
-        curvature = (fitted.T * (chance * (1 - chance))) @ fitted + np.diag(ridge)
-        weights += np.linalg.solve(curvature, fitted.T @ (agrees - chance) - ridge * weights)
-    logits = [inputs(rows) @ weights for rows in row_blocks(np.arange(count))]
+        p = special.expit(fitted @ weights)
+        curvature = (fitted.T * (p * (1 - p))) @ fitted + np.diag(ridge)
+        weights += np.linalg.solve(curvature, fitted.T @ (agrees - p) - ridge * weights)
+    logits = [inputs(rows) @ weights for rows in index_blocks(np.arange(count))]
     return special.expit(np.concatenate(logits))
 
 
 def far_from_logged(steps: LoggedSteps, seed: int) -> np.ndarray:
-    """Where a continuous action is further from the log's usual one than 99% of logged actions."""
+    """Marks the policy's continuous actions that are more unusual than 99% of the logged ones."""
     of_states = Features(dataclasses.replace(steps, chosen=0 * steps.chosen), seed)
     usual = of_states.regress(steps.action, steps.peers)[0]
     scatter = np.maximum((steps.action - usual).std(axis=0), 1e-3)
@@ -67,16 +67,18 @@ def far_from_logged(steps: LoggedSteps, seed: int) -> np.ndarray:
 
 def weighted_importance_sampling(
     steps: LoggedSteps, ratios: np.ndarray, fitted: FittedValues, discount: float
-) -> Sampled | None:
-    """The per-decision form (Precup et al. 2000). None if it would rest mostly on fitted values."""
-    members, weights = steps.members.astype(float), np.ones(len(steps.firsts))
-    total, onward, last = np.zeros(len(members)), np.zeros(len(members)), None
-    at_cuts, fitted_share = 0.0, 1.0
+) -> ImportanceEstimate | None:
+    """Estimates per decision (Precup et al. 2000), unless that rests mostly on fitted values."""
+    members = steps.members.astype(float)
+    weights = np.ones(len(steps.starts))
+    total = np.zeros(len(members))
+    last = None
+    at_cuts, fitted_share = 0.0, 1.0  # the weight that has been handed to fitted values
     for time in range(int(steps.lengths.max())):
         going = np.flatnonzero(steps.lengths > time)
-        rows = steps.firsts[going] + time
+        rows = steps.starts[going] + time
         weights[going] *= ratios[rows]  # an episode that has ended keeps its weight
-        if effective_size(weights[going]) < _FEWEST_FOLLOWED or discount**time < _NEGLIGIBLE:
+        if effective_size(weights[going]) < _MIN_FOLLOWED or discount**time < _NEGLIGIBLE:
             break
         weights /= weights.mean()
         going, rows = going[weights[going] > 0], rows[weights[going] > 0]
@@ -87,9 +89,8 @@ def weighted_importance_sampling(
         handed_on = discount ** (time + 1) * shares[0] * ~steps.terminated[rows]
         fitted_share = at_cuts + handed_on.sum()
         at_cuts += handed_on @ steps.ended[rows]
-        last = Sampled(
-            total + onward, time + 1, bool(steps.ended[rows].all()), effective_size(weights)
-        )
-        if last.whole:
+        whole = bool(steps.ended[rows].all())
+        last = ImportanceEstimate(total + onward, time + 1, whole, effective_size(weights))
+        if whole:
             break
-    return last if fitted_share <= _MOST_FITTED else None
+    return last if fitted_share <= _MAX_FITTED else None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-_MOST_GROUPS = 40
+_MAX_GROUPS = 40
 
 
 class Interval(NamedTuple):
@@ -22,13 +22,13 @@ class Interval(NamedTuple):
 
 
 def membership(units: int) -> np.ndarray:
-    """Whether each replicate has each unit, shape [1 + groups, units]. The first has all."""
-    groups = min(units, _MOST_GROUPS) if units > 1 else 0
+    """Marks the units of each replicate, shape [1 + groups, units]. The first has them all."""
+    groups = min(units, _MAX_GROUPS) if units > 1 else 0
     return np.arange(units) % max(groups, 1) != np.arange(-1, groups)[:, None]
 
 
 def interval(replicates: np.ndarray, low: float, high: float, bias: float = 0.0) -> Interval:
-    """Within the bounds that the truth cannot leave, and widened for a possible `bias`."""
+    """Returns the jackknife interval, widened by a possible `bias` and clipped to known bounds."""
     value, others = float(replicates[0]), replicates[1:]
     reach = math.inf
     if len(others) > 1 and np.isfinite(others).all():

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.dataset import Dataset, episode_lengths, episode_numbers, episode_starts
 from tfrl.datasets.encoding import encoded_blocks, observation_moments
 from tfrl.datasets.holdout import unit_numbers
 from tfrl.errors import DatasetError
@@ -16,28 +16,29 @@ from tfrl.wrappers.pipeline import Pipeline
 # From an agent's observations to its actions.
 Choose = Callable[[np.ndarray], np.ndarray]
 
-_WIDEST, _PROJECTED = 1_200, 128
-_MOST_LABELS = 500  # the cost of a fit grows with the cube of its features
+_MAX_WIDTH = 1_200  # a wider observation is projected
+_PROJECTED_WIDTH = 128
+_MAX_LABELS = 500  # the cost of a fit grows with the cube of its features
 _BLOCK_ROWS = 4_096
 _CLIP = 6.0
 
 
 @dataclasses.dataclass(frozen=True)
 class LoggedSteps:
-    """One row for each transition.
+    """A log's transitions, one a row, with the actions that a policy would have taken.
 
     Attributes:
-        state: The observation at unit scale.
-        action: The logged one, as an agent gives it: an index, or a vector.
-        chosen: The policy's, in the same state.
-        options: The number of discrete actions, or 0.
+        state: The standardised observation.
+        action: The logged action, as an agent gives it: an index, or a vector.
+        chosen: The policy's action in the same state.
+        num_actions: The number of discrete actions, or 0 if actions are continuous.
         unit: The number of the machine, customer or the like that the row belongs to.
         clock: The row's time or, where the log has none, the number of its episode.
         categories: Each category's labels as numbers, if `state` leaves the rarer ones out.
         projected: Whether `state` is only a random projection of an observation that is too wide.
         history: Sums over earlier steps, in which values are linear as well.
-        controls: What describes the row's period, unit or label. A fit takes their effects out.
-        peers: The same without the row's own action, so that they can predict it.
+        controls: Covariates of the row's period, unit or label, whose effects a fit takes out.
+        peers: The controls computed without the row's action, so that they can predict it.
     """
 
     state: np.ndarray
@@ -48,7 +49,7 @@ class LoggedSteps:
     reward: np.ndarray
     terminated: np.ndarray
     ended: np.ndarray
-    options: int
+    num_actions: int
     unit: np.ndarray
     clock: np.ndarray
     categories: dict[str, np.ndarray]
@@ -59,45 +60,46 @@ class LoggedSteps:
     peers: np.ndarray
 
     @functools.cached_property
-    def firsts(self) -> np.ndarray:
+    def starts(self) -> np.ndarray:
         """The first row of each episode."""
-        return np.flatnonzero(np.r_[True, self.ended[:-1]])
+        return episode_starts(self.ended)
 
     @functools.cached_property
     def lengths(self) -> np.ndarray:
-        """Of each episode."""
-        return np.diff(self.firsts, append=len(self.ended))
+        """The number of rows in each episode."""
+        return episode_lengths(self.ended)
 
     @functools.cached_property
-    def times(self) -> np.ndarray:
-        """The steps before each row in its episode."""
-        return np.arange(len(self.ended)) - self.firsts.repeat(self.lengths)
+    def timestep(self) -> np.ndarray:
+        """The number of steps before each row in its episode."""
+        return np.arange(len(self.ended)) - self.starts.repeat(self.lengths)
 
     @functools.cached_property
     def members(self) -> np.ndarray:
         """Whether each replicate has each episode, shape [replicates, episodes]."""
-        return membership(int(self.unit.max()) + 1)[:, self.unit[self.firsts]]
+        return membership(int(self.unit.max()) + 1)[:, self.unit[self.starts]]
 
     def mean(self, of_episodes: np.ndarray) -> np.ndarray:
-        """The replicates of a mean, from a number for each episode or a row for each replicate."""
+        """Returns each replicate's mean of an array [episodes] or [replicates, episodes]."""
         return (self.members * of_episodes).sum(axis=1) / self.members.sum(axis=1)
 
 
 def read_log(dataset: Dataset, pipeline: Pipeline, seed: int) -> LoggedSteps:
-    """With the logged actions in the place of a policy's."""
+    """Returns a data set's steps, with the logged actions in the place of a policy's."""
     if dataset.rewards is None:
         raise DatasetError("An estimate needs rewards. Name them with --reward_column.")
     seen = slice(pipeline.spec.numbers.stop)
-    mean, deviation = (each[seen] for each in observation_moments(dataset, pipeline))
+    mean, std = (each[seen] for each in observation_moments(dataset, pipeline))
     # A flag or a label's code stays 0 or 1, so that a rare one counts for little.
-    binary = np.isclose(deviation**2, mean * (1 - mean), rtol=1e-6, atol=0)
-    scale = np.where(binary, 1, 1 / np.where(deviation > 0, deviation, np.inf))
+    binary = np.isclose(std**2, mean * (1 - mean), rtol=1e-6, atol=0)
+    scale = np.where(binary, 1, 1 / np.where(std > 0, std, np.inf))
     table = dataset.table
     labels = np.flatnonzero(binary & bool(table and any(x.labels for x in table.columns)))
-    rarer = labels[np.argsort(-deviation[labels], kind="stable")[_MOST_LABELS:]]
-    columns, projection = np.setdiff1d(np.arange(len(mean)), rarer), None
-    if len(columns) > _WIDEST:  # such as images
-        projection = np.random.default_rng(seed).normal(size=(len(columns), _PROJECTED))
+    rarer = labels[np.argsort(-std[labels], kind="stable")[_MAX_LABELS:]]
+    columns = np.setdiff1d(np.arange(len(mean)), rarer)
+    projection = None
+    if len(columns) > _MAX_WIDTH:  # such as images
+        projection = np.random.default_rng(seed).normal(size=(len(columns), _PROJECTED_WIDTH))
 
     def standardize(observation: np.ndarray) -> np.ndarray:
         state = ((observation[:, columns] - mean[columns]) * scale[columns]).clip(-_CLIP, _CLIP)
@@ -121,9 +123,9 @@ def read_log(dataset: Dataset, pipeline: Pipeline, seed: int) -> LoggedSteps:
         reward=dataset.rewards.astype(np.float64),
         terminated=dataset.terminals,
         ended=dataset.ends,
-        options=pipeline.spec.actions.mask_size,
+        num_actions=pipeline.spec.actions.mask_size,
         unit=unit_numbers(dataset),
-        clock=np.cumsum(dataset.ends) - dataset.ends if dataset.times is None else dataset.times,
+        clock=episode_numbers(dataset.ends) if dataset.times is None else dataset.times,
         categories={
             column.name: dataset.observations[:, span].argmax(axis=1)
             for column, span in (zip(table.columns, table.spans, strict=True) if table else ())
@@ -137,21 +139,22 @@ def read_log(dataset: Dataset, pipeline: Pipeline, seed: int) -> LoggedSteps:
     )
 
 
-def row_blocks(rows: np.ndarray) -> list[np.ndarray]:
-    """The rows in pieces whose features take little memory."""
+def index_blocks(rows: np.ndarray) -> list[np.ndarray]:
+    """Splits row numbers into pieces whose features take little memory."""
     return [rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS)]
 
 
 def with_policy(
     steps: LoggedSteps, choose: Choose, dataset: Dataset, pipeline: Pipeline
 ) -> LoggedSteps:
-    """The policy acts once on each observation, and on next ones that begin no row."""
+    """Adds a policy's actions. It acts on each observation, and on next ones that begin no row."""
     chosen, next_chosen = [], []
     for block in encoded_blocks(dataset, pipeline):
-        chosen.append(own := np.asarray(choose(block.observation)))
-        following = np.roll(own, -1, axis=0)
+        chosen.append(np.asarray(choose(block.observation)))
+        following = np.roll(chosen[-1], -1, axis=0)
         apart = (block.next_observation != np.roll(block.observation, -1, axis=0)).any(axis=1)
-        if (apart := apart & ~block.terminated).any():
+        apart &= ~block.terminated
+        if apart.any():
             following[apart] = choose(block.next_observation[apart])
         next_chosen.append(following)
     both = np.concatenate(chosen), np.concatenate(next_chosen)
@@ -163,13 +166,13 @@ def with_policy(
 def _with_time_left(
     state: np.ndarray, next_state: np.ndarray, dataset: Dataset
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where the task ends after a fixed number of steps, values depend on how many are left."""
-    lasts = np.flatnonzero(dataset.ends)
-    lengths = np.diff(lasts, prepend=-1)
+    """Adds the steps that are left, on which values depend if the task has a fixed length."""
+    lengths = episode_lengths(dataset.ends)
     longest = int(lengths.max())
-    if longest == 1 or np.sum(dataset.terminals[lasts] & (lengths == longest)) < len(lasts) / 10:
+    at_full_length = dataset.terminals[dataset.ends] & (lengths == longest)
+    if longest == 1 or at_full_length.sum() < len(lengths) / 10:
         return state, next_state
-    left = longest - (np.arange(len(state)) - (lasts - lengths + 1).repeat(lengths))
+    left = longest - (np.arange(len(state)) - episode_starts(dataset.ends).repeat(lengths))
 
     def joined(numbers: np.ndarray, left: np.ndarray) -> np.ndarray:
         clock = np.c_[3.5 * left / longest - 1.75, 3 * 0.7**left, left == 1]  # at unit scale

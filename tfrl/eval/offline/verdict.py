@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from tfrl.eval.offline.evidence import IMPORTANCE, Evidence
 
-_FEWEST_UNITS, _FEWEST_STEPS = 20, 30
-_MOST_UNSUPPORTED, _NOTABLY_UNSUPPORTED = 0.05, 0.01
+_MIN_UNITS, _MIN_STEPS = 20, 30
+_MAX_UNSUPPORTED, _NOTABLY_UNSUPPORTED = 0.05, 0.01
 _NOTABLY_EXTRAPOLATED = 0.05
 _RATIO_TOLERANCE = 0.1
 
@@ -20,8 +20,9 @@ class Estimate:
 
     Attributes:
         value: The policy's mean return from the log's first states, between `low` and `high`.
-        logged: The log's own, between `logged_low` and `logged_high`.
-        gain: The first less the second, between `gain_low` and `gain_high`.
+        logged: The log's mean return, between `logged_low` and `logged_high`.
+        gain: The policy's return less the log's, between `gain_low` and `gain_high`.
+        verdict: Whether the policy is better or worse than the logged practice, or unclear.
         sentence: The verdict in plain words.
         warnings: What speaks against the estimate, and what is suspect in the data.
         details: As JSON values: each estimator, the support, the tests of the assumptions, and
@@ -58,23 +59,24 @@ class Estimate:
         return "\n".join(lines + [textwrap.fill(each, 100, **indent) for each in self.warnings])
 
     def number(self, value: float) -> str:
-        """With the digits that the gain's interval leaves meaningful."""
+        """Formats a value with the digits that the gain's interval leaves meaningful."""
         return _number(value, self.gain_high - self.gain_low)
 
     def basis(self) -> str:
-        """What the figures are."""
+        """Returns a heading that says what the figures are and which episodes they rest on."""
         details = self.details
         units = details.get("units", details["episodes"])  # which an older estimate lacks
-        basis = f"{details['episodes']:,}{' held-out' * details['held_out']} episodes"
+        kind = "held-out episodes" if details["held_out"] else "episodes"
+        basis = f"{details['episodes']:,} {kind}"
         basis += f" of {units:,} units" if units < details["episodes"] else ""
         return f"Return at discount {details['discount']:g} on {basis}, with 95% intervals"
 
     def assumptions(self) -> list[str]:
-        """Sentences on what the tests of the assumptions found. An older estimate has none."""
+        """Returns sentences on the tests of the assumptions. An older estimate has none."""
         return self.details.get("assumptions", [])
 
     def notes(self) -> list[str]:
-        """Sentences on the support, the propensities and the actions."""
+        """Returns sentences on the support, the propensities and the actions."""
         details = self.details
         notes = [
             f"In {details['unsupported']:.1%} of steps the policy leaves what the log supports.",
@@ -109,12 +111,19 @@ class Estimate:
 def judge(
     evidence: Evidence, doubts: dict[str, str], warnings: list[str], details: dict[str, Any]
 ) -> Estimate:
-    """`doubts` are reasons for no verdict that the caller knows: a clause, and its warning."""
-    (method, gain), *_ = evidence.gains.items()
+    """Decides the verdict, and gathers the figures behind it.
+
+    Args:
+        evidence: What the estimators found.
+        doubts: The caller's reasons to give no verdict, each a clause and its warning.
+        warnings: Further warnings, which do not prevent a verdict.
+        details: The caller's entries for `Estimate.details`.
+    """
+    gain, value, logged = evidence.gain, evidence.value, evidence.logged
     doubts = doubts | _doubts(evidence)
-    if _NOTABLY_UNSUPPORTED < evidence.unsupported <= _MOST_UNSUPPORTED:
-        warnings = [_of_support(evidence), *warnings]
-    value, logged, width = evidence.values[method], evidence.logged, gain.high - gain.low
+    if _NOTABLY_UNSUPPORTED < evidence.unsupported <= _MAX_UNSUPPORTED:
+        warnings = [_support_warning(evidence), *warnings]
+    width = gain.high - gain.low
     share = f" ({gain.value / abs(logged.value):+.1%})" if logged.low * logged.high > 0 else ""
     figures = (
         f"its estimated gain is {_number(gain.value, width)}{share}, and with 95% confidence "
@@ -157,9 +166,10 @@ def judge(
 
 
 def _assumptions(evidence: Evidence) -> list[str]:
-    """What each test found, and what the estimate does about it."""
+    """Says what each test found, and what the estimate does about it."""
     found, plain = evidence.findings, evidence.plain
-    said, has_power = [], evidence.units >= _FEWEST_UNITS
+    has_power = evidence.units >= _MIN_UNITS
+    said = []
     if found.memory:
         said.append(
             "Earlier steps predict what the row does not, so the estimate takes in the last "
@@ -182,11 +192,13 @@ def _assumptions(evidence: Evidence) -> list[str]:
 
 
 def _doubts(evidence: Evidence) -> dict[str, str]:
-    doubts, gain, found = {}, evidence.gain, evidence.findings
-    if evidence.units < _FEWEST_UNITS:
+    """Returns the reasons to give no verdict, each a clause and its warning."""
+    gain, found = evidence.gain, evidence.findings
+    doubts = {}
+    if evidence.units < _MIN_UNITS:
         kind = "units" if evidence.units < evidence.episodes else "episodes"
         doubts[f"there are too few {kind}"] = (
-            f"The estimate rests on {evidence.units} {kind}, and a verdict needs {_FEWEST_UNITS}. "
+            f"The estimate rests on {evidence.units} {kind}, and a verdict needs {_MIN_UNITS}. "
             "Give it a log of more, or hold out a larger share."
         )
     if found.carry_over:
@@ -196,19 +208,19 @@ def _doubts(evidence: Evidence) -> dict[str, str]:
             "terminal flags and max_episode_steps."
         )
     plain = evidence.plain
-    if found.within and plain and plain.unsupported <= _MOST_UNSUPPORTED < evidence.unsupported:
+    if found.within and plain and plain.unsupported <= _MAX_UNSUPPORTED < evidence.unsupported:
         kinds = " or ".join(found.within)
         doubts[f"its effect cannot be told from the differences between {kinds}"] = (
             f"In {evidence.unsupported:.0%} of steps, the log hardly ever took the policy's action "
             f"in the same {kinds}. Try the actions side by side. If they were assigned at random, "
             "give their probabilities with --propensity_column."
         )
-    elif evidence.unsupported > _MOST_UNSUPPORTED:
-        doubts["it often does what the log hardly ever did"] = _of_support(evidence)
-    if evidence.effective_steps is not None and evidence.effective_steps < _FEWEST_STEPS:
+    elif evidence.unsupported > _MAX_UNSUPPORTED:
+        doubts["it often does what the log hardly ever did"] = _support_warning(evidence)
+    if evidence.effective_steps is not None and evidence.effective_steps < _MIN_STEPS:
         doubts["too few logged steps agree with it"] = (
             f"The steps in which the log did what the policy does are worth only "
-            f"{evidence.effective_steps:.0f}, and a verdict needs {_FEWEST_STEPS}."
+            f"{evidence.effective_steps:.0f}, and a verdict needs {_MIN_STEPS}."
         )
     ratio = evidence.ratio
     if ratio and (ratio.low > 1 + _RATIO_TOLERANCE or ratio.high < 1 - _RATIO_TOLERANCE):
@@ -232,7 +244,7 @@ def _doubts(evidence: Evidence) -> dict[str, str]:
     return doubts
 
 
-def _of_support(evidence: Evidence) -> str:
+def _support_warning(evidence: Evidence) -> str:
     return (
         f"In {evidence.unsupported:.0%} of steps the policy takes an action that the log hardly "
         "ever took in such a state, so its effect there is a guess. Try those actions now and "
