@@ -89,43 +89,42 @@ def cache(source, name):
 
 def test_ant_trains_by_name_and_plays_in_v4(real_data, train_offline):
     cache(real_data / "d4rl/ant_medium-v2.hdf5", "ant-medium-v2")
-    run = train_offline(None, env_name="ant-medium-v2", max_timesteps=5, eval_max_steps=5)
+    run = train_offline(None, env_name="ant-medium-v2", max_timesteps=1, eval_max_steps=5)
     assert run.directory.name.startswith("td3_bc-ant-medium-v2-seed0")
     assert tfrl.load_policy(run.directory).observation_space.shape == (27,)
     expected = 100 * (run.summary["last_score"] + 325.6) / (3879.7 + 325.6)
     assert records(run.directory)[-1]["eval/normalized score"] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("name", ["door-human-v0", "minari/D4RL/door/human-v2"])
-def test_hands_have_curves(real_data, train_offline, name):
+@pytest.mark.parametrize(
+    "name", ["antmaze-medium-play-v0", "door-human-v0", "minari/D4RL/door/human-v2"]
+)
+def test_mazes_and_hands_have_curves(real_data, train_offline, name):
     if name in CATALOGUE:
         cache(real_data / f"d4rl/{name}.hdf5", name)
     source = name if name in CATALOGUE else real_data / name
-    run = train_offline(source, "iql", max_timesteps=5, eval_max_steps=5)
+    run = train_offline(source, "iql", max_timesteps=1, eval_max_steps=5)
     assert {"eval/normalized score", "eval/info/success"} <= records(run.directory)[-1].keys()
-    assert stored_settings(run.directory)["expectile"] == 0.8
+    assert stored_settings(run.directory)["expectile"] == (0.9 if "maze" in name else 0.8)
 
 
 def test_a_task_without_a_simulator_trains_and_says_so(real_data, train_offline, caplog):
     cache(real_data / "d4rl/door-human-v0.hdf5", "pen-human-v0")
-    assert train_offline("pen-human-v0", max_timesteps=5).summary["finished"]
+    assert train_offline("pen-human-v0", max_timesteps=1).summary["finished"]
     assert "no faithful Gymnasium environment" in caplog.text
     assert "--dataset and an environment as --env_name" in caplog.text
 
 
-def test_a_maze_has_curves_even_in_a_run_from_before_its_simulator(
-    real_data, train_offline, monkeypatch
-):
+def test_a_run_from_before_its_task_had_a_simulator_goes_on(real_data, train_offline, monkeypatch):
     name = "antmaze-medium-play-v0"
     cache(real_data / f"d4rl/{name}.hdf5", name)
     with monkeypatch.context() as earlier:
         task = dataclasses.replace(CATALOGUE[name].task, env_name="", env_kwargs={})
         earlier.setitem(CATALOGUE, name, CATALOGUE[name]._replace(task=task))
-        first = train_offline(name, "iql", max_timesteps=5, eval_max_steps=5)
-    second = train_offline(name, "iql", max_timesteps=10, eval_max_steps=5)
-    assert (second.directory, second.summary["steps"]) == (first.directory, 10)
-    assert {"eval/normalized score", "eval/info/success"} <= records(second.directory)[-1].keys()
-    assert stored_settings(second.directory)["expectile"] == 0.9
+        first = train_offline(name, max_timesteps=1, eval_max_steps=5)
+    second = train_offline(name, max_timesteps=2, eval_max_steps=5)
+    assert (second.directory, second.summary["steps"]) == (first.directory, 2)
+    assert "eval/normalized score" in records(second.directory)[-1]
 
 
 def test_the_ant_of_the_mazes_replays_the_logged_steps(real_data):

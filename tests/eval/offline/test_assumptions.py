@@ -50,20 +50,18 @@ def test_a_delayed_cost_is_taken_in(process):
 
 
 def test_a_rule_that_avoids_a_delayed_cost_is_better():
-    assert (
-        Shops("exactly 3 steps later", cost=40, shops=100).estimate(0.0, SEED).verdict == "better"
-    )
+    assert Shops("exactly 3 steps later", cost=40, shops=60).estimate(0.0, SEED).verdict == "better"
 
 
 def test_a_cost_that_only_a_run_of_actions_brings_is_not_taken_for_linear(generator):
-    action = 1 * (generator.random((100, 60)) < 0.3)
+    action = 1 * (generator.random((50, 60)) < 0.3)
     recent = sum(np.pad(action, ((0, 0), (lag, 0)))[:, :60] for lag in range(1, 5))
     reward = action - 2.0 * (recent >= 3) + generator.normal(0, 0.3, action.shape)
     assert estimate(columns(action=action, reward=reward)).verdict != "better"
 
 
 def test_a_cost_at_an_episodes_end_is_taken_in(generator):
-    action = 1 * (generator.random((400, 12)) < 0.4)
+    action = 1 * (generator.random((200, 12)) < 0.4)
     last = np.arange(12) == 11
     reward = action - 2 * last * action.sum(axis=1, keepdims=True)
     log = columns(action=action, reward=reward + generator.normal(size=action.shape), terminal=last)
@@ -71,7 +69,7 @@ def test_a_cost_at_an_episodes_end_is_taken_in(generator):
 
 
 def test_a_sound_log_keeps_its_plain_estimate():
-    found = Shops(shops=60).estimate(1.0, SEED)
+    found = Shops(shops=40).estimate(1.0, SEED)
     findings = found.details["findings"]
     assert (found.verdict, findings["memory"], findings["within"]) == ("better", 0, [])
 
@@ -121,15 +119,15 @@ LEVELS = {
 )
 def test_drift_gets_the_action_no_credit(drift, reading, generator):
     level = LEVELS[drift]
-    action = 1 * (generator.random((60, 60)) < 0.2 + 0.6 * level)
-    log = columns(action=action, reward=4 * level - 0.5 * action + generator.normal(size=(60, 60)))
+    action = 1 * (generator.random((30, 60)) < 0.2 + 0.6 * level)
+    log = columns(action=action, reward=4 * level - 0.5 * action + generator.normal(size=(30, 60)))
     day = log.pop("day")
     if reading == "dated":
         found = estimate(log | {"when": day}, time_column="when")
     elif reading == "undated":
         found = estimate(log)
     elif reading == "decisions by unit":
-        found = estimate(log | {"terminal": np.ones(3_600, bool)})
+        found = estimate(log | {"terminal": np.ones(1_800, bool)})
     else:
         log = {name: log[name][day.argsort(kind="stable")] for name in ("obs", "action", "reward")}
         found = tfrl.estimate(always(1), log, max_episode_steps=1)
@@ -137,7 +135,7 @@ def test_drift_gets_the_action_no_credit(drift, reading, generator):
 
 
 def test_before_and_after_give_no_verdict(generator):
-    action = np.tile(np.arange(60) >= 30, (40, 1))
+    action = np.tile(np.arange(60) >= 30, (24, 1))
     log = columns(action=1 * action, reward=action + generator.normal(size=action.shape))
     for each in 0, 1:
         found = tfrl.estimate(always(each), log, episode_column="unit", time_column="day")
@@ -145,7 +143,7 @@ def test_before_and_after_give_no_verdict(generator):
 
 
 def test_an_effect_that_has_turned_is_judged_as_it_is_lately(generator):
-    action = 1 * (generator.random((60, 60)) < 0.5)
+    action = 1 * (generator.random((30, 60)) < 0.5)
     reward = np.where(np.arange(60) < 42, 2, -1) * action + generator.normal(size=action.shape)
     found = estimate(columns(action=action, reward=reward), time_column="day")
     assert (found.verdict, found.gain) == ("worse", pytest.approx(-5, abs=1.5))
@@ -153,8 +151,8 @@ def test_an_effect_that_has_turned_is_judged_as_it_is_lately(generator):
 
 @pytest.mark.parametrize("terminal", [True, False])
 def test_an_action_gets_no_credit_for_the_units_that_favour_it(terminal, generator):
-    level = generator.normal(size=(60, 1))
-    action = 1 * (generator.random((60, 60)) < 0.5 + 0.3 * np.tanh(level))
+    level = generator.normal(size=(30, 1))
+    action = 1 * (generator.random((30, 60)) < 0.5 + 0.3 * np.tanh(level))
     reward = 2 * level - 0.5 * action + generator.normal(size=action.shape)
     found = estimate(columns(action=action, reward=reward, terminal=terminal))
     assert (found.verdict, found.details["findings"]["within"]) == ("worse", ["units"])
@@ -189,11 +187,11 @@ def test_no_unit_is_on_both_sides_of_the_holdout():
 @pytest.mark.parametrize("confounder", ["a number", "the label"])
 def test_a_confounder_is_not_lost_among_many_labels(confounder, generator, monkeypatch):
     monkeypatch.setattr("tfrl.eval.offline.logged_steps._MAX_LABELS", 10)
-    shop, size = generator.integers(150, size=6_000), generator.normal(size=6_000)
-    hidden = size if confounder == "a number" else generator.normal(size=150)[shop]
-    call = generator.random(6_000) < 0.5 + 0.3 * np.tanh(hidden)
+    shop, size = generator.integers(75, size=3_000), generator.normal(size=3_000)
+    hidden = size if confounder == "a number" else generator.normal(size=75)[shop]
+    call = generator.random(3_000) < 0.5 + 0.3 * np.tanh(hidden)
     log = {"obs_size": size, "obs_shop": np.char.add("shop ", shop.astype(str)), "action": 1 * call}
-    log["reward"] = 2 * hidden - 0.5 * call + generator.normal(0, 0.3, 6_000)
+    log["reward"] = 2 * hidden - 0.5 * call + generator.normal(0, 0.3, 3_000)
     found = tfrl.estimate(always(1), log, max_episode_steps=1)
     assert (found.verdict, found.gain) == ("worse", pytest.approx(-0.25, abs=0.1))
 

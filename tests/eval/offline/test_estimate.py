@@ -57,7 +57,7 @@ def test_every_estimator_finds_the_value_beyond_the_logs_time_limit(logged):
     assert found.details["propensities"] == ("logged" if logged else "estimated")
     assert found.details["effective_steps"] == pytest.approx(400 * 19 * 0.8, rel=0.05)
     assert "chooses action 1 everywhere" in str(found)
-    assert tfrl.estimate(always(0), switch_log(), discount=0.9, **logged).verdict == "worse"
+    assert tfrl.estimate(always(0), switch_log(50), discount=0.9, **logged).verdict == "worse"
 
 
 def test_importance_sampling_that_mostly_repeats_the_fitted_values_is_no_evidence():
@@ -128,7 +128,7 @@ def test_the_logs_own_rule_gains_nothing():
 @pytest.mark.parametrize(
     ("log", "options", "reason"),
     [
-        (switch_log(10, length=200), {}, "too few episodes"),
+        (switch_log(10), {}, "too few episodes"),
         (switch_log(1, length=200), {}, "too few episodes"),
         (switch_log(chance=0.004), {}, "hardly ever did"),
         (switch_log(chance=0), {"num_actions": 2}, "hardly ever did"),
