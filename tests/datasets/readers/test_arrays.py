@@ -214,13 +214,15 @@ def test_logged_rows_are_encoded_as_the_environments_would_be():
     with running(
         "Counter-v0", num_stack_frames=2, time_feature=True, max_episode_steps=5
     ) as runner:
-        seen = play(runner, lambda _: np.zeros((1, 1)), 4).observation[:, 0]
+        played = play(runner, lambda _: np.zeros((1, 1)), 3)
     frames = np.tile(np.c_[range(4), [7] * 4], (2, 1))
     data = load_dataset(log(8, observations=frames, timeouts=flags(3, count=8)))
     pipeline = runner.pipeline
     [block] = encoded_blocks(data, pipeline)
-    np.testing.assert_array_equal(block.observation, np.tile(seen[:-1], (2, 1)))
-    np.testing.assert_array_equal(block.next_observation, np.tile(seen[1:], (2, 1)))
+    np.testing.assert_array_equal(block.observation, np.tile(played.observation[:, 0], (2, 1)))
+    np.testing.assert_array_equal(
+        block.next_observation, np.tile(played.next_observation[:, 0], (2, 1))
+    )
     assert block.extras["starting"].tolist() == flags(0, 3).tolist()
     assert block.extras["next_action"][[0, 1, 3, 4], 0] == pytest.approx([0.1, 0.2, 0.5, 0.6])
     moments = block.observation.mean(axis=0), block.observation.std(axis=0)
