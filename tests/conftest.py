@@ -6,17 +6,23 @@ import os
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from pathlib import Path
+from unittest import mock
 
 import hypothesis
 import numpy as np
 import pytest
 
 import tfrl
-from tests import toys
-from tests.helpers import TINY, TINY_ON_POLICY
 from tfrl.agents.catalogue import find_agent
+from tfrl.runtime.notices import hidden_notices
+
+# Or pytest would print TensorFlow's opening notices after the result.
+with mock.patch.dict(os.environ, TF_CPP_MIN_LOG_LEVEL="3"), hidden_notices():
+    from tests import toys
+    from tests.helpers import TINY, TINY_ON_POLICY
 
 hypothesis.settings.register_profile("tfrl", deadline=None, derandomize=True, max_examples=25)
 hypothesis.settings.load_profile("tfrl")

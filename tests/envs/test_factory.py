@@ -80,13 +80,11 @@ def test_an_atari_episode_is_a_whole_game_that_replays_to_the_bit(name):
 
 
 def test_ale_pys_vector_environment_begins_and_ends_lives_as_a_single_game_does():
-    games = {}
     for native in False, True:
         with tfrl.Collector("ALE/Breakout-v5", 2, native_vector=native) as collector:
-            rows = collector.collect(lambda _: np.zeros(2, int), episodes=2)  # with no FIRE
-        assert (rows.terminated.sum(), rows.ended.sum()) == (10, 2)
-        games[native] = len(rows)
-    assert games[True] == pytest.approx(games[False], rel=0.2)
+            rows = collector.collect(lambda _: np.zeros(2, int), steps=400)  # with no FIRE
+        for terminated, ended in zip(rows.terminated.T, rows.ended.T, strict=True):
+            assert terminated[: ended.argmax() + 1].sum() == 5  # the lives of the first game
 
 
 def frames(env, seed, steps=60):

@@ -53,6 +53,8 @@ def find_agent(agent: str | type[Agent]) -> type[Agent]:
         raise UsageError(f"{agent} is not a subclass of tfrl.agents.Agent.")
     if inspect.isabstract(found):
         raise UsageError(f"{agent} must define {', '.join(sorted(found.__abstractmethods__))}.")
+    if hasattr(found, "survey"):  # which would be ignored in silence
+        raise UsageError(f"Rename {found.__name__}.survey to fit_statistics.")
     # The decorator removes the fields from a class's attributes.
     undecorated = any(isinstance(value, dataclasses.Field) for value in vars(found.Config).values())
     if undecorated or not issubclass(found.Config, AgentConfig):
@@ -77,6 +79,11 @@ def check_agent_fits(
     cure = " Give every action finite bounds." if kind == "unbounded" else ""
     if kind == "bounded" and "discrete" in agent_class.action_kinds:
         cure = " Make it discrete with action_bins."
+    if kind == "mixed":
+        cure = (
+            " Wrap the environment so that its actions are all continuous, all discrete, or a Tuple"
+            " of a Discrete and one Box for each of its actions, which may have the shape (0,)."
+        )
     if kind == "discrete" and mode == "offline":
         cure = " If logged actions are quantities, declare action_low and action_high."
     raise UsageError(

@@ -12,6 +12,7 @@ from tfrl.envs.stepper import BatchPolicy, Choice, Stepper
 from tfrl.errors import UsageError
 from tfrl.runtime.actor import Actor
 from tfrl.runtime.devices import HOST
+from tfrl.runtime.executor import trace
 from tfrl.types import Spec
 
 Variables = Mapping[str, tf.Variable]
@@ -86,7 +87,7 @@ class LiveGraph(PolicyGraph):
         """Compiles the policy as the learner's agent now is."""
         sizes = self._learner.spec.observation_size, self.state_size
         signature = [tf.TensorSpec([None, size]) for size in sizes]
-        self.act = tf.function(self._learner.exploit, input_signature=signature)
+        self.act = trace(self._learner.exploit, input_signature=signature)
         traced = self.act.get_concrete_function()
         self.remembers = _depends_on(traced.outputs[0], traced.inputs[1])
         self.weights = self._variables_of(traced)
@@ -106,7 +107,7 @@ class LiveGraph(PolicyGraph):
             tf.TensorSpec([1, *spec.actions.shape], spec.actions.dtype),
             tf.TensorSpec([2], tf.int64),
         ]
-        function = tf.function(self._learner.query, input_signature=signature)
+        function = trace(self._learner.query, input_signature=signature)
         traced = function.get_concrete_function()
         variables = self._variables_of(traced)
         if sum(each.dtype == tf.resource for each in traced.captured_inputs) > len(variables):

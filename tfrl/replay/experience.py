@@ -21,6 +21,7 @@ from tfrl.replay.samplers import NStep, Prioritized, Replay, Uniform
 from tfrl.replay.tf_agents import TFAgentsBuffer
 from tfrl.replay.uniform import TFUniformReplayBuffer
 from tfrl.runtime.devices import HOST
+from tfrl.runtime.executor import call_with_autograph
 from tfrl.runtime.seeds import Stream, stream_key
 from tfrl.runtime.variables import assign_all, named_variables, read_all
 from tfrl.types import Spec, Transition, check_needs
@@ -112,7 +113,7 @@ class Experience:
                 batch = self._relabel(self._hindsight, batch, origin)
         batch = _map_observations(self._with_masks, batch)
         for transform in transforms:
-            batch = transform(batch)
+            batch = call_with_autograph(transform, batch)
         return batch.replace(extras={**batch.extras, **extras})
 
     def set_priorities(self, priorities: tf.Tensor) -> None:

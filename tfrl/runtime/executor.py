@@ -25,6 +25,26 @@ Engine: TypeAlias = Literal["threads", "inline", "xla", "eager"]
 _CONTROL_FLOW = {"If", "StatelessIf", "While", "StatelessWhile", "Case", "StatelessCase"}
 
 
+def trace(function: Callable[..., Any], **options: Any) -> Any:
+    """Makes a `tf.function` without AutoGraph, which takes seconds to convert tfrl's code."""
+    return tf.function(function, autograph=False, **options)
+
+
+def call_with_autograph(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """Calls an agent's or a user's function, in which Python's `if` and `for` may take tensors."""
+    call = _call if tf.executing_eagerly() else _converted_call()
+    return call(function, arguments, keywords)
+
+
+def _call(function: Callable[..., Any], arguments: tuple, keywords: dict[str, Any]) -> Any:
+    return function(*arguments, **keywords)
+
+
+@functools.cache
+def _converted_call() -> Callable[..., Any]:
+    return tf.autograph.to_graph(_call)
+
+
 def compile_step(
     function: Function,
     signature: Sequence[tf.TensorSpec],
@@ -67,7 +87,7 @@ class PlainStep:
         self._signature = signature
         self.traced: Any = function
         if engine != "eager":
-            compiled = tf.function(function, jit_compile=engine == "xla")
+            compiled = trace(function, jit_compile=engine == "xla")
             self.traced = compiled.get_concrete_function(*signature)
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
@@ -104,7 +124,7 @@ class PackedStep:
         self._copies_input = engine != "xla"  # XLA never hands an input on
         executor = "SINGLE_THREADED_EXECUTOR" if engine == "inline" else ""
         with tf.experimental.function_executor_type(executor):
-            compiled = tf.function(self._on_bytes, jit_compile=engine == "xla")
+            compiled = trace(self._on_bytes, jit_compile=engine == "xla")
             self.traced = compiled.get_concrete_function(tf.TensorSpec(self._bytes.shape, tf.uint8))
             options = self._context.function_call_options.as_attrs()
         self._attributes = None if engine == "xla" else sum(options.items(), ())

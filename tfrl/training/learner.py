@@ -20,6 +20,7 @@ from tfrl.optimizers.keras_training import training_mode
 from tfrl.replay import Prioritized, Replay
 from tfrl.replay.experience import Experience, ReplaySpec
 from tfrl.runtime.devices import HOST
+from tfrl.runtime.executor import call_with_autograph, trace
 from tfrl.runtime.seeds import Stream, stream_key
 from tfrl.runtime.variables import assign_all, named_variables
 from tfrl.training.request import Request
@@ -92,7 +93,7 @@ class Learner:
         )
         self._learn = self._update_agent
         if self.xla:
-            self._learn = tf.function(self._update_agent, jit_compile=True)
+            self._learn = trace(self._update_agent, jit_compile=True)
 
     @functools.cached_property
     def transition_spec(self) -> Transition:
@@ -101,7 +102,7 @@ class Learner:
         observation = tf.TensorSpec([spec.observation_size], spec.stored_dtype)
         state = tf.TensorSpec([self.agent.state_size])
         action = tf.TensorSpec(spec.actions.shape, spec.actions.dtype)
-        traced = tf.function(self.explore).get_concrete_function(
+        traced = trace(self.explore).get_concrete_function(
             tf.zeros([1, *observation.shape]), tf.zeros([1, *state.shape]), tf.constant(0, tf.int64)
         )
         given = tf.nest.map_structure(
@@ -128,7 +129,7 @@ class Learner:
             if "goal_reward" in extras:
                 extras["goal_reward"] = self.reward_normalizer(extras["goal_reward"])
             step = step.replace(reward=self.reward_normalizer(step.reward), extras=extras)
-        self.agent.observe(step)
+        call_with_autograph(self.agent.observe, step)
 
     def update_observation_statistics(self, observations: tf.Tensor) -> None:
         """Shows the normaliser new observations, of shape [T, num_envs, ...]."""
@@ -145,13 +146,15 @@ class Learner:
     def explore(self, observation: tf.Tensor, state: tf.Tensor, step: tf.Tensor) -> Decision:
         """Returns the agent's decision in training."""
         seed = self._seed(Stream.ACTING, step)
-        return self.agent.act(self.observation_normalizer(observation), state, seed, explore=True)
+        return call_with_autograph(
+            self.agent.act, self.observation_normalizer(observation), state, seed, explore=True
+        )
 
     def exploit(self, observation: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the deterministic action and the next state, for evaluation and for users."""
         seed = self._seed(Stream.ACTING, 0)
-        decision = self.agent.act(
-            self.observation_normalizer(observation), state, seed, explore=False
+        decision = call_with_autograph(
+            self.agent.act, self.observation_normalizer(observation), state, seed, explore=False
         )
         return decision.action, decision.state
 
@@ -166,11 +169,13 @@ class Learner:
     ) -> dict[str, tf.Tensor]:
         """Returns the agent's answers, with values on the rewards' own scale, and a "sample"."""
         observation = self.observation_normalizer(observation)
-        answers = dict(self.agent.answer_queries(observation, state, action))
+        answers = dict(call_with_autograph(self.agent.answer_queries, observation, state, action))
         scale = self.reward_normalizer.factor()
         for name in answers.keys() - {"probabilities"}:
             answers[name] /= scale
-        sample, state, _ = self.agent.act(observation, state, seed, explore=True)
+        sample, state, _ = call_with_autograph(
+            self.agent.act, observation, state, seed, explore=True
+        )
         return answers | {"sample": sample, "state": state}
 
     def update(self, batch: Transition) -> tuple[tf.Tensor, tf.Tensor | None]:
@@ -219,7 +224,7 @@ class Learner:
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
         batch = self._normalize(batch)
         with training_mode(self._keras_training):
-            metrics = self.agent.update(batch, seed)
+            metrics = call_with_autograph(self.agent.update, batch, seed)
         rule = f"{type(self.agent).__name__}.update must return a dict of scalars"
         if not isinstance(metrics, dict):
             raise UsageError(f"{rule}, not {type(metrics).__name__}.")

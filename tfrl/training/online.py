@@ -134,6 +134,9 @@ def _fit(
     suffix = task_defaults.SHORT * ("max_timesteps" in request.settings.fixed)
     leads = not (cluster and cluster.rank)
     if leads and task_defaults.is_new(request):
+        if request.settings.values["num_envs"] != runner.num_envs:  # a vector has its own number
+            adopted = request.settings.fitted_with({"num_envs": runner.num_envs})
+            request = request.with_settings(adopted)
         request = task_defaults.fitted(request, task_defaults.fit_to_width(request.settings, width))
         request = task_defaults.fitted(request, _fit_to_units(request, runner, eval_envs, pipeline))
         request = task_defaults.fitted(

@@ -16,7 +16,7 @@ from tfrl.replay.experience import LiveExperience, LoggedExperience
 from tfrl.replay.hindsight import Hindsight
 from tfrl.runtime.actor import Actor, BlockStore
 from tfrl.runtime.devices import HOST
-from tfrl.runtime.executor import Engine, compile_step
+from tfrl.runtime.executor import Engine, compile_step, trace
 from tfrl.runtime.numpy_graph import Counter
 from tfrl.training.learner import Learner
 from tfrl.training.loops.online import OnlineLoop
@@ -72,7 +72,7 @@ class OffPolicyLoop(OnlineLoop):
         steps_apart = max(self._config.update_interval, float(1 / self._ratio)) / width
         traced = None
         if steps_apart >= _FEWEST_IN_NUMPY and not (self._eager or self._learner.spec.images):
-            traced = tf.function(self._observe_and_act).get_concrete_function(*signature)
+            traced = trace(self._observe_and_act).get_concrete_function(*signature)
         self._actor = Actor(
             compile_step(self._store_and_act, signature, saved, inline),
             traced,

@@ -12,7 +12,7 @@ from tfrl.envs.stepper import Choice
 from tfrl.errors import UsageError
 from tfrl.replay.ring import row_bytes
 from tfrl.runtime.actor import Actor
-from tfrl.runtime.executor import Engine, compile_step
+from tfrl.runtime.executor import Engine, compile_step, trace
 from tfrl.runtime.memory import check_memory
 from tfrl.runtime.numpy_graph import Counter
 from tfrl.training.learner import Learner
@@ -64,14 +64,13 @@ class OnPolicyLoop(OnlineLoop):
         if self._eager:
             acting = learning = "eager"
         signature = [tf.TensorSpec(np.shape(x), x.dtype) for x in self._acting_inputs()]
-        traced = (
-            None if self._eager else tf.function(self._decide).get_concrete_function(*signature)
-        )
+        traced = None if self._eager else trace(self._decide).get_concrete_function(*signature)
         counter = Counter(self._runner.num_envs, self._xla)
         self._actor = Actor(compile_step(self._decide, signature, saved, acting), traced, counter)
         self._update = compile_step(self._learn, tf.nest.flatten(self._spec), saved, learning)
 
     def _choose(self) -> Choice:
+        self._learn_if_due()  # from a whole rollout that is left where the teacher has raised
         action, self._last_state, *extras = self._actor(*self._acting_inputs())
         names = [*self._extra_names, _NEXT_STATE]
         return action, dict(zip(names, [*extras, self._last_state], strict=True))
@@ -79,6 +78,9 @@ class OnPolicyLoop(OnlineLoop):
     def _take_in(self, rows: Transition | None) -> None:
         if rows is not None:
             self._rollout.append(rows)
+        self._learn_if_due()
+
+    def _learn_if_due(self) -> None:
         if len(self._rollout) == self._length:
             rollout, self._rollout = self._complete(Transition.stack(self._rollout)), []
             self._runner.backlog.clear()  # whose rows would be off-policy after this update

@@ -73,15 +73,17 @@ class Updater:
         return self._steps[updates]
 
     def _singly(self, count: tf.Tensor) -> tf.Tensor:
-        rows = tf.TensorArray(tf.float32, _MOST_A_CALL)
-        for index in tf.range(count):
-            rows = rows.write(index, self._learner.update_from(self.sources))
-        return rows.stack()
+        return self._loop(count, [None])
 
     def _in_pairs(self, count: tf.Tensor) -> tf.Tensor:
         """One update's targets overlap with the other's step."""
-        rows = tf.TensorArray(tf.float32, _MOST_A_CALL)
-        for index in tf.range(0, count, 2):
-            rows = rows.write(index, self._learner.update_from(self.sources, due=False))
-            rows = rows.write(index + 1, self._learner.update_from(self.sources, due=True))
-        return rows.stack()
+        return self._loop(count, [False, True])
+
+    def _loop(self, count: tf.Tensor, kinds: Sequence[bool | None]) -> tf.Tensor:
+        def body(index: tf.Tensor, rows: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            for offset, due in enumerate(kinds):
+                rows = rows.write(index + offset, self._learner.update_from(self.sources, due=due))
+            return index + len(kinds), rows
+
+        first = 0, tf.TensorArray(tf.float32, _MOST_A_CALL)
+        return tf.while_loop(lambda index, _: index < count, body, first)[1].stack()
