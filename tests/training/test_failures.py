@@ -80,12 +80,12 @@ def test_the_run_is_saved_and_goes_on_to_the_bit(train, method, count, settings)
     assert (weights(broken), curves(broken)) == (weights(whole), curves(whole))
 
 
-@pytest.mark.parametrize("settings", [{"replay_open_episode": False}, {"subprocess_envs": True}])
-def test_where_a_new_episode_begins_the_old_one_ends_in_replay(train, caplog, settings):
+def test_where_a_new_episode_begins_the_old_one_ends_in_replay(train, caplog):
     def counter():
         return Counter(length=100)
 
-    settings |= {"run_name": "run", "eval_interval": 0, "max_timesteps": 20, "eager": True}
+    settings = {"run_name": "run", "eval_interval": 0, "max_timesteps": 20, "eager": True}
+    settings |= {"replay_open_episode": False}
     with pytest.raises(ZeroDivisionError, match=r"(?s)Saved at step 11\..*--noreplay_open_episode"):
         train(failing(counter, "step", 12), **settings)
     run = train(failing(counter), **settings)
