@@ -25,6 +25,7 @@ MADE_BY_TFRL = "Dataset", "Episode", "Networks", "Policy", "Run", "Spec", "Train
 INTERNAL = {
     "Adam": {"rate", "trains"},
     "Agent": {"data_parallel", "on_discrete", "fit_statistics"},
+    "Collector": {"episode", "last_action", "play", "reset"},
     "Dataset": {"rows", "table", "task", "units"},
     "Prioritized": {"open"},
     "RMSprop": {"rate", "trains"},
