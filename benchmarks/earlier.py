@@ -23,6 +23,8 @@ HERE = Path(__file__).resolve().parent.parent
 REPLAY = {"num_random_actions": 20, "start_training_timesteps": 40, "replay_capacity": 500}
 PENDULUM, CARTPOLE = {"env_name": "Pendulum-v1"}, {"env_name": "CartPole-v1"}
 ROLLOUTS = {"rollout_length": 32, "num_envs": 2}
+STAGES = {"num_stack_frames": 3, "time_feature": True, "max_episode_steps": 20}
+STATED = {"normalize_observations": False, "reward_scale": 1}  # so that neither is fitted
 ONLINE = [
     *(
         {"agent": agent, **PENDULUM, **REPLAY}
@@ -37,40 +39,66 @@ ONLINE = [
     {"agent": "tabular_q", "env_name": "FrozenLake-v1"},
     {"agent": "pdqn", "env_name": "tfrl/Platform-v0", **REPLAY},
     {"agent": "lenient_dqn", "env_name": "tfrl/CMOTP-v0", "num_envs": 2, "eval_max_steps": 5},
+    # Each online loop with one environment and with several, and through every stage.
+    {"agent": "ppo", **CARTPOLE, **ROLLOUTS, "num_envs": 1},
+    {"agent": "ppo", **CARTPOLE, **ROLLOUTS, "num_envs": 4, "native_vector": True},
+    {"agent": "ppo", **PENDULUM, **ROLLOUTS, **STAGES, "recurrent": True},
+    {"agent": "sac", **PENDULUM, **REPLAY, **STAGES, "num_envs": 3},
+    {"agent": "td3", **PENDULUM, **REPLAY, "num_envs": 2, "subprocess_envs": True},
+    {"agent": "dqn", **CARTPOLE, **REPLAY, "num_envs": 4, "native_vector": True},
+    {"agent": "dqn", **PENDULUM, **REPLAY, **STATED, "action_bins": 5},
+    {"agent": "dqn", "env_name": "Taxi-v4", **REPLAY, **STATED, "num_envs": 2},
+    {"agent": "dqn", "env_name": "ALE/Pong-v5", **REPLAY, "eval_max_steps": 5},
 ]
-OFFLINE = ["bc", "td3_bc", "iql", "cql", "rebrac", "algae", "td7"]
-# The settings on HalfCheetah-v4, and the steps of a round.
+OFFLINE = [
+    *({"agent": agent} for agent in ("bc", "td3_bc", "iql", "cql", "rebrac", "algae", "td7")),
+    {"agent": "iql", **STAGES},
+]
+WARM_UP = {"num_random_actions": 300, "start_training_timesteps": 300}
+SMALL_PPO = {"agent": "ppo", "hidden_sizes": "64,64"}
+# The settings, by default on HalfCheetah-v4, and the steps of a round.
 TIMED = {
-    "sac": ({"num_random_actions": 300, "start_training_timesteps": 300}, 500),
-    "ppo": ({"hidden_sizes": "64,64", "num_envs": 1, "rollout_length": 2_048}, 6_144),
-    "brisk": ({}, 4_000),
+    "sac": ({"agent": "sac", **WARM_UP}, 500),
+    "dqn": ({"agent": "dqn", **CARTPOLE}, 2_048),
+    "brisk, 16 environments": ({"agent": "brisk"}, 2_000),
+    "ppo": ({**SMALL_PPO, "num_envs": 1, "rollout_length": 2_048}, 6_144),
+    "ppo, 8 CartPoles": ({**SMALL_PPO, **CARTPOLE, "num_envs": 8, "rollout_length": 256}, 16_384),
+    "ppo, 256 native CartPoles": (
+        {**SMALL_PPO, **CARTPOLE, "num_envs": 256, "native_vector": True, "rollout_length": 32}
+        | {"minibatch_size": 1_024, "num_epochs": 4},
+        131_072,
+    ),
+    "td3_bc, offline": ({"agent": "td3_bc"}, 500),
 }
+
+
+def random_log(rows: int) -> dict:
+    generator = np.random.default_rng(0)
+    log = {name: generator.uniform(-1, 1, (rows, 3)) for name in ("observations", "actions")}
+    log |= {"rewards": generator.normal(size=rows), "timeouts": np.arange(rows) % 10 == 9}
+    return {"dataset": log, "action_low": -1, "action_high": 1}
 
 
 def print_digests() -> None:
     import tfrl
     from tfrl.runs.checkpoints import load_checkpoint
 
-    generator = np.random.default_rng(0)
-    log = {name: generator.uniform(-1, 1, (200, 3)) for name in ("observations", "actions")}
-    log |= {"rewards": generator.normal(size=200), "timeouts": np.arange(200) % 10 == 9}
-    data = {"dataset": log, "action_low": -1, "action_high": 1}
     runs = [(tfrl.train_online, case) for case in ONLINE]
-    runs += [(tfrl.train_offline, {"agent": agent, **data}) for agent in OFFLINE]
+    runs += [(tfrl.train_offline, case | random_log(200)) for case in OFFLINE]
     short = {"max_timesteps": 256, "hidden_sizes": "16,16", "eval_episodes": 1, "quiet": True}
     for train, case in runs:
         with tempfile.TemporaryDirectory() as save_dir:
             run = train(**short | case, save_dir=save_dir)
             variables = list(load_checkpoint(run.directory))[1]["variables"]
         content = [(name, value.tobytes()) for name, value in sorted(variables.items())]
-        name = f"{case['agent']} {case.get('env_name', 'offline')}"
+        name = f"{case['agent']} {case.get('env_name', 'offline')} x{case.get('num_envs', 1)}"
         print(name, hashlib.sha256(repr(content).encode()).hexdigest()[:12], flush=True)
 
 
-def print_speeds(agent: str) -> None:
+def print_speeds(name: str) -> None:
     import tfrl
 
-    (settings, steps), began = TIMED[agent], time.perf_counter()
+    (settings, steps), began = TIMED[name], time.perf_counter()
 
     def end_of_round(_: object) -> bool:
         nonlocal began
@@ -81,14 +109,14 @@ def print_speeds(agent: str) -> None:
 
     quiet = {"eval_interval": 0, "checkpoint_interval": 0, "eval_episodes": 1, "quiet": True}
     with tempfile.TemporaryDirectory() as save_dir, contextlib.suppress(BrokenPipeError):
-        tfrl.train_online(
-            "HalfCheetah-v4",
-            agent=agent,
-            max_timesteps=10**7,
+        offline = "offline" in name
+        task = random_log(10_000) if offline else {"env_name": "HalfCheetah-v4"}
+        (tfrl.train_offline if offline else tfrl.train_online)(
+            max_timesteps=10**8,
             log_interval=steps,
             save_dir=save_dir,
             callbacks=[end_of_round],
-            **quiet | settings,
+            **quiet | task | settings,
         )
 
 
@@ -112,8 +140,8 @@ def compare_weights(earlier: Path, _: int) -> bool:
 
 
 def compare_speeds(earlier: Path, rounds: int) -> bool:
-    for agent in TIMED:
-        with start(HERE, agent) as now, start(earlier, agent) as then:
+    for name in TIMED:
+        with start(HERE, name) as now, start(earlier, name) as then:
             speeds: dict[subprocess.Popen, list[float]] = {now: [], then: []}
             for process in speeds:
                 process.stdout.readline()  # the first round compiles
@@ -125,7 +153,7 @@ def compare_speeds(earlier: Path, rounds: int) -> bool:
                 process.communicate()
         ratios = sorted(np.divide(*speeds.values()))
         print(
-            f"{agent}: {statistics.median(speeds[now]):.0f} steps a second, "
+            f"{name}: {statistics.median(speeds[now]):.0f} steps a second, "
             f"{statistics.median(ratios):.3f} times the earlier "
             f"({ratios[0]:.2f} to {ratios[-1]:.2f})",
             flush=True,

@@ -65,6 +65,7 @@ def failing(make, method="step", count=0):
         ("step", 47, {"agent": "ddpg", "noise_type": "ou", "num_envs": 3}),
         ("reset", 7, {"agent": "td3", "num_envs": 2, "normalize_observations": True}),
         ("step", 44, {"agent": "a2c", "num_envs": 2}),
+        ("step", 47, {"subprocess_envs": True}),
         ("step", 34, {"eval_interval": 30, "log_interval": 10}),  # in the evaluation
         ("step", 34, {"eval_interval": 30, "eval_in_training_env": True}),
     ],
