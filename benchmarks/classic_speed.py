@@ -17,7 +17,7 @@ ROUNDS = {
     "dqn": (4_096, 2),
     "pong": (1_024, 2),
     "native_pong": (1_024, 2),
-    "worlds": (131_072, 5),
+    "native": (131_072, 5),
     "hindsight": (500, 2),
 }
 MAZE = "gymnasium_robotics:PointMaze_UMaze-v3"
@@ -59,7 +59,7 @@ OURS = {
         "agent": "ppo",
         "native_vector": True,
     },
-    "worlds": {
+    "native": {
         "env_name": "CartPole-v1",
         "agent": "ppo",
         "native_vector": True,
@@ -96,7 +96,7 @@ def train_peer(case: str) -> None:
     elif case in ("pong", "native_pong"):
         envs = VecFrameStack(make_atari_env("PongNoFrameskip-v4", 8, seed=0), 4)
         model = PPO("CnnPolicy", envs, n_steps=128, n_epochs=4, batch_size=256, clip_range=0.1)
-    elif case == "worlds":
+    elif case == "native":
         envs = make_vec_env("CartPole-v1", 256, seed=0)
         model = PPO("MlpPolicy", envs, n_steps=32, n_epochs=4, batch_size=1_024)
     elif case == "hindsight":
@@ -128,7 +128,7 @@ if __name__ == "__main__":
     parser.add_argument("--peers", help="the Python that has the peers")
     parser.add_argument("--earlier", help="a checkout of another commit, in the peer's place")
     parser.add_argument("--cases", nargs="+", default=list(ROUNDS))
-    parser.add_argument("--contenders", nargs="+", help="as in tfrl:worlds tfrl-4096:worlds")
+    parser.add_argument("--contenders", nargs="+", help="as in tfrl:native tfrl-4096:native")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--play", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -24,7 +24,7 @@ MADE_BY_TFRL = "Dataset", "Episode", "Networks", "Policy", "Run", "Spec", "Train
 # Members that are not promised, though the manual has their names in another sense.
 INTERNAL = {
     "Adam": {"rate", "trains"},
-    "Agent": {"data_parallel", "on_discrete", "fit_statistics"},
+    "Agent": {"data_parallel", "on_discrete", "survey"},
     "Collector": {"episode", "last_action", "play", "reset"},
     "Dataset": {"rows", "table", "task", "units"},
     "Prioritized": {"open"},

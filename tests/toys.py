@@ -272,7 +272,7 @@ class Probe(Agent):
 
     def act(self, observation, state, seed, explore):
         count = tf.shape(observation)[0]
-        if self.spec.actions.kind == "discrete":
+        if self.spec.action_kind == "discrete":
             action = tf.cast(state[:, 0], tf.int32) % self.spec.action_size
         else:
             action = (

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -113,6 +114,37 @@ class Spec:
     def action_size(self) -> int:
         """The number of discrete actions in all branches or, with none, of continuous entries."""
         return self.actions.mask_size or len(self.actions.bounds)
+
+    @property
+    def action_kind(self) -> ActionKind:
+        """The kind of the actions, which an agent's `action_kinds` must list."""
+        return self.actions.kind
+
+    @property
+    def action_choices(self) -> tuple[int, ...]:
+        """The number of discrete actions in each branch."""
+        return self.actions.branches
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        """The shape of one action."""
+        return self.actions.shape
+
+    @property
+    def action_dtype(self) -> np.dtype:
+        """The type of an action."""
+        return self.actions.dtype
+
+    @property
+    def parameter_sizes(self) -> tuple[int, ...]:
+        """The number of parameters that each discrete action of a hybrid space has."""
+        return self.actions.parameter_sizes
+
+    @property
+    def parameter_bounds(self) -> tuple[tuple[tuple[float, float], ...], ...]:
+        """The bounds of each of those parameters, by discrete action."""
+        bounds = iter(self.actions.bounds)
+        return tuple(tuple(itertools.islice(bounds, size)) for size in self.parameter_sizes)
 
     @property
     def stored_dtype(self) -> np.dtype:

@@ -77,10 +77,10 @@ def batch(agent, spec, size=16, scale=1.0):
         agent.compose_replay(agent.config).sampler, Prioritized
     ):
         extras["importance"] = np.linspace(0.5, 2, size, dtype=np.float32)
-    if spec.actions.branches:
+    if spec.action_choices:
         legal = np.float32(np.arange(spec.action_size) % 3 > 0)
         s, s2 = (np.c_[x, np.tile(legal, (size, 1))] for x in (s, s2))
-        action = generator.integers(1, 3, (size, *spec.actions.shape)).astype(spec.actions.dtype)
+        action = generator.integers(1, 3, (size, *spec.action_shape)).astype(spec.action_dtype)
     if agent.reward_per_choice:
         reward, extras["leniency"] = np.c_[reward, -reward], np.full((size, 2), 0.5, np.float32)
     if not agent.on_policy:

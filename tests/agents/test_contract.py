@@ -153,8 +153,8 @@ def test_only_exploration_depends_on_the_seed(built):
     for explore in (True, False):
         first, second = (agent.act(*inputs, SEED + i, explore).action.numpy() for i in range(2))
         assert (first != second).any() == (explore and not always_the_same)
-        if spec.actions.branches:
-            assert set((first[:, 0] if spec.actions.parameter_sizes else first).flat) <= {
+        if spec.action_choices:
+            assert set((first[:, 0] if spec.parameter_sizes else first).flat) <= {
                 1,
                 2,
             }  # legal

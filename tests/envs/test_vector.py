@@ -53,6 +53,8 @@ class Ladder(gymnasium.Env):
 
 
 def vector_of(makers, mode):
+    if mode == "piped":
+        return gymnasium.vector.AsyncVectorEnv(makers, shared_memory=False)
     if mode == "wrapped":
         return VectorWrapper(SyncVectorEnv(makers, copy=False))
     return SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
@@ -118,7 +120,7 @@ def singles():
     return lambda: Ladder(next(indices))
 
 
-@KINDS
+@pytest.mark.parametrize("mode", [*KINDS.args[1], "piped"])
 @pytest.mark.parametrize("amount", [{"steps": 20}, {"episodes": 7}])
 def test_every_mode_gives_the_transitions_of_single_environments(mode, amount):
     def policy(observation):
@@ -134,6 +136,7 @@ def test_every_mode_gives_the_transitions_of_single_environments(mode, amount):
             assert flat(native.collect(policy, steps=5)) == flat(plain.collect(policy, steps=5))
             assert native.steps == 75
     assert not native.envs.example.closed
+    native.envs.example.close()
 
 
 @KINDS

@@ -50,6 +50,7 @@ def test_any_nest_goes_to_the_environment_and_back_in_numpy_and_in_tensorflow(sp
     [
         (spaces.Dict(a=BOX, b=COUNTS), "bounded", (), 4),
         (spaces.Box(0, np.inf, (1,)), "unbounded", (), 1),
+        (spaces.Box(0, np.inf, (1,), np.int32), "unbounded", (), 1),
         (spaces.Discrete(3), "discrete", (3,), 0),
         (spaces.MultiBinary(20), "multi_discrete", (2,) * 20, 0),
         (spaces.Tuple([spaces.Discrete(2), BOX, BOX]), "hybrid", (2,), 4),

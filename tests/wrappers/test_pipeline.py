@@ -40,7 +40,7 @@ def test_no_action_leaves_the_bounds(low, extent, action):
 @pytest.mark.parametrize("bound", [np.inf, np.finfo(np.float32).max])
 def test_an_entry_without_bounds_is_not_scaled(bound):
     pipeline = Pipeline(UNIT, spaces.Box(np.float32([0, -bound]), np.float32([10, bound])))
-    assert pipeline.spec.actions.kind == "unbounded"
+    assert pipeline.spec.action_kind == "unbounded"
     np.testing.assert_allclose(pipeline.actions.to_env(np.float32([[3, 3]])), [[10, 3]])
 
 

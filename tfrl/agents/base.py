@@ -44,6 +44,8 @@ class Agent(abc.ABC):
         reward_per_choice: If true, rewards have a last axis, with one for each branch of an action:
             each player's reward in a team, and otherwise the same for all.
         fresh_in_new_run: The attributes whose variables `init_from` leaves as they are built.
+        n_step: If set, a transition spans up to so many steps, and has the extra "discount".
+        prioritized: Whether batches are drawn by the "priority" that `update` returns.
         state_size: The length of the policy's memory, which is zero at an episode's start.
     """
 
@@ -64,6 +66,8 @@ class Agent(abc.ABC):
     reward_per_choice: ClassVar[bool] = False
     fresh_in_new_run: ClassVar[tuple[str, ...]] = ("delayed",)
     state_size: int = 0
+    n_step: int | None = None
+    prioritized: bool = False
 
     @abc.abstractmethod
     def __init__(self, spec: Spec, config: Any, networks: nets.Networks) -> None:
@@ -102,14 +106,17 @@ class Agent(abc.ABC):
         """
         del step
 
-    def fit_statistics(self, rows: Transition) -> None:
+    def survey(self, rows: Transition) -> None:
         """Sees all of a data set, block by block, before offline training, if it is `unit_free`."""
         del rows
 
     def compose_replay(self, config: Any) -> replay.Replay:
-        """Says how the batches of `update` are made: by default, single steps, drawn uniformly."""
-        del config
-        return replay.Replay()
+        """Says how batches are made: by default, as `n_step` and `prioritized` say."""
+        sampler = replay.Prioritized if self.prioritized else replay.Uniform
+        if not self.n_step:
+            return replay.Replay(sampler())
+        steps = self.n_step if self.n_step > 1 else None
+        return replay.Replay(sampler(steps), [replay.NStep(config.discount)])
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor

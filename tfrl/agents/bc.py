@@ -28,7 +28,7 @@ class BC(Agent):
     needs_rewards = False
 
     def __init__(self, spec: Spec, config: BCConfig, networks: nets.Networks) -> None:
-        self.kind = spec.actions.kind
+        self.kind = spec.action_kind
         self.actor = networks.build("actor", spec.observation_size, spec.action_size, observes=True)
         self.actor_optimizer = config.adam([self.actor], config.actor_lr)
 

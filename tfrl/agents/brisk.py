@@ -8,7 +8,7 @@ import math
 from tfrl.agents.base import Agent
 from tfrl.agents.configs import ActorCriticConfig, AdamConfig, EncoderConfig
 from tfrl.agents.exploration import Bursts
-from tfrl.agents.lazy import keras, losses, nets, normalization, optimizers, replay, tf
+from tfrl.agents.lazy import keras, losses, nets, normalization, optimizers, tf
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
 from tfrl.types import Decision, Spec, Transition
@@ -89,7 +89,7 @@ class Brisk(Agent):
     def __init__(self, spec: Spec, config: BriskConfig, networks: nets.Networks) -> None:
         self.config = config
         self.size = spec.action_size
-        self.discrete = spec.actions.kind == "discrete"
+        self.discrete = spec.action_kind == "discrete"
         if self.discrete and self.size > _MOST_ACTIONS:
             raise UsageError(
                 f"brisk takes up to {_MOST_ACTIONS:,} discrete actions. dqn takes more."
@@ -123,9 +123,7 @@ class Brisk(Agent):
             )
             self.actor_optimizer = self._adam([self.actor], config.actor_lr)
             self.log_temperature = tf.Variable(math.log(_FIRST_TEMPERATURE), trainable=False)
-
-    def compose_replay(self, config: BriskConfig) -> replay.Replay:
-        return replay.n_step_replay(config.n_step or (3 if self.discrete else 1), config.discount)
+        self.n_step = config.n_step or (3 if self.discrete else 1)
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool

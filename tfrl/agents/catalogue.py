@@ -53,8 +53,6 @@ def find_agent(agent: str | type[Agent]) -> type[Agent]:
         raise UsageError(f"{agent} is not a subclass of tfrl.agents.Agent.")
     if inspect.isabstract(found):
         raise UsageError(f"{agent} must define {', '.join(sorted(found.__abstractmethods__))}.")
-    if hasattr(found, "survey"):  # which would be ignored in silence
-        raise UsageError(f"Rename {found.__name__}.survey to fit_statistics.")
     # The decorator removes the fields from a class's attributes.
     undecorated = any(isinstance(value, dataclasses.Field) for value in vars(found.Config).values())
     if undecorated or not issubclass(found.Config, AgentConfig):
@@ -69,7 +67,7 @@ def check_agent_fits(
     agent_class: type[Agent], name: str, spec: Spec, action_space: object, mode: ModeName
 ) -> None:
     """Refuses a kind of action that the agent cannot produce, and names the agents that can."""
-    kind = spec.actions.kind
+    kind = spec.action_kind
     if kind in agent_class.action_kinds:
         return
     others = {other: find_agent(other) for other in AGENTS}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, Literal
 
-from tfrl.agents.lazy import nets, optimizers, replay, tf
+from tfrl.agents.lazy import nets, optimizers, tf
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
 from tfrl.optimizers import ADAM_BETAS, check_betas
@@ -87,12 +87,6 @@ class NStepConfig(AgentConfig):
     n_step: int = option(
         1, "The number of rewards that are summed before bootstrapping.", at_least=1, at_most=1_000
     )
-
-    def n_step_replay(self) -> replay.Replay:
-        """Uniform replay. If `n_step` is above 1, its batches have the extra "discount"."""
-        if self.n_step == 1:
-            return replay.Replay()
-        return replay.n_step_replay(self.n_step, self.discount)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from tfrl.agents.configs import (
     GradientClipConfig,
     NStepConfig,
 )
-from tfrl.agents.lazy import losses, nets, replay, tf
+from tfrl.agents.lazy import losses, nets, tf
 from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
@@ -63,7 +63,7 @@ class DDPG(Agent):
     def __init__(self, spec: Spec, config: DDPGConfig, networks: nets.Networks) -> None:
         self.config = config
         self.size = spec.action_size
-        self.discrete = spec.actions.kind == "discrete"
+        self.discrete = spec.action_kind == "discrete"
         self.state_size = self.size if config.noise_type == "ou" and not self.discrete else 0
         default_penalty = 1e-3 if self.discrete else 0.0
         self.penalty = default_penalty if config.output_penalty is None else config.output_penalty
@@ -77,9 +77,7 @@ class DDPG(Agent):
         norm = config.max_gradient_norm
         self.actor_optimizer = config.adam([self.actor], config.actor_lr, max_gradient_norm=norm)
         self.critic_optimizer = config.adam(self.critics, config.critic_lr, max_gradient_norm=norm)
-
-    def compose_replay(self, config: DDPGConfig) -> replay.Replay:
-        return config.n_step_replay()
+        self.n_step = config.n_step if config.n_step > 1 else None
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool

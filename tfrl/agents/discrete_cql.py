@@ -42,7 +42,7 @@ class DiscreteCQL(Agent):
         rate = optimizers.cosine_decay(config.critic_lr, config.schedule_timesteps)
         self.optimizer = config.adam([self.critic], rate)
 
-    def fit_statistics(self, rows: Transition) -> None:
+    def survey(self, rows: Transition) -> None:
         self.units.update(rows)
 
     def act(

@@ -56,7 +56,7 @@ class DiscreteIQL(Agent):
         self.critic_optimizer = config.adam(self.critics, rate)
         self.value_optimizer = config.adam([self.value], rate)
 
-    def fit_statistics(self, rows: Transition) -> None:
+    def survey(self, rows: Transition) -> None:
         self.units.update(rows)
 
     def act(

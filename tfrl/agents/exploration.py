@@ -73,9 +73,9 @@ class Bursts:
         """Bursts fill the first `timesteps`. Their share then falls with the square of the step."""
         self._timesteps = timesteps
         self._size = spec.action_size
-        entries = 1 if spec.actions.kind == "discrete" else spec.action_size
+        entries = 1 if spec.action_kind == "discrete" else spec.action_size
         self._stretch = 1 + 1 / entries
-        self._clips = spec.actions.kind != "discrete"  # clipping would make discrete actions tie
+        self._clips = spec.action_kind != "discrete"  # clipping would make discrete actions tie
         # A length is this to a uniform power, rounded down.
         self._longest = longest = max(_LONGEST_BURST / entries**1.5, 2.0)
         self._mean_length = sum(

@@ -7,7 +7,7 @@ from typing import Literal
 
 from tfrl.agents.base import Agent
 from tfrl.agents.configs import AdamConfig, GradientClipConfig, NStepConfig, TargetConfig
-from tfrl.agents.lazy import devices, keras, losses, nets, replay, tf
+from tfrl.agents.lazy import devices, keras, losses, nets, tf
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
 from tfrl.types import ActionSpec, Decision, Player, Spec, Transition
@@ -234,9 +234,7 @@ class LenientDQN(Agent):
         players = spec.players or _players_who_see_all(spec)
         self.learners = [_Learner(player, spec.num_envs, config, networks) for player in players]
         self.delayed = nets.Every(config.target_update_freq, [])
-
-    def compose_replay(self, config: LenientDQNConfig) -> replay.Replay:
-        return replay.n_step_replay(config.n_step, config.discount)
+        self.n_step = config.n_step
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
@@ -273,7 +271,7 @@ def _players_who_see_all(spec: Spec) -> list[Player]:
     """A player for each branch of a MultiDiscrete action, in a task that is not a team's."""
     players = []
     features = start = spec.numbers.stop
-    for size in spec.actions.branches:
+    for size in spec.action_choices:
         player_spec = Spec(features + size, ActionSpec((size,), scalar=True), spec.images)
         players.append(Player(player_spec, (*range(features), *range(start, start + size))))
         start += size

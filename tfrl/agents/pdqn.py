@@ -92,7 +92,7 @@ class PDQN(Agent):
     def __init__(self, spec: Spec, config: PDQNConfig, networks: nets.Networks) -> None:
         self.spec = spec
         self.config = config
-        sizes = spec.actions.parameter_sizes
+        sizes = spec.parameter_sizes
         # Row k is 1 at the parameters of discrete action k.
         self.blocks = tf.constant(np.eye(len(sizes), dtype=np.float32).repeat(sizes, axis=1))
         low, high = np.reshape(spec.actions.bounds, (-1, 2)).T
@@ -175,9 +175,7 @@ class PDQN(Agent):
         if self.config.q_network == "plain":
             return critics[0](tf.concat([observation, parameters], axis=-1))
         if self.config.q_network == "split":
-            pairs = zip(
-                critics, tf.split(parameters, self.spec.actions.parameter_sizes, -1), strict=True
-            )
+            pairs = zip(critics, tf.split(parameters, self.spec.parameter_sizes, -1), strict=True)
             return tf.stack(
                 [nets.q_values([critic], observation, x)[0] for critic, x in pairs], axis=-1
             )

@@ -19,7 +19,7 @@ from tfrl.agents.configs import (
     TargetConfig,
 )
 from tfrl.agents.exploration import EpsilonConfig, EpsilonGreedy
-from tfrl.agents.lazy import keras, losses, nets, optimizers, replay, tf
+from tfrl.agents.lazy import keras, losses, nets, optimizers, tf
 from tfrl.config.fields import option
 from tfrl.types import Decision, Spec
 
@@ -88,10 +88,7 @@ class QNetworkAgent(Agent):
         )
         self.choose: EpsilonGreedy = EpsilonGreedy(config)
         self.delayed = nets.Every(config.target_update_freq, [])
-
-    def compose_replay(self, config: Any) -> replay.Replay:
-        sampler = replay.Prioritized if config.prioritized else replay.Uniform
-        return replay.n_step_replay(config.n_step, config.discount, sampler)
+        self.n_step, self.prioritized = config.n_step, config.prioritized
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool

@@ -6,7 +6,7 @@ import dataclasses
 
 from tfrl.agents.base import Agent
 from tfrl.agents.configs import EntropyConfig, NStepConfig
-from tfrl.agents.lazy import losses, nets, replay, tf
+from tfrl.agents.lazy import losses, nets, tf
 from tfrl.config.fields import option
 from tfrl.types import Decision, Spec, Transition
 
@@ -42,9 +42,7 @@ class SAC(Agent):
         self.temperature = config.learned_temperature(spec, config.temperature)
         self.actor_optimizer = config.adam([self.actor], config.actor_lr)
         self.critic_optimizer = config.adam(self.critics, config.critic_lr)
-
-    def compose_replay(self, config: SACConfig) -> replay.Replay:
-        return config.n_step_replay()
+        self.n_step = config.n_step if config.n_step > 1 else None
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool

@@ -6,7 +6,7 @@ import dataclasses
 
 from tfrl.agents.base import Agent
 from tfrl.agents.configs import ActionNoiseConfig, EncoderConfig, NStepConfig, SmoothingConfig
-from tfrl.agents.lazy import losses, nets, replay, tf
+from tfrl.agents.lazy import losses, nets, tf
 from tfrl.types import Decision, Spec, Transition
 
 
@@ -32,9 +32,7 @@ class TD3(Agent):
         self.actor_optimizer = config.adam([self.actor], config.actor_lr)
         self.critic_optimizer = config.adam(self.critics, config.critic_lr)
         self.delayed = nets.Every(config.actor_update_freq, ["actor_loss"])
-
-    def compose_replay(self, config: TD3Config) -> replay.Replay:
-        return config.n_step_replay()
+        self.n_step = config.n_step if config.n_step > 1 else None
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool

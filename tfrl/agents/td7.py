@@ -6,7 +6,7 @@ import dataclasses
 
 from tfrl.agents.base import Agent
 from tfrl.agents.configs import ActionNoiseConfig, PriorityConfig, SmoothingConfig
-from tfrl.agents.lazy import keras, losses, nets, replay, tf
+from tfrl.agents.lazy import keras, losses, nets, tf
 from tfrl.config.fields import option
 from tfrl.errors import UsageError
 from tfrl.types import Decision, Spec, Transition
@@ -202,9 +202,7 @@ class TD7(Agent):
         # The lowest and highest of all targets so far, and those as of the last renewal.
         self.seen_range = tf.Variable([tf.float32.max, tf.float32.min], trainable=False)
         self.allowed_range = tf.Variable([0.0, 0.0], trainable=False)
-
-    def compose_replay(self, config: TD7Config) -> replay.Replay:
-        return replay.Replay(replay.Prioritized())
+        self.prioritized = True
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool

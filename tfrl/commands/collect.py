@@ -99,12 +99,12 @@ def _fill(rows: dict[str, np.ndarray], stepper: Stepper, policy: BatchPolicy) ->
 
 def _exploring(policy: BatchPolicy, spec: Spec, config: RecordingConfig) -> BatchPolicy:
     """Adds Gaussian noise to continuous actions, or makes discrete ones epsilon-greedy."""
-    noise, branches = config.exploration_noise, spec.actions.branches
+    noise, branches = config.exploration_noise, spec.action_choices
     generator = np.random.default_rng([config.seed, 1])  # apart from the environment's own
 
     def explore(stepper: Stepper) -> Choice:
         actions, extras = policy(stepper)
-        if spec.actions.kind == "bounded":  # or a Gaussian's mean far outside would get no noise
+        if spec.action_kind == "bounded":  # or a Gaussian's mean far outside would get no noise
             actions = actions.clip(-1, 1)
         if not branches:
             return actions + noise * generator.normal(size=actions.shape), extras

@@ -121,23 +121,21 @@ def encoded_blocks(dataset: Dataset, pipeline: Pipeline) -> Iterator[Transition]
 def _states_before(
     pipeline: Pipeline, frames: Any, masks: Any, actions: Any, steps: np.ndarray, carried: Any
 ) -> PipelineState:
-    """Finds the stages' state before each row of a block, stepping its episodes side by side.
+    """Finds the stages' state before each row of a block.
 
-    An episode that began in the block before goes on from the `carried` state.
+    Each pass hands every row's state on to the next row, until none changes. A stack of frames thus
+    takes as many passes as it has frames. An episode from the block before has its `carried` state.
     """
     before = PipelineState(steps[:, None], pipeline.initial_state(len(steps)).stages)
-    if not any(
-        stage.state_size for stage in pipeline.stages[pipeline.stages.index(pipeline.layout) :]
-    ):
+    if not pipeline.remembers:
         return before
     if steps[0]:
         before.assign([0], carried)
-    has_next, rows = np.r_[steps[1:] > 0, False], np.flatnonzero(np.r_[True, steps[1:] == 0])
+    has_next, rows = np.r_[steps[1:] > 0, False], np.arange(len(steps))
     while len(rows := rows[has_next[rows]]):
         mask = None if masks is None else masks[rows]
         state = pipeline.run(np, frames[rows], mask, before.rows(rows), frames=True)[1]
-        before.assign(rows + 1, pipeline.act(actions[rows], state)[1])
-        rows = rows + 1
+        rows = (rows + 1)[before.assign(rows + 1, pipeline.act(actions[rows], state)[1])]
     return before
 
 

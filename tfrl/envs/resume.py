@@ -127,7 +127,6 @@ class EpisodeReplay(ResumableRunner):
         return {
             "steps": self.steps,
             "observation": self.observation,
-            "starting": self.starting,
             "recordings": pack(recordings, _CARRIED),
             "carried": carried and pack(carried, _CARRIED),
             "calls": list(self._calls),
@@ -236,7 +235,6 @@ class HistoryReplay(ResumableRunner):
             "steps": self.steps,
             "clock": self.clock,
             "observation": self.observation,
-            "starting": self.starting,
             "backlog": self.backlog.state(),
             "seed": self._reset_seed,
             "actions": None if self._actions is None else np.array(self._actions),

@@ -98,7 +98,6 @@ class SubEnv:
                 mask = plain_mask(info, self._mask_size)
             elif not terminated:  # the method need not work in a terminal state
                 mask = self._mask_method()
-        mask = None if mask is None else copy.copy(mask)  # a reset may fill the same array
         try:
             return _Shown(observation, checked(self._space, observation), mask)
         except SpaceError as error:
@@ -155,7 +154,10 @@ class SeparateEnvs(EnvBatch):
             extras["player_rewards"] = np.array([info[PLAYER_REWARDS] for info in infos])
         restarted = None
         if np.count_nonzero(ended):
-            infos = [*map(dict, infos)]  # a reset may clear the same dict
+            # A reset may clear the same dicts, and fill the same arrays.
+            reached = reached._replace(masks=copy.deepcopy(reached.masks))
+            for i in np.flatnonzero(ended).tolist():
+                infos[i] = {key: _kept(value) for key, value in infos[i].items()}
             restarted = self.reset([None] * count, ended)
         return EnvStep(reached, reward, terminated, ended, infos, restarted, None, extras)
 
@@ -209,3 +211,7 @@ class SeparateEnvs(EnvBatch):
         _, observations, masks = zip(*self._shown, strict=True)
         has_masks = any(mask is not None for mask in masks)
         return Observed(stack(self.observation_space, observations), masks if has_masks else None)
+
+
+def _kept(value: Any) -> Any:
+    return value.copy() if isinstance(value, np.ndarray | list) else value

@@ -1,5 +1,6 @@
 """Stepping a batch of environments through a pipeline, into an agent's transitions."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -30,7 +31,7 @@ class Stepper:
         finished: The episodes that the last step ended, by sub-environment.
         last_step: That step as the environments gave it, with the `info` of each.
         last_starting: Marks the rows of that step that were their episode's first.
-        last_action: That step's actions as the environments got them.
+        last_action: The actions that the environments got in the last `carry_out`.
     """
 
     observation: Array
@@ -76,20 +77,22 @@ class Stepper:
         self, action: Array, extras: Mapping[str, Array], active: np.ndarray | None = None
     ) -> Transition:
         """Makes one step of the environments."""
-        return self.receive(self.envs.step(self.send(action, extras), active))
+        sent = self.send(action, extras)
+        self.last_action = copy.deepcopy(sent)  # as an environment may change what it gets
+        return self.receive(self.envs.step(sent, active))
 
     def send(self, action: Array, extras: Mapping[str, Array]) -> Array:
         """Begins a step: turns a batch of the agent's actions into the environments'."""
         check_finite("The agent gave an action", action)
         state, space = self._state, self.envs.action_space
         if self.pipeline:
-            self.last_action, state = self.pipeline.act(action, state)
+            sent, state = self.pipeline.act(action, state)
         elif isinstance(space, gymnasium.spaces.Box):
-            self.last_action = action.clip(space.low, space.high).astype(space.dtype)
+            sent = action.clip(space.low, space.high).astype(space.dtype)
         else:
-            self.last_action = action
+            sent = action
         self._sent = action, extras, state
-        return self.last_action
+        return sent
 
     def receive(self, step: EnvStep) -> Transition:
         """Ends the step that `send` began, with what came of it."""

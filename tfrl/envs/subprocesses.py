@@ -90,10 +90,11 @@ class _Worker:
         """Returns the answer to the last request, and drops any that an exception has left."""
         try:
             while self.unanswered:
-                result, error = self.pipe.recv()
+                answer = self.pipe.recv_bytes()
                 self.unanswered -= 1
         except (EOFError, ConnectionError) as cause:
             raise ProcessDiedError(_DIED) from cause
+        result, error = pickle.loads(answer)  # from a process of this very program
         if error:
             raise error
         return result

@@ -1,5 +1,6 @@
 """A Gymnasium vector environment as a batch, in any of the three autoreset modes."""
 
+import copy
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -36,7 +37,10 @@ class VectorBatch(EnvBatch):
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space
         self.time_limit = limit or getattr(vector.unwrapped, "max_episode_steps", None)
-        self.resets_at_once = isinstance(vector, SyncVectorEnv | AsyncVectorEnv)
+        # Without shared memory, Gymnasium's workers would reset once more at the next step.
+        self.resets_at_once = isinstance(vector, SyncVectorEnv) or (
+            isinstance(vector, AsyncVectorEnv) and vector.shared_memory
+        )
         self._mode = _autoreset_mode(vector)
         self._looks_for_masks = detect_masks and not observes_mask(
             self.observation_space, self.action_space
@@ -181,7 +185,8 @@ class VectorBatch(EnvBatch):
         given = np.broadcast_to(info.get(f"_{MASK}", True), self.num_envs)
         if isinstance(masks, np.ndarray) and masks.dtype != object and given.all():
             return masks.copy()
-        return [mask if is_given else None for mask, is_given in zip(masks, given, strict=True)]
+        pairs = zip(masks, given, strict=True)
+        return [copy.deepcopy(mask) if is_given else None for mask, is_given in pairs]
 
     def _column(self, values: Any, name: str, dtype: type) -> np.ndarray:
         column: np.ndarray = np.array(values, dtype)

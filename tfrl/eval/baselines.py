@@ -20,7 +20,7 @@ from tfrl.types import Spec
 from tfrl.wrappers.masks import MASK, mask_size
 from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.rows import TRUTH
-from tfrl.wrappers.spaces import stack
+from tfrl.wrappers.spaces import leaf_at, leaves, nest_like, stack
 
 RANDOM = "random"
 
@@ -168,16 +168,16 @@ def _check_takes(how: str, function: Any, /, *arguments: Any, **keywords: Any) -
 
 def _fitted(name: str, given: Any, space: Any) -> Any:
     """Checks a rule's action. It is clipped like a policy's, so no rule wins by leaving bounds."""
-    action, numbers = given, None
-    if space.shape is not None:
-        numbers = np.asarray(given)
-        numbers = numbers.astype(int) if numbers.dtype == bool else numbers
-    if numbers is not None and numbers.dtype.kind in "iuf" and numbers.size == np.prod(space.shape):
-        action = numbers.reshape(space.shape)
-        if isinstance(space, gymnasium.spaces.Box):
-            action = action.clip(space.low, space.high).astype(space.dtype)
-        elif np.all(action % 1 == 0):
-            action = action.astype(space.dtype)[()]
-    if not space.contains(action):
-        raise UsageError(f"The baseline {name} gave {given!r}, which is not in {space}.")
-    return action
+    with contextlib.suppress(LookupError, TypeError, ValueError):  # of another form or size
+        parts = (_fitted_leaf(leaf_at(given, path), leaf) for path, leaf in leaves(space))
+        if space.contains(action := nest_like(space, parts)):
+            return action
+    raise UsageError(f"The baseline {name} gave {given!r}, which is not in {space}.")
+
+
+def _fitted_leaf(given: Any, space: Any) -> Any:
+    numbers = np.asarray(given).astype(float, casting="same_kind").reshape(space.shape)
+    if isinstance(space, gymnasium.spaces.Box):
+        numbers = numbers.clip(space.low, space.high)
+        return np.asarray(numbers if space.dtype.kind == "f" else numbers.round(), space.dtype)
+    return numbers.astype(space.dtype)[()] if np.all(numbers % 1 == 0) else given

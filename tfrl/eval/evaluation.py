@@ -58,7 +58,7 @@ class Evaluation:
         metrics = summarize(episodes, self._reference_scores)
         metrics[SPREAD] = statistics.pstdev(episode.total_reward for episode in episodes)
         ends = np.array([watched.lowest, watched.highest])
-        if self._pipeline.spec.actions.kind == "bounded":
+        if self._pipeline.spec.action_kind == "bounded":
             ends, metrics[AT_BOUNDS] = ends.clip(-1, 1), watched.at_bounds / watched.calls
         metrics[ACTION_RANGE] = float(np.max(ends[1] - ends[0]))
         return metrics

@@ -40,7 +40,7 @@ class ActorCritic:
         ]
         self.state_size = sum(tower.state_size for tower in self.towers)
         self.parts = [layer for tower in self.towers for layer in tower.layers]
-        if not spec.actions.branches:
+        if not spec.action_choices:
             self.log_std = tf.Variable(tf.fill([spec.action_size], initial_log_std))
             self.parts.append(self.log_std)
 
@@ -59,7 +59,7 @@ class ActorCritic:
         results = [t(observation, s, ended) for t, s in zip(self.towers, states, strict=True)]
         outputs, state = (tf.concat(parts, axis=-1) for parts in zip(*results, strict=True))
         scores, value = outputs[:, :-1], outputs[:, -1]
-        if self._spec.actions.branches:
+        if self._spec.action_choices:
             return Categorical(scores, observation, self._spec), value, state
         return Gaussian(scores, self.log_std), value, state
 

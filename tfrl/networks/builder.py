@@ -173,7 +173,7 @@ class Networks:
                     f"observation of {spec.observation_size} numbers. Build it with observes=False."
                 )
             spec = None
-        has_parts = spec and (spec.images or spec.actions.branches or self._encoder_trained_by)
+        has_parts = spec and (spec.images or spec.action_choices or self._encoder_trained_by)
         if has_parts and observes is None:
             raise UsageError(
                 f"If the input of the network {role!r} begins with an observation, build it with "

@@ -118,7 +118,7 @@ class Categorical:
     """Independent softmaxes over the legal actions of each discrete branch."""
 
     def __init__(self, logits: tf.Tensor, observation: tf.Tensor, spec: Spec) -> None:
-        parts = tf.split(mask_illegal(logits, observation), spec.actions.branches, axis=-1)
+        parts = tf.split(mask_illegal(logits, observation), spec.action_choices, axis=-1)
         self._log_probs = [tf.nn.log_softmax(part) for part in parts]
         self._spec = spec
 
@@ -130,11 +130,11 @@ class Categorical:
         """A random action."""
         joined = tf.concat(self._log_probs, axis=-1)
         noisy = joined + gumbel_noise(tf.shape(joined), seed)
-        return self._best(tf.split(noisy, self._spec.actions.branches, axis=-1))
+        return self._best(tf.split(noisy, self._spec.action_choices, axis=-1))
 
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
         """The log-probability of each action, shape [...]."""
-        chosen = tf.unstack(action, axis=-1) if self._spec.actions.shape else [action]
+        chosen = tf.unstack(action, axis=-1) if self._spec.action_shape else [action]
         return tf.add_n([pick(*pair) for pair in zip(self._log_probs, chosen, strict=True)])
 
     def probabilities(self) -> tf.Tensor:
@@ -149,20 +149,20 @@ class Categorical:
 
     def _best(self, scores: list[tf.Tensor]) -> tf.Tensor:
         best = [tf.argmax(part, axis=-1, output_type=tf.int32) for part in scores]
-        return tf.stack(best, axis=-1) if self._spec.actions.shape else best[0]
+        return tf.stack(best, axis=-1) if self._spec.action_shape else best[0]
 
 
 def uniform_actions(observation: tf.Tensor, spec: Spec, seed: tf.Tensor) -> tf.Tensor:
     """Uniform legal actions; where an entry has no bounds, from [-1, 1]."""
     count = tf.shape(observation)[0]
-    if not spec.actions.branches:
+    if not spec.action_choices:
         return tf.random.stateless_uniform([count, spec.action_size], seed, -1.0, 1.0)
     choice = Categorical(tf.zeros([count, spec.action_size]), observation, spec).sample(seed)
-    if "discrete" in spec.actions.kind:
+    if "discrete" in spec.action_kind:
         return choice
     [seed] = split_seed(seed, 1)
     continuous = tf.random.stateless_uniform([count, len(spec.actions.bounds)], seed, -1.0, 1.0)
-    indices = tf.reshape(tf.cast(choice, tf.float32), [count, len(spec.actions.branches)])
+    indices = tf.reshape(tf.cast(choice, tf.float32), [count, len(spec.action_choices)])
     return tf.concat([indices, continuous], axis=-1)
 
 

@@ -104,7 +104,7 @@ class LiveGraph(PolicyGraph):
         signature = [
             tf.TensorSpec([1, spec.observation_size]),
             tf.TensorSpec([1, self.state_size]),
-            tf.TensorSpec([1, *spec.actions.shape], spec.actions.dtype),
+            tf.TensorSpec([1, *spec.action_shape], spec.action_dtype),
             tf.TensorSpec([2], tf.int64),
         ]
         function = trace(self._learner.query, input_signature=signature)

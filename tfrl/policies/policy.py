@@ -108,7 +108,7 @@ class Policy:
         Several branches give an array for each. Where actions have labels, it is a dict by label,
         and so is the answer of `values`.
         """
-        if not self.pipeline.spec.actions.branches:
+        if not self.pipeline.spec.action_choices:
             raise UsageError(
                 f"Actions of {self.action_space} are not discrete, and have no probabilities. "
                 "`sample` draws them."
@@ -163,9 +163,7 @@ class Policy:
         self, encoded: np.ndarray, state: Any, action: Any = None, seed: Any = None
     ) -> dict[str, np.ndarray]:
         spec, (function, variables) = self.pipeline.spec, self.graph.query
-        action = (
-            np.zeros((1, *spec.actions.shape), spec.actions.dtype) if action is None else action
-        )
+        action = np.zeros((1, *spec.action_shape), spec.action_dtype) if action is None else action
         seed = np.zeros(2, np.int64) if seed is None else seed
         # An agent may count the steps in which it explores, and this is none of training's.
         before = [(each, each.read_value()) for each in variables.values() if not each.trainable]
@@ -181,9 +179,9 @@ class Policy:
         spec = self.pipeline.spec
         if self._labels:
             return dict(zip(self._labels, numbers.tolist(), strict=True))
-        if spec.actions.kind != "multi_discrete":
+        if spec.action_kind != "multi_discrete":
             return numbers
-        return tuple(np.split(numbers, np.cumsum(spec.actions.branches)[:-1]))
+        return tuple(np.split(numbers, np.cumsum(spec.action_choices)[:-1]))
 
     def _read_action(self, action: Any) -> np.ndarray:
         codec, table = self.pipeline.actions, self.pipeline.table

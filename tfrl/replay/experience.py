@@ -62,7 +62,7 @@ class Experience:
         """`library` is the setting `replay`: whether the buffers are tfrl's or TF-Agents'."""
         spec = wanted.spec
         self.batch_size = batch_size
-        self.keeps_masks = keeps_masks or not spec.actions.branches
+        self.keeps_masks = keeps_masks or not spec.action_choices
         self._replay, self._seed, self._library = wanted.replay, wanted.seed, library
         self._mask_size = 0 if self.keeps_masks else spec.actions.mask_size
         self._stored_size = spec.observation_size - self._mask_size

@@ -56,26 +56,19 @@ class NStep:
 
     discount: float
 
-    def __call__(self, sequence: Transition) -> Transition:
-        if sequence.ended.shape.rank == 1:  # single steps
-            discount = tf.fill(sequence.ended.shape, self.discount)
-            return sequence.replace(extras={**sequence.extras, "discount": discount})
-        stops = tf.cast(sequence.terminated | sequence.ended, tf.int32)
+    def __call__(self, window: Transition) -> Transition:
+        if window.ended.shape.rank == 1:  # single steps
+            discount = tf.fill(window.ended.shape, self.discount)
+            return window.replace(extras={**window.extras, "discount": discount})
+        stops = tf.cast(window.terminated | window.ended, tf.int32)
         counted = tf.cumsum(stops, axis=1, exclusive=True) == 0
         steps = tf.reduce_sum(tf.cast(counted, tf.int32), axis=1)
         powers = tf.constant([self.discount**k for k in range(stops.shape[1] + 1)], tf.float32)
-        first = sequence[:, 0]
-        last = sequence.map(lambda field: tf.gather(field, steps - 1, batch_dims=1))
+        first = window[:, 0]
+        last = window.map(lambda field: tf.gather(field, steps - 1, batch_dims=1))
         return last.replace(
             observation=first.observation,
             action=first.action,
-            reward=tf.einsum(
-                "bn,bn...->b...", tf.where(counted, powers[:-1], 0.0), sequence.reward
-            ),
+            reward=tf.einsum("bn,bn...->b...", tf.where(counted, powers[:-1], 0.0), window.reward),
             extras={**first.extras, "discount": tf.gather(powers, steps)},
         )
-
-
-def n_step_replay(steps: int, discount: float, sampler: type[Uniform] = Uniform) -> Replay:
-    """Returns a replay of transitions that span up to `steps` steps, with the extra "discount"."""
-    return Replay(sampler(steps if steps > 1 else None), [NStep(discount)])

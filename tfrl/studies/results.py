@@ -18,6 +18,7 @@ from tfrl.config.sections import OF_SCORING
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.files import check_version
 from tfrl.runs.metrics import parse_line
+from tfrl.runs.migrations import FORMER_SETTINGS, migrate_summary
 from tfrl.runs.redaction import redacted
 from tfrl.studies.search import FINALISTS, SEARCH_FILE, TRIALS, Search
 from tfrl.types import SCORE
@@ -25,8 +26,6 @@ from tfrl.types import SCORE
 ENOUGH_SEEDS = 3
 _NORMALIZED = "eval/normalized score"
 _TASK_SETTINGS = ("env_kwargs", "max_episode_steps")
-# Where these depart from the defaults unasked, the run is only older than they are.
-_VERSION_SETTINGS = {"keras_training", "env_version", "reading_version"}
 _IDENTITY = {"agent", "env_name", "dataset", "seed", *_TASK_SETTINGS}
 
 
@@ -93,7 +92,7 @@ class SeedGroup:
         """Each baseline's mean return, over the runs that scored it."""
         scores = collections.defaultdict(list)
         for run in self.runs:
-            for name, score in run.summary.get("baselines", {}).items():
+            for name, score in run.summary["baselines"].items():
                 scores[name].append(score)
         return {name: float(np.mean(each)) for name, each in scores.items()}
 
@@ -146,6 +145,7 @@ def _run_folders(save_dir: Path) -> Iterator[Path]:
 def _read(directory: Path, name: str) -> RunResult:
     summary = json.loads((directory / "summary.json").read_bytes())
     check_version(summary["format_version"], directory)
+    summary = migrate_summary(summary)
     settings = tomllib.loads((directory / "config.toml").read_text("utf-8"))
     *lines, _half_written = (directory / "metrics.jsonl").read_bytes().split(b"\n")
     records = [record for record in map(parse_line, lines) if record]
@@ -158,14 +158,14 @@ def _read(directory: Path, name: str) -> RunResult:
     }
     changed = {*summary["changed_settings"], *summary["objects"]}
     # Runs that were left to fit a setting are one method, whatever each has measured.
-    fitted = set(summary.get("fitted_settings", ())) - set(summary["incidental_settings"])
+    fitted = set(summary["fitted_settings"]) - set(summary["incidental_settings"])
     settings |= dict.fromkeys(fitted, "fitted")
-    for change in summary.get("changes", []):  # in mid-run, which makes it another method
+    for change in summary["changes"]:  # in mid-run, which makes it another method
         for key, value in change["settings"].items():
             settings[key] = f"{settings[key]}->{value}"
             changed.add(key)
     ignored = _IDENTITY | (set(summary["incidental_settings"]) - OF_SCORING)
-    ignored |= _VERSION_SETTINGS - changed
+    ignored |= FORMER_SETTINGS.keys() - changed  # in which a run differs only by its age
     settings |= summary["objects"]
     if "dataset" in summary["objects"]:
         settings["dataset"] = f"data {summary['dataset']['digest'][:8]}"

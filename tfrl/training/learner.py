@@ -101,7 +101,7 @@ class Learner:
         spec = self.spec
         observation = tf.TensorSpec([spec.observation_size], spec.stored_dtype)
         state = tf.TensorSpec([self.agent.state_size])
-        action = tf.TensorSpec(spec.actions.shape, spec.actions.dtype)
+        action = tf.TensorSpec(spec.action_shape, spec.action_dtype)
         traced = trace(self.explore).get_concrete_function(
             tf.zeros([1, *observation.shape]), tf.zeros([1, *state.shape]), tf.constant(0, tf.int64)
         )
@@ -113,7 +113,7 @@ class Learner:
                 f"{type(self.agent).__name__}.act must return a Decision whose rows are an action "
                 f"of {action} and a state of {state}, but gave {given}."
             )
-        reward = tf.TensorSpec([len(spec.actions.branches)] if self.agent.reward_per_choice else [])
+        reward = tf.TensorSpec([len(spec.action_choices)] if self.agent.reward_per_choice else [])
         flag = tf.TensorSpec([], tf.bool)
         return Transition(observation, action, reward, observation, flag, flag, dict(given.extras))
 
@@ -139,9 +139,9 @@ class Learner:
         """Shows the normaliser new transitions, of shape [T, num_envs, ...]."""
         self.reward_normalizer.update(rows, self.agent.replicas)
 
-    def fit_statistics(self, rows: Transition) -> None:
+    def survey(self, rows: Transition) -> None:
         """Shows the agent a block of a data set, as its batches will be."""
-        self.agent.fit_statistics(self._normalize(rows.map(tf.constant)))
+        self.agent.survey(self._normalize(rows.map(tf.constant)))
 
     def explore(self, observation: tf.Tensor, state: tf.Tensor, step: tf.Tensor) -> Decision:
         """Returns the agent's decision in training."""

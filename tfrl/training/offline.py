@@ -51,7 +51,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
             check_switches(dataset)
         limit = env.max_episode_steps or task.max_episode_steps
         pipeline = Pipeline(dataset.observation_space, dataset.action_space, env, limit)
-    if pipeline.spec.actions.kind == "discrete" and stand_in:
+    if pipeline.spec.action_kind == "discrete" and stand_in:
         raise NeedsOtherAgent(request.for_agent(stand_in, dataset))
     check_agent_fits(agent, run.agent, pipeline.spec, pipeline.action_space, "offline")
     if init_from:
@@ -80,7 +80,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         mean, std = (m[pipeline.spec.numbers] for m in observation_moments(dataset, pipeline))
         moments.set(len(dataset), mean, std)
     for block in encoded_blocks(dataset, pipeline) if agent.unit_free else ():
-        learner.fit_statistics(block)
+        learner.survey(block)
     graph = start_policy(settings, learner, pipeline)
     experience = LoggedExperience(
         learner.replay_spec(),

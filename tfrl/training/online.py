@@ -211,8 +211,14 @@ def _open_envs(
     check = functools.partial(_check_agent, request)
     envs = open_envs(source, env, collection.num_envs, collection.subprocess_envs, check)
     pipeline = pipeline_for(closing.enter_context(envs), env)
-    if "num_envs" in settings.given:  # or else a vector environment knows its own number
+    if collection.num_envs > 1 and "num_envs" in settings.changed():
         envs.check_count(collection.num_envs)
+    elif "num_envs" in settings.given and collection.num_envs != envs.num_envs:
+        # An earlier release stored the preset's number, whatever a vector environment had.
+        logging.getLogger(__name__).warning(
+            f"The vector environment has {envs.num_envs:,} sub-environments, so this run takes "
+            f"those in place of num_envs={collection.num_envs}."
+        )
     for space in pipeline.layout.near_images:
         logging.getLogger(__name__).warning(
             f"{space} gets no convolutions. If it is an image, make it uint8 from 0 to 255 with at "

@@ -222,7 +222,7 @@ def agent_in_place_of_brisk(env: Any, pipeline: Pipeline) -> tuple[str, str] | N
     """The default agent and the reason for it, where only the environment itself shows them."""
     if is_mujoco(env):
         return ALGAE, _ON_MUJOCO
-    if (kind := pipeline.spec.actions.kind) in ("bounded", "discrete"):  # brisk's action_kinds
+    if (kind := pipeline.spec.action_kind) in ("bounded", "discrete"):  # brisk's action_kinds
         return None
     why = f"no agent was named, and {BRISK} cannot act in {pipeline.action_space}"
     return "pdqn" if kind == "hybrid" else "ppo", why

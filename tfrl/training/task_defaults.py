@@ -176,7 +176,7 @@ def fit_to_rewards(settings: Settings, rewards: np.ndarray | None) -> list[Fit]:
     """Scales rewards far from unit scale. If they are unknown, they get a running normaliser."""
     values = settings.values
     # These are in the units of the rewards that the agent learns from.
-    stated = settings.given.keys() & {"reward_shift", "min_return", "max_return"}
+    stated = values["reward_shift"] or settings.given.keys() & {"min_return", "max_return"}
     if stated or values["normalize_rewards"] or values.get("clip_rewards"):
         return []
     if rewards is None:

@@ -11,6 +11,7 @@ from tfrl.types import LARGEST_BOUND, ActionSpec, Array, unit_span
 from tfrl.wrappers.spaces import Combinations, discrete_ranges, leaf_at, leaves, nest_like, unstack
 
 _LARGEST_GRID = 100_000
+_LARGEST_INTEGER = 2**31 - 3  # Gymnasium stores an infinite bound as about the largest of its type
 
 
 class ActionCodec:
@@ -103,8 +104,9 @@ class _Continuous(_Part):
         self._low, self._high = (x.ravel().astype(np.float64) for x in (space.low, space.high))
         self._rounds = space.dtype.kind != "f"
         margin = 0.5 if self._rounds else 0  # so that the two ends are as likely as any other value
-        low = np.where(self._low > -LARGEST_BOUND, self._low - margin, -np.inf)
-        high = np.where(self._high < LARGEST_BOUND, self._high + margin, np.inf)
+        largest = _LARGEST_INTEGER if self._rounds else LARGEST_BOUND
+        low = np.where(self._low > -largest, self._low - margin, -np.inf)
+        high = np.where(self._high < largest, self._high + margin, np.inf)
         self._centre, self._radius = unit_span(low, high)
         self.bounds = tuple(zip(low.tolist(), high.tolist(), strict=True))
 

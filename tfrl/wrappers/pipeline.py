@@ -83,11 +83,14 @@ class PipelineState(NamedTuple):
         """Returns the state of some rows."""
         return PipelineState(self.steps[index], [x if x is None else x[index] for x in self.stages])
 
-    def assign(self, index: Any, other: "PipelineState") -> None:
-        """Overwrites the stages' states in some rows with those of another state."""
+    def assign(self, index: Any, other: "PipelineState") -> np.ndarray:
+        """Overwrites the stages' states in some rows, and marks the rows that this has changed."""
+        changed = np.zeros(len(other.steps), bool)
         for ours, theirs in zip(self.stages, other.stages, strict=True):
             if ours is not None:
+                changed |= (ours[index] != theirs.astype(ours.dtype)).any(axis=1)
                 ours[index] = theirs
+        return changed
 
 
 class Pipeline:
@@ -209,7 +212,7 @@ class Pipeline:
     def allows_action(self, observations: Array, xp: Any = np) -> Array:
         """Tells for each of the agent's observations whether its mask leaves a legal action."""
         mask, team = observations[:, self.spec.numbers.stop :], _is_team(self.action_space)
-        return allows_action(xp, mask, self.spec.actions.branches, team)
+        return allows_action(xp, mask, self.spec.action_choices, team)
 
     def check_masks(self, observations: np.ndarray, masks: Any, final: np.ndarray) -> None:
         """Notes an environment's masks, and refuses those that mean nothing.
@@ -282,7 +285,8 @@ class Pipeline:
         if env.spec.numbers != self.spec.numbers or not self.actions.stays_within(actions):
             self.check_matches(env)
         observations = ordered_like(observations, self.observation_space)
-        return Pipeline(observations, self.action_space, self.config, self.time_limit)
+        settings = self.config, self.time_limit, None, self.masks_in_info
+        return Pipeline(observations, self.action_space, *settings)
 
     def with_table(self, table: Table) -> "Pipeline":
         """Returns the same pipeline for a table with these columns."""

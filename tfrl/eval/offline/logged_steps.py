@@ -158,7 +158,7 @@ def with_policy(
             following[apart] = choose(block.next_observation[apart])
         next_chosen.append(following)
     both = np.concatenate(chosen), np.concatenate(next_chosen)
-    if pipeline.spec.actions.kind == "bounded":  # as the environment gets a Gaussian's mean
+    if pipeline.spec.action_kind == "bounded":  # as the environment gets a Gaussian's mean
         both = both[0].clip(-1, 1), both[1].clip(-1, 1)
     return dataclasses.replace(steps, chosen=both[0], next_chosen=both[1])
 

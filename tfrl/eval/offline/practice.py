@@ -65,7 +65,7 @@ def action_names(dataset: Dataset, pipeline: Pipeline) -> list[str]:
     size, names = pipeline.spec.action_size, dataset.columns["actions"]
     if dataset.table and dataset.table.action_labels:
         return list(dataset.table.action_labels)
-    if pipeline.spec.actions.branches:
+    if pipeline.spec.action_choices:
         return [f"action {action}" for action in pipeline.actions.to_env(np.arange(size))]
     return names if len(names) == size else [f"action[{index}]" for index in range(size)]
 

@@ -149,7 +149,7 @@ class StandalonePolicy:
 
 def output_names(pipeline: Pipeline) -> list[str]:
     """Names the output for each leaf of the action space."""
-    if sizes := pipeline.spec.actions.parameter_sizes:
+    if sizes := pipeline.spec.parameter_sizes:
         return ["action", *(f"parameters_{index}" for index in range(len(sizes)))]
     if not is_nested(pipeline.action_space):
         return ["action"]

@@ -44,7 +44,7 @@ class OnlineLoop(abc.ABC):
         self._last_state = np.zeros((runner.num_envs, learner.agent.state_size), np.float32)
         # Made, but not yet carried out. If an environment raises, it is tried again.
         self._decision: Choice | None = None
-        self._lent: dict[str, Any] | None = None  # the runner's state, while others play
+        self._lent: dict[str, Any] | None = None  # the runner's state, while its envs are away
 
     @property
     def step(self) -> int:
@@ -89,7 +89,8 @@ class OnlineLoop(abc.ABC):
 
     def recover(self) -> None:
         if self._decision is not None or self._lent:
-            lost = self._runner.restore(self._runner_state(), self._collection.replay_open_episode)
+            self._lent = self._runner_state()  # which must outlast a replay that fails in turn
+            lost = self._runner.restore(self._lent, self._collection.replay_open_episode)
             self._decision, self._lent = None if lost.any() else self._decision, None
             self._end_episodes(lost)
 
