@@ -8,9 +8,8 @@ import tensorflow as tf
 
 import tfrl
 from tests.helpers import STATED_UNITS, loop_state, stored_rows, weights
-from tfrl.runtime import numpy_ops
+from tfrl.runtime import actor, numpy_ops
 from tfrl.runtime.numpy_graph import Counter, translate
-from tfrl.training.loops import off_policy, on_policy
 
 X = np.float32([[0.5, -2, 0, 90], [3, 0.25, -100, 1], [0, 0, 7, 7]])
 Y = np.float32([[1, -2, 0, 3], [0, 4, 5, 1], [-1, 2, 0.5, 9]])
@@ -155,7 +154,7 @@ def test_agents_act_as_in_tensorflow(trainer, env, agent, settings):
         sizes = run.policy.pipeline.spec.observation_size, graph.state_size
         inputs = [np.float32(generator.normal(size=(9, size))) for size in sizes]
         assert bool(graph.actor()._in_numpy) == translates
-        for ours, theirs in zip(graph.actor().act(*inputs), graph.act(*inputs), strict=True):
+        for ours, theirs in zip(graph.actor()(*inputs), graph.act(*inputs), strict=True):
             np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-5, strict=True)
 
 
@@ -163,11 +162,13 @@ def test_agents_act_as_in_tensorflow(trainer, env, agent, settings):
 @pytest.mark.long
 def test_rollouts_in_numpy_train_as_those_in_tensorflow(train, monkeypatch, env):
     made = []
-    monkeypatch.setattr(on_policy, "translate", lambda *x: made.append(translate(*x)) or made[-1])
+    monkeypatch.setattr(
+        actor, "translate", lambda *x, **k: made.append(translate(*x, **k)) or made[-1]
+    )
     quick = loop_state(train(env, "ppo", num_envs=2, run_name="quick").directory)["variables"]
-    monkeypatch.setattr(on_policy, "translate", lambda *_: None)
+    monkeypatch.setattr(actor, "translate", lambda *_, **__: None)
     plain = loop_state(train(env, "ppo", num_envs=2, run_name="plain").directory)["variables"]
-    assert made[0]._drawn
+    assert made[-1]._drawn
     for name, value in plain.items():
         np.testing.assert_allclose(quick[name], value, rtol=1e-3, atol=1e-5, err_msg=name)
 
@@ -189,10 +190,10 @@ BURSTS |= {"log_interval": 0, "eval_interval": 0, "checkpoint_interval": 0, "eva
 def test_steps_between_updates_are_those_of_tensorflow(train, monkeypatch, env, agent, settings):
     made = []
     monkeypatch.setattr(
-        off_policy, "translate", lambda *x, **k: made.append(translate(*x, **k)) or made[-1]
+        actor, "translate", lambda *x, **k: made.append(translate(*x, **k)) or made[-1]
     )
     quick = train(env, agent, **BURSTS, **settings, run_name="quick").directory
-    monkeypatch.setattr(off_policy, "translate", lambda *_, **__: None)
+    monkeypatch.setattr(actor, "translate", lambda *_, **__: None)
     plain = train(env, agent, **BURSTS, **settings, run_name="plain").directory
     assert made[-1]._drawn
     for ours, theirs in zip(stored_rows(quick), stored_rows(plain), strict=True):

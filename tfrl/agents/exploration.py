@@ -96,21 +96,21 @@ class Bursts:
         `epsilon` is the share of single random steps between bursts.
         """
         draws = tf.random.stateless_uniform([tf.shape(action_or_q)[0], 2 + self._size], seed)
-        chance, power, random = tf.split(draws, [1, 1, self._size], axis=-1)
+        draw, power, random = tf.split(draws, [1, 1, self._size], axis=-1)
         if self._clips:
             random = tf.clip_by_value(self._stretch * (2 * random - 1), -1.0, 1.0)
-        action_or_q = tf.where(1 - chance < epsilon, random, action_or_q)
-        begins = (state[:, :1] < 1) & (chance < self._chance_to_begin())
+        action_or_q = tf.where(1 - draw < epsilon, random, action_or_q)
+        begins = (state[:, :1] < 1) & (draw < self._burst_probability())
         state = tf.where(begins, tf.concat([self._longest**power, random], axis=-1), state)
         left, held = tf.split(state, [1, self._size], axis=-1)
         next_state = tf.concat([tf.maximum(left - 1, 0), held], axis=-1)
         return tf.where(left >= 1, held, action_or_q), next_state
 
     def random_probability(self, epsilon: float) -> tf.Tensor:
-        """The chance of a random action outside a burst. One draw decides both kinds."""
-        return tf.minimum(self._chance_to_begin() + epsilon, 1.0)
+        """The probability of a random action outside a burst. One draw decides both kinds."""
+        return tf.minimum(self._burst_probability() + epsilon, 1.0)
 
-    def _chance_to_begin(self) -> tf.Tensor:
+    def _burst_probability(self) -> tf.Tensor:
         steps = tf.maximum(tf.cast(self.steps, tf.float32), 1.0)
         share = tf.square(tf.minimum(self._timesteps / steps, 1.0))
         return share / (share + (1 - share) * self._mean_length)

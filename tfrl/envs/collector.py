@@ -78,7 +78,7 @@ class Collector(Runner):
         A vector environment that spends a step on each reset gives None until all its
         sub-environments have a transition. Those of the others wait, and come in their turn.
         """
-        return self.align(self.carry_out(self._copy_rows(action), extras or {}))
+        return super().step(self._copy_rows(action), extras)
 
     def collect(
         self, policy: Callable[[Any], Any], *, steps: int | None = None, episodes: int | None = None

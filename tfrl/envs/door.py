@@ -1,4 +1,4 @@
-"""The twin of D4RL's door (Rajeswaran et al. 2018, arXiv:1709.10087)."""
+"""The evaluation environment for D4RL's door (Rajeswaran et al. 2018, arXiv:1709.10087)."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Twins of D4RL's mazes (Fu et al. 2020, arXiv:2004.07219), with the observations of its files.
+"""D4RL's mazes (Fu et al. 2020, arXiv:2004.07219), with the observations that its files have.
 
 Gymnasium-Robotics' mazes lie elsewhere in the plane, and its ant is five times as strong.
 """

@@ -29,15 +29,11 @@ class Runner(Stepper):
         self.began, self.cut = self.starting, self._nobody
 
     def step(self, action: Array, extras: Mapping[str, Array] | None = None) -> Transition | None:
-        """Makes a step, and returns a transition of each environment, of shape [num_envs, ...].
-
-        A vector environment that spends a step on each reset gives None until all its
-        sub-environments have a transition. Those of the others wait, and come in their turn.
-        """
+        """Makes a step, and returns what `align` does."""
         return self.align(self.carry_out(action, extras or {}))
 
     def align(self, rows: Transition) -> Transition | None:
-        """Counts the step that was just made, and passes it through the backlog if need be."""
+        """Counts the step that was just made. Returns None while a row for some is still due."""
         idle, began = self.last_step.idle, self.last_starting
         self.clock += self.num_envs
         self.episodes = list(self.finished.values())

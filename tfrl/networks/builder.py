@@ -253,7 +253,7 @@ class Networks:
             f"Keras model from shape [B, {str(input_shape)[1:]} to [B, {output_size}]"
         )
         if isinstance(factory, keras.Layer):
-            raise UsageError(f"{wanted}, not a model itself: twins and targets need their own.")
+            raise UsageError(f"{wanted}, not a model itself: twin critics and targets need copies.")
         try:
             network = factory(input_size, output_size)
             if takes_keys(network) and role != "encoder":

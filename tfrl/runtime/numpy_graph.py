@@ -25,7 +25,7 @@ _WRITES: dict[str, Kernel] = {
     "AssignAddVariableOp": np.add,
     "AssignSubVariableOp": np.subtract,
 }
-_Steps = list[tuple[Kernel, Any, int]]  # each with what picks its inputs, and its output's place
+_Steps = list[tuple[Kernel, Any, int]]  # each with what picks its inputs, and its output's slot
 
 
 class Counter(NamedTuple):
@@ -35,12 +35,12 @@ class Counter(NamedTuple):
     xla: bool  # whose generator gives other numbers
 
 
-class _Unknown(Exception):
+class _UnknownOpError(Exception):
     pass
 
 
 class _Copy:
-    """Of a variable that the graph changes."""
+    """The NumPy copy of a variable that the graph changes."""
 
     value: Any
 
@@ -54,7 +54,7 @@ class _Copy:
 
 
 class NumPyGraph:
-    """Use `translate` to make one. It computes with the weights that `read_weights` last saw.
+    """A function that `translate` has made. It uses the weights that `read_weights` last saw.
 
     Attributes:
         most_rows: The largest batch for which it is quicker than TensorFlow.
@@ -70,10 +70,10 @@ class NumPyGraph:
         ops = traced.graph.get_operations()  # in the order of the program
         effects = [op for op in ops if op.op_def.is_stateful]
         if {op.type for op in effects} - {"ReadVariableOp", *(_WRITES if writes else ())}:
-            raise _Unknown
+            raise _UnknownOpError
         handles = dict(zip((each.op for each in captures), traced.captured_inputs, strict=True))
         if any(op.inputs[0].op not in handles for op in effects):
-            raise _Unknown
+            raise _UnknownOpError
         written = {op.inputs[0].op: op.inputs[1].dtype for op in effects if op.type in _WRITES}
         self._copies = {op: _Copy(handles[op], dtype) for op, dtype in written.items()}
         self._depends |= dict.fromkeys(written, _ROWS)
@@ -82,27 +82,27 @@ class NumPyGraph:
             self._depends.setdefault(op, functools.reduce(operator.or_, sources, 0))
 
         if any(each.dtype not in (*_TYPES, tf.resource) for each in captures):
-            raise _Unknown
+            raise _UnknownOpError
         self._values: list[Any] = [None] * count
         self._values += [x if x.dtype == tf.resource else x.numpy() for x in traced.captured_inputs]
-        self._places = {each.ref(): place for place, each in enumerate(traced.inputs)}
+        self._slots = {each.ref(): slot for slot, each in enumerate(traced.inputs)}
         self._once: _Steps = []  # for each reading of the weights
         self._each_call: _Steps = []
         self._noise: dict[int, tf.Tensor] = {}
-        self._drawn: list[tuple[int, np.ndarray]] = []  # by place, for each of `_counts`
+        self._drawn: list[tuple[int, np.ndarray]] = []  # by slot, for each of `_counts`
         self._counts = range(0)
         self._types = [each.dtype.as_numpy_dtype for each in arguments]
         for op in effects:  # before all else, so that they keep their order
             if copy := self._copies.get(op.inputs[0].op):
-                place = self._plan(op, copy.kernel(op), [*map(self._place_of, op.inputs[1:])])
-                self._places |= {each.ref(): place for each in op.outputs}
-        self._results = [self._place_of(each) for each in traced.outputs]
+                slot = self._plan(op, copy.kernel(op), [*map(self._slot_of, op.inputs[1:])])
+                self._slots |= {each.ref(): slot for each in op.outputs}
+        self._results = [self._slot_of(each) for each in traced.outputs]
         products = (op for op in self._depends if op.type == "MatMul")
         weights = sum(math.prod(size or 1 for size in op.inputs[1].shape) for op in products)
         self.most_rows = _MOST_PRODUCTS // max(weights, 1)
 
     def read_weights(self) -> None:
-        """Call before the first use, and whenever the variables have changed."""
+        """Copies the weights. Call it before the first use, and whenever they have changed."""
         self._values = _run(self._once, self._values.copy())
         for copy in self._copies.values():
             copy.value = _read(copy.handle, copy.dtype)
@@ -118,59 +118,59 @@ class NumPyGraph:
         values[: len(self._types)] = map(np.asarray, arrays, self._types)
         if self._noise:
             turn = self._turn_of(int(arrays[0]))
-            for place, draws in self._drawn:
-                values[place] = draws[turn]
+            for slot, draws in self._drawn:
+                values[slot] = draws[turn]
         _run(self._each_call, values)
-        return [np.array(values[place]) for place in self._results]
+        return [np.array(values[slot]) for slot in self._results]
 
-    def _place_of(self, tensor: tf.Tensor) -> int:
-        """Where its value will be in `_values`. Plans all that leads to it."""
-        if tensor.ref() in self._places:
-            return self._places[tensor.ref()]
+    def _slot_of(self, tensor: tf.Tensor) -> int:
+        """Returns the index of a tensor's value in `_values`, and plans all that leads to it."""
+        if tensor.ref() in self._slots:
+            return self._slots[tensor.ref()]
         op = tensor.op
         if op.type in ("Identity", "StopGradient"):
-            return self._place_of(op.inputs[0])
+            return self._slot_of(op.inputs[0])
         if tensor.dtype not in _TYPES:
-            raise _Unknown
+            raise _UnknownOpError
         if op.type == "Const":
-            place = self._new_place(np.asarray(tf.get_static_value(tensor)))
+            slot = self._new_slot(np.asarray(tf.get_static_value(tensor)))
         elif tensor.shape.num_elements() == 0:  # such as the memory of a policy that has none
-            place = self._new_place(np.zeros(tensor.shape, tensor.dtype.as_numpy_dtype))
+            slot = self._new_slot(np.zeros(tensor.shape, tensor.dtype.as_numpy_dtype))
         elif self._depends[op] == _COUNTER:
-            place = self._new_place()
-            self._noise[place] = tensor
+            slot = self._new_slot()
+            self._noise[slot] = tensor
         else:
             reader = functools.partial(_read, dtype=tensor.dtype)
             kernel = reader if op.type == "ReadVariableOp" else kernel_of(op)
             if kernel is None:
-                raise _Unknown
-            place = self._plan(op, kernel, [self._operand(kernel, op, x) for x in op.inputs])
+                raise _UnknownOpError
+            slot = self._plan(op, kernel, [self._operand(kernel, op, x) for x in op.inputs])
             if op.type in ("Split", "SplitV", "Unpack"):
                 for index, part in enumerate(op.outputs):
-                    self._places[part.ref()] = self._plan(op, operator.itemgetter(index), [place])
-        return self._places.setdefault(tensor.ref(), place)
+                    self._slots[part.ref()] = self._plan(op, operator.itemgetter(index), [slot])
+        return self._slots.setdefault(tensor.ref(), slot)
 
     def _operand(self, kernel: Kernel, op: tf.Operation, given: tf.Tensor) -> int:
         """Broadcasting triples the time of a small sum, so a bias gets the rows' shape once."""
-        place, shape = self._place_of(given), op.outputs[0].shape
+        slot, shape = self._slot_of(given), op.outputs[0].shape
         is_bias = given.shape.rank == 1 and not self._depends[given.op] & (_ROWS | _COUNTER)
         if not (isinstance(kernel, np.ufunc) and is_bias and shape.is_fully_defined()):
-            return place
-        return self._plan(given.op, functools.partial(np.full, tuple(shape)), [place])
+            return slot
+        return self._plan(given.op, functools.partial(np.full, tuple(shape)), [slot])
 
     def _plan(self, op: tf.Operation, kernel: Kernel, inputs: list[int]) -> int:
         steps = self._each_call if self._depends[op] & (_ROWS | _COUNTER) else self._once
-        # Only for two places or more does itemgetter give a sequence, so fewer become a slice.
-        places = inputs if len(inputs) > 1 else [slice(sum(inputs), sum(inputs) + len(inputs))]
-        steps.append((kernel, operator.itemgetter(*places), self._new_place()))
+        # Only for two slots or more does itemgetter give a sequence, so fewer become a slice.
+        slots = inputs if len(inputs) > 1 else [slice(sum(inputs), sum(inputs) + len(inputs))]
+        steps.append((kernel, operator.itemgetter(*slots), self._new_slot()))
         return steps[-1][-1]
 
-    def _new_place(self, value: Any = None) -> int:
+    def _new_slot(self, value: Any = None) -> int:
         self._values.append(value)
         return len(self._values) - 1
 
     def _turn_of(self, count: int) -> int:
-        """Where the noise of that count is in `_drawn`."""
+        """Returns the index in `_drawn` of the noise for that count."""
         if count not in self._counts:
             assert self._counter
             stride = self._counter.stride
@@ -206,13 +206,13 @@ class NumPyGraph:
 def translate(
     traced: Any, counter: Counter | None = None, writes: bool = False
 ) -> NumPyGraph | None:
-    """A concrete function in NumPy, or None if it has an op that is unknown.
+    """Translates a concrete function to NumPy, or returns None if it has an unknown op.
 
     It may change variables only with `writes`, for a caller that then uses `write_variables`.
     """
     try:
         return NumPyGraph(traced, counter, writes)
-    except (_Unknown, RecursionError):
+    except (_UnknownOpError, RecursionError):
         return None
 
 

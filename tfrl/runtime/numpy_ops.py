@@ -55,7 +55,7 @@ _REDUCTIONS: dict[str, Kernel] = {
 
 
 def kernel_of(op: tf.Operation) -> Kernel | None:
-    """From its inputs to its output, or to a list of them if it splits. None if it is unknown."""
+    """Returns an op's NumPy function, which gives a list if the op splits, or None if unknown."""
     dtype, of = op.outputs[0].dtype.as_numpy_dtype, op.get_attr
     match op.type:
         case "ArgMax" | "Max" if op.inputs[0].op.type in ("Log", "Rsqrt", "Sqrt"):

@@ -152,7 +152,7 @@ class CMOTP(ParallelEnv):
 
 
 class CMOTPTeam(Team):
-    """What the id `tfrl/CMOTP-v0` makes."""
+    """CMOTP as one Gymnasium environment, which the id `tfrl/CMOTP-v0` makes."""
 
     metadata = CMOTP.metadata
 

@@ -24,7 +24,7 @@ def _clip(value: float, low: float, high: float) -> float:
 class Platform(gymnasium.Env):
     """Run, hop over two enemies and leap two gaps. The return is the share of the course covered.
 
-    Positions are lower left corners. `noise` multiplies every random deviation.
+    Positions are lower left corners. `noise` multiplies each standard deviation.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}

@@ -38,7 +38,7 @@ _UNSHRUNK = 10  # the factor on histories and controls, whose effects the ridge 
 
 @dataclasses.dataclass
 class Findings:
-    """What the tests found.
+    """What the tests of the estimators' assumptions have found in a log.
 
     Attributes:
         searched: The longest delay that the log could show.

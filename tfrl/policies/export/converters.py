@@ -150,7 +150,7 @@ def trial_inputs(
 ) -> dict[str, np.ndarray]:
     """Draws random rows of the observation space, around their mean where the weights tell it."""
     generator, inputs, start = np.random.default_rng(0), {}, 0
-    mean, deviation = _moments(weights)
+    mean, std = _moments(weights)
     specs = signature.structured_input_signature[1]
     for name in [*columns, *sorted(specs.keys() - columns.keys())]:
         shape, column = [_TRIALS, *specs[name].shape[1:]], columns.get(name, Column(name, 0))
@@ -163,7 +163,7 @@ def trial_inputs(
             values[np.arange(_TRIALS), generator.integers(shape[1], size=_TRIALS)] = 1
         elif span.start < span.stop <= len(mean):
             noise = generator.normal(size=(_TRIALS, span.stop - span.start))
-            values[::2] = (mean[span] + deviation[span] * noise).reshape(shape)[::2]
+            values[::2] = (mean[span] + std[span] * noise).reshape(shape)[::2]
         if name == "observations":
             values = _with_whole_numbers(values, space, generator)
         if column.usual and not column.labels:

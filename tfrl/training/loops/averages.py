@@ -27,7 +27,7 @@ class Averages:
                 self.totals[f"info/{key}"][2:] = [True]
 
     def drain(self) -> dict[str, float]:
-        """The means since the last call."""
+        """Returns the means since the last call."""
         episodes = self.totals.get("returns", [0, 0])[1]
         counts = {name: episodes if x[2:] else x[1] for name, x in self.totals.items()}
         means = {name: self.totals[name][0] / count for name, count in counts.items() if count}

@@ -42,7 +42,7 @@ class OfflineLoop:
         return self._averages.drain()
 
     def state(self) -> Iterator[Any]:
-        """All but the data."""
+        """Yields the whole state but for the data, which a resume reads again."""
         yield {
             "variables": read_all(self._learner.variables),
             "step": self.step,

@@ -38,7 +38,7 @@ class Updater:
         self.read_count()
 
     def read_count(self) -> None:
-        """Call when the agent's variables have been given other values."""
+        """Reads the count of updates anew. Call it once the agent's variables are assigned."""
         self._made = int(self._learner.agent.delayed.calls) if self._alternates else 0
 
     @property
@@ -52,7 +52,7 @@ class Updater:
         return self._learner.name_metrics(metrics)
 
     def repeat(self, most: int) -> Sequence[np.ndarray]:
-        """Makes up to so many updates in one call. Gives a result of each for `count`."""
+        """Makes up to so many updates in one call, and returns each one's metrics for `count`."""
         updates, count = self._singly, min(most, _MOST_A_CALL)
         if self.due:
             count = 1
@@ -61,7 +61,7 @@ class Updater:
         return self.trace(updates)(count)[0][:count]
 
     def trace(self, updates: Callable[..., tf.Tensor] | None = None) -> Any:
-        """The step that `repeat` calls. Tracing it early shows a mistake in the agent early."""
+        """Compiles the step that `repeat` calls. Done early, it shows an agent's mistakes early."""
         updates = updates or self._singly
         if updates not in self._steps:
             self._steps[updates] = compile_step(
@@ -76,7 +76,7 @@ class Updater:
         return self._loop(count, [None])
 
     def _in_pairs(self, count: tf.Tensor) -> tf.Tensor:
-        """One update's targets overlap with the other's step."""
+        """Makes updates in pairs, so that one's targets are computed beside the other's step."""
         return self._loop(count, [False, True])
 
     def _loop(self, count: tf.Tensor, kinds: Sequence[bool | None]) -> tf.Tensor:
