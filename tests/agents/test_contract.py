@@ -103,7 +103,7 @@ def test_no_variable_is_int32_and_one_that_was_stored_so_is_restored(built):
 
 def test_every_adam_gets_the_betas(built):
     given = {adam._betas for adam in reachable(built.agent, Adam).values()}
-    assert given == ({BETAS} if "adam_betas" in built.settings else set())
+    assert given == ({BETAS} if "adam_betas" in built.settings else set()), "Use config.adam."
 
 
 def test_the_same_seed_gives_the_same_initial_weights(built_once):

@@ -132,10 +132,10 @@ class Smoothing(Stage):
     def __init__(self, features, _):
         self.features = features.append("last_action", [-1], [1])
 
-    def observe(self, xp, inputs, state):
+    def transform_observation(self, xp, inputs, state):
         return inputs._replace(numbers=xp.concatenate([inputs.numbers, state], 1)), state
 
-    def act(self, xp, action, state):
+    def transform_action(self, xp, action, state):
         return (action + state) / 2, action
 
 
@@ -159,3 +159,8 @@ def test_a_new_stage_acts_alike_in_training_a_policy_a_log_and_an_export(train, 
         outputs = export(tf.constant(observation[None]), state=state)
         np.testing.assert_allclose(outputs["action"][0], policy(observation), atol=1e-6)
         state = outputs["state"]
+
+
+def test_a_mismatch_names_the_setting_that_causes_it():
+    with pytest.raises(UsageError, match="num_stack_frames=2, and not 1"):
+        pipeline_of(UNIT, UNIT, num_stack_frames=2).check_matches(Pipeline(UNIT, UNIT))

@@ -31,7 +31,7 @@ class AlgaeDICEConfig(EntropyConfig):
     temperature_lr: float = 1e-3
     actor_update_freq: int = option(
         2,
-        "The actor and the target networks are updated once in so many critic updates.",
+        "The actor and the target networks are updated once in this many critic updates.",
         at_least=1,
     )
     algae_alpha: float = option(

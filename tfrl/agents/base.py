@@ -44,7 +44,7 @@ class Agent(abc.ABC):
         reward_per_choice: If true, rewards have a last axis, with one for each branch of an action:
             each player's reward in a team, and otherwise the same for all.
         fresh_in_new_run: The attributes whose variables `init_from` leaves as they are built.
-        n_step: If set, a transition spans up to so many steps, and has the extra "discount".
+        n_step: If set, a transition spans up to this many steps, and has the extra "discount".
         prioritized: Whether batches are drawn by the "priority" that `update` returns.
         state_size: The length of the policy's memory, which is zero at an episode's start.
     """

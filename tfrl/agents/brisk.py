@@ -48,7 +48,7 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
     )
     burst_timesteps: int = option(
         4_000,
-        "For so many steps, all actions are random and held in bursts. Later, bursts grow rare.",
+        "For this many steps, all actions are random and held in bursts. Later, bursts grow rare.",
         at_least=0,
         changeable=True,
     )

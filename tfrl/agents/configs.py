@@ -167,7 +167,7 @@ class SmoothingConfig(AdamConfig, ActorCriticConfig):
     )
     actor_update_freq: int = option(
         2,
-        "The actor and the target networks are updated once in so many critic updates.",
+        "The actor and the target networks are updated once in this many critic updates.",
         at_least=1,
     )
 

@@ -24,7 +24,7 @@ class LenientDQNConfig(AdamConfig, GradientClipConfig, NStepConfig, TargetConfig
     learning_rate: float = option(1e-4, "Adam's learning rate.", above=0, changeable=True)
     max_gradient_norm: float | None = 10.0
     target_update_freq: int = option(
-        1, "The target network is updated once in so many updates.", at_least=1
+        1, "The target network is updated once in this many updates.", at_least=1
     )
     tau: float = 1e-3
     n_step: int = 5
@@ -61,7 +61,7 @@ class LenientDQNConfig(AdamConfig, GradientClipConfig, NStepConfig, TargetConfig
     )
     simhash_bits: int | None = option(
         None,
-        "Tell states apart by the signs of so many random projections, and not by rounding.",
+        "Tell states apart by the signs of this many random projections, and not by rounding.",
         at_least=1,
         at_most=4096,
     )

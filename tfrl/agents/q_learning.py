@@ -44,7 +44,7 @@ class QNetworkConfig(
     rmsprop_epsilon: float = option(0.01, "RMSprop's epsilon, added outside the root.", above=0)
     max_gradient_norm: float | None = 10.0
     target_update_freq: int = option(
-        1_000, "The target network is updated once in so many updates.", at_least=1
+        1_000, "The target network is updated once in this many updates.", at_least=1
     )
     tau: float = 1.0
     dueling: bool = option(

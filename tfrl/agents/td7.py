@@ -21,7 +21,7 @@ class TD7Config(ActionNoiseConfig, PriorityConfig, SmoothingConfig):
 
     tau: float = 1.0
     target_update_freq: int = option(
-        250, "The target networks are updated once in so many updates.", at_least=1
+        250, "The target networks are updated once in this many updates.", at_least=1
     )
     embedding_size: int = option(
         256,
@@ -45,7 +45,7 @@ class TD7Config(ActionNoiseConfig, PriorityConfig, SmoothingConfig):
     )
     single_trial_updates: int = option(
         750_000,
-        "For so many updates at the start, each policy is tried in one episode only.",
+        "For this many updates at the start, each policy is tried in one episode only.",
         at_least=0,
     )
 

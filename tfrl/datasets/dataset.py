@@ -55,7 +55,7 @@ class DatasetConfig:
     action_high: tuple[float, ...] = option((), "Upper bound of all actions, or of each column.")
     num_actions: int | None = option(
         None,
-        "Declares that there are so many discrete actions, counted from 0.",
+        "Declares that there are this many discrete actions, counted from 0.",
         at_least=1,
         at_most=100_000,
     )

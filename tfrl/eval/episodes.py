@@ -25,20 +25,20 @@ class EvalConfig:
 
     eval_episodes: int = option(
         10,
-        "An evaluation plays so many episodes.",
+        "An evaluation plays this many episodes.",
         at_least=1,
         at_most=1_000_000,
         affects_learning=False,
     )
     num_eval_envs: int = option(
         10,
-        "At most so many of those episodes run side by side.",
+        "At most this many of those episodes run side by side.",
         at_least=1,
         affects_learning=False,
     )
     eval_max_steps: int | None = option(
         None,
-        "An evaluation cuts an episode after so many steps. By default that is the time limit, or "
+        "Evaluation cuts an episode after this many steps. By default that is the time limit, or "
         f"else {DEFAULT_MAX_STEPS}.",
         at_least=1,
         affects_learning=False,

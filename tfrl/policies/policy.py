@@ -84,7 +84,7 @@ class Policy:
         """
         if self.graph.remembers or self.pipeline.remembers:
             raise UsageError(
-                "This policy depends on the episode so far, through stacked frames, the time "
+                "This policy depends on the episode so far, as with stacked frames, the time "
                 "feature or a memory, so it takes no batch. Call it with one observation a step."
             )
         encoded = self._reader.read_batch(observations, action_masks)

@@ -50,7 +50,7 @@ class OneHot(Stage):
         dtype = np.float64 if self._has_codes else self._dtype  # float32 would round large states
         return np.concatenate(rows, axis=1, dtype=dtype, casting="unsafe")
 
-    def observe(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
+    def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
         if not self._has_codes:
             return inputs, state
         parts = []
@@ -72,7 +72,9 @@ def flatten_rows(space: spaces.Space, observations: Array, dtype: DTypeLike) -> 
             parts.append(np.array([spaces.flatten(leaf, row) for row in rows], dtype))
         else:
             stage = OneHot(leaf, dtype)
-            parts.append(stage.observe(np, Inputs(stage.join(rows), None), None)[0].numbers)
+            parts.append(
+                stage.transform_observation(np, Inputs(stage.join(rows), None), None)[0].numbers
+            )
     return np.hstack(parts)
 
 
@@ -86,7 +88,7 @@ class FillGaps(Stage):
         self._usual = np.concatenate([column.usual for column in table.columns], dtype=np.float32)
         self.state_size = len(self._usual) if table.fill_missing == "previous" else 0
 
-    def observe(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
+    def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
         filling = xp.where(inputs.steps > 0, state, self._usual) if self.state_size else self._usual
         given = inputs.numbers
         # A NaN is neither, and TFLite has no test for one.

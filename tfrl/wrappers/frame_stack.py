@@ -29,7 +29,7 @@ class FrameStack(Stage):
             fields={key: self._stacked(field) for key, field in features.fields.items()},
         )
 
-    def observe(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
+    def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
         count, size, pixels = self._count, self._size, self._pixels
         frame = xp.concatenate([inputs.pixels, inputs.numbers], 1) if pixels else inputs.numbers
         earlier = xp.where(inputs.steps > 0, state, xp.tile(frame, [1, count - 1]))

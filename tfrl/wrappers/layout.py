@@ -72,7 +72,7 @@ class FrameLayout(Stage):
         self._pixels, self._numbers = _compact(self.pixels), _compact(self.numbers)
         self._changes_nothing = len(self.numbers) == self.size and self.mask is None
 
-    def observe(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
+    def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
         if self._changes_nothing:
             return inputs, state
         frame, mask = inputs.numbers, inputs.mask

@@ -41,7 +41,7 @@ class PipelineConfig:
 
     num_stack_frames: int = option(
         1,
-        "The agent sees so many of the latest observations at once.",
+        "The agent sees this many of the latest observations at once.",
         at_least=1,
         at_most=1_000,
         inherited=True,
@@ -51,7 +51,7 @@ class PipelineConfig:
     )
     action_bins: int | None = option(
         None,
-        "Make Box actions discrete, with so many values for each number.",
+        "Make Box actions discrete, with this many values for each number.",
         at_least=2,
         inherited=True,
     )
@@ -60,6 +60,9 @@ class PipelineConfig:
         'Also read an action mask from a method action_masks() or an entry "mask" that fits the '
         "actions, and refuse a mask that allows no action.",
     )
+
+
+_SETTINGS = [field.name for field in dataclasses.fields(PipelineConfig)]
 
 
 class PipelineState(NamedTuple):
@@ -94,7 +97,7 @@ class PipelineState(NamedTuple):
 
 
 class Pipeline:
-    """Runs the stages on batches. It holds no state of an episode, so many callers can share it.
+    """Runs the stages on batches. It holds no state of an episode, this many callers can share it.
 
     Attributes:
         spec: The task as the agent sees it.
@@ -158,7 +161,7 @@ class Pipeline:
         return self.masks_in_info and not self.layout.hides_mask
 
     def initial_state(self, count: int) -> PipelineState:
-        """Returns the state of so many episodes before their first observation."""
+        """Returns the state of this many episodes before their first observation."""
         stages = [
             np.zeros((count, stage.state_size), stage.state_dtype) if stage.state_size else None
             for stage in self.stages
@@ -186,7 +189,9 @@ class Pipeline:
         """
         inputs, states = Inputs(numbers, state.steps, mask), list(state.stages)
         for index in range(self.stages.index(self.layout) if frames else 0, len(states)):
-            inputs, states[index] = self.stages[index].observe(xp, inputs, states[index])
+            inputs, states[index] = self.stages[index].transform_observation(
+                xp, inputs, states[index]
+            )
         mask = inputs.mask
         if mask is None and self._mask_size:
             mask = xp.ones([xp.shape(numbers)[0], self._mask_size], bool)
@@ -200,7 +205,7 @@ class Pipeline:
         """Turns a batch of the agent's actions into the environment's, and gives the next state."""
         states = list(state.stages)
         for index in reversed(range(len(states))):
-            actions, states[index] = self.stages[index].act(xp, actions, states[index])
+            actions, states[index] = self.stages[index].transform_action(xp, actions, states[index])
         return self.actions.to_env(actions, xp), PipelineState(state.steps, states)
 
     def read_masks(self, masks: Any) -> np.ndarray:
@@ -256,6 +261,9 @@ class Pipeline:
 
     def check_matches(self, env: Self) -> None:
         """Refuses an environment's pipeline if a policy that was trained with this cannot play."""
+        for name in _SETTINGS if env.spec != self.spec else ():
+            if (trained := getattr(self.config, name)) != (given := getattr(env.config, name)):
+                raise UsageError(f"The policy was trained with {name}={trained}, and not {given}.")
         if (env.spec, env.action_space) != (self.spec, self.action_space):
             raise UsageError(
                 f"The policy takes {self.observation_space} and gives {self.action_space}, but "
@@ -295,8 +303,7 @@ class Pipeline:
 
     def describe(self) -> dict[str, Any]:
         """Describes the pipeline in plain data, for a saved policy."""
-        names = [field.name for field in dataclasses.fields(PipelineConfig)]
-        return {name: getattr(self.config, name) for name in names} | {
+        return {name: getattr(self.config, name) for name in _SETTINGS} | {
             "observation_space": describe_space(self.observation_space),
             "action_space": describe_space(self.action_space),
             "time_feature_limit": self.time_limit if self.config.time_feature else None,
@@ -307,11 +314,12 @@ class Pipeline:
     @classmethod
     def rebuild(cls, description: dict[str, Any]) -> Self:
         """Makes the pipeline that `describe` has described. It lacks any newer stage."""
-        names = {field.name for field in dataclasses.fields(PipelineConfig)} & description.keys()
         return cls(
             rebuild_space(description["observation_space"]),
             rebuild_space(description["action_space"]),
-            PipelineConfig(**{name: description[name] for name in names}),
+            PipelineConfig(
+                **{name: description[name] for name in _SETTINGS if name in description}
+            ),
             description["time_feature_limit"],
             description["table"] and Table.rebuild(description["table"]),
             description["masks_in_info"],

@@ -77,10 +77,10 @@ class Stage:
     methods must change neither the stage nor their arguments, and must treat each row on its own.
 
     Attributes:
-        features: What `observe` gives. By default the stage leaves the features as they are.
+        features: The description of the inputs that it gives, if it changes their layout.
         state_size: The length of what the stage remembers of an episode. It starts as zeros.
         state_dtype: The type of that state in NumPy.
-        reads_steps: Whether it reads `Inputs.steps`, which a stage with a state may do anyway.
+        reads_steps: Whether it depends on `Inputs.steps` though it has no state.
     """
 
     features: Features | None = None
@@ -88,11 +88,11 @@ class Stage:
     state_dtype: DTypeLike = np.float32
     reads_steps: bool = False
 
-    def observe(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
+    def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
         """Transforms a batch of observations, and returns it with the next state."""
         return inputs, state
 
-    def act(self, xp: Any, action: Array, state: Array) -> tuple[Array, Array]:
+    def transform_action(self, xp: Any, action: Array, state: Array) -> tuple[Array, Array]:
         """Transforms a batch of actions on its way out, and returns it with the next state.
 
         The actions are those that `ActionSpec` describes. Stages see them in reverse order.

@@ -20,6 +20,6 @@ class TimeFeature(Stage):
         self._time_limit = time_limit
         self.features = features.append("time", low=[0], high=[1])
 
-    def observe(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
+    def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
         share = xp.astype(inputs.steps / self._time_limit, np.float32)
         return inputs._replace(numbers=xp.concatenate([inputs.numbers, share], 1)), state
