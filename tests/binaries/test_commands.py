@@ -97,6 +97,7 @@ def test_flags_in_absls_forms_reach_the_library(tmp_path):
     assert not request.resume
     assert request.settings.run.agent == "algae"
     assert request.settings.given == {
+        "agent": "algae",
         "env_name": "Pendulum-v1",
         "use_dqn": False,
         "use_init_states": False,

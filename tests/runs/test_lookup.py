@@ -15,6 +15,7 @@ from tfrl.runs.lookup import find_run
 from tfrl.runs.summary import write_summary
 from tfrl.training.request import Request
 from tfrl.training.resolution import ONLINE, resolve
+from tfrl.training.task_defaults import fit_intervals
 
 
 @pytest.fixture
@@ -152,18 +153,9 @@ def test_a_runs_own_file_with_other_settings_is_a_template(start):
     assert other.values == first.values | {"seed": 1}
 
 
-@pytest.mark.parametrize("flags", [{}, {"seed": 1}], ids=["resumed", "template"])
-def test_a_runs_own_file_gives_only_what_that_run_was_given(start, flags):
-    first = start(tau=0.5, eval_interval=5_000)  # which is the default
-    again = by_file(first.directory() / "config.toml", **flags)
-    assert again.given.keys() == {"agent", "env_name", "save_dir", "tau", "eval_interval", *flags}
-    assert again.fixed.keys() == again.values.keys()
-
-
-def test_a_run_that_does_not_list_what_it_was_given_was_given_what_it_changed(start):
-    file = start(tau=0.5).directory() / "summary.json"
-    summary = json.loads(file.read_text())
-    del summary["given_settings"]
-    file.write_text(json.dumps(summary))
-    given = by_file(file.with_name("config.toml")).given
-    assert "tau" in given and "num_envs" not in given
+def test_a_setting_counts_as_given_even_if_it_equals_its_default(start):
+    first = start(eval_interval=5_000)
+    assert "eval_interval" not in first.changed()
+    for settings in (first, by_file(first.directory() / "config.toml")):
+        assert fit_intervals(settings, 16).values["eval_interval"] == 5_000
+    assert fit_intervals(start(), 16).values["eval_interval"] == 80_000

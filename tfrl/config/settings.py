@@ -24,18 +24,16 @@ SPELLED_OUT = ("agent", "env_name", "seed")  # in a run's default name
 class Settings:
     """Every setting of a run, each checked once. Read one from `values`, or many by `section`.
 
-    The values come from three layers, of which each overrides the one before: `defaults`, `implied`
-    and `given`. To learn whether the user asked for a value, test `name in settings.given`. To
-    learn whether another default would have no effect, test `name in settings.fixed`.
+    What is `given` overrides the `defaults`. To learn whether the user asked for a value, even one
+    that equals its default, test `name in settings.given`.
 
     Attributes:
         mode: Whether the run trains online or offline.
         agent_class: The subclass of `Agent` that trains.
         declared: The declaration of each setting.
         defaults: The agent's defaults for this task, or those under which a resumed run began.
-        implied: Values that hold although the user did not choose them: the default agent, and
-            what a run's `config.toml` lists beyond the settings that this run was given.
-        given: What the user set, in a file, by flags or by keyword arguments.
+        given: What the user set, in a file, by flags or by keyword arguments, and always the agent.
+            From these, another process resolves the same run.
         fitted: The settings whose defaults were fitted to the task when the run began.
         pinned: The settings that the run counts as changed, even if the default now equals them.
         objects: The name of each Python object that was given, for which no value can stand.
@@ -48,7 +46,6 @@ class Settings:
     agent_class: Any
     declared: dict[str, Setting]
     defaults: dict[str, Any]
-    implied: dict[str, Any]
     given: dict[str, Any]
     fitted: frozenset[str] = frozenset()
     pinned: frozenset[str] = frozenset()
@@ -57,15 +54,10 @@ class Settings:
     folder: Path | None = None
     working_folder: Path = dataclasses.field(default_factory=Path.cwd)
 
-    @property
-    def fixed(self) -> dict[str, Any]:
-        """The values that override the defaults. From these, another process resolves the run."""
-        return self.implied | self.given
-
     @functools.cached_property
     def values(self) -> dict[str, Any]:
         """The values in force."""
-        return _with_schedule(self.defaults | self.fixed)
+        return _with_schedule(self.defaults | self.given)
 
     @functools.cached_property
     def run(self) -> RunConfig:
@@ -133,7 +125,6 @@ class Settings:
         """The entries of `summary.json` that tell runs apart without the agent's code."""
         changed = self.pinned.union(self.changed())
         return {
-            "given_settings": sorted(self.given),
             "changed_settings": [name for name in self.values if name in changed],
             "fitted_settings": sorted(self.fitted - changed),
             "incidental_settings": [k for k, v in self.declared.items() if not v.affects_learning],

@@ -169,7 +169,7 @@ class Estimation:
     def _doubts(self) -> dict[str, str]:
         """Returns a reason for no verdict, if the policy was trained or picked on this log."""
         facts, dataset = self._facts, self.estimator.dataset
-        seen = facts.get("inherited", []) if self._held_out else learned_from(facts)
+        seen = facts["inherited"] if self._held_out else learned_from(facts)
         if (self._is_training_data and not self._held_out) or shares_rows(dataset, seen):
             return {
                 _SAME_EPISODES: "The policy was trained on episodes of this log, which flatters "

@@ -84,12 +84,12 @@ def _changes_if_begun(settings: Settings, folder: Path) -> dict[str, Any] | None
     if not (summary := read_summary(folder) if folder.is_dir() else None):
         return None
     changed = settings.declared.keys() & summary["changed_settings"]
-    fixed, names = settings.fixed, settings.in_digest(changed)
-    if "schedule_timesteps" in names and "max_timesteps" in fixed:
-        fixed.setdefault("schedule_timesteps", fixed["max_timesteps"])
+    given, names = dict(settings.given), settings.in_digest(changed)
+    if "schedule_timesteps" in names and "max_timesteps" in given:
+        given.setdefault("schedule_timesteps", given["max_timesteps"])
     elif "schedule_timesteps" in names and "max_timesteps" not in changed:
-        fixed.setdefault("schedule_timesteps", stored_settings(folder)["max_timesteps"])
-    return {name: fixed[name] for name in names} if fixed.keys() >= set(names) else None
+        given.setdefault("schedule_timesteps", stored_settings(folder)["max_timesteps"])
+    return {name: given[name] for name in names} if given.keys() >= set(names) else None
 
 
 def _in_folder(settings: Settings, folder: Path) -> Settings:
@@ -109,12 +109,12 @@ def _in_folder(settings: Settings, folder: Path) -> Settings:
         for name, setting in settings.declared.items()
         if name not in changed and (name in stored or setting.affects_learning)
     }
-    check_stored(defaults | settings.fixed, folder, settings.fixed)
+    check_stored(defaults | settings.given, folder, settings.given)
     if stored.get("schedule_timesteps") == stored["max_timesteps"]:
         defaults["schedule_timesteps"] = None
     return dataclasses.replace(
         settings.with_defaults(defaults),
-        pinned=frozenset([*settings.in_digest(changed), *(changed & settings.fixed.keys())]),
+        pinned=frozenset([*settings.in_digest(changed), *(changed & settings.given.keys())]),
         fitted=frozenset(summary["fitted_settings"] if summary else ()),
     )
 

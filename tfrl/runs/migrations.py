@@ -30,7 +30,6 @@ def migrate_summary(summary: dict[str, Any]) -> dict[str, Any]:
         "changes": [],
         "baselines": {},
         "fitted_settings": [],
-        "given_settings": summary.get("changed_settings", []),
         "agent_by_task": False,  # AlgaeDICE was the default agent on every task
     }
     summary = defaults | summary

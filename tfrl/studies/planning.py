@@ -20,13 +20,14 @@ from tfrl.errors import UsageError
 from tfrl.runs.folder import settings_in
 from tfrl.runs.summary import read_summary
 from tfrl.training.resolution import (
-    BRISK,
     OFFLINE,
     ONLINE,
     agent_in_place_of_brisk,
     algae_settings,
+    has_provisional_agent,
     resolve,
     sections_of,
+    with_agent,
 )
 from tfrl.types import ModeName
 
@@ -68,7 +69,7 @@ class PlannedRun:
         place = {"save_dir": str(directory.parent), "run_name": directory.name}
         return cls(
             mode=settings.mode,
-            arguments=settings.fixed | place | {"quiet": True},
+            arguments=settings.given | place | {"quiet": True},
             directory=directory,
             steps=values["max_timesteps"],
             workers=values.get("num_workers", 1),
@@ -118,7 +119,11 @@ class RunPlanner:
 
     def settings(self, given: Mapping[str, Any]) -> Settings:
         """Resolves and checks the settings of one run, which has no name yet."""
-        settings = _resolve_with_agent(self._mode, given, self._file)
+        settings = resolve(self._mode, given, self._file)
+        if self._mode == ONLINE and has_provisional_agent(settings):
+            # Folders and search spaces depend on the agent that `train_online` would take.
+            other = _agent_for(json.dumps(vars(settings.section(EnvConfig))))
+            settings = with_agent(settings, *other) if other else settings
         device = settings.values["device"].lower()
         if device.startswith("gpu") and not (self._ray.gpus_per_run and device in ("gpu", "gpu:0")):
             raise UsageError("Ray gives each run its GPU. Use --gpus_per_run in place of --device.")
@@ -152,20 +157,6 @@ def _choose_mode(
     return (
         OFFLINE if ray.offline or from_data or (only_offline and stated.get("dataset")) else ONLINE
     )
-
-
-def _resolve_with_agent(mode: ModeName, given: Mapping[str, Any], file: str | None) -> Settings:
-    """Takes the agent that `train_online` would, as folders and search spaces depend on it."""
-    settings = resolve(mode, given, file)
-    if not settings.why_agent or settings.run.agent != BRISK or settings.values["init_from"]:
-        return settings
-    if not (other := _agent_for(json.dumps(vars(settings.section(EnvConfig))))):
-        return settings
-    agent, why = other
-    try:
-        return dataclasses.replace(resolve(mode, {**given, "agent": agent}, file), why_agent=why)
-    except UsageError as error:
-        raise UsageError(f"As {why}, the agent is {agent}. {error}") from None
 
 
 @functools.cache

@@ -102,7 +102,7 @@ class SearchPlan:
                     f"{self.folder} holds files of another kind. Choose another --save_dir."
                 )
             steps = self.base.run.max_timesteps
-            interval = self.base.fixed.get("eval_interval") or max(steps // _EVALUATIONS, 1)
+            interval = self.base.given.get("eval_interval") or max(steps // _EVALUATIONS, 1)
             return Search(given, self._space, self.base.run.seed, steps, interval)
         search = Search.read(self.folder)
         lines = [
@@ -139,7 +139,7 @@ class SearchPlan:
     def _stated(self) -> dict[str, Any]:
         return {
             name: value
-            for name, value in self.base.fixed.items()
+            for name, value in self.base.given.items()
             if name in _TASK_SETTINGS
             or (self.base.declared[name].affects_learning and name != "seed")
         }

@@ -47,9 +47,7 @@ def plan_runs(sweep: SweepConfig, ray: RayConfig, argv: list[str]) -> list[Plann
     if twice := sorted(planner.flags.keys() & axes.keys()):
         raise UsageError(f"{twice[0]} has both one value and a list. Drop one of them.")
     unknown = {name: values[0] for name, values in axes.items() if name not in planner.options}
-    parse_all(
-        planner.options, unknown
-    )  # which refuses them, and suggests the names that were meant
+    parse_all(planner.options, unknown)  # which refuses them, and suggests what was meant
 
     runs = {}
     folders = _RunFolders()

@@ -67,7 +67,7 @@ def start_policy(settings: Settings, learner: Learner, pipeline: Pipeline) -> Li
     if config.init_from:
         copy_weights(settings, learner, graph, pipeline)
     resting = {role for role, network in learner.networks.built if depends_on_training(network)}
-    if resting and not config.keras_training and "keras_training" not in settings.fixed:
+    if resting and not config.keras_training and "keras_training" not in settings.given:
         logging.getLogger(__name__).warning(
             "This run goes on as it began: dropout, batch statistics, regularisers and "
             f"constraints do nothing in its {' and '.join(sorted(resting))}. A new run applies "

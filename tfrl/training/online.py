@@ -41,7 +41,7 @@ from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.loops.on_policy import OnPolicyLoop
 from tfrl.training.loops.online import OnlineLoop
 from tfrl.training.request import NeedsOtherAgent, Request
-from tfrl.training.resolution import BRISK, agent_in_place_of_brisk
+from tfrl.training.resolution import agent_in_place_of_brisk, has_provisional_agent
 from tfrl.training.teacher import Teacher
 from tfrl.wrappers.pipeline import Pipeline
 
@@ -113,9 +113,8 @@ def _check_agent(request: Request, envs: EnvBatch) -> None:
     """Refuses an agent that cannot act here. One that the user did not name makes way instead."""
     settings = request.settings
     pipeline = pipeline_for(envs, settings.section(EnvConfig))
-    unnamed = not ("agent" in settings.given or settings.values["init_from"])
     other = agent_in_place_of_brisk(envs.example, pipeline)
-    if unnamed and settings.run.agent == BRISK and other:
+    if other and has_provisional_agent(settings):
         raise NeedsOtherAgent(request.for_agent(other[0], None, other[1]))
     agent = settings.agent_class
     check_agent_fits(agent, settings.run.agent, pipeline.spec, pipeline.action_space, "online")
@@ -131,7 +130,7 @@ def _fit(
     """Fits a new run's defaults to it. Other workers take the chief's."""
     width = runner.num_envs * (cluster.count if cluster else 1)
     # Its own folder keeps a full-length run from going on with a shortened warm-up.
-    suffix = task_defaults.SHORT * ("max_timesteps" in request.settings.fixed)
+    suffix = task_defaults.SHORT * ("max_timesteps" in request.settings.given)
     leads = not (cluster and cluster.rank)
     if leads and task_defaults.is_new(request):
         if request.settings.values["num_envs"] != runner.num_envs:  # a vector has its own number
@@ -161,7 +160,7 @@ def _fit_to_units(
     request: Request, runner: ResumableRunner, eval_envs: EnvBatch, pipeline: Pipeline
 ) -> list[task_defaults.Fit]:
     settings = request.settings
-    stated = settings.fixed.keys() >= {"normalize_observations", "reward_scale"}
+    stated = settings.given.keys() >= {"normalize_observations", "reward_scale"}
     if (
         stated
         or settings.agent_class.unit_free
@@ -214,7 +213,7 @@ def _open_envs(
     if collection.num_envs > 1 and "num_envs" in settings.changed():
         envs.check_count(collection.num_envs)
     elif "num_envs" in settings.given and collection.num_envs != envs.num_envs:
-        # An earlier release stored the preset's number, whatever a vector environment had.
+        # No error, as an earlier release stored the preset's number beside any vector environment.
         logging.getLogger(__name__).warning(
             f"The vector environment has {envs.num_envs:,} sub-environments, so this run takes "
             f"those in place of num_envs={collection.num_envs}."

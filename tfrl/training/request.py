@@ -176,9 +176,9 @@ def _instance_defaults(settings: Settings, env: gymnasium.Env | VectorEnv) -> di
         if isinstance(env, VectorEnv):
             only["num_envs"] = env.num_envs
     for name, value in only.items():
-        if settings.fixed.get(name, value) != value:
+        if settings.given.get(name, value) != value:
             raise UsageError(
-                f"{name}={settings.fixed[name]} needs more environments than this one instance. "
+                f"{name}={settings.given[name]} needs more environments than this one instance. "
                 "Pass a function that makes one."
             )
     return only

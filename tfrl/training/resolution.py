@@ -27,7 +27,7 @@ from tfrl.envs.factory import EnvConfig
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig
 from tfrl.runs.checkpoints import last_variables
-from tfrl.runs.folder import holds_run, run_folder_of, settings_in, stored_settings
+from tfrl.runs.folder import holds_run, settings_in, stored_settings
 from tfrl.runs.summary import read_summary
 from tfrl.types import ModeName
 from tfrl.wrappers.pipeline import Pipeline
@@ -39,6 +39,8 @@ DISCRETE_DATA = "the data has discrete actions"
 
 _MUJOCO = "gymnasium.envs.mujoco"
 _ON_MUJOCO = "no agent was named, and AlgaeDICE is the default on Gymnasium's MuJoCo tasks"
+_NO_TUNING = "no agent was named, and it needs no tuning"
+_NOT_DISCRETE = "no agent was named, and the logged actions are not discrete"
 _PACKAGE = Path(__file__).parent.parent
 # A checkout keeps the presets beside the package. Installed there, they would hide a user's own
 # `configs` folder, so a wheel has them inside.
@@ -67,8 +69,7 @@ def resolve(
     chosen = from_file | dict(given)
     if file is not None:
         check_file(chosen, file, given)
-    is_named = "agent" in chosen
-    agent, why = (chosen["agent"], "") if is_named else _default_agent(mode, chosen)
+    agent, why = (chosen["agent"], "") if "agent" in chosen else _default_agent(mode, chosen)
     agent_class = find_agent(agent)
     name = agent if isinstance(agent, str) else f"{agent.__module__}:{agent.__qualname__}"
     chosen["agent"] = name
@@ -85,15 +86,8 @@ def resolve(
         from_file = parse_all(declared, from_file)
     except UsageError as error:
         raise UsageError(f"In {file}, for the agent {name}: {error}") from None
-
-    # A run's config.toml lists every setting, and its summary tells which of them its user gave.
-    folder = run_folder_of(file)
-    summary = read_summary(folder) if folder else None
-    asked_for = summary["given_settings"] if summary else from_file
-    implied = from_file | {"agent": name}
-    explicit = {k: v for k, v in from_file.items() if k in asked_for}
-    settings = Settings(mode, agent_class, declared, defaults, implied, explicit, why_agent=why)
-    return settings.with_given({**given, "agent": name} if is_named else given)
+    settings = Settings(mode, agent_class, declared, defaults, from_file, why_agent=why)
+    return settings.with_given({**given, "agent": name})
 
 
 def sections_of(mode: ModeName, agent: type[Agent]) -> list[type]:
@@ -194,7 +188,7 @@ def _inherited(
 def _default_agent(mode: ModeName, chosen: Mapping[str, Any]) -> tuple[str, str]:
     """The agent for settings that name none, and the reason for it."""
     if mode == OFFLINE:
-        return "td3_bc", "no agent was named, and the logged actions are not discrete"
+        return "td3_bc", _NOT_DISCRETE
     if own := [name for name in algae_settings() if name in chosen]:
         return ALGAE, f"{own[0]} is one of AlgaeDICE's own settings"
     source = Path(chosen.get("init_from") or "").expanduser()
@@ -209,13 +203,18 @@ def _default_agent(mode: ModeName, chosen: Mapping[str, Any]) -> tuple[str, str]
     spec = gymnasium.registry.get(str(chosen.get("env_name")).rpartition(":")[2])
     if spec and str(spec.entry_point).startswith(_MUJOCO):
         return ALGAE, _ON_MUJOCO
-    return BRISK, "no agent was named, and it needs no tuning"
+    return BRISK, _NO_TUNING
 
 
 def algae_settings() -> dict[str, Setting]:
     """The settings that AlgaeDICE has and `brisk` lacks. To give one is to choose AlgaeDICE."""
     shared = declared_settings(find_agent(BRISK).Config)
     return {k: v for k, v in declared_settings(find_agent(ALGAE).Config).items() if k not in shared}
+
+
+def has_provisional_agent(settings: Settings) -> bool:
+    """Whether the agent is a default that makes way if the environment or data needs another."""
+    return settings.why_agent in (_NO_TUNING, _NOT_DISCRETE)
 
 
 def agent_in_place_of_brisk(env: Any, pipeline: Pipeline) -> tuple[str, str] | None:
@@ -235,13 +234,13 @@ def is_mujoco(env: gymnasium.Env | None) -> bool:
 
 def agent_for_discrete_data(settings: Settings) -> str | None:
     """The agent that replaces an offline run's if the logged actions turn out to be discrete."""
-    return settings.agent_class.on_discrete if "agent" in settings.given else "discrete_cql"
+    return "discrete_cql" if has_provisional_agent(settings) else settings.agent_class.on_discrete
 
 
 def with_agent(settings: Settings, agent: str, why: str = DISCRETE_DATA) -> Settings:
     """Resolves the same command for another agent. `why` completes "The agent is ..., as"."""
     try:
-        other = resolve(settings.mode, settings.fixed | {"agent": agent}, None)
+        other = resolve(settings.mode, settings.given | {"agent": agent}, None)
     except UsageError as error:
         raise UsageError(
             f"As {why}, the agent is {agent}, which takes other settings. {error} In a sweep, "

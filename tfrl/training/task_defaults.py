@@ -42,7 +42,7 @@ def fitted(request: Request, fits: list[Fit], suffix: str = "") -> Request:
     """The request with these defaults, which do not enter the run's name."""
     for defaults, cause in fits:
         settings = request.settings.fitted_with(defaults)
-        taken = [f"{k}={to_text(v)}" for k, v in defaults.items() if k not in settings.fixed]
+        taken = [f"{k}={to_text(v)}" for k, v in defaults.items() if k not in settings.given]
         notes = [f"{cause}, so this run takes {', '.join(taken)}."] if taken else []
         request = request.with_settings(settings, notes)
     # A flag that overrules a fitted default does belong in the name.
@@ -58,7 +58,7 @@ def fit_intervals(settings: Settings, factor: int) -> Settings:
     """Multiplies each interval that was neither set nor fitted before."""
     if factor <= 1:
         return settings
-    names = INTERVALS - settings.fixed.keys() - settings.fitted
+    names = INTERVALS - settings.given.keys() - settings.fitted
     return settings.fitted_with({name: settings.values[name] * factor for name in names})
 
 
@@ -74,11 +74,11 @@ def fit_to_width(settings: Settings, width: int) -> list[Fit]:
     if settings.agent_class.on_policy:
         length = settings.defaults["rollout_length"]
         defaults["rollout_length"] = max(length * usual // width, min(length, _SHORTEST_ROLLOUT))
-        growth = (defaults | settings.fixed)["rollout_length"] * width / (length * usual)
+        growth = (defaults | settings.given)["rollout_length"] * width / (length * usual)
         # Larger batches make each update worth more, but not in proportion.
         steps = round(settings.defaults["max_timesteps"] * math.sqrt(growth))
     defaults["max_timesteps"] = max(steps, settings.defaults["max_timesteps"])
-    defaults = {k: v for k, v in defaults.items() if k not in settings.fixed and v != values[k]}
+    defaults = {k: v for k, v in defaults.items() if k not in settings.given and v != values[k]}
     return [Fit(defaults, f"{width:,} environments step together")] if defaults else []
 
 
@@ -89,14 +89,14 @@ def fit_to_length(settings: Settings, width: int) -> list[Fit]:
     if first <= steps:
         return []
     quarter = max(steps // 4, 1)
-    if "max_timesteps" not in settings.fixed:
+    if "max_timesteps" not in settings.given:
         defaults = {"max_timesteps": first + steps}
     elif settings.agent_class.on_policy:
         defaults = {"rollout_length": max(quarter // width, 1)}
     else:
         names = "start_training_timesteps", "num_random_actions", "update_interval"
         defaults = {name: quarter for name in names if values[name] > quarter}
-    defaults = {name: value for name, value in defaults.items() if name not in settings.fixed}
+    defaults = {name: value for name, value in defaults.items() if name not in settings.given}
     return [Fit(defaults, f"No update would come within {steps:,} steps")] if defaults else []
 
 
@@ -164,7 +164,7 @@ def fit_to_observations(request: Request, numbers: np.ndarray) -> list[Fit]:
     cause = f"Observations are far from unit scale ({fault})"
     if not (request.networks or values.get("rules")):
         return [Fit({"normalize_observations": True}, cause)]
-    if "normalize_observations" not in request.settings.fixed:
+    if "normalize_observations" not in request.settings.given:
         logging.getLogger(__name__).warning(
             f"{cause}, and your networks or rules get them as they are. Unless those were written "
             "for these units, add --normalize_observations."
@@ -181,7 +181,7 @@ def fit_to_rewards(settings: Settings, rewards: np.ndarray | None) -> list[Fit]:
         return []
     if rewards is None:
         fit = Fit({"normalize_rewards": True}, "The only environment cannot be sampled first")
-        return [] if "reward_scale" in settings.fixed else [fit]
+        return [] if "reward_scale" in settings.given else [fit]
     rewards = rewards[np.isfinite(rewards)].astype(np.float64)
     size = abs(rewards[rewards != 0]).mean() if rewards.any() else 1
     # One small cost for each step says nothing about the prize at a goal.

@@ -40,7 +40,7 @@ def run_local_workers(settings: Settings, resume: bool) -> Run:
     with contextlib.ExitStack() as closing, deferred_signals() as signals:
         closing.callback(_remove_if_unused, directory)
         file = Path(closing.enter_context(tempfile.TemporaryDirectory())) / "config.toml"
-        file.write_text(settings.to_toml(only=settings.fixed), encoding="utf-8")
+        file.write_text(settings.to_toml(only=settings.given), encoding="utf-8")
         command = [sys.executable, "-m", "binaries.train_online", f"--config={file}"]
         near = directory.is_relative_to(Path.cwd())
         save_dir = directory.parent.relative_to(Path.cwd()) if near else directory.parent
