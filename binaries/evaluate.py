@@ -22,14 +22,13 @@ def main(argv: list[str]) -> None:
     given = parse_sections(argv, __doc__, SECTIONS)
     refuse_unused_flags(given)
     process.set_up_tensorflow_on_host()
-    from tfrl.commands.estimate import estimate_policies
-    from tfrl.commands.evaluate import score_policy
-    from tfrl.commands.printing import print_estimates, print_scores
+    from tfrl.commands import evaluate
 
     if "dataset" in given:
-        result, print_text = estimate_policies(given), print_estimates
+        result, print_text = evaluate.estimate_policies(given), evaluate.print_estimates
     else:
-        result, print_text = score_policy(section(ScoringConfig, given)), print_scores
+        config = section(ScoringConfig, given)
+        result, print_text = evaluate.score_policy(config), evaluate.print_scores
     if given.get("json"):
         print(json.dumps(result))
     else:

@@ -15,8 +15,7 @@ SECTIONS = [ExportConfig]
 def main(argv: list[str]) -> None:
     config = section(ExportConfig, parse_sections(argv, __doc__, SECTIONS))
     process.set_up_tensorflow_on_host()
-    from tfrl.commands.export import export_policy
-    from tfrl.commands.printing import print_signature
+    from tfrl.commands.export import export_policy, print_signature
 
     signature = export_policy(config)
     print(f"Wrote {config.output}.")

@@ -156,6 +156,7 @@ def test_training_takes_such_a_name_only_from_the_user(key, monkeypatch):
 def test_a_run_cannot_have_a_file_read_as_its_rules():
     Path("private.txt").write_text("private words")
     settings = resolve(ONLINE, {"agent": "prolonet"}, None)
-    save_settings(RUN, dataclasses.replace(settings, given={"rules": "private.txt"}))
+    unchecked = settings.given | {"rules": "private.txt"}
+    save_settings(RUN, dataclasses.replace(settings, given=unchecked))
     assert "words" not in resolve(ONLINE, {}, RUN / "config.toml").values["rules"]
     assert "words" not in settings.differences({"rules": "private.txt"})["rules"]

@@ -131,7 +131,8 @@ def test_rewards_keep_their_scale_where_a_setting_in_their_units_is_given():
         settings = resolve(ONLINE, {"agent": "sac"} | given, None)
         return task_defaults.fit_to_rewards(settings, np.array([1e4]))
 
-    assert fits() and not fits(reward_shift=0)  # which is the default
+    assert fits() and fits(reward_shift=0) and not fits(reward_shift=-1)
+    assert fits(agent="c51") and not fits(agent="c51", max_return=10)  # which is the default
 
 
 @pytest.mark.parametrize("name", [IN_UNITS, "CartPole-v1", "MountainCar-v0", "Pendulum-v1"])

@@ -1,4 +1,4 @@
-"""Scoring a saved policy in its run's environment."""
+"""What `evaluate` does: scoring a saved policy in its environment or from a log, and printing."""
 
 import contextlib
 import dataclasses
@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfrl.commands.policy_flags import PolicyChoice, ScoringConfig
+import numpy as np
+from tqdm import tqdm
+
+from tfrl.commands.policy_flags import EstimateConfig, PolicyChoice, ScoringConfig
 from tfrl.config.fields import declared_settings, section
 from tfrl.config.stored_names import ARGUMENTS, check_stored
 from tfrl.datasets.dataset import Task
@@ -14,10 +17,16 @@ from tfrl.envs.factory import EnvConfig
 from tfrl.errors import UsageError
 from tfrl.eval.baselines import baseline_names, play_baseline
 from tfrl.eval.episodes import EvalConfig, open_eval_envs, run_episodes, scores
+from tfrl.eval.offline.intervals import Interval
+from tfrl.eval.offline.verdict import Estimate
 from tfrl.eval.video import Camera
 from tfrl.policies.collapse import load_default
+from tfrl.policies.estimation import Estimation
+from tfrl.policies.policy import load_policy
+from tfrl.policies.saving import kept_steps
 from tfrl.runs.folder import stored_settings
 from tfrl.runs.summary import read_summary
+from tfrl.training.display import return_text
 
 
 def run_task(run_dir: Path) -> tuple[EnvConfig, tuple[float, float] | None]:
@@ -87,3 +96,77 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
         episodes = run_episodes(graph.player(), envs, fitted, evaluation, seed)
 
     return {"env_name": env.env_name, "step": step, **scores(episodes, references, baselines)}
+
+
+def estimate_policies(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Takes the flags of `evaluate --dataset`, and returns what `--json` prints."""
+    choice, config = section(ScoringConfig, given), section(EstimateConfig, given)
+    rules = baseline_names(EvalConfig(baselines=choice.baselines or ""))
+    policy = None
+    if choice.run_dir or not rules:
+        policy = load_policy(choice.directory, best=choice.best, step=choice.step)
+    estimation = Estimation(policy, given["dataset"], given)
+    result: dict[str, Any] = {"method": "fitted Q evaluation"}
+    result["discount"] = estimation.estimator.discount
+    baselines = {name: dataclasses.asdict(estimation.of_rule(name)) for name in rules}
+    if policy:
+        found = estimation.of_policy()
+        values = {policy.step: Interval(found.value, found.low, found.high)}
+        if not choice.best and choice.step is None:
+            steps = sorted({*kept_steps(choice.directory), policy.step})
+            others = sorted(_spread_out(steps, config.max_policies) - {policy.step})
+            for step in tqdm(others, unit="policy", disable=None, leave=False):
+                values[step] = estimation.value_of(load_policy(choice.directory, step=step))
+        result["policies"] = [
+            {"step": step, "estimated_return": value, "low": low, "high": high}
+            for step, (value, low, high) in sorted(values.items(), key=lambda x: -x[1].value)
+        ]
+        estimation.save(found, ranked=len(values) > 1)
+        result |= dataclasses.asdict(found)
+    return result | {"baselines": baselines}
+
+
+def _spread_out(steps: list[int], count: int) -> set[int]:
+    """Picks at most `count` evenly spaced steps, the last among them."""
+    places = np.linspace(len(steps) - 1, 0, min(count, len(steps))).round().astype(int)
+    return {steps[place] for place in places}
+
+
+def print_scores(result: dict[str, Any]) -> None:
+    """Prints what `score_policy` returns."""
+    count = len(result["returns"])
+    episodes = f"{count} episodes" if count > 1 else "1 episode"
+    print(f"{result['env_name']}, policy of step {result['step']:,}, {episodes}")
+    print(f"  return            {_mean_and_std(result)}")
+    if "normalized_score" in result:
+        print(f"  normalized score  {result['normalized_score']:.1f}")
+    print(f"  episode length    {result['mean_length']:.1f}")
+    for name, mean in result["info"].items():
+        print(f"  {f'info/{name}':16}  {mean:,.6g} at an episode's end")
+    for name, baseline in result["baselines"].items():
+        print(f"  baseline {name}: return {_mean_and_std(baseline)}")
+
+
+def print_estimates(result: dict[str, Any]) -> None:
+    """Prints what `estimate_policies` returns."""
+    parts = [f"Baseline {name}\n{_estimate(each)}" for name, each in result["baselines"].items()]
+    if "policies" in result:
+        found = _estimate(result)
+        if len(result["policies"]) > 1:
+            lines = [
+                f"  step {p['step']:>9,}{found.number(p['estimated_return']):>12}   "
+                f"{found.number(p['low'])} to {found.number(p['high'])}"
+                for p in result["policies"]
+            ]
+            title = "The run's policies by estimated return, best first, with 95% intervals:"
+            parts.append("\n".join([title, *lines]))
+        parts.append(f"Policy of step {found.details['step']:,}\n{found}")
+    print("\n\n".join(parts))
+
+
+def _mean_and_std(result: dict[str, Any]) -> str:
+    return f"{return_text(result['mean_return'])} +- {return_text(result['std_return'])}"
+
+
+def _estimate(fields: dict[str, Any]) -> Estimate:
+    return Estimate(**{field.name: fields[field.name] for field in dataclasses.fields(Estimate)})

@@ -20,7 +20,7 @@ from tfrl.policies.export.by_columns import ColumnPolicy
 from tfrl.policies.export.standalone import StandalonePolicy, output_names
 from tfrl.runtime.notices import hidden_notices
 from tfrl.wrappers.pipeline import Pipeline
-from tfrl.wrappers.rows import Column
+from tfrl.wrappers.rows import Column, list_labels
 from tfrl.wrappers.spaces import is_nested, leaves, path_name
 
 _DESCRIPTION = "description.json"
@@ -81,6 +81,23 @@ def export_policy(config: ExportConfig) -> dict[str, dict[str, Any]]:
         "inputs": {names[name]: spec for name, spec in inputs.items()},
         "outputs": {renamed[n]: tf.TensorSpec(x.shape, x.dtype) for n, x in outputs.items()},
     }
+
+
+def print_signature(signature: dict[str, Any]) -> None:
+    """Prints the inputs and outputs that `export_policy` returns, with what each stands for."""
+    for side in ("input", "output"):
+        for name, spec in signature[f"{side}s"].items():
+            shape = ", ".join(map(str, ["batch", *spec.shape[1:]]))
+            line = f"  {side:6}  {name}: {spec.dtype.name} [{shape}]"
+            if name in signature["columns"]:
+                line += f"  column {signature['columns'][name]!r}"
+            if name in signature["players"]:
+                line += f"  player {signature['players'][name]!r}"
+            labels = signature["labels"].get("action" if name == "action_mask" else name, ())
+            print(f"{line}  {list_labels(labels)}".rstrip())
+            if name == "observations":
+                for part, (start, end) in signature["parts"].items():
+                    print(f"            observations[:, {start}:{end}] is {part!r}")
 
 
 def _describe(pipeline: Pipeline, columns: dict[str, Column]) -> dict[str, dict[str, Any]]:

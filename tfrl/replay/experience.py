@@ -18,8 +18,7 @@ from tfrl.replay.hindsight import Hindsight
 from tfrl.replay.prioritized import PrioritizedReplayBuffer
 from tfrl.replay.ring import check_fits_in_memory
 from tfrl.replay.samplers import NStep, Prioritized, Replay, Uniform
-from tfrl.replay.tf_agents import TFAgentsBuffer
-from tfrl.replay.uniform import TFUniformReplayBuffer
+from tfrl.replay.uniform import TFAgentsBuffer, TFUniformReplayBuffer
 from tfrl.runtime.devices import HOST
 from tfrl.runtime.executor import call_with_autograph
 from tfrl.runtime.seeds import Stream, stream_key

@@ -1,4 +1,4 @@
-"""Uniform replay with the interface of TF-Agents' `TFUniformReplayBuffer`."""
+"""Uniform replay: a buffer with the interface of TF-Agents' one, and an adapter for that one."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfrl.errors import UsageError
-from tfrl.replay.ring import BLOCK_BYTES, Ring, row_bytes
+from tfrl.replay.ring import BLOCK_BYTES, Ring, check_fits_in_memory, row_bytes
 
 
 class BufferInfo(NamedTuple):
@@ -150,7 +150,7 @@ class TFUniformReplayBuffer(tf.Module):
                 which keeps them reproducible.
         """
         ticks = tf.data.Dataset.from_tensors(0).repeat()
-        return on_demand(ticks.map(lambda _: self._draw(sample_batch_size, num_steps)))
+        return _on_demand(ticks.map(lambda _: self._draw(sample_batch_size, num_steps)))
 
     def quick_draws(self, sample_batch_size: int, num_steps: int | None = None) -> Iterator[Any]:
         """Gives what an iterator over `as_dataset` gives, in less time. It needs a CPU buffer."""
@@ -180,7 +180,46 @@ class TFUniformReplayBuffer(tf.Module):
         )
 
 
-def on_demand(dataset: tf.data.Dataset) -> tf.data.Dataset:
+class TFAgentsBuffer:
+    """TF-Agents' own buffer, with the methods that a loop needs. No checkpoint holds its draws."""
+
+    def __init__(self, data_spec: Any, batch_size: int, max_length: int) -> None:
+        try:
+            from tf_agents.replay_buffers import tf_uniform_replay_buffer
+        except (ImportError, AttributeError) as error:
+            raise UsageError(
+                "replay=tf_agents needs Python 3.11, tfrl's extra `tf-agents`, and "
+                f"TF_USE_LEGACY_KERAS=1 set before TensorFlow is imported ({error})."
+            ) from error
+        check_fits_in_memory(data_spec, batch_size * max_length)
+        self.data_spec = data_spec
+        self._buffer = tf_uniform_replay_buffer.TFUniformReplayBuffer(
+            data_spec, batch_size, max_length
+        )
+        block_spec = tf.nest.map_structure(
+            lambda spec: tf.TensorSpec([None, batch_size, *spec.shape], spec.dtype), data_spec
+        )
+        self.add_block = tf.function(self._add_one_by_one, input_signature=[block_spec])
+
+    def as_dataset(self, sample_batch_size: int, num_steps: int | None = None) -> tf.data.Dataset:
+        """An endless dataset of (items, BufferInfo)."""
+        return _on_demand(self._buffer.as_dataset(sample_batch_size, num_steps))
+
+    def blocks(self) -> Iterator[Any]:
+        """Every item, oldest first, as one piece that `add_block` takes."""
+        yield tf.nest.map_structure(
+            lambda field: field.numpy().swapaxes(0, 1), self._buffer.gather_all()
+        )
+
+    def _add_one_by_one(self, items: Any) -> tf.Tensor:
+        fields = tf.nest.flatten(items)
+        for index in tf.range(tf.shape(fields[0])[0]):
+            row = [field[index] for field in fields]
+            self._buffer.add_batch(tf.nest.pack_sequence_as(self.data_spec, row))
+        return self._buffer.num_frames()
+
+
+def _on_demand(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """Makes a dataset compute each element when it is asked for, and never ahead.
 
     An element drawn ahead would race with the writes to the buffer, and equal seeds would differ.
@@ -210,7 +249,7 @@ def _inline_iterator(draw: Callable[[], Any]) -> Iterator[Any]:
         use_inter_op_parallelism=False,
         **outputs,
     )
-    iterator = iter(on_demand(tf.data.experimental.from_variant(mapped, specs)))
+    iterator = iter(_on_demand(tf.data.experimental.from_variant(mapped, specs)))
     [handle] = tf.nest.flatten(iterator, expand_composites=True)
 
     def take() -> Any:

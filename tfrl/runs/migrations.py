@@ -26,7 +26,7 @@ def migrate_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 def migrate_summary(summary: dict[str, Any]) -> dict[str, Any]:
     """Updates a run's `summary.json`, for `read_summary`."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "changes": [],
         "baselines": {},
         "fitted_settings": [],

@@ -56,7 +56,7 @@ def decision_content(estimate: Estimate) -> dict[str, Any]:
         "segments": [_describe_segment(segment, discrete) for segment in details["segments"]],
         "assumptions": estimate.assumptions(),
         "warnings": estimate.warnings,
-        "notes": estimate.notes()[:-2],  # the template says the last two in its own words
+        "notes": estimate.notes(),
     }
 
 

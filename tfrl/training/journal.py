@@ -72,7 +72,7 @@ class Journal:
 
     def has_enough_steps(self) -> bool:
         """Whether the folder holds a finished run, which these settings do not extend."""
-        return bool(self.summary) and self._settings.run.is_finished(self.summary)
+        return self._settings.run.is_finished(self.summary)
 
     def check_finished_run(self) -> bool:
         """Checks a finished run without loading its checkpoint. Returns whether it is intact."""

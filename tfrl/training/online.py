@@ -7,6 +7,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from tfrl.agents import Agent
 from tfrl.agents.catalogue import check_agent_fits
 from tfrl.config.sections import (
@@ -24,18 +26,19 @@ from tfrl.datasets.inspection import warn_of_inferences
 from tfrl.datasets.sources import read_dataset
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.factory import EnvConfig, check_distinct, open_envs, pipeline_for
+from tfrl.envs.goals import ACHIEVED, DESIRED, Goals, why_no_goals
 from tfrl.envs.resume import ResumableRunner, resumable_runner
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig, open_eval_envs
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
 from tfrl.replay.experience import LoggedExperience
+from tfrl.replay.hindsight import Hindsight
 from tfrl.runs.summary import check_column_order, dataset_facts
 from tfrl.training import task_defaults
 from tfrl.training.assembly import Assembly, start_policy
 from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.distributed.workers import Cluster, ParallelLoop
-from tfrl.training.goals import open_hindsight
 from tfrl.training.learner import Learner
 from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.loops.on_policy import OnPolicyLoop
@@ -78,7 +81,7 @@ def assemble_online(
     else:
         logged, facts = _open_dataset(request, learner, pipeline, eval_envs.time_limit)
         replay = settings.section(OffPolicyConfig)
-        hindsight = open_hindsight(request, runner, pipeline, closing)
+        hindsight = _open_hindsight(request, runner, pipeline, closing)
         loop = OffPolicyLoop(
             learner, runner, pipeline, collection, replay, logged, hindsight, run.eager
         )
@@ -285,3 +288,37 @@ def _open_dataset(
         learner.replay_spec(), dataset, pipeline, replay.replay, batch_size, None, clip
     )
     return logged, dataset_facts(dataset, dataset, init_from)
+
+
+def _open_hindsight(
+    request: Request, runner: ResumableRunner, pipeline: Pipeline, closing: contextlib.ExitStack
+) -> Hindsight | None:
+    """Returns the run's hindsight replay, if its settings ask for that."""
+    settings, space = request.settings, pipeline.observation_space
+    count, agent = settings.values["hindsight_goals"], settings.run.agent
+    keyed = isinstance(space, gymnasium.spaces.Dict) and ACHIEVED in space.spaces
+    if not (count or (keyed and agent == "brisk" and "hindsight_goals" not in settings.given)):
+        return None
+    config = settings.section(EnvConfig)
+    envs = runner.envs
+    if not envs.local:  # hindsight calls the environment's methods too often for a pipe
+        envs = closing.enter_context(open_envs(request.source("env_name"), config))
+    env = envs.example
+    lacking = why_no_goals(env, space)
+    if not count:
+        if not lacking:
+            logging.getLogger(__name__).warning(
+                "This task has goals. If its rewards are sparse, add --hindsight_goals=4, which "
+                "also learns from the goals that each episode happened to reach."
+            )
+        return None
+    if lacking:
+        raise UsageError(f"hindsight_goals needs an environment with {lacking}.")
+    goal_starts = [pipeline.spec.fields[key].spans[0].start for key in (ACHIEVED, DESIRED)]
+    if min(goal_starts) < pipeline.spec.numbers.start:
+        raise UsageError("hindsight_goals takes goals that are numbers, and not images.")
+    if settings.values["clip_rewards"] or settings.values["replay"] != "tfrl":
+        raise UsageError("hindsight_goals goes with neither clip_rewards nor replay=tf_agents.")
+    achieved = runner.observation[0, pipeline.spec.fields[ACHIEVED].spans[-1]]
+    goals = Goals(env, space[ACHIEVED], achieved)  # type: ignore[index]
+    return Hindsight(goals, pipeline.spec, count, envs.time_limit)

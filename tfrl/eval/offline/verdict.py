@@ -53,7 +53,15 @@ class Estimate:
         ]
         lines = [textwrap.fill(self.sentence, 100), "", f"{self.basis()}:"]
         lines += [f"  {name:34}{show(x):>10}   {show(a)} to {show(b)}" for name, x, a, b in rows]
-        lines += ["", *(textwrap.fill(note, 100) for note in [*self.assumptions(), *self.notes()])]
+        notes, actions = self.assumptions() + self.notes(), details["actions"]
+        for who in ("policy", "log"):
+            if details["propensities"]:
+                usual = sorted(actions, key=lambda each: -each[who])[:8]
+                spread = [f"{each['name']} {each[who]:.0%}" for each in usual if each[who]]
+            else:
+                spread = [f"{x['name']} {x[who]:.3g} +- {x[f'{who}_std']:.2g}" for x in actions[:8]]
+            notes.append(f"Actions of the {who}: {', '.join(spread)}.")
+        lines += ["", *(textwrap.fill(note, 100) for note in notes)]
         indent: dict[str, Any] = {"initial_indent": "- ", "subsequent_indent": "  "}
         lines += ["", "Warnings:"] if self.warnings else []
         return "\n".join(lines + [textwrap.fill(each, 100, **indent) for each in self.warnings])
@@ -76,7 +84,7 @@ class Estimate:
         return self.details.get("assumptions", [])
 
     def notes(self) -> list[str]:
-        """Returns sentences on the support, the propensities and the actions."""
+        """Returns sentences on the support and the propensities."""
         details = self.details
         notes = [
             f"In {details['unsupported']:.1%} of steps the policy leaves what the log supports.",
@@ -97,14 +105,6 @@ class Estimate:
                 "Importance sampling has an effective sample size of "
                 f"{sampled['effective_episodes']:,.0f} episodes{'' if sampled['whole'] else rest}."
             )
-        actions = details["actions"]
-        for who in ("policy", "log"):
-            if details["propensities"]:
-                usual = sorted(actions, key=lambda each: -each[who])[:8]
-                spread = [f"{each['name']} {each[who]:.0%}" for each in usual if each[who]]
-            else:
-                spread = [f"{x['name']} {x[who]:.3g} +- {x[f'{who}_std']:.2g}" for x in actions[:8]]
-            notes.append(f"Actions of the {who}: {', '.join(spread)}.")
         return notes
 
 

@@ -5,7 +5,6 @@ has a folder, and its checkpoints hold every worker's state.
 """
 
 import contextlib
-import dataclasses
 import enum
 import io
 import math
@@ -76,11 +75,11 @@ class Cluster:
                 raise UsageError(
                     f"The workers differ in {', '.join(different)}. Give all one command."
                 )
-        request = dataclasses.replace(request, settings=settings)
+        request = request.with_settings(settings)
         request = request if self.rank else request.as_stored()
         [chiefs] = self.share([request.settings.to_toml()], sender=0)
         stored = request.settings.differences(tomllib.loads(chiefs))
-        return dataclasses.replace(request, settings=request.settings.with_given(stored))
+        return request.with_settings(request.settings.with_given(stored))
 
 
 def join_cluster(settings: Settings) -> Cluster | None:
