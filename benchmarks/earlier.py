@@ -9,6 +9,7 @@ For the speed, use an idle machine. Each checkout trains in a process of its own
 import argparse
 import contextlib
 import hashlib
+import importlib
 import os
 import statistics
 import subprocess
@@ -183,7 +184,9 @@ if __name__ == "__main__":
     parser.add_argument("--play", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.play:
-        from tfrl.commands import process
+        # The earlier checkout may have it elsewhere.
+        moved = (given.earlier / "tfrl" / "commands").is_dir()
+        process = importlib.import_module("tfrl.commands.process" if moved else "tfrl.process")
 
         assert Path(process.__file__).is_relative_to(given.earlier), "another tfrl is installed"
         process.set_up_tensorflow()
