@@ -132,7 +132,7 @@ def start(checkout: Path, task: str) -> subprocess.Popen:
     )
 
 
-def compare_weights(earlier: Path, _: int) -> bool:
+def compare_weights(earlier: Path) -> bool:
     processes = [start(checkout, "weights") for checkout in (HERE, earlier)]
     now, then = (process.communicate()[0].splitlines() for process in processes)
     different = [line for line, other in zip(now, then, strict=True) if line != other]
@@ -140,8 +140,8 @@ def compare_weights(earlier: Path, _: int) -> bool:
     return not different and len(now) == len(ONLINE) + len(OFFLINE)
 
 
-def compare_speeds(earlier: Path, rounds: int) -> bool:
-    for name in TIMED:
+def compare_speeds(earlier: Path, rounds: int, timed: list[str]) -> None:
+    for name in timed:
         with start(HERE, name) as now, start(earlier, name) as then:
             speeds: dict[subprocess.Popen, list[float]] = {now: [], then: []}
             for process in speeds:
@@ -159,10 +159,9 @@ def compare_speeds(earlier: Path, rounds: int) -> bool:
             f"({ratios[0]:.2f} to {ratios[-1]:.2f})",
             flush=True,
         )
-    return True
 
 
-def compare_help(_: Path, rounds: int) -> bool:
+def time_help(rounds: int) -> None:
     commands = ["-m", "binaries.train_online", "--agent=td7", "--help"], ["-c", "import tensorflow"]
     seconds = np.zeros((rounds, 2))
     for index in np.ndindex(seconds.shape):
@@ -171,15 +170,15 @@ def compare_help(_: Path, rounds: int) -> bool:
         seconds[index] = time.perf_counter() - began
     asking, importing = np.median(seconds, axis=0)
     print(f"--help takes {asking:.2f} s, and importing TensorFlow {importing:.2f} s.")
-    return True
 
 
-CHECKS = {"weights": compare_weights, "speed": compare_speeds, "help": compare_help}
+CHECKS = ["weights", "speed", "help"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("earlier", type=Path)
-    parser.add_argument("--checks", nargs="+", choices=list(CHECKS), default=list(CHECKS))
+    parser.add_argument("--checks", nargs="+", choices=CHECKS, default=CHECKS)
+    parser.add_argument("--timed", nargs="+", choices=list(TIMED), default=list(TIMED))
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--play", help=argparse.SUPPRESS)
     given = parser.parse_args()
@@ -192,5 +191,10 @@ if __name__ == "__main__":
         process.set_up_tensorflow()
         print_digests() if given.play == "weights" else print_speeds(given.play)
     else:
-        results = [CHECKS[name](given.earlier.resolve(), given.rounds) for name in given.checks]
-        sys.exit(not all(results))
+        earlier = given.earlier.resolve()
+        same = "weights" not in given.checks or compare_weights(earlier)
+        if "speed" in given.checks:
+            compare_speeds(earlier, given.rounds, given.timed)
+        if "help" in given.checks:
+            time_help(given.rounds)
+        sys.exit(not same)

@@ -187,7 +187,7 @@ class Decision(NamedTuple):
     extras: Mapping[str, Array] = {}
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)  # not frozen, which would cost each step a microsecond
 class Transition:
     """Steps of experience. Every field has the same leading axes, so a batch's rewards are [B].
 

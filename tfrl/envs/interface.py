@@ -114,8 +114,6 @@ def read_reward(reward: Any, step: int) -> float:
 
 def read_flag(flag: Any, name: str, step: int) -> bool:
     """Returns `terminated` or `truncated` as a bool."""
-    if flag is False:
-        return False
     try:
         value = np.asarray(flag).item()
         if not value or isinstance(value, numbers.Real):

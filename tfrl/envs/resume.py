@@ -105,7 +105,7 @@ class EpisodeReplay(ResumableRunner):
     def receive(self, step: EnvStep) -> Transition:
         rows = super().receive(step)
         for index, actions in enumerate(self._actions):
-            if len(actions) < min(self.lengths[index], LONGEST_REPLAY):  # not in an idle row
+            if len(actions) < LONGEST_REPLAY and (step.idle is None or not step.idle[index]):
                 actions.append(rows.action[index])
         for index in self.finished:
             self._starts[index], self._actions[index] = self.envs.starts[index], []

@@ -57,10 +57,11 @@ class SubEnv:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._steps = steps = self._steps + 1
         reward = read_reward(reward, steps)
-        terminated = read_flag(terminated, "terminated", steps)
-        ended = read_flag(truncated, "truncated", steps) or terminated
+        if terminated is not False or truncated is not False:
+            terminated = read_flag(terminated, "terminated", steps)
+            truncated = read_flag(truncated, "truncated", steps)
         shown = self._shown(observation, info, terminated)
-        return shown, reward, terminated or LIFE_LOST in info, ended, info
+        return shown, reward, terminated or LIFE_LOST in info, terminated or truncated, info
 
     def carried_state(self) -> Any:
         """Copies what the environment carries between episodes, if it offers that."""
@@ -140,24 +141,29 @@ class SeparateEnvs(EnvBatch):
         return self._observed()
 
     def step(self, actions: Array, active: np.ndarray | None = None) -> EnvStep:
-        count, each_action = self.num_envs, unstack(self.action_space, actions)
-        rows = range(count) if active is None else np.flatnonzero(active).tolist()
-        results = self.call_each("step", {index: (each_action[index],) for index in rows})
-        reward, terminated, ended = np.zeros(count), np.zeros(count, bool), np.zeros(count, bool)
-        infos: list[Mapping[str, Any]] = [{}] * count
-        for i, result in zip(rows, results, strict=True):
-            self._shown[i], reward[i], terminated[i], ended[i], infos[i] = result
+        count, arguments = self.num_envs, dict(enumerate(zip(unstack(self.action_space, actions))))
+        if active is None:
+            results = self.call_each("step", arguments)
+        else:
+            results = [(shown, 0.0, False, False, {}) for shown in self._shown]
+            arguments = {index: each for index, each in arguments.items() if active[index]}
+            for index, result in zip(arguments, self.call_each("step", arguments), strict=True):
+                results[index] = result
+        shown, rewards, terminations, ends, infos = zip(*results, strict=True)
+        self._shown = list(shown)
         reached, extras = self._observed(), {}
+        reward, terminated, ended = np.array(rewards), np.array(terminations), np.array(ends)
         if active is not None:
             return EnvStep(reached, reward, terminated, ended, infos, idle=~active)
         if PLAYER_REWARDS in infos[0]:
             extras["player_rewards"] = np.array([info[PLAYER_REWARDS] for info in infos])
         restarted = None
-        if np.count_nonzero(ended):
+        if any(ends):
             # A reset may clear the same dicts, and fill the same arrays.
             reached = reached._replace(masks=copy.deepcopy(reached.masks))
-            for i in np.flatnonzero(ended).tolist():
-                infos[i] = {key: _kept(value) for key, value in infos[i].items()}
+            infos = tuple(
+                _copied(info) if end else info for info, end in zip(infos, ends, strict=True)
+            )
             restarted = self.reset([None] * count, ended)
         return EnvStep(reached, reward, terminated, ended, infos, restarted, None, extras)
 
@@ -208,10 +214,12 @@ class SeparateEnvs(EnvBatch):
         self.starts: list[dict[str, Any]] = [{}] * self.num_envs
 
     def _observed(self) -> Observed:
-        _, observations, masks = zip(*self._shown, strict=True)
-        has_masks = any(mask is not None for mask in masks)
-        return Observed(stack(self.observation_space, observations), masks if has_masks else None)
+        observations = stack(self.observation_space, [each.observation for each in self._shown])
+        for each in self._shown:
+            if each.mask is not None:
+                return Observed(observations, [each.mask for each in self._shown])
+        return Observed(observations)
 
 
-def _kept(value: Any) -> Any:
-    return value.copy() if isinstance(value, np.ndarray | list) else value
+def _copied(info: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v.copy() if isinstance(v, np.ndarray | list) else v for k, v in info.items()}

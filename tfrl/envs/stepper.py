@@ -46,7 +46,7 @@ class Stepper:
         self.starting, self.final = np.ones(count, bool), np.zeros(count, bool)
         self.returns, self.lengths = np.zeros(count), np.zeros(count, int)
         self.finished: dict[int, Episode] = {}
-        self._nobody = np.zeros(count, bool)
+        self._nobody, self._ones = np.zeros(count, bool), np.ones(count, int)
         # The stages' state before the newest observation, and after it.
         self._before: Any = pipeline and pipeline.initial_state(count)
         self._state: Any = self._before
@@ -115,8 +115,8 @@ class Stepper:
         self.observed, self.last_starting = observed, self.starting
         self.starting, self.final = ended if idle is None else ended | idle, final
         self.last_step, self.finished = step, {}
-        self.returns += step.reward
-        self.lengths += 1 if idle is None else ~idle
+        self.returns = self.returns + step.reward  # which for few rows is quicker than in place
+        self.lengths = self.lengths + (self._ones if idle is None else ~idle)
         if np.count_nonzero(ended):
             self.finished = {i: self.episode(i) for i in np.flatnonzero(ended).tolist()}
             self.returns[ended], self.lengths[ended] = 0, 0

@@ -24,7 +24,7 @@ def stored_rewards(rows: Transition, shape: tuple[int, ...], clip: bool) -> Tran
 
     A reward of the given `shape` is each player's own in a team, and otherwise the same for all.
     """
-    if not (shape or clip or rows.extras.keys() & {_PLAYER_REWARDS}):
+    if not (shape or clip or _PLAYER_REWARDS in rows.extras):
         return rows
     extras, reward = dict(rows.extras), rows.reward
     each_player = extras.pop(_PLAYER_REWARDS, reward[..., None])

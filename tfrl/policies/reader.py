@@ -51,6 +51,7 @@ class OpenEpisode:
     earlier_stages: PipelineState
     earlier_memory: np.ndarray
     last_numbers: np.ndarray | None = None  # of the last observation
+    steps: int = 0
 
 
 class ObservationReader:
@@ -77,7 +78,7 @@ class ObservationReader:
         numbers, mask = self._read(observation, mask, episode)
         encoded, stages = self._encode(numbers, [mask], episode.stages)
         episode.earlier_stages, episode.stages = episode.stages, stages
-        episode.last_numbers = numbers
+        episode.last_numbers, episode.steps = numbers, episode.steps + 1
         return episode, encoded
 
     def peek(self, observation: Any, mask: Any, needs_mask: bool = True) -> tuple[np.ndarray, Any]:
@@ -126,7 +127,7 @@ class ObservationReader:
             return self._pipeline.join(batch), mask
         except SpaceError as error:
             raise UsageError(
-                f"The policy's {error}, {moment(episode.stages.steps.item())}. Give it one "
+                f"The policy's {error}, {moment(episode.steps)}. Give it one "
                 f"observation of the space {space}."
             ) from None
 

@@ -1,4 +1,4 @@
-"""Uniform replay: a buffer with the interface of TF-Agents' one, and an adapter for that one."""
+"""Uniform replay: a buffer with the interface of TF-Agents' one, and a pipeline for that one."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple

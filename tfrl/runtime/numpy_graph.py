@@ -121,7 +121,7 @@ class NumPyGraph:
             for slot, draws in self._drawn:
                 values[slot] = draws[turn]
         _run(self._each_call, values)
-        return [np.array(values[slot]) for slot in self._results]
+        return [np.asarray(values[slot]) for slot in self._results]
 
     def _slot_of(self, tensor: tf.Tensor) -> int:
         """Returns the index of a tensor's value in `_values`, and plans all that leads to it."""

@@ -34,7 +34,6 @@ _PLAIN: dict[str, Kernel] = {
     "Mul": np.multiply,
     "Neg": np.negative,
     "RealDiv": np.divide,
-    "Relu": lambda x: np.maximum(x, 0),
     "Reshape": lambda x, shape: x.reshape(shape),
     "Rsqrt": lambda x: 1 / np.sqrt(x),
     "SelectV2": np.where,
@@ -80,6 +79,9 @@ def kernel_of(op: tf.Operation) -> Kernel | None:
         case "Pack":
             axis = of("axis")
             return lambda *parts: np.stack(parts, axis)
+        case "Relu":
+            zero = np.zeros((), dtype)  # NumPy would take longer to convert a 0 than to compare
+            return lambda x: np.maximum(x, zero)
         case "Shape":
             return lambda x: np.array(x.shape, dtype)
         case "Split" | "SplitV":

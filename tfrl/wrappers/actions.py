@@ -85,7 +85,7 @@ class _Part:
 
     def to_env(self, xp: Any, rows: Array) -> Array:
         """Turns the leaf's columns of an agent's actions into a batch of the leaf's space."""
-        values = xp.astype(self._decode(xp, rows), self._dtype)
+        values = xp.asarray(self._decode(xp, rows), self._dtype)
         return values if len(self._shape) == 1 else xp.reshape(values, [-1, *self._shape])
 
     def to_agent(self, rows: np.ndarray) -> np.ndarray:
@@ -101,21 +101,24 @@ class _Continuous(_Part):
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space)
-        self._low, self._high = (x.ravel().astype(np.float64) for x in (space.low, space.high))
+        # As rows, since NumPy is twice as quick on a batch of one if it need not broadcast.
+        self._low, self._high = np.array([space.low, space.high], np.float64).reshape(
+            2, 1, self.size
+        )
         self._rounds = space.dtype.kind != "f"
         margin = 0.5 if self._rounds else 0  # so that the two ends are as likely as any other value
         largest = _LARGEST_INTEGER if self._rounds else LARGEST_BOUND
         low = np.where(self._low > -largest, self._low - margin, -np.inf)
         high = np.where(self._high < largest, self._high + margin, np.inf)
         self._centre, self._radius = unit_span(low, high)
-        self.bounds = tuple(zip(low.tolist(), high.tolist(), strict=True))
+        self.bounds = tuple(zip(low[0].tolist(), high[0].tolist(), strict=True))
 
     def to_agent(self, rows: np.ndarray) -> np.ndarray:
         offsets = rows.clip(self._low, self._high) - self._centre
         return (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
 
     def _decode(self, xp: Any, rows: Array) -> Array:
-        values = rows * self._radius + self._centre
+        values = xp.asarray(rows, np.float64) * self._radius + self._centre
         values = xp.floor(values + 0.5) if self._rounds else values
         return xp.minimum(xp.maximum(values, self._low), self._high)
 
@@ -132,7 +135,7 @@ class _Branches(_Part):
         return rows - self._starts
 
     def _decode(self, xp: Any, rows: Array) -> Array:
-        return xp.astype(rows, np.int64) + self._starts
+        return xp.asarray(rows, np.int64) + self._starts
 
 
 class _Combination(_Part):

@@ -41,25 +41,25 @@ class OneHot(Stage):
             else:
                 self._parts.append((slice(start, start + size), None))
             start += size
-        self._has_codes = any(values is not None for _, values in self._parts)
+        self.has_codes = any(values is not None for _, values in self._parts)
 
     def join(self, observations: Array) -> np.ndarray:
         """Puts the raw numbers of a nested batch side by side, as an export takes them."""
+        dtype = np.float64 if self.has_codes else self._dtype  # float32 would round large states
+        if isinstance(observations, np.ndarray):
+            return observations.reshape(len(observations), -1).astype(dtype)
         arrays = [leaf_at(observations, path) for path in self._paths]
         rows = [array.reshape(len(array), -1) for array in arrays]
-        dtype = np.float64 if self._has_codes else self._dtype  # float32 would round large states
         return np.concatenate(rows, axis=1, dtype=dtype, casting="unsafe")
 
     def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
-        if not self._has_codes:
-            return inputs, state
         parts = []
         for columns, values in self._parts:
             if values is None:
                 parts.append(inputs.numbers[:, columns])
             else:
                 parts.append(xp.equal(xp.take(inputs.numbers, columns, 1), values))
-        frame = xp.concatenate([xp.astype(part, self._dtype) for part in parts], 1)
+        frame = xp.concatenate([xp.asarray(part, self._dtype) for part in parts], 1)
         return inputs._replace(numbers=frame), state
 
 

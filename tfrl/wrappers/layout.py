@@ -70,11 +70,8 @@ class FrameLayout(Stage):
         )
         # A slice copies nothing, and most frames are all numbers or all pixels.
         self._pixels, self._numbers = _compact(self.pixels), _compact(self.numbers)
-        self._changes_nothing = len(self.numbers) == self.size and self.mask is None
 
     def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
-        if self._changes_nothing:
-            return inputs, state
         frame, mask = inputs.numbers, inputs.mask
         if mask is None and self.mask is not None:
             mask = xp.take(frame, self.mask, 1) != 0

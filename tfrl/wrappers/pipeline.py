@@ -129,10 +129,12 @@ class Pipeline:
 
         frame_dtype = np.dtype(np.float32 if len(self.layout.numbers) else np.uint8)
         self._one_hot = OneHot(observation_space, frame_dtype)
-        self.stages: list[Stage] = [self._one_hot]
+        self.stages: list[Stage] = [self._one_hot] if self._one_hot.has_codes else []
         if table and table.fill_missing:
             self.stages.append(FillGaps(table))
-        self.stages.append(self.layout)
+        self._first_on_frames = len(self.stages)
+        if len(self.layout.pixels) or self.layout.mask is not None:
+            self.stages.append(self.layout)
         if config.num_stack_frames > 1:
             self.stages.append(FrameStack(self._features(), config.num_stack_frames))
         if config.time_feature:
@@ -147,7 +149,7 @@ class Pipeline:
     @property
     def remembers(self) -> bool:
         """Whether the agent's observation depends on the episode so far, gaps aside."""
-        later = self.stages[self.stages.index(self.layout) :]
+        later = self.stages[self._first_on_frames :]
         return any(stage.state_size or stage.reads_steps for stage in later)
 
     @property
@@ -187,26 +189,31 @@ class Pipeline:
         Returns:
             The agent's observations, with pixels still from 0 to 255, and the next state.
         """
-        inputs, states = Inputs(numbers, state.steps, mask), list(state.stages)
-        for index in range(self.stages.index(self.layout) if frames else 0, len(states)):
-            inputs, states[index] = self.stages[index].transform_observation(
-                xp, inputs, states[index]
-            )
-        mask = inputs.mask
+        pixels = None
+        if self.stages:
+            inputs, states = Inputs(numbers, state.steps, mask), list(state.stages)
+            for index in range(self._first_on_frames if frames else 0, len(states)):
+                stage = self.stages[index]
+                inputs, states[index] = stage.transform_observation(xp, inputs, states[index])
+            numbers, mask, pixels = inputs.numbers, inputs.mask, inputs.pixels
+            state = PipelineState(state.steps + 1, states)
         if mask is None and self._mask_size:
-            mask = xp.ones([xp.shape(numbers)[0], self._mask_size], bool)
-        parts = [x for x in (inputs.pixels, inputs.numbers, mask) if x is not None]
-        encoded = xp.concatenate(parts, 1, dtype=self._dtype, casting="unsafe")
-        return encoded, PipelineState(state.steps + 1, states)
+            count = xp.shape(numbers if pixels is None else pixels)[0]
+            mask = xp.ones([count, self._mask_size], bool)
+        if mask is not None or pixels is not None:
+            numbers = xp.concatenate([x for x in (pixels, numbers, mask) if x is not None], 1)
+        return xp.asarray(numbers, self._dtype), state
 
     def act(
         self, actions: Array, state: PipelineState, xp: Any = np
     ) -> tuple[Array, PipelineState]:
         """Turns a batch of the agent's actions into the environment's, and gives the next state."""
-        states = list(state.stages)
-        for index in reversed(range(len(states))):
-            actions, states[index] = self.stages[index].transform_action(xp, actions, states[index])
-        return self.actions.to_env(actions, xp), PipelineState(state.steps, states)
+        if self.stages:
+            states = list(state.stages)
+            for index, stage in reversed(list(enumerate(self.stages))):
+                actions, states[index] = stage.transform_action(xp, actions, states[index])
+            state = PipelineState(state.steps, states)
+        return self.actions.to_env(actions, xp), state
 
     def read_masks(self, masks: Any) -> np.ndarray:
         """Turns a mask for each row, in any form that users may give, into booleans."""
@@ -227,15 +234,17 @@ class Pipeline:
             masks: The masks that came beside them, or None.
             final: Marks the rows that are an episode's last, where no action need be legal.
         """
+        if masks is None and not (self.has_masks or self._observes_mask):
+            return
         self.masks_in_info |= masks is not None and self._mask_size > 0
         if not self.config.detect_masks:
             return
-        if not self._mask_size and (masks is not None or self._observes_mask):
+        if not self._mask_size:
             raise UsageError(
                 f"The environment gives an action mask, but its actions, {self.action_space}, "
                 "are not discrete. Remove the mask, or ignore it with --nodetect_masks."
             )
-        if self.has_masks and not (self.allows_action(observations) | final).all():
+        if not (self.allows_action(observations) | final).all():
             raise UsageError(
                 "The environment's action mask allows no action, though the episode has not "
                 "ended. End the episode there, or allow an action that does nothing. If its "
@@ -327,7 +336,8 @@ class Pipeline:
 
     def _features(self) -> Features:
         """Describes what the stages so far give."""
-        return next(stage.features for stage in reversed(self.stages) if stage.features)
+        described = [stage.features for stage in self.stages if stage.features]
+        return described[-1] if described else self.layout.features
 
     def _make_spec(self, features: Features, actions: ActionSpec) -> Spec:
         size = features.size + actions.mask_size

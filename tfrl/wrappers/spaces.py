@@ -87,7 +87,7 @@ def unstack(space: spaces.Space, batch: Array) -> list[Any]:
     if space.shape == ():
         return [*map(np.asarray, batch)] if isinstance(space, spaces.Box) else batch.tolist()
     if space.shape is not None or not is_nested(space):
-        return list(batch)
+        return [batch[index] for index in range(len(batch))]  # which is quicker than iterating
     columns = [unstack(leaf, leaf_at(batch, path)) for path, leaf in leaves(space)]
     return [nest_like(space, iter(row)) for row in zip(*columns, strict=True)]
 

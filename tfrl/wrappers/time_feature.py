@@ -21,5 +21,5 @@ class TimeFeature(Stage):
         self.features = features.append("time", low=[0], high=[1])
 
     def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
-        share = xp.astype(inputs.steps / self._time_limit, np.float32)
+        share = xp.asarray(inputs.steps / self._time_limit, np.float32)
         return inputs._replace(numbers=xp.concatenate([inputs.numbers, share], 1)), state

@@ -30,7 +30,7 @@ class TensorOps:
     def __getattr__(self, name: str) -> Any:
         return getattr(tf.experimental.numpy, name)
 
-    def astype(self, values: Any, dtype: Any) -> tf.Tensor:
+    def asarray(self, values: Any, dtype: Any) -> tf.Tensor:
         """Casts to int32 for a signed integer, and otherwise to float32."""
         return tf.cast(values, tf.int32 if np.dtype(dtype).kind == "i" else tf.float32)
 
@@ -38,7 +38,7 @@ class TensorOps:
         """Makes ones in float32."""
         return tf.ones(shape)
 
-    def concatenate(self, parts: Sequence[tf.Tensor], axis: int, **_: Any) -> tf.Tensor:
+    def concatenate(self, parts: Sequence[tf.Tensor], axis: int) -> tf.Tensor:
         """Leaves empty parts out, as TFLite takes the slice [:0] for the whole."""
         return tf.concat([tf.cast(x, tf.float32) for x in parts if x.shape[axis] != 0], axis)
 

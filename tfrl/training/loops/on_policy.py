@@ -20,7 +20,7 @@ from tfrl.training.loops.online import OnlineLoop
 from tfrl.training.teacher import TEACHER_ACTION, Teacher
 from tfrl.types import Transition, check_needs
 
-_NEXT_VALUE, _NEXT_STATE = "next_value", "next_state"
+_NEXT_VALUE = "next_value"
 _COPIES = 8  # of a rollout, on its way to the agent and as float32
 
 
@@ -72,8 +72,9 @@ class OnPolicyLoop(OnlineLoop):
     def _choose(self) -> Choice:
         self._learn_if_due()  # from a whole rollout that is left where the teacher has raised
         action, self._last_state, *extras = self._actor(*self._acting_inputs())
-        names = [*self._extra_names, _NEXT_STATE]
-        return action, dict(zip(names, [*extras, self._last_state], strict=True))
+        return action, dict(
+            zip(self._extra_names, extras, strict=True), next_state=self._last_state
+        )
 
     def _take_in(self, rows: Transition | None) -> None:
         if rows is not None:
@@ -91,7 +92,7 @@ class OnPolicyLoop(OnlineLoop):
     def _complete(self, rollout: Transition) -> Transition:
         """Adds what the agent needs. Most next values are simply the following step's."""
         extras = dict(rollout.extras)
-        next_state = extras.pop(_NEXT_STATE)
+        next_state = extras.pop("next_state")
         if self._teacher:
             extras |= self._teacher.label(rollout, self.step)
         if _NEXT_VALUE in self._spec.extras:
