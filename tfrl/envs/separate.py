@@ -117,6 +117,7 @@ class SeparateEnvs(EnvBatch):
     """
 
     independent = True
+    _shown: list[Any]
 
     def __init__(self, envs: Sequence[gymnasium.Env], detect_masks: bool, owned: bool = True):
         """Unless the environments are `owned`, closing them is left to the user."""
@@ -210,7 +211,7 @@ class SeparateEnvs(EnvBatch):
 
     def _take(self, members: list[Any]) -> None:
         self._members, self.num_envs = members, len(members)
-        self._shown: list[Any] = [None] * self.num_envs
+        self._shown = [None] * self.num_envs
         self.starts: list[dict[str, Any]] = [{}] * self.num_envs
 
     def _observed(self) -> Observed:

@@ -184,10 +184,10 @@ def _fit_to_units(
     )
 
 
-def _normalizes_raw_units(settings: Settings, eval_envs: EnvBatch) -> bool:
+def _normalizes_raw_units(settings: Settings, envs: EnvBatch) -> bool:
     """Goes by stored settings alone. A run from an earlier release keeps the prior that it had."""
     wanted = settings.values["normalize_observations"] and settings.values["env_version"] > 1
-    return wanted and not task_defaults.has_known_units(settings, eval_envs.example)
+    return wanted and not task_defaults.has_known_units(settings, envs.example)
 
 
 def _warn_if_too_short(run: RunConfig, agent: Agent, first_update: int) -> None:
