@@ -125,7 +125,7 @@ class EnvBatch(abc.ABC):
             )
 
     def first(self, count: int) -> Self:
-        """Returns a view of this many sub-environments, or of all if they cannot be parted."""
+        """Returns a view of `count` sub-environments, or of all if they cannot be parted."""
         return self
 
     def carried_states(self) -> list[Any] | None:

@@ -83,7 +83,7 @@ class Collector(Runner):
     def collect(
         self, policy: Callable[[Any], Any], *, steps: int | None = None, episodes: int | None = None
     ) -> Transition:
-        """Plays a policy for this many steps of each environment, or for this many episodes in all.
+        """Plays a policy for a number of steps in each environment, or of episodes in all.
 
         Args:
             policy: Takes `observation`. Returns a row of actions for each environment, or those and

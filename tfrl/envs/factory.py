@@ -146,7 +146,7 @@ def check_distinct(envs: Sequence[Any]) -> None:
 
 
 def make_env(source: EnvSource, config: SourceConfig, count: int = 1) -> Any:
-    """Makes one `gymnasium.Env`, or a `VectorEnv` that is asked for this many sub-environments."""
+    """Makes one `gymnasium.Env`, or a `VectorEnv` that is asked for `count` sub-environments."""
     with _within_means():
         env = _make(source, config, count)
     if isinstance(env, VectorEnv):

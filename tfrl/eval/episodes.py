@@ -32,7 +32,7 @@ class EvalConfig:
     )
     num_eval_envs: int = option(
         10,
-        "At most this many of those episodes run side by side.",
+        "At most this many evaluation episodes run side by side.",
         at_least=1,
         affects_learning=False,
     )

@@ -64,7 +64,7 @@ class Evaluation:
         return metrics
 
     def scores(self, count: int | None) -> dict[str, Any]:
-        """Scores the policy and the baselines, over this many episodes or the usual number."""
+        """Scores the policy and the baselines, over `count` episodes or the usual number."""
         config = dataclasses.replace(
             self._config, eval_episodes=count or self._config.eval_episodes
         )

@@ -49,7 +49,7 @@ def observes_mask(observations: spaces.Space, actions: spaces.Space) -> bool:
 
 
 def plain_mask(info: Mapping[str, Any], size: int) -> np.ndarray | None:
-    """Returns the entry "mask" of an info as a flat array, if it holds this many zeros and ones."""
+    """Returns the entry "mask" of an info as a flat array, if it holds `size` zeros and ones."""
     if not (size and isinstance(given := info.get(PLAIN_MASK), np.ndarray | list | tuple)):
         return None
     try:

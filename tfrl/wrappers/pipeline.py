@@ -97,7 +97,7 @@ class PipelineState(NamedTuple):
 
 
 class Pipeline:
-    """Runs the stages on batches. It holds no state of an episode, this many callers can share it.
+    """Runs the stages on batches. It holds no state of an episode, so its callers can share it.
 
     Attributes:
         spec: The task as the agent sees it.
@@ -163,7 +163,7 @@ class Pipeline:
         return self.masks_in_info and not self.layout.hides_mask
 
     def initial_state(self, count: int) -> PipelineState:
-        """Returns the state of this many episodes before their first observation."""
+        """Returns the state of `count` episodes before their first observation."""
         stages = [
             np.zeros((count, stage.state_size), stage.state_dtype) if stage.state_size else None
             for stage in self.stages

@@ -52,7 +52,7 @@ class Updater:
         return self._learner.name_metrics(metrics)
 
     def repeat(self, most: int) -> Sequence[np.ndarray]:
-        """Makes up to this many updates in one call, and returns each one's metrics for `count`."""
+        """Makes up to `most` updates in one call, and returns each one's metrics for `count`."""
         updates, count = self._singly, min(most, _MOST_A_CALL)
         if self.due:
             count = 1
