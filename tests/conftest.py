@@ -28,8 +28,10 @@ hypothesis.settings.register_profile("tfrl", deadline=None, derandomize=True, ma
 hypothesis.settings.load_profile("tfrl")
 
 
-def pytest_collection_finish():
-    gc.freeze()  # each run collects garbage, and would walk all of TensorFlow's modules for it
+def pytest_runtest_setup():
+    # Each run collects garbage, and would walk TensorFlow's modules and all earlier graphs for it.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
