@@ -92,7 +92,7 @@ def print_signature(signature: dict[str, Any]) -> None:
             if name in signature["columns"]:
                 line += f"  column {signature['columns'][name]!r}"
             if name in signature["players"]:
-                line += f"  player {signature['players'][name]!r}"
+                line += f"  for {signature['players'][name]!r}"
             labels = signature["labels"].get("action" if name == "action_mask" else name, ())
             print(f"{line}  {list_labels(labels)}".rstrip())
             if name == "observations":
