@@ -19,7 +19,6 @@ from tfrl.files import replacing
 from tfrl.policies.collapse import load_default
 from tfrl.runtime.memory import check_memory
 from tfrl.types import Spec
-from tfrl.wrappers.encoding import flatten_rows
 from tfrl.wrappers.pipeline import Pipeline
 
 
@@ -77,7 +76,7 @@ def _allocate(pipeline: Pipeline, count: int) -> dict[str, np.ndarray]:
 def _fill(rows: dict[str, np.ndarray], stepper: Stepper, policy: BatchPolicy) -> None:
     """Records the first sub-environment's steps, in the order of the fields in `rows`."""
     pipeline: Any = stepper.pipeline
-    space, count, playing = pipeline.observation_space, len(rows["rewards"]), stepper.play(policy)
+    count, playing = len(rows["rewards"]), stepper.play(policy)
     for index in tqdm(range(count), unit="step", disable=None):
         while True:
             before, step = stepper.observed, next(playing)[0]
@@ -85,10 +84,10 @@ def _fill(rows: dict[str, np.ndarray], stepper: Stepper, policy: BatchPolicy) ->
                 break
         terminal = step.terminated and step.ended
         values = (
-            flatten_rows(space, before.observations, np.float32)[0],
+            pipeline.frames(before.observations)[0],
             np.ravel(stepper.last_action[0]),
             step.reward,
-            flatten_rows(space, stepper.last_step.reached.observations, np.float32)[0],
+            pipeline.frames(stepper.last_step.reached.observations)[0],
             terminal,
             not terminal and (step.ended or index == count - 1),
             step.observation[pipeline.spec.numbers.stop :],

@@ -9,13 +9,13 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import tensorflow as tf
 
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.stepper import BatchPolicy, Choice, Stepper
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig, run_episodes
 from tfrl.networks.distributions import uniform_actions
+from tfrl.runtime.executor import trace
 from tfrl.types import Spec
 from tfrl.wrappers.masks import MASK, mask_size
 from tfrl.wrappers.pipeline import Pipeline
@@ -30,7 +30,7 @@ _NEAR = 0.05  # of the range that a log covers
 def random_actions(spec: Spec, seed: int) -> Callable[[np.ndarray], np.ndarray]:
     """Returns a function that draws a legal action for each of an agent's observations."""
     seeds = (np.array([seed, count], np.int64) for count in itertools.count())
-    draw = tf.function(lambda rows, seed: uniform_actions(rows, spec, seed), autograph=False)
+    draw = trace(lambda rows, seed: uniform_actions(rows, spec, seed))
     return lambda observations: draw(np.float32(observations), next(seeds)).numpy()
 
 

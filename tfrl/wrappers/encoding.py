@@ -52,6 +52,11 @@ class OneHot(Stage):
         rows = [array.reshape(len(array), -1) for array in arrays]
         return np.concatenate(rows, axis=1, dtype=dtype, casting="unsafe")
 
+    def flatten(self, observations: Array) -> np.ndarray:
+        """Returns the frames of a nested batch."""
+        inputs = Inputs(self.join(observations), steps=None)
+        return self.transform_observation(np, inputs, None)[0].numbers
+
     def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
         parts = []
         for columns, values in self._parts:
@@ -71,10 +76,7 @@ def flatten_rows(space: spaces.Space, observations: Array, dtype: DTypeLike) -> 
         if leaf.shape is None:  # such as the Text of a mission, which only data sets may have
             parts.append(np.array([spaces.flatten(leaf, row) for row in rows], dtype))
         else:
-            stage = OneHot(leaf, dtype)
-            parts.append(
-                stage.transform_observation(np, Inputs(stage.join(rows), None), None)[0].numbers
-            )
+            parts.append(OneHot(leaf, dtype).flatten(rows))
     return np.hstack(parts)
 
 

@@ -181,6 +181,10 @@ class Pipeline:
         """Puts the raw numbers of a checked batch side by side, as an export takes them."""
         return self._one_hot.join(observations)
 
+    def frames(self, observations: Array) -> np.ndarray:
+        """Turns a checked batch into frames, as a data set holds them."""
+        return self._one_hot.flatten(observations)
+
     def run(
         self, xp: Any, numbers: Array, mask: Array, state: PipelineState, frames: bool = False
     ) -> tuple[Array, PipelineState]:
