@@ -109,7 +109,8 @@ def test_the_newest_offline_folder_of_wandb_has_the_whole_run(train, tmp_path):
     first = set(tmp_path.glob("wandb/offline-run-*"))
     run = train(agent=IDLE, wandb=True)
     [newest] = set(tmp_path.glob("wandb/offline-run-*")) - first
-    assert len({folder.name.rpartition("-")[2] for folder in [*first, newest]}) == 1  # the id
+    # The file is named by the run's id. So is the folder, but within one second it gets a suffix.
+    assert len({file.name for x in [*first, newest] for file in x.glob("*.wandb")}) == 1
 
     def as_dict(items):
         return {item.key or item.nested_key[0]: json.loads(item.value_json) for item in items}
