@@ -77,11 +77,6 @@ def check_agent_fits(
     cure = " Give every action finite bounds." if kind == "unbounded" else ""
     if kind == "bounded" and "discrete" in agent_class.action_kinds:
         cure = " Make it discrete with action_bins."
-    if kind == "mixed":
-        cure = (
-            " Wrap the environment so that its actions are all continuous, all discrete, or a Tuple"
-            " of a Discrete and one Box for each of its actions, which may have the shape (0,)."
-        )
     if kind == "discrete" and mode == "offline":
         cure = " If logged actions are quantities, declare action_low and action_high."
     raise UsageError(

@@ -101,7 +101,7 @@ class PolicyGradientAgent(Agent):
     on_policy = True
     data_parallel = True
     needs = ("next_value", "teacher_action")
-    action_kinds = ("bounded", "unbounded", "discrete", "multi_discrete")
+    action_kinds = ("bounded", "unbounded", "discrete", "multi_discrete", "hybrid", "mixed")
     fresh_in_new_run = ("learned_steps",)
 
     def __init__(
@@ -144,9 +144,9 @@ class PolicyGradientAgent(Agent):
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
     ) -> dict[str, tf.Tensor]:
         policy, value, _ = self.model(observation, state)
-        if isinstance(policy, nets.Categorical):
-            return {"probabilities": policy.probabilities(), "state_value": value}
-        return {"state_value": value}
+        if isinstance(policy, nets.Gaussian):
+            return {"state_value": value}
+        return {"probabilities": policy.probabilities(), "state_value": value}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         metrics = self.learn(batch, seed) | {"learning rate": self.optimizer.rate()}
@@ -180,7 +180,7 @@ class PolicyGradientAgent(Agent):
         """The "actor_loss", "critic_loss" and "actor entropy" of a batch, and other metrics."""
 
     def actor_loss(
-        self, loss: tf.Tensor, policy: nets.Gaussian | nets.Categorical, rows: Transition
+        self, loss: tf.Tensor, policy: nets.Distribution, rows: Transition
     ) -> tf.Tensor:
         """Returns `loss` or, while a teacher is imitated, the imitation loss in its place."""
         if "imitating" not in rows.extras:
@@ -202,8 +202,11 @@ class PolicyGradientAgent(Agent):
         return self.optimizer.gradients(loss, tape), metrics
 
 
-def imitation_loss(policy: nets.Gaussian | nets.Categorical, taught: tf.Tensor) -> tf.Tensor:
+def imitation_loss(policy: nets.Distribution, taught: tf.Tensor) -> tf.Tensor:
     """Cross-entropy for discrete actions, skipping illegal ones, and otherwise squared error."""
+    if isinstance(policy, nets.Mixed):
+        indices, entries = policy.split(taught)
+        return imitation_loss(policy.discrete, indices) + imitation_loss(policy.continuous, entries)
     if isinstance(policy, nets.Gaussian):
         # The likelihood would shrink the standard deviation to 0, and so end exploration.
         return losses.squared_error(policy.mode(), taught)

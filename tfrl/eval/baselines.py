@@ -62,7 +62,8 @@ class _RulePolicy:
     """Asks a user's rule for each sub-environment's action, in the environment's own spaces."""
 
     def __init__(self, name: str, episodes: int) -> None:
-        self._name, self._rule, self._episodes = name, find_rule("baseline", name), episodes
+        self._who, self._rule = f"The baseline {name}", find_rule("baseline", name)
+        self._episodes = episodes
         self._open: dict[int, Callable[[Any, Any], Any]] = {}
         self._actions: dict[int, Any] = {}
 
@@ -74,8 +75,9 @@ class _RulePolicy:
             if stepper.final[index]:
                 continue
             if stepper.starting[index]:
-                self._open[index] = rule_for_episode(f"The baseline {self._name}", self._rule)
-            self._actions[index] = _fitted(self._name, self._open[index](observation, mask), space)
+                self._open[index] = rule_for_episode(self._who, self._rule)
+            given = self._open[index](observation, mask)
+            self._actions[index] = fitted_action(self._who, given, space)
         actions = [self._actions.get(index, self._actions[0]) for index in range(stepper.num_envs)]
         return stack(space, actions), {}
 
@@ -108,7 +110,7 @@ def logged_rule(
         if table and table.action_labels:
             return np.array(table.action_index(given))
         given = TRUTH.get(given.casefold(), given) if isinstance(given, str) else given
-        action = _fitted(name, given, space := pipeline.action_space)
+        action = fitted_action(f"The baseline {name}", given, space := pipeline.action_space)
         if not bounded and isinstance(space, gymnasium.spaces.Box) and _is_far(given, space):
             raise UsageError(
                 f"{name} gave {given!r}, far outside the logged actions, {space}. If it is to be "
@@ -166,18 +168,24 @@ def _check_takes(how: str, function: Any, /, *arguments: Any, **keywords: Any) -
         raise UsageError(f"{how}: {error}. Change its parameters, or give them defaults.") from None
 
 
-def _fitted(name: str, given: Any, space: Any) -> Any:
+def fitted_action(who: str, given: Any, space: Any) -> Any:
     """Checks a rule's action. It is clipped like a policy's, so no rule wins by leaving bounds."""
     with contextlib.suppress(LookupError, TypeError, ValueError):  # of another form or size
         parts = (_fitted_leaf(leaf_at(given, path), leaf) for path, leaf in leaves(space))
         if space.contains(action := nest_like(space, parts)):
             return action
-    raise UsageError(f"The baseline {name} gave {given!r}, which is not in {space}.")
+    raise UsageError(f"{who} gave {given!r}, which is not in {space}.")
 
 
 def _fitted_leaf(given: Any, space: Any) -> Any:
     numbers = np.asarray(given).astype(float, casting="same_kind").reshape(space.shape)
-    if isinstance(space, gymnasium.spaces.Box):
+    if is_box := isinstance(space, gymnasium.spaces.Box):
         numbers = numbers.clip(space.low, space.high)
-        return np.asarray(numbers if space.dtype.kind == "f" else numbers.round(), space.dtype)
-    return numbers.astype(space.dtype)[()] if np.all(numbers % 1 == 0) else given
+        if space.dtype.kind == "f":
+            return np.asarray(numbers, space.dtype)
+        numbers = numbers.round()
+    with np.errstate(invalid="ignore"):
+        whole = np.array(numbers).astype(space.dtype)
+    if not np.array_equal(whole, numbers):
+        raise ValueError("a fraction, a NaN, or a number that the type cannot hold")
+    return whole if is_box else whole[()]

@@ -5,7 +5,9 @@ from tfrl.networks.builder import NetworkFactory, Networks
 from tfrl.networks.critics import dueling_q, fit_critics, inference_q_values, lowest_q, q_values
 from tfrl.networks.distributions import (
     Categorical,
+    Distribution,
     Gaussian,
+    Mixed,
     clipped_gaussian,
     epsilon_greedy_probabilities,
     greedy,
@@ -29,8 +31,10 @@ __all__ = [
     "ActorCritic",
     "Adam",
     "Categorical",
+    "Distribution",
     "Every",
     "Gaussian",
+    "Mixed",
     "NetworkFactory",
     "Networks",
     "RMSprop",

@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from tfrl.networks.builder import Networks
-from tfrl.networks.distributions import Categorical, Gaussian
+from tfrl.networks.distributions import Categorical, Distribution, Gaussian, Mixed
 from tfrl.networks.layers import Style
 from tfrl.types import Spec
 
@@ -32,7 +32,8 @@ class ActorCritic:
     ) -> None:
         """`memory` is the kind, "lstm" or "gru", and the size of a recurrent cell."""
         self._spec = spec
-        policy, value = (_POLICY_GAIN,) * spec.action_size, (_VALUE_GAIN,)
+        entries = len(spec.actions.bounds)
+        policy, value = (_POLICY_GAIN,) * (spec.actions.mask_size + entries), (_VALUE_GAIN,)
         gains = {"actor": policy + value} if shared else {"actor": policy, "critic": value}
         self.towers = [
             _Tower(spec, networks, role, Style(activation=activation, output_gains=each), memory)
@@ -40,13 +41,13 @@ class ActorCritic:
         ]
         self.state_size = sum(tower.state_size for tower in self.towers)
         self.parts = [layer for tower in self.towers for layer in tower.layers]
-        if not spec.action_choices:
-            self.log_std = tf.Variable(tf.fill([spec.action_size], initial_log_std))
+        if "discrete" not in spec.action_kind:
+            self.log_std = tf.Variable(tf.fill([entries], initial_log_std))
             self.parts.append(self.log_std)
 
     def __call__(
         self, observation: tf.Tensor, state: tf.Tensor, ended: tf.Tensor | None = None
-    ) -> tuple[Gaussian | Categorical, tf.Tensor, tf.Tensor]:
+    ) -> tuple[Distribution, tf.Tensor, tf.Tensor]:
         """The policy, the values [N] and the memory afterwards.
 
         Args:
@@ -59,9 +60,16 @@ class ActorCritic:
         results = [t(observation, s, ended) for t, s in zip(self.towers, states, strict=True)]
         outputs, state = (tf.concat(parts, axis=-1) for parts in zip(*results, strict=True))
         scores, value = outputs[:, :-1], outputs[:, -1]
-        if self._spec.action_choices:
-            return Categorical(scores, observation, self._spec), value, state
-        return Gaussian(scores, self.log_std), value, state
+        return self._policy(scores, observation), value, state
+
+    def _policy(self, scores: tf.Tensor, observation: tf.Tensor) -> Distribution:
+        spec, logits = self._spec, self._spec.actions.mask_size
+        if not logits:
+            return Gaussian(scores, self.log_std)
+        if "discrete" in spec.action_kind:
+            return Categorical(scores, observation, spec)
+        discrete = Categorical(scores[:, :logits], observation, spec)
+        return Mixed(discrete, Gaussian(scores[:, logits:], self.log_std), spec)
 
 
 class _Tower:

@@ -1,6 +1,7 @@
 """Action distributions. Sampling is stateless: the same seed always gives the same sample."""
 
 import math
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -150,6 +151,46 @@ class Categorical:
     def _best(self, scores: list[tf.Tensor]) -> tf.Tensor:
         best = [tf.argmax(part, axis=-1, output_type=tf.int32) for part in scores]
         return tf.stack(best, axis=-1) if self._spec.action_shape else best[0]
+
+
+class Mixed:
+    """The product of a `Categorical` over the branches and a `Gaussian` over the other entries."""
+
+    def __init__(self, discrete: Categorical, continuous: Gaussian, spec: Spec) -> None:
+        self.discrete, self.continuous = discrete, continuous
+        self._branches = len(spec.action_choices)
+
+    def mode(self) -> tf.Tensor:
+        """The likeliest action."""
+        return self._join(self.discrete.mode(), self.continuous.mode())
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        """A random action."""
+        first, second = split_seed(seed, 2)
+        return self._join(self.discrete.sample(first), self.continuous.sample(second))
+
+    def log_prob(self, action: tf.Tensor) -> tf.Tensor:
+        """The log-probability of each action, shape [...]."""
+        indices, entries = self.split(action)
+        return self.discrete.log_prob(indices) + self.continuous.log_prob(entries)
+
+    def probabilities(self) -> tf.Tensor:
+        """The probabilities of the actions of all branches, joined: shape [..., actions]."""
+        return self.discrete.probabilities()
+
+    def entropy(self) -> tf.Tensor:
+        """The entropy of each distribution, shape [...]."""
+        return self.discrete.entropy() + self.continuous.entropy()
+
+    def split(self, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """An action's index in each branch, and its continuous entries."""
+        return tf.cast(action[..., : self._branches], tf.int32), action[..., self._branches :]
+
+    def _join(self, indices: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
+        return tf.concat([tf.cast(indices, tf.float32), entries], axis=-1)
+
+
+Distribution: TypeAlias = Gaussian | Categorical | Mixed
 
 
 def uniform_actions(observation: tf.Tensor, spec: Spec, seed: tf.Tensor) -> tf.Tensor:

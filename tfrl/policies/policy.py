@@ -19,7 +19,7 @@ from tfrl.policies.reader import ObservationReader, OpenEpisode, Origin
 from tfrl.policies.saving import kept_steps
 from tfrl.runtime.devices import HOST
 from tfrl.wrappers.pipeline import Pipeline
-from tfrl.wrappers.spaces import unstack
+from tfrl.wrappers.spaces import leaf_at, leaves, unstack
 
 
 class Policy:
@@ -105,8 +105,9 @@ class Policy:
     def probabilities(self, observation: Any, action_mask: Any = None) -> Any:
         """Returns the probability that `sample` takes each discrete action.
 
-        Several branches give an array for each. Where actions have labels, it is a dict by label,
-        and so is the answer of `values`.
+        A Discrete or a choice with parameters gives one array. Any other space gives a tuple with
+        an array for each branch, in the space's order. Where actions have labels, it is a dict by
+        label, and so is the answer of `values`.
         """
         if not self.pipeline.spec.action_choices:
             raise UsageError(
@@ -136,7 +137,7 @@ class Policy:
             if not isinstance(values, tuple):
                 index = int(own.flat[0])
                 return float(values[self._labels[index] if self._labels else index])
-            return np.array([each[index] for each, index in zip(values, own[0], strict=True)])
+            return np.array([each[int(own[0, branch])] for branch, each in enumerate(values)])
         for name in ["state_value"] * (action is None) + ["action_value"]:
             if name in answers:
                 return float(answers[name][0])
@@ -179,7 +180,7 @@ class Policy:
         spec = self.pipeline.spec
         if self._labels:
             return dict(zip(self._labels, numbers.tolist(), strict=True))
-        if spec.action_kind != "multi_discrete":
+        if spec.action_kind in ("discrete", "hybrid"):
             return numbers
         return tuple(np.split(numbers, np.cumsum(spec.action_choices)[:-1]))
 
@@ -190,8 +191,10 @@ class Policy:
             own = codec.one_to_agent(action)[None]
             indices = own.ravel()[: len(codec.spec.branches)]
             fits = np.isfinite(own).all() and all((indices >= 0) & (indices < codec.spec.branches))
-            if isinstance(self.action_space, spaces.Discrete | spaces.MultiDiscrete):
-                fits = fits and np.array_equal(np.ravel(codec.to_env(own)), np.ravel(action))
+            for path, leaf in leaves(self.action_space):
+                if fits and not isinstance(leaf, spaces.Box):  # where a fraction would be cut
+                    meant, given = leaf_at(codec.to_env(own), path), leaf_at(action, path)
+                    fits = np.array_equal(np.ravel(meant), np.ravel(given))
         except (TypeError, ValueError, LookupError):
             fits = False
         if not fits:

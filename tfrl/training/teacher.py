@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from tfrl.errors import UsageError
-from tfrl.eval.baselines import find_rule, rule_for_episode
+from tfrl.eval.baselines import find_rule, fitted_action, rule_for_episode
 from tfrl.types import Transition
 from tfrl.wrappers.pipeline import Pipeline
 
@@ -26,11 +25,6 @@ class Teacher:
         self._function = find_rule("teacher", source) if isinstance(source, str) else source
         if not callable(self._function):
             raise UsageError(f"The teacher must be a function or a class, and {source} is neither.")
-        if isinstance(pipeline.action_space, spaces.Dict | spaces.Tuple):
-            raise UsageError(
-                f"A teacher cannot give actions of {pipeline.action_space}. Leave it out, or wrap "
-                "the environment so that its actions are Box, Discrete or MultiDiscrete."
-            )
         # For each environment's open episode: a class's instance, and all that it has been shown.
         self._open: dict[int, tuple[Callable[..., Any], list[np.ndarray]]] = {}
         self._ask(self._new_rule(), first[0])
@@ -82,12 +76,7 @@ class Teacher:
 
     def _ask(self, rule: Callable[..., Any], observation: np.ndarray) -> np.ndarray:
         pipeline = self._pipeline
-        space: Any = pipeline.action_space
         legal = observation[pipeline.spec.numbers.stop :]
         given = rule(pipeline.newest_observation(observation), legal > 0 if legal.size else None)
-        action = np.asarray(given)
-        if np.can_cast(action.dtype, space.dtype, "same_kind"):  # a bool or a float64, say
-            action = action.astype(space.dtype)
-        if not space.contains(action):
-            raise UsageError(f"The teacher gave {given!r}, which is not in {space}.")
+        action = fitted_action("The teacher", given, pipeline.action_space)
         return pipeline.actions.one_to_agent(action)

@@ -169,7 +169,8 @@ def describe_space(space: spaces.Space) -> dict[str, Any]:
         case spaces.Box():
             return {"type": "Box", "low": space.low, "high": space.high}
         case spaces.Discrete():
-            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+            own = {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **own}
         case Combinations():
             return {"type": "Combinations", "rows": space.rows}
         case spaces.MultiDiscrete():
@@ -192,10 +193,12 @@ def rebuild_space(description: dict[str, Any]) -> spaces.Space:
     match description:
         case {"type": "Box", "low": low, "high": high}:
             return spaces.Box(low, high, dtype=np.asarray(low).dtype.type)
+        case {"type": "Discrete", "n": n, "start": start, "dtype": dtype}:
+            return spaces.Discrete(n, start=start, dtype=dtype)
         case {"type": "Discrete", "n": n, "start": start}:
             return spaces.Discrete(n, start=start)
         case {"type": "MultiDiscrete", "nvec": nvec, "start": start}:
-            return spaces.MultiDiscrete(nvec, start=start)
+            return spaces.MultiDiscrete(nvec, np.asarray(nvec).dtype.type, start=start)
         case {"type": "Combinations", "rows": rows}:
             return Combinations(rows)
         case {"type": "MultiBinary", "n": n}:
