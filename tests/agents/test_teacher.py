@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from gymnasium import spaces
 
 import tfrl
 from tests.agents.cases import TASKS, quick_settings
@@ -11,7 +10,8 @@ from tests.agents.oracle import DISCRETE
 from tests.helpers import weights
 from tests.toys import Counter
 from tfrl.agents.policy_gradient import imitation_loss
-from tfrl.networks import Categorical, Gaussian
+from tfrl.networks import Categorical, Gaussian, Mixed
+from tfrl.types import ActionSpec, Spec
 
 
 def contrary(observation):
@@ -84,13 +84,12 @@ def test_a_run_that_is_resumed_in_the_midst_of_imitating_is_exact(train):
     assert weights(train(run_name="parts", **settings).directory) == weights(whole.directory)
 
 
-def test_a_teacher_of_a_team_is_refused(train):
-    with pytest.raises(tfrl.UsageError, match="A teacher cannot give actions of Dict"):
-        train(
-            lambda: Counter(action_space=spaces.Dict(left=spaces.Discrete(2))),
-            "a2c",
-            teacher=lambda observation: {"left": 0},
-        )
+def test_a_mixed_action_is_learned_by_both_losses():
+    spec, observation = Spec(2, ActionSpec((2,), ((0, 1),))), tf.ones([1, 2])
+    discrete = Categorical(tf.zeros([1, 2]), observation, spec)
+    policy = Mixed(discrete, Gaussian(tf.zeros([1, 1]), tf.zeros([1])), spec)
+    loss = imitation_loss(policy, tf.constant([[1.0, -0.5]]))
+    assert float(loss) == pytest.approx(np.log(2) + 0.25)
 
 
 def test_a_rollout_is_learned_from_once_its_teacher_no_longer_raises(trainer):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import tfrl
 from tfrl.networks.distributions import uniform_actions
-from tfrl.policies.export.standalone import StandalonePolicy, TensorOps
+from tfrl.policies.export.standalone import StandalonePolicy, TensorOps, output_names
 from tfrl.types import Spec
 from tfrl.wrappers.actions import ActionCodec
 from tfrl.wrappers.spaces import unstack
@@ -19,7 +19,8 @@ BOX, COUNTS = spaces.Box(0, 4, (2,)), spaces.Box(-1, 2, (2,), np.int64)
 LEAVES = [
     *(BOX, COUNTS, spaces.Box(1, 2, (2, 2), np.float64), spaces.Box(0, 1, (), np.float32)),
     *(spaces.Discrete(3, start=-1), spaces.MultiBinary(3), spaces.MultiBinary([2, 2])),
-    spaces.MultiDiscrete([[2, 3]], start=[[1, 5]]),
+    *(spaces.MultiDiscrete([[2, 3]], start=[[1, 5]]), spaces.MultiDiscrete([2], np.uint8)),
+    *(spaces.Box(0, 90, (3,), np.int16), spaces.Box(0, 255, (), np.uint8)),
 ]
 NESTS = st.recursive(
     st.sampled_from(LEAVES),
@@ -93,5 +94,5 @@ def test_an_agent_takes_any_nest_of_its_kind(train, agent, space):
     action = policy([1, 1])
     assert space.contains(action)
     exported = StandalonePolicy(policy.graph, policy.pipeline)(tf.ones([1, 2]))
-    for index, part in enumerate(tf.nest.flatten(action)):
-        np.testing.assert_allclose(exported[f"action_{index}"][0], part, atol=1e-5)
+    for name, part in zip(output_names(policy.pipeline), tf.nest.flatten(action), strict=True):
+        np.testing.assert_allclose(exported[name][0], part, atol=1e-5)

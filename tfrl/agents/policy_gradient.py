@@ -179,9 +179,7 @@ class PolicyGradientAgent(Agent):
     def losses(self, batch: Transition) -> dict[str, tf.Tensor]:
         """The "actor_loss", "critic_loss" and "actor entropy" of a batch, and other metrics."""
 
-    def actor_loss(
-        self, loss: tf.Tensor, policy: nets.Distribution, rows: Transition
-    ) -> tf.Tensor:
+    def actor_loss(self, loss: tf.Tensor, policy: nets.Distribution, rows: Transition) -> tf.Tensor:
         """Returns `loss` or, while a teacher is imitated, the imitation loss in its place."""
         if "imitating" not in rows.extras:
             return loss

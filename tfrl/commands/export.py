@@ -7,10 +7,12 @@ import os
 import re
 import tempfile
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from gymnasium import spaces
 
 from tfrl.commands.policy_flags import ExportConfig
 from tfrl.errors import UsageError
@@ -32,7 +34,8 @@ def export_policy(config: ExportConfig) -> dict[str, dict[str, Any]]:
     Returns:
         The "inputs" and "outputs" of its signature, and the description that the export also holds:
         the "labels" of categories and actions, the "columns" of a table's inputs, the places of the
-        "parts" of a Dict or Tuple in `observations`, and the "players" of a team's outputs.
+        "parts" of a Dict or Tuple in `observations`, and the "players" or the parts of an action
+        that outputs stand for, where their names do not say so.
     """
     graph, pipeline, _ = load_default(config.directory, config.best, config.step)
     path = Path(config.output).expanduser()
@@ -45,7 +48,7 @@ def export_policy(config: ExportConfig) -> dict[str, dict[str, Any]]:
         signature, columns = _signature(by_columns), by_columns.columns
         module.__call__ = _column_call(signature)
     else:
-        signature, columns, module.__call__ = _signature(policy), {}, _call(policy)
+        signature, columns, module.__call__ = _signature(policy), {}, _call(policy, pipeline)
     inputs, outputs = signature.structured_input_signature[1], signature.structured_outputs
     names, renamed = ({name: name for name in side} for side in (inputs, outputs))
     if config.format == "onnx":
@@ -108,12 +111,13 @@ def _describe(pipeline: Pipeline, columns: dict[str, Column]) -> dict[str, dict[
     for path, leaf in leaves(pipeline.observation_space) if not columns else ():
         parts[path_name(path)] = [start, start := start + math.prod(leaf.shape)]
     actions = zip(output_names(pipeline), leaves(pipeline.action_space), strict=True)
-    players = {name: path_name(path) for name, (path, _) in actions if name.startswith("action_")}
+    paths = {name: path_name(path) for name, (path, _) in actions if path}
+    players = {name: path for name, path in paths.items() if name != path}
     return {
         "labels": labels,
         "columns": {name: column.name for name, column in columns.items()},
         "parts": parts if is_nested(pipeline.observation_space) else {},
-        "players": players,
+        "players": {} if pipeline.spec.parameter_sizes else players,
     }
 
 
@@ -131,16 +135,29 @@ def _column_call(signature: Any) -> Any:
     return tf.function(lambda row: signature(**row), input_signature=[specs], autograph=False)
 
 
-def _call(policy: StandalonePolicy) -> Any:
+def _call(policy: StandalonePolicy, pipeline: Pipeline) -> Any:
     """Makes the SavedModel's own call, which gives the action alone where there is no more."""
     specs = {spec.name: spec for spec in policy.inputs}
+    space, names = pipeline.action_space, output_names(pipeline)
+    nests = not (pipeline.spec.players or pipeline.spec.parameter_sizes)
 
     def call(
         observations: tf.Tensor, action_mask: tf.Tensor = None, state: tf.Tensor = None
-    ) -> tf.Tensor | dict[str, tf.Tensor]:
+    ) -> Any:
         outputs = policy(observations, action_mask, state)
+        if nests:
+            outputs["action"] = _nested(space, (outputs.pop(name, None) for name in names))
         return outputs["action"] if list(outputs) == ["action"] else outputs
 
     function = tf.function(call, autograph=False)
     function.get_concrete_function(**specs)
     return function
+
+
+def _nested(space: spaces.Space, parts: Iterator[Any]) -> Any:
+    """Does what `nest_like` does, with keys as text, since a SavedModel can hold no others."""
+    if isinstance(space, spaces.Dict):
+        return {str(key): _nested(part, parts) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nested(part, parts) for part in space)
+    return next(parts)

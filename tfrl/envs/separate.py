@@ -13,7 +13,7 @@ from tfrl.errors import UsageError
 from tfrl.packing import pack, unpack
 from tfrl.types import Array
 from tfrl.wrappers.checks import SpaceError, checked, moment
-from tfrl.wrappers.masks import MASK, MASK_METHOD, mask_size, observes_mask, plain_mask
+from tfrl.wrappers.masks import MASK, MASK_METHOD, observes_mask, plain_mask
 from tfrl.wrappers.spaces import stack, unstack
 
 # The methods by which an environment may offer what it carries from one episode to the next.
@@ -37,7 +37,7 @@ class SubEnv:
         if self._offers_state != env.has_wrapper_attr(_SET):
             raise UsageError(f"The environment must have both {_GET} and {_SET}, or neither.")
         self._looks_for_mask = detect_masks and not observes_mask(self._space, env.action_space)
-        self._mask_size = mask_size(env.action_space)
+        self._actions = env.action_space
         self._mask_method = self.attribute(MASK_METHOD) if self.is_method(MASK_METHOD) else None
 
     def reset(self, seed: int | None) -> tuple[_Shown, dict[str, Any]]:
@@ -96,7 +96,7 @@ class SubEnv:
         mask = info.get(MASK)
         if self._looks_for_mask and MASK not in info:
             if not self._mask_method:
-                mask = plain_mask(info, self._mask_size)
+                mask = plain_mask(info, self._actions)
             elif not terminated:  # the method need not work in a terminal state
                 mask = self._mask_method()
         try:

@@ -71,7 +71,7 @@ class Team(gymnasium.Env):
         sizes = {name: mask_size(actions[name]) for name in own}
         if any(MASK in each for each in own.values()):
             info[MASK] = [each.get(MASK, np.ones(sizes[name])) for name, each in own.items()]
-        plain = [plain_mask(each, sizes[name]) for name, each in own.items()]
+        plain = [plain_mask(each, actions[name]) for name, each in own.items()]
         if any(mask is not None for mask in plain):
             pairs = zip(plain, sizes.values(), strict=True)
             info["mask"] = [np.ones(size) if mask is None else mask for mask, size in pairs]

@@ -12,7 +12,7 @@ from tfrl.envs.batch import LIFE_LOST, EnvBatch, EnvStep, Observed
 from tfrl.errors import UsageError
 from tfrl.types import Array, combine_leaves
 from tfrl.wrappers.checks import SpaceError, checked
-from tfrl.wrappers.masks import MASK, MASK_METHOD, PLAIN_MASK, mask_size, observes_mask, plain_mask
+from tfrl.wrappers.masks import MASK, MASK_METHOD, PLAIN_MASK, mask_rows, observes_mask, plain_mask
 from tfrl.wrappers.spaces import unstack
 
 _MODES = ", ".join(f"AutoresetMode.{mode.name}" for mode in AutoresetMode)
@@ -171,10 +171,9 @@ class VectorBatch(EnvBatch):
 
     def _masks_in(self, info: Mapping[str, Any]) -> Any:
         """Finds the action masks in an info, in the form that `Observed` has."""
-        masks = info.get(MASK)
+        masks = mask_rows(info.get(MASK), self.num_envs, self.action_space)
         if masks is None and self._looks_for_masks and PLAIN_MASK in info:
-            size = mask_size(self.action_space)
-            masks = [plain_mask(each, size) for each in _Infos(info, self.num_envs)]
+            masks = [plain_mask(each, self.action_space) for each in _Infos(info, self.num_envs)]
         if masks is None or (not isinstance(masks, np.ndarray) and all(x is None for x in masks)):
             return None
         if len(masks) != self.num_envs:
@@ -252,7 +251,7 @@ def _mask_method(vector: VectorEnv) -> Callable[[], Any] | None:
         return method
     of_singles = isinstance(holder, SyncVectorEnv | AsyncVectorEnv)
     if of_singles and all(holder.call("has_wrapper_attr", MASK_METHOD)):
-        return lambda: holder.call(MASK_METHOD)
+        return lambda: list(holder.call(MASK_METHOD))
     return None
 
 

@@ -80,7 +80,7 @@ class Policy:
             observations: A list, an array with a row for each, or a dict or tuple of such arrays.
                 For a policy from a table, also a data frame, a dict of columns or a list of rows.
                 With `fill_missing="previous"`, they count as calls in their order.
-            action_masks: One for each observation.
+            action_masks: One for each observation, or a dict or tuple of arrays with such rows.
         """
         if self.graph.remembers or self.pipeline.remembers:
             raise UsageError(

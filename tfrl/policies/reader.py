@@ -12,6 +12,7 @@ from tfrl.policies.graph import PolicyGraph
 from tfrl.policies.saving import read_facts
 from tfrl.types import combine_leaves
 from tfrl.wrappers.checks import SpaceError, checked, moment
+from tfrl.wrappers.masks import mask_rows
 from tfrl.wrappers.pipeline import Pipeline, PipelineState
 from tfrl.wrappers.rows import table_rows, unit_of
 from tfrl.wrappers.spaces import is_nested, leaf_at, leaves, stack
@@ -94,6 +95,7 @@ class ObservationReader:
         """Returns the agent's observation for each of many, none of which depends on an episode."""
         rows = table_rows(observations) if self._table else None
         numbers = self._numbers_of_batch(observations) if rows is None else np.empty(len(rows))
+        masks = mask_rows(masks, len(numbers), self._pipeline.action_space)
         if masks is not None and len(masks) != len(numbers):
             raise UsageError(f"Give {len(numbers)} action_masks, not {len(masks)}.")
         masks = [None] * len(numbers) if masks is None else masks

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.types import Array, Field
+from tfrl.types import ActionSpec, Array, Field
 from tfrl.wrappers.encoding import one_hot_sizes
-from tfrl.wrappers.masks import MASK
+from tfrl.wrappers.masks import FREE, MASK, PLAIN_MASK, mask_columns
 from tfrl.wrappers.spaces import leaves
 from tfrl.wrappers.stage import Features, Inputs, Stage
 
@@ -23,32 +23,38 @@ class FrameLayout(Stage):
         size: The length of a frame.
         pixels: The columns of the images, each with its channels last.
         numbers: The columns that networks see as numbers.
-        mask: The columns of the action mask, or None if the observation holds none.
+        mask: The column that masks each discrete action, or None if the observation holds no mask.
         hides_mask: Whether those columns are an entry "action_mask", which networks do not see.
         near_images: The spaces among the numbers that are large enough to be meant as images.
     """
 
     features: Features
 
-    def __init__(self, space: spaces.Space, discrete: bool, mask_paths: Collection[tuple]) -> None:
-        """Only `discrete` actions have a mask: an "action_mask", or the parts at `mask_paths`."""
-        images, numbers, hidden, visible = {}, {}, [], []
+    def __init__(
+        self, space: Any, actions: spaces.Space, spec: ActionSpec, mask_paths: Collection[tuple]
+    ) -> None:
+        """Only discrete actions have a mask: an "action_mask", or the parts at `mask_paths`."""
+        images, numbers, hidden, visible = {}, {}, {}, {}
         self.size = 0
         for path, leaf in leaves(space):
             columns = self.size + np.arange(spaces.flatdim(leaf))
             self.size += len(columns)
             if path in mask_paths:
-                visible.append(columns)
-            if discrete and MASK in path[:2]:
-                hidden.append(columns)
+                visible[path] = columns
+            if spec.branches and MASK in path[:2]:
+                hidden[path] = columns
             elif (image := _as_image(leaf, columns)) is not None:
                 images[path] = image
             else:
                 keeps_shape = leaf.shape and not one_hot_sizes(leaf)
                 numbers[path] = columns.reshape(leaf.shape) if keeps_shape else columns
         self.pixels, self.numbers = _joined(images.values()), _joined(numbers.values())
-        self.mask = _joined(hidden or visible) if hidden or visible else None
-        self.hides_mask = bool(hidden)
+        masks, self.hides_mask = hidden or visible, bool(hidden)
+        self.mask = _joined(masks.values()) if masks else None
+        self._barring = np.zeros(sum(map(len, masks.values())), np.float32)
+        keys = {path[0] for path in masks}
+        if keys in ({MASK}, {PLAIN_MASK}):  # and not one for each player
+            self.mask, self._barring = mask_columns(space[keys.pop()], [*masks.values()], actions)
 
         parts = [leaf for path, leaf in leaves(space) if path in numbers]
         self.near_images = [
@@ -74,9 +80,16 @@ class FrameLayout(Stage):
     def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
         frame, mask = inputs.numbers, inputs.mask
         if mask is None and self.mask is not None:
-            mask = xp.take(frame, self.mask, 1) != 0
+            mask = xp.take(frame, self.mask, 1) != self._barring
         pixels = _pick(xp, frame, self._pixels) if len(self.pixels) else None
         return Inputs(_pick(xp, frame, self._numbers), inputs.steps, mask, pixels), state
+
+    def write_mask(self, frame: np.ndarray, legal: np.ndarray) -> None:
+        """Puts an agent's mask back into one frame, in the form that the environment gave it."""
+        columns: Any = self.mask
+        frame[columns] = 1
+        frame[columns[self._barring == 1]] = FREE
+        frame[columns[legal == 0]] = self._barring[legal == 0]
 
 
 def _as_image(space: spaces.Space, columns: np.ndarray) -> np.ndarray | None:

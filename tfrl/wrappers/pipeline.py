@@ -125,7 +125,7 @@ class Pipeline:
         self.time_limit, self.table, self.masks_in_info = time_limit, table, masks_in_info
         self.actions = ActionCodec(action_space, config.action_bins)
         paths = mask_paths(observation_space, action_space) if config.detect_masks else []
-        self.layout = FrameLayout(observation_space, bool(self.actions.spec.branches), paths)
+        self.layout = FrameLayout(observation_space, action_space, self.actions.spec, paths)
 
         frame_dtype = np.dtype(np.float32 if len(self.layout.numbers) else np.uint8)
         self._one_hot = OneHot(observation_space, frame_dtype)
@@ -263,7 +263,7 @@ class Pipeline:
         start = numbers.start + (stack - 1) * len(layout.numbers)
         frame[layout.numbers] = observation[start : start + len(layout.numbers)]
         if layout.hides_mask:
-            frame[layout.mask] = observation[numbers.stop :]
+            layout.write_mask(frame, observation[numbers.stop :])
         return spaces.unflatten(self.observation_space, frame)
 
     def observation_bounds(self) -> tuple[np.ndarray, ...]:

@@ -12,7 +12,10 @@ from gymnasium import spaces
 
 from tfrl.policies.graph import PolicyGraph
 from tfrl.wrappers.pipeline import Pipeline, PipelineState
-from tfrl.wrappers.spaces import discrete_ranges, is_nested, leaf_at, leaves
+from tfrl.wrappers.spaces import discrete_ranges, is_nested, leaf_at, leaves, path_name
+
+VALID = "valid"
+_RESERVED = ("action_mask", "next_state", "observations", "state", VALID)
 
 
 class TensorOps:
@@ -23,7 +26,6 @@ class TensorOps:
 
     where, equal, shape = staticmethod(tf.where), staticmethod(tf.equal), staticmethod(tf.shape)
     reshape, stack, tile = staticmethod(tf.reshape), staticmethod(tf.stack), staticmethod(tf.tile)
-    minimum, maximum = staticmethod(tf.minimum), staticmethod(tf.maximum)
     min, max = staticmethod(tf.reduce_min), staticmethod(tf.reduce_max)
     floor, clip = staticmethod(tf.floor), staticmethod(tf.clip_by_value)
 
@@ -33,6 +35,14 @@ class TensorOps:
     def asarray(self, values: Any, dtype: Any) -> tf.Tensor:
         """Casts to int32 for a signed integer, and otherwise to float32."""
         return tf.cast(values, tf.int32 if np.dtype(dtype).kind == "i" else tf.float32)
+
+    def minimum(self, values: tf.Tensor, high: Any) -> tf.Tensor:
+        """Stays within a constant bound, even one that float32 would round up."""
+        return tf.minimum(values, _rounded_down(high) if isinstance(high, np.ndarray) else high)
+
+    def maximum(self, values: tf.Tensor, low: Any) -> tf.Tensor:
+        """Stays within a constant bound, even one that float32 would round down."""
+        return tf.maximum(values, -_rounded_down(-low) if isinstance(low, np.ndarray) else low)
 
     def ones(self, shape: Sequence[Any], dtype: Any = None) -> tf.Tensor:
         """Makes ones in float32."""
@@ -53,7 +63,8 @@ class StandalonePolicy:
     """Does what `Policy` does, for a batch of tensors.
 
     Not every format can raise an error. So a row that `Policy` would refuse gets an invalid action:
-    NaN, or one less than the first discrete action. Its state stays as it was.
+    NaN, or one less than the lowest integer, which wraps around where its type ends. If that is an
+    action too, there is an output "valid". The row's state stays as it was.
 
     Attributes:
         inputs: The tensors that a call takes, in order. "state" holds the steps so far, the states
@@ -138,22 +149,53 @@ class StandalonePolicy:
     def _outputs(self, action: Any, valid: tf.Tensor) -> dict[str, tf.Tensor]:
         outputs, space = {}, self._pipeline.action_space
         for name, (path, leaf) in zip(output_names(self._pipeline), leaves(space), strict=True):
-            values = leaf_at(action, path)
-            if not isinstance(leaf, spaces.Box):
-                invalid = np.int32(discrete_ranges(leaf)[0] - 1).reshape(leaf.shape)
-                outputs[name] = _or_else(valid, tf.cast(values, tf.int32), invalid)
-            elif math.prod(leaf.shape):
-                outputs[name] = _or_else(valid, tf.cast(values, tf.float32), np.float32(np.nan))
+            if math.prod(leaf.shape):
+                invalid, dtype = _invalid_action(leaf), _output_dtype(leaf)
+                # Not every format can choose between numbers of a narrow type.
+                values = _or_else(valid, tf.cast(leaf_at(action, path), invalid.dtype), invalid)
+                outputs[name] = tf.cast(values, dtype)
+                if leaf.contains(invalid.astype(dtype)):
+                    outputs[VALID] = valid
         return outputs
 
 
 def output_names(pipeline: Pipeline) -> list[str]:
     """Names the output for each leaf of the action space."""
-    if sizes := pipeline.spec.parameter_sizes:
-        return ["action", *(f"parameters_{index}" for index in range(len(sizes)))]
-    if not is_nested(pipeline.action_space):
+    space, spec = pipeline.action_space, pipeline.spec
+    if not is_nested(space):
         return ["action"]
-    return [f"action_{index}" for index, _ in enumerate(leaves(pipeline.action_space))]
+    if sizes := spec.parameter_sizes:
+        return ["action", *(f"parameters_{index}" for index in range(len(sizes)))]
+    if spec.players:
+        return [f"action_{index}" for index in range(len(spec.players))]
+    names: list[str] = []
+    for path, _ in leaves(space):
+        name = path_name(path) if isinstance(space, spaces.Dict) else f"action_{path_name(path)}"
+        while name in names or name in _RESERVED:
+            name += "_"
+        names.append(name)
+    return names
+
+
+def _output_dtype(leaf: Any) -> np.dtype:
+    """float32 or int32, where the space holds that. A Box of integers always gets its own type."""
+    usual = np.dtype(np.float32 if isinstance(leaf, spaces.Box) else np.int32)
+    counts = isinstance(leaf, spaces.Box) and leaf.dtype.kind != "f"
+    return usual if np.can_cast(usual, leaf.dtype) and not counts else leaf.dtype
+
+
+def _invalid_action(leaf: Any) -> np.ndarray:
+    if leaf.dtype.kind == "f":
+        return np.array(np.nan, np.float32)
+    lowest = leaf.low if isinstance(leaf, spaces.Box) else discrete_ranges(leaf)[0]
+    wide = np.int32 if np.can_cast(_output_dtype(leaf), np.int32) else np.int64
+    return (np.ravel(lowest).astype(wide) - 1).reshape(leaf.shape)
+
+
+def _rounded_down(bound: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        near = bound.astype(np.float32)
+        return np.where(near > bound, np.nextafter(near, np.float32(-np.inf)), near)
 
 
 def _all(conditions: tf.Tensor) -> tf.Tensor:
