@@ -1,17 +1,26 @@
 """Tasks for benchmarks, as in --env_name=benchmarks.tasks:CartPoleNoVelocity-v1."""
 
+import functools
+
 import gymnasium
 import numpy as np
 import pettingzoo
 
 
-def cart_pole_without_velocities() -> gymnasium.Env:
-    env = gymnasium.make("CartPole-v1")
-    space = gymnasium.spaces.Box(env.observation_space.low[::2], env.observation_space.high[::2])
-    return gymnasium.wrappers.TransformObservation(env, lambda state: state[::2], space)
+def observing(name: str, entries: slice) -> gymnasium.Env:
+    env = gymnasium.make(name)
+    whole = env.observation_space
+    space = gymnasium.spaces.Box(whole.low[entries], whole.high[entries], dtype=whole.dtype)
+    return gymnasium.wrappers.TransformObservation(env, lambda state: state[entries], space)
 
 
-gymnasium.register("CartPoleNoVelocity-v1", cart_pole_without_velocities, max_episode_steps=500)
+for name, positions, steps in [
+    ("CartPole-v1", slice(0, 4, 2), 500),
+    ("HalfCheetah-v4", slice(8), 1_000),
+    ("Hopper-v4", slice(5), 1_000),
+]:
+    make = functools.partial(observing, name, positions)
+    gymnasium.register(name.replace("-", "NoVelocity-"), make, max_episode_steps=steps)
 
 
 def minatar_breakout() -> gymnasium.Env:

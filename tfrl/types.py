@@ -222,6 +222,12 @@ class Transition:
         """Applies a function to each array."""
         return self._combine(lambda arrays: function(*arrays), [self])
 
+    def map_observations(self, function: Callable[[Array], Any]) -> Self:
+        """Applies a function to the observations and the next observations."""
+        return self.replace(
+            observation=function(self.observation), next_observation=function(self.next_observation)
+        )
+
     def arrays(self) -> list[Array]:
         """Lists flat fields and their extras in the order of `tf.nest.flatten`, but faster."""
         *fields, extras = vars(self).values()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import math
 
+import numpy as np
+
 from tfrl.agents.configs import AgentConfig
 from tfrl.agents.lazy import nets, optimizers, tf
 from tfrl.config.fields import option
@@ -69,13 +71,16 @@ class Bursts:
         state_size: The length of the policy's memory: a burst's steps left, and its action.
     """
 
-    def __init__(self, spec: Spec, timesteps: int) -> None:
+    def __init__(self, spec: Spec, timesteps: int, hold: int = 1) -> None:
         """Bursts fill the first `timesteps`. Their share then falls with the square of the step."""
         self._timesteps = timesteps
-        self._size = spec.action_size
-        entries = 1 if spec.action_kind == "discrete" else spec.action_size
-        self._stretch = 1 + 1 / entries
-        self._clips = spec.action_kind != "discrete"  # clipping would make discrete actions tie
+        branches, continuous = spec.action_choices, len(spec.actions.bounds)
+        self._size, entries = sum(branches) + continuous, len(branches) + continuous
+        self._stretch, self._hold = 1 + 1 / entries, hold
+        # Clipping would make discrete actions tie.
+        self._limit = np.float32([np.inf] * sum(branches) + [1] * continuous)
+        self._firsts = np.zeros(self._size, np.float32)
+        self._firsts[np.cumsum([0, *branches])[:-1]] = self._several = len(branches) > 1
         # A length is this to a uniform power, rounded down.
         self._longest = longest = max(_LONGEST_BURST / entries**1.5, 2.0)
         self._mean_length = sum(
@@ -95,13 +100,17 @@ class Bursts:
 
         `epsilon` is the share of single random steps between bursts.
         """
-        draws = tf.random.stateless_uniform([tf.shape(action_or_q)[0], 2 + self._size], seed)
-        draw, power, random = tf.split(draws, [1, 1, self._size], axis=-1)
-        if self._clips:
-            random = tf.clip_by_value(self._stretch * (2 * random - 1), -1.0, 1.0)
+        columns = 2 + self._size + self._several
+        draws = tf.random.stateless_uniform([tf.shape(action_or_q)[0], columns], seed)
+        draw, power, random, shared = tf.split(draws, [1, 1, self._size, -1], axis=-1)
+        if self._several:  # so that one switch on is about as common as half of them
+            random += self._firsts * (2 * shared - 1)
+        random = tf.clip_by_value(self._stretch * (2 * random - 1), -self._limit, self._limit)
         action_or_q = tf.where(1 - draw < epsilon, random, action_or_q)
         begins = (state[:, :1] < 1) & (draw < self._burst_probability())
-        state = tf.where(begins, tf.concat([self._longest**power, random], axis=-1), state)
+        state = tf.where(
+            begins, tf.concat([self._hold * self._longest**power, random], axis=-1), state
+        )
         left, held = tf.split(state, [1, self._size], axis=-1)
         next_state = tf.concat([tf.maximum(left - 1, 0), held], axis=-1)
         return tf.where(left >= 1, held, action_or_q), next_state
@@ -113,4 +122,4 @@ class Bursts:
     def _burst_probability(self) -> tf.Tensor:
         steps = tf.maximum(tf.cast(self.steps, tf.float32), 1.0)
         share = tf.square(tf.minimum(self._timesteps / steps, 1.0))
-        return share / (share + (1 - share) * self._mean_length)
+        return share / (share + (1 - share) * self._hold * self._mean_length)

@@ -142,7 +142,8 @@ def declared_settings(*sections: type) -> dict[str, Setting]:
     """The settings that these dataclasses declare or inherit, by name."""
     declared = {}
     for config_class in sections:
-        annotations, defaults = typing.get_type_hints(config_class), config_class()
+        config_class()  # which refuses a field without a default, and defaults that do not agree
+        annotations = typing.get_type_hints(config_class)
         # A subclass that only changes a default keeps its ancestor's help and checks.
         metadata = {
             field.name: field.metadata
@@ -151,8 +152,9 @@ def declared_settings(*sections: type) -> dict[str, Setting]:
             for field in dataclasses.fields(ancestor)
             if field.metadata
         }
-        for name in (field.name for field in dataclasses.fields(config_class)):
-            default = getattr(defaults, name)
+        for field in dataclasses.fields(config_class):
+            name, make = field.name, field.default_factory
+            default = field.default if make is dataclasses.MISSING else make()
             declared[name] = Setting(name, annotations[name], default, **metadata.get(name, {}))
     return declared
 

@@ -1,6 +1,9 @@
 """The settings of a run and of its loop. A section's docstring is its title in --help."""
 
 import dataclasses
+import fractions
+import functools
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -220,6 +223,14 @@ class OffPolicyConfig(ReplayConfig):
         "Make this many updates for each transition. With 0.25, make one for every four.",
         above=0,
     )
+    update_boost: float = option(
+        1.0,
+        "Make this many times as many updates for boost_timesteps. The factor then falls in "
+        "proportion to 1 / step, down to 1.",
+        at_least=1,
+        at_most=1e6,
+    )
+    boost_timesteps: int = option(1, "Apply update_boost in full for so many steps.", at_least=1)
     update_interval: int = option(
         1, "Collect so many steps, and then make all the updates that are due for them.", at_least=1
     )
@@ -238,6 +249,20 @@ class OffPolicyConfig(ReplayConfig):
         at_least=0,
     )
     dataset_share: float = option(0.5, "Draw this share of each batch from --dataset.", above=0)
+
+    def updates_after(self, steps: int) -> int:
+        """The number of updates that are due once so many steps have followed the warm-up."""
+        steps -= steps % self.update_interval
+        boost, full = self.update_boost, self.boost_timesteps
+        if boost > 1:  # the integral of the factor
+            falling = boost * full * math.log(min(max(steps / full, 1), boost))
+            steps = int(boost * min(steps, full) + falling + max(steps - boost * full, 0))
+        numerator, denominator = self._ratio
+        return steps * numerator // denominator
+
+    @functools.cached_property
+    def _ratio(self) -> tuple[int, int]:
+        return fractions.Fraction(str(self.num_updates_per_env_step)).as_integer_ratio()
 
     def logged_batch_size(self) -> int:
         """The number of transitions in each batch that come from the data set."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from tfrl.envs.backlog import BEGAN, CUT, Backlog
 from tfrl.envs.batch import EnvBatch, Episode, derive_seeds
 from tfrl.envs.stepper import Stepper
@@ -27,6 +29,14 @@ class Runner(Stepper):
         self.backlog = Backlog(self.num_envs)
         self.reset(derive_seeds(seed, self.num_envs))
         self.began, self.cut = self.starting, self._nobody
+
+    def begin_anew(self) -> None:
+        """Drops the open episodes, which the pipeline's stages as they now are have not seen."""
+        assert self.pipeline
+        self._before = self.pipeline.initial_state(self.num_envs)
+        self.backlog = Backlog(self.num_envs)
+        [seed] = np.random.SeedSequence([self.seed, self.clock]).generate_state(1) >> 1
+        self.reset(derive_seeds(int(seed), self.num_envs))
 
     def step(self, action: Array, extras: Mapping[str, Array] | None = None) -> Transition | None:
         """Makes a step, and returns what `align` does."""

@@ -23,6 +23,7 @@ class Evaluation:
     """Plays the baselines once, as it is made, and the policy at each call.
 
     Attributes:
+        pipeline: The policy's, fitted to the environments in which it is played.
         baselines: The mean return of each that the settings list, by name.
         borrows_training_envs: Whether it plays in the environments that train, which may be real.
     """
@@ -42,7 +43,7 @@ class Evaluation:
         `borrowing` gives a context in which the environments may be played, if they train.
         """
         self._policy, self._envs, self._config, self._seed = policy, envs, config, seed
-        self._pipeline = pipeline
+        self.pipeline = pipeline
         self._reference_scores, self._borrowing = reference_scores, borrowing or self._as_made
         self.borrows_training_envs = borrowing is not None
         self._first_states = envs.carried_states()
@@ -58,7 +59,7 @@ class Evaluation:
         metrics = summarize(episodes, self._reference_scores)
         metrics[SPREAD] = statistics.pstdev(episode.total_reward for episode in episodes)
         ends = np.array([watched.lowest, watched.highest])
-        if self._pipeline.spec.action_kind == "bounded":
+        if self.pipeline.spec.action_kind == "bounded":
             ends, metrics[AT_BOUNDS] = ends.clip(-1, 1), watched.at_bounds / watched.calls
         metrics[ACTION_RANGE] = float(np.max(ends[1] - ends[0]))
         return metrics
@@ -72,15 +73,16 @@ class Evaluation:
         baselines = {name: self.returns_of(name, config) for name in self.baselines}
         return scores(episodes, self._reference_scores, baselines)
 
-    def fresh_returns(self, other: BatchPolicy, draw: int) -> list[list[float]]:
-        """Plays the policy and another on the same episodes, which no evaluation plays.
+    def fresh_returns(self, other: BatchPolicy, its: Pipeline, draw: int) -> list[list[float]]:
+        """Plays the policy and another, with `its` pipeline, on episodes that no evaluation plays.
 
         Each `draw` gives other episodes.
         """
         count = max(self._config.eval_episodes, _FEWEST_FRESH_EPISODES)
         config = dataclasses.replace(self._config, eval_episodes=count)
         seed = int(np.random.SeedSequence(self._seed, spawn_key=[draw]).generate_state(1)[0] >> 1)
-        played = [self._play(policy, config, seed) for policy in (self._policy(), other)]
+        its = its.for_env(self._envs.observation_space, self._envs.action_space)
+        played = self._play(self._policy(), config, seed), self._play(other, config, seed, its)
         return [[episode.total_reward for episode in episodes] for episodes in played]
 
     def returns_of(self, baseline: str, config: EvalConfig | None = None) -> list[float]:
@@ -88,13 +90,15 @@ class Evaluation:
         config = config or self._config
         if (key := (baseline, config.eval_episodes)) not in self._returns:
             with self._borrowing():
-                played = play_baseline(baseline, self._envs, self._pipeline, config, self._seed)
+                played = play_baseline(baseline, self._envs, self.pipeline, config, self._seed)
             self._returns[key] = played
         return self._returns[key]
 
-    def _play(self, policy: BatchPolicy, config: EvalConfig, seed: int) -> list[Episode]:
+    def _play(
+        self, policy: BatchPolicy, config: EvalConfig, seed: int, pipeline: Pipeline | None = None
+    ) -> list[Episode]:
         with self._borrowing():
-            return run_episodes(policy, self._envs, self._pipeline, config, seed)
+            return run_episodes(policy, self._envs, pipeline or self.pipeline, config, seed)
 
     @contextlib.contextmanager
     def _as_made(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.normalization.moments import RunningMoments
+from tfrl.normalization.outliers import ObservationGate
 from tfrl.runtime.replicas import Replicas
 from tfrl.types import Spec
 
@@ -48,8 +49,9 @@ class ObservationStandardizer:
     It puts no floor under a standard deviation, so the result does not depend on a feature's scale.
     """
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, ignore_outliers: bool = False) -> None:
         self._numbers = span = spec.numbers
+        self.gate = ObservationGate(span.stop - span.start) if ignore_outliers else None
         self._padding = [[span.start, spec.observation_size - span.stop]]  # pixels, action mask
         self.moments = RunningMoments([span.stop - span.start], prior=0.0)
         self.centre = tf.Variable(tf.zeros([spec.observation_size]), trainable=False)
@@ -59,12 +61,19 @@ class ObservationStandardizer:
         """Adds observations of shape [N, observation_size] to the statistics."""
         if self._numbers.start == self._numbers.stop:
             return
-        self.moments.update(observation[:, self._numbers])
+        numbers = observation[:, self._numbers]
+        self.moments.update(self.gate(numbers, self.moments) if self.gate else numbers)
         std = tf.sqrt(tf.maximum(self.moments.variance, 0))
         scale = tf.math.divide_no_nan(tf.ones_like(std), std)  # a constant reads as 0
         scale = tf.minimum(scale, np.float64(1e30))
         self.centre.assign(tf.pad(tf.cast(self.moments.mean, tf.float32), self._padding))
         self.scale.assign(tf.pad(tf.cast(scale, tf.float32), self._padding, constant_values=1))
+
+    def begin_again(self, observation: tf.Tensor) -> None:
+        """Takes the statistics of these observations alone."""
+        self.moments.count.assign(0)
+        self.moments.mean.assign(tf.cast(observation[0, self._numbers], tf.float64))
+        self.update(observation)
 
     def __call__(self, observation: tf.Tensor) -> tf.Tensor:
         """Standardises each feature, and clips it to plus and minus 5."""

@@ -12,7 +12,8 @@ from tfrl.normalization.observations import ObservationStandardizer
 from tfrl.runtime.replicas import Replicas
 from tfrl.types import Spec, Transition
 
-_MOMENTUM = 2e-4  # the share of the way to each new return that the statistics move
+import os
+_MOMENTUM = float(os.environ.get('K_mom', 2e-4))  # the share of the way to each new return that the statistics move
 _SETTLING_STEPS = 100_000  # after these, that share falls with the square of the step
 _DEVIATIONS_A_UNIT = 16
 _LONGEST_HORIZON = 1_000
@@ -124,7 +125,7 @@ class ValueNormalizer:
         begin(self.sums, mean_value)
         reward -= (1 - discount) * begin(self.centre, mean_value)
         deviation = begin(self.deviation, tf.reduce_mean(abs(reward)) * tf.sqrt(horizon))
-        largest = tf.maximum(self.largest_reward, tf.reduce_max(abs(reward)))
+        largest = tf.maximum(tf.where(first, 0.0, self.largest_reward), tf.reduce_max(abs(reward)))
         self.largest_reward.assign(largest)
         return tf.math.divide_no_nan(reward, tf.maximum(_DEVIATIONS_A_UNIT * deviation, largest))
 

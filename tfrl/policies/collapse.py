@@ -46,9 +46,10 @@ def compare_last_with_best(
         return
     returns = np.zeros((2, 0))
     try:
-        graph = load_graph(run_dir, best=True, step=None)[0]
+        graph, pipeline, _ = load_graph(run_dir, best=True, step=None)
         for round_ in range(_MOST_ROUNDS):
-            returns = np.hstack([returns, evaluation.fresh_returns(graph.player(), round_)])
+            fresh = evaluation.fresh_returns(graph.player(), pipeline, round_)
+            returns = np.hstack([returns, fresh])
             gaps = returns[1] - returns[0]
             error = gaps.std(ddof=1) / math.sqrt(len(gaps))
             worse = gaps.mean() > margin and _p_value(gaps.mean(), error, len(gaps)) < _SIGNIFICANCE

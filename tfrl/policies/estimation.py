@@ -26,7 +26,7 @@ from tfrl.eval.offline.verdict import Estimate
 from tfrl.files import FORMAT_VERSION, check_version, replacing
 from tfrl.policies.graph import PolicyGraph
 from tfrl.policies.policy import Policy, load_policy
-from tfrl.runs.folder import stored_settings
+from tfrl.runs.folder import learned_settings
 from tfrl.runs.summary import ESTIMATE_FILE, check_column_order, learned_from, read_summary
 from tfrl.wrappers.pipeline import Pipeline
 
@@ -114,9 +114,8 @@ class Estimation:
             version = declared_settings(ReadingConfig)["reading_version"].in_run(stored)
             _, dataset = split_episodes(dataset, stored["holdout_share"], version)
 
-        discount = given.get("discount")
-        if discount is None:
-            discount = stored.get("discount", AgentConfig().discount)
+        discounts = given.get("discount"), stored.get("discount"), AgentConfig().discount
+        discount = next(each for each in discounts if each is not None)
         if discount == 1 and endless:
             discount = 1 - 1 / int(episode_lengths(dataset.ends).max())
             self._warnings.append(
@@ -205,7 +204,7 @@ def _settings_and_data_of(policy: Policy | None) -> tuple[Mapping[str, Any], Map
     origin = policy.origin
     if origin.directory and not origin.settings:
         summary = read_summary(origin.directory) or {}
-        return stored_settings(origin.directory), summary.get("dataset") or {}
+        return learned_settings(origin.directory), summary.get("dataset") or {}
     return origin.settings, origin.dataset or {}
 
 

@@ -35,6 +35,7 @@ class PolicyGraph(abc.ABC):
         remembers: Whether its actions depend on its state, which may serve only exploration.
         clipped_rewards: Whether it learned from the rewards' signs.
         reward_shift: What was added to the rewards that it learned from.
+        began: The step at which a review made its agent start afresh, or else 0.
     """
 
     act: Any
@@ -43,6 +44,7 @@ class PolicyGraph(abc.ABC):
     remembers: bool
     clipped_rewards: bool
     reward_shift: float
+    began: int = 0
 
     @property
     @abc.abstractmethod
@@ -80,11 +82,11 @@ class LiveGraph(PolicyGraph):
     def __init__(self, learner: Any, clipped_rewards: bool) -> None:
         self._learner, self.clipped_rewards = learner, clipped_rewards
         self.reward_shift = learner.reward_normalizer.shift
-        self.state_size = learner.agent.state_size
         self.trace()
 
     def trace(self) -> None:
         """Compiles the policy as the learner's agent now is."""
+        self.state_size = self._learner.agent.state_size
         sizes = self._learner.spec.observation_size, self.state_size
         signature = [tf.TensorSpec([None, size]) for size in sizes]
         self.act = trace(self._learner.exploit, input_signature=signature)

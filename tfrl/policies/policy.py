@@ -84,8 +84,8 @@ class Policy:
         """
         if self.graph.remembers or self.pipeline.remembers:
             raise UsageError(
-                "This policy depends on the episode so far, as with stacked frames, the time "
-                "feature or a memory, so it takes no batch. Call it with one observation a step."
+                "This policy depends on the episode so far, as with a history, stacked frames or "
+                "a memory, so it takes no batch. Call it with one observation a step."
             )
         encoded = self._reader.read_batch(observations, action_masks)
         if not (count := len(encoded)):

@@ -63,7 +63,7 @@ class ObservationReader:
 
     def __init__(self, pipeline: Pipeline, graph: PolicyGraph, origin: Origin) -> None:
         self._pipeline, self._table = pipeline, pipeline.table
-        self._no_memory = np.zeros((1, graph.state_size), np.float32)
+        self._graph, self._began = graph, graph.began
         self._carries_values = bool(self._table and self._table.fill_missing == "previous")
         by_unit = self._table and (self._carries_values or pipeline.remembers or graph.remembers)
         self._unit_columns, self._rows_are_episodes = origin.episodes() if by_unit else ([], False)
@@ -106,6 +106,8 @@ class ObservationReader:
         return self._encode(numbers, masks, self._pipeline.initial_state(len(numbers)))[0]
 
     def _episode_of(self, observation: Any) -> OpenEpisode:
+        if self._began != self._graph.began:  # what it remembers is another agent's
+            self._began, self._episodes = self._graph.began, {}
         is_row = self._unit_columns and hasattr(observation, "items")
         unit = unit_of(observation, self._unit_columns) if is_row else None
         if unit not in self._episodes:
@@ -114,7 +116,8 @@ class ObservationReader:
 
     def _new_episode(self) -> OpenEpisode:
         stages = self._pipeline.initial_state(1)
-        return OpenEpisode(stages, self._no_memory, stages, self._no_memory)
+        memory = np.zeros((1, self._graph.state_size), np.float32)
+        return OpenEpisode(stages, memory, stages, memory)
 
     def _read(self, observation: Any, mask: Any, episode: OpenEpisode) -> tuple[np.ndarray, Any]:
         """Returns an observation's raw numbers as a batch of one, and its mask."""

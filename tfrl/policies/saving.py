@@ -58,7 +58,10 @@ class PolicyWriter:
             variables = {}
         self._query_weights = {k: v for k, v in variables.items() if k not in self._graph.weights}
         module.query_weights = dict(self._query_weights)
-        partial, final = self._directory / "policy-graph.partial", self._directory / "policy-graph"
+        partial, final = (
+            self._directory / "policy-graph.partial",
+            _folder(self._directory, self._graph.began),
+        )
         _remove(partial)
         tf.get_logger().addFilter(_is_warning)  # or a notebook is told of the temporary folder
         try:
@@ -81,6 +84,7 @@ class PolicyWriter:
             "remembers": self._graph.remembers,
             "clipped_rewards": self._graph.clipped_rewards,
             "reward_shift": self._graph.reward_shift,
+            "began": self._graph.began,
             "weights": read_all(self._graph.weights),
             "query_weights": read_all(self._query_weights),
         }
@@ -105,6 +109,11 @@ class PolicyWriter:
             (self._directory / "policy-best.zip").unlink(missing_ok=True)
         else:
             self.save("best", best)
+
+
+def _folder(checkpoints: Path, began: int) -> Path:
+    """An agent that starts afresh has another graph, and earlier policies still need theirs."""
+    return checkpoints / (f"policy-graph-{int(began)}" if began else "policy-graph")
 
 
 def _remove(folder: Path) -> None:
@@ -148,15 +157,14 @@ def load_graph(run_dir: Path, best: bool, step: int | None) -> tuple[LoadedGraph
         raise UsageError("Give best or step, not both.")
     try:
         snapshot = read_snapshot(run_dir, "best" if best else "latest" if step is None else step)
-        module = _read_graph(run_dir)
+        module = _read_graph(run_dir, _folder(run_dir / "checkpoints", snapshot["began"]))
     except DamagedFileError as error:
         error.add_note("The run's training command rebuilds its latest and best policy.")
         raise
     return LoadedGraph(module, snapshot), Pipeline.rebuild(snapshot["adapter"]), snapshot["step"]
 
 
-def _read_graph(run_dir: Path) -> Any:
-    path = run_dir / "checkpoints" / "policy-graph"
+def _read_graph(run_dir: Path, path: Path) -> Any:
     files = [path / "saved_model.pb", *path.glob("variables/variables.*")]
     files = [inside(run_dir, file) for file in files]
     grow_gpu_memory()

@@ -3,7 +3,7 @@
 import gc
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,12 +39,6 @@ class ReplaySpec(NamedTuple):
     spec: Spec
     row_spec: Transition
     seed: int
-
-
-def _map_observations(function: Callable[[Any], Any], rows: Transition) -> Transition:
-    return rows.replace(
-        observation=function(rows.observation), next_observation=function(rows.next_observation)
-    )
 
 
 class Experience:
@@ -110,7 +104,7 @@ class Experience:
                 batch = self._frames.unpack(batch)
             if self._hindsight:
                 batch = self._relabel(self._hindsight, batch, origin)
-        batch = _map_observations(self._with_masks, batch)
+        batch = batch.map_observations(self._with_masks)
         for transform in transforms:
             batch = call_with_autograph(transform, batch)
         return batch.replace(extras={**batch.extras, **extras})
@@ -181,10 +175,10 @@ class Experience:
     def _as_stored(self, rows: Transition) -> Transition:
         if not self._mask_size:
             return rows
-        return _map_observations(lambda observation: observation[..., : self._stored_size], rows)
+        return rows.map_observations(lambda observation: observation[..., : self._stored_size])
 
     def _stored_spec(self, row_spec: Transition) -> Transition:
-        return _map_observations(lambda _: self._stored_observation, row_spec)
+        return row_spec.map_observations(lambda _: self._stored_observation)
 
 
 class LiveExperience(Experience):
@@ -253,6 +247,13 @@ class LiveExperience(Experience):
                 first = tf.gather_nd(rows.observation, tf.where(starts))[:, None]
                 stored.append(self._buffers[_INITIAL].add_block(first))
         return stored
+
+    def blocks(self) -> Iterator[Transition]:
+        """Yields the transitions [T, width, ...] in NumPy, oldest first, if they have no images."""
+        whole = tf.TensorSpec([self._stored_size + self._mask_size])
+        for block in self.buffer.blocks():
+            block = block.replace(extras={k: v for k, v in block.extras.items() if k != _STREAM})
+            yield block.map(np.array).map_observations(lambda field: _widened(field, whole))
 
     def state(self, transitions: bool, cut: Any = False) -> Iterator[Any]:
         """Yields the buffers' content, in parts small enough that saving takes little memory.

@@ -79,6 +79,17 @@ def stored_settings(run_dir: Path) -> dict[str, Any]:
     return migrate_settings(written_settings(run_dir))
 
 
+def learned_settings(run_dir: Path) -> dict[str, Any]:
+    """The settings under which a run's policy has learned, with none left open for a review."""
+    settings = stored_settings(run_dir)
+    for revision in (read_summary(run_dir) or {}).get("revisions", ()):
+        settings |= revision["settings"]
+    settings |= {"history": "off"} if settings["history"] == "auto" else {}
+    return {
+        name: value for name, value in settings.items() if (name, value) != ("discount", "none")
+    }
+
+
 def written_settings(run_dir: Path) -> dict[str, Any]:
     """The settings that a run wrote. What its `config.toml` has lost comes from a checkpoint."""
     path, backup = run_dir / "config.toml", checkpointed_settings(run_dir)

@@ -16,6 +16,9 @@ FORMER_SETTINGS = {
     "detect_masks": False,
     "env_version": 1,
     "reading_version": 1,
+    "history": "off",
+    "hold_steps": 1,
+    "ignore_outliers": False,
 }
 
 
@@ -28,6 +31,7 @@ def migrate_summary(summary: dict[str, Any]) -> dict[str, Any]:
     """Updates a run's `summary.json`, for `read_summary`."""
     defaults: dict[str, Any] = {
         "changes": [],
+        "revisions": [],
         "baselines": {},
         "fitted_settings": [],
         "agent_by_task": False,  # AlgaeDICE was the default agent on every task
@@ -47,6 +51,8 @@ def migrate_checkpoint_head(head: dict[str, Any]) -> dict[str, Any]:
         "callbacks": {},
         "changes": [],
         "extends_schedule": False,
+        "reviewed": 0,
+        "revisions": [],
     }
     return defaults | head
 
@@ -80,6 +86,7 @@ def migrate_snapshot(snapshot: dict[str, Any]) -> dict[str, Any]:
         "query_weights": None,  # the policy can only act
         "clipped_rewards": False,
         "reward_shift": 0.0,
+        "began": 0,
     }
     pipeline = {"table": None, "detect_masks": False} | snapshot["adapter"]
     pipeline["time_feature"] = pipeline["time_feature_limit"] is not None

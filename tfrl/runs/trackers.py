@@ -329,7 +329,7 @@ def _stored_ids(path: Path) -> dict[str, Any]:
 
 def _policy_files(directory: Path, copies: Path) -> dict[str, Path]:
     """Lists what `load_policy` needs. Files that may hold secrets are redacted into `copies`."""
-    paths = [*map(directory.joinpath, _POLICY), *directory.glob("checkpoints/policy-graph/**/*")]
+    paths = [*map(directory.joinpath, _POLICY), *directory.glob("checkpoints/policy-graph*/**/*")]
     files = {path.relative_to(directory).as_posix(): path for path in paths if path.is_file()}
     formats: Any = {
         "config.toml": (tomllib.loads, tomli_w.dumps),

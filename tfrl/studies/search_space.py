@@ -50,7 +50,7 @@ def default_space(settings: Settings, fixed: Collection[str]) -> dict[str, Any]:
             space[name] = {"low": low, "high": type(value)(_rounded(high)), "log": True}
     space |= {name: entry for name, entry in _FIXED.items() if name in values}
     if settings.mode == "online":
-        space["discount"] = sorted({*_DISCOUNTS, values["discount"]})
+        space["discount"] = sorted({*_DISCOUNTS, values["discount"]} - {None})
         if (length := values.get("rollout_length", 1)) > 1:
             unit = values["sequence_length"] if values.get("recurrent") else 1
             lengths = [length // 8, length // 4, length // 2, length]

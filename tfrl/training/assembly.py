@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from tfrl.config.sections import NetworksConfig
@@ -15,9 +16,12 @@ from tfrl.runtime.variables import read_all
 from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.learner import Learner
 from tfrl.training.loops import Loop
+from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.request import Request
 from tfrl.training.warm_start import copy_weights
-from tfrl.wrappers.pipeline import Pipeline
+from tfrl.types import Transition
+from tfrl.wrappers.history import without_history
+from tfrl.wrappers.pipeline import Pipeline, PipelineConfig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Assembly:
         env: One of the run's environments, if it has any.
         dataset: What the run's folder keeps of any data.
         request: The one that they were made for, with any defaults that were fitted to the run.
+        fit_moments: Gives a new observation normaliser its first statistics.
     """
 
     learner: Learner
@@ -42,6 +47,7 @@ class Assembly:
     dataset: dict[str, Any] | None
     request: Request
     runner: ResumableRunner | None = None
+    fit_moments: Callable[[], None] | None = None
 
     def apply(self, new: Settings, old: Settings, names: set[str]) -> None:
         """Puts other values of the agent's settings in force, or on a failure keeps the `old`."""
@@ -53,6 +59,21 @@ class Assembly:
         except BaseException:
             self._rebuild(old.section(old.agent_class.Config), values)
             raise
+
+    def restart(self, settings: Settings, step: int, rows: Transition | None) -> None:
+        """Replaces the agent by an untrained one with these settings, and shows it the rows."""
+        assert isinstance(self.loop, OffPolicyLoop) and self.fit_moments
+        pipeline, spec = self.pipeline, self.pipeline.spec
+        for each in pipeline, *([self.evaluation.pipeline] if self.evaluation else []):
+            each.arrange(settings.section(PipelineConfig))
+        if rows and pipeline.history and pipeline.spec != spec:
+            rows = pipeline.history.replay(without_history(rows, spec))
+        width = self.learner.spec.num_envs
+        self.learner.start(settings, dataclasses.replace(pipeline.spec, num_envs=width))
+        self.fit_moments()
+        self.graph.began = step
+        self.graph.trace()
+        self.loop.restart(rows, new_episodes=pipeline.spec != spec)
 
     def _rebuild(self, config: Any, values: dict[str, Any]) -> None:
         self.learner.rebuild(config, values)

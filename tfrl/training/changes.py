@@ -9,6 +9,7 @@ from tfrl.config.sections import INTERVALS
 from tfrl.config.settings import Settings
 from tfrl.errors import UsageError, did_you_mean
 from tfrl.training.assembly import Assembly
+from tfrl.training.review import Review, review_steps
 from tfrl.training.state import Progress
 
 # These do not affect learning, and a later command may give them anew, so no checkpoint has them.
@@ -26,12 +27,30 @@ class Changes:
     def __init__(self, settings: Settings, parts: Assembly, progress: Progress) -> None:
         """Makes the changes in `progress` again. That must come before restoring the weights."""
         self.settings, self._parts, self._progress = settings, parts, progress
+        self._began, self._reviews = settings, review_steps(settings, parts)
         stored: dict[str, Any] = {}
-        for change in progress.changes:
+        for change in *progress.changes, *progress.revisions:
             stored |= change["settings"]
         if stored:
             self.settings = settings.with_given(stored)
+        if progress.revisions:
+            parts.restart(self.settings, progress.revisions[-1]["step"], None)
+        elif stored:
             parts.apply(self.settings, settings, set())
+
+    def due_review(self) -> Review | None:
+        """Returns a review of the experience, if one is due."""
+        step, last = self._parts.loop.step, self._progress.reviewed
+        is_due = any(last < each <= step for each in self._reviews)
+        return Review(self._parts, self._began, self.settings) if is_due else None
+
+    def follow(self, review: Review) -> None:
+        """Puts a review's findings in force."""
+        step = self._progress.reviewed = self._parts.loop.step
+        if review.revision:
+            self.settings = self.settings.with_given(review.revision.defaults)
+            self._progress.revisions.append({"step": step, "settings": review.revision.defaults})
+        review.carry_out(self.settings)
 
     def make(self, given: Mapping[str, Any]) -> bool:
         """Puts settings in force. Returns whether a checkpoint has to record that."""
@@ -67,7 +86,8 @@ class Changes:
         """Returns how far the loop may advance, up to `end`, before anything is due."""
         step = self._parts.loop.step
         intervals = [*map(self.settings.values.get, INTERVALS), self._schedule_end()]
-        return min([end, *((step // each + 1) * each for each in intervals if each)])
+        reviews = [each for each in self._reviews if each > step]
+        return min([end, *reviews, *((step // each + 1) * each for each in intervals if each)])
 
     def extend_ended_schedule(self) -> str | None:
         """Lengthens a learning-rate schedule that has reached 0, and returns a note if it did."""

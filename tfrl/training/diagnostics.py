@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tfrl.agents.brisk import Brisk
 from tfrl.config.settings import Settings
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.encoding import encoded_blocks
@@ -41,7 +42,7 @@ class Diagnostics:
         self._sums: np.ndarray | float = 0.0
         self._steps = self._steps_outside = 0
         self._lowest = self._highest = 0.0
-        fits_brisk = settings.mode == "online" and spec.action_kind in ("bounded", "discrete")
+        fits_brisk = settings.mode == "online" and not Brisk.refusal(spec)
         self._or_brisk = ""
         if fits_brisk and self._values["agent"] != "brisk":
             self._or_brisk = " Or use --agent=brisk, which needs no tuning."

@@ -20,6 +20,7 @@ from tfrl.training.callbacks import Callbacks
 from tfrl.training.changes import Changes
 from tfrl.training.display import Display
 from tfrl.training.journal import Journal
+from tfrl.training.review import Review
 from tfrl.training.state import Checkpoint, Health, Progress
 from tfrl.types import SCORE, Record
 
@@ -110,6 +111,8 @@ class Driver:
         self.mark_changed()
         if note := self.changes.extend_ended_schedule():
             self.display.say(note)
+        if review := self.changes.due_review():
+            self._follow(review)
         return False
 
     def after_step(self) -> bool:
@@ -255,6 +258,15 @@ class Driver:
             self._publish(record, evaluate)
         with self._guarded():
             return self._callbacks.logged(record)
+
+    def _follow(self, review: Review) -> None:
+        if review.revision:
+            self.display.say(f"{review.revision.sentence()} It learns its steps so far again.")
+            self.save()  # as a failure on the way leaves nothing that could be saved
+            self.mark_changed()
+        self._health = Health.BROKEN
+        self.changes.follow(review)
+        self._health = Health.OK
 
     def _has_reached_return(self) -> bool:
         config, step = self.changes.settings.run, self._loop.step

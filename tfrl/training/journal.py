@@ -48,10 +48,12 @@ class Journal:
         self.resume_command = "the same command"
         if not parts.request.resume:
             self.resume_command += f" with --run_name={shlex.quote(directory.name)} and --resume"
-        describe = parts.learner.agent.describe
-        self._policies = PolicyWriter(directory, parts.graph, parts.pipeline, describe)
+        self._policies = PolicyWriter(
+            directory, parts.graph, parts.pipeline, lambda: parts.learner.agent.describe()
+        )
         self._facts: dict[str, Any] = {
             "changes": [],  # only those that a checkpoint holds
+            "revisions": [],
             "mode": settings.mode,
             "dataset": parts.dataset,
             "device": device,
@@ -189,6 +191,7 @@ class Journal:
     def _note_checkpoint(self, progress: Progress) -> None:
         self.saved_step = progress.step
         self._facts["changes"] = list(progress.changes)
+        self._facts["revisions"] = list(progress.revisions)
 
     @contextlib.contextmanager
     def _explaining_errors(self) -> Iterator[None]:

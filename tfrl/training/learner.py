@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfrl.agents.construction import build_agent, networks_for, use_custom_optimizers
 from tfrl.config.sections import NetworksConfig, NormalizationConfig
+from tfrl.config.settings import Settings
 from tfrl.errors import NumericalError, UsageError
 from tfrl.networks.distributions import uniform_actions
 from tfrl.normalization.observations import ObservationNormalizer
@@ -42,12 +43,18 @@ class Learner:
 
         With `xla`, the agent's `update` is compiled by it.
         """
-        settings, self._optimizers = request.settings, request.optimizers
-        agent_class = settings.agent_class
-        config = settings.section(agent_class.Config)
-        self.spec, self.seed, self.xla = spec, seed, xla
-        self._keras_training = settings.section(NetworksConfig).keras_training
-        self.networks = networks_for(agent_class, spec, config, request.networks)
+        self._factories, self._optimizers = request.networks, request.optimizers
+        self._scaling = scaling
+        self.seed, self.xla = seed, xla
+        self._keras_training = request.settings.section(NetworksConfig).keras_training
+        self.start(request.settings, spec)
+
+    def start(self, settings: Settings, spec: Spec) -> None:
+        """Builds an untrained agent, in place of any that it had."""
+        agent_class, scaling = settings.agent_class, self._scaling
+        config, self.spec = settings.section(agent_class.Config), spec
+        vars(self).pop("transition_spec", None)
+        self.networks = networks_for(agent_class, spec, config, self._factories)
         self.agent = build_agent(agent_class, spec, config, settings.run.seed, self.networks)
         # Seeds are read on the host. But XLA compiles all of an on-policy step for one device.
         with contextlib.nullcontext() if self.agent.on_policy else tf.device(HOST):

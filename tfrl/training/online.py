@@ -54,6 +54,7 @@ def assemble_online(
 ) -> Assembly:
     """Builds the parts, and puts those that must be closed onto `closing`."""
     seed = cluster.own_seed(request.settings.run.seed) if cluster else request.settings.run.seed
+    request = task_defaults.narrowed(request)
     envs, eval_envs, pipeline = _open_envs(request, closing)
     runner = resumable_runner(envs, pipeline, seed)
     request = _fit(request, cluster, runner, eval_envs, pipeline)
@@ -62,10 +63,8 @@ def assemble_online(
     # XLA's convolutions on a CPU are far slower than oneDNN's.
     xla = settings.values["xla"] and not (run.eager or pipeline.spec.images)
     learner = _build_learner(request, pipeline, runner.num_envs, seed, xla)
-    moments = learner.observation_normalizer.moments
-    if moments and _normalizes_raw_units(settings, envs):
-        # The usual prior, a mean of 0 and a variance of 1, would outweigh data in raw units.
-        moments.count.assign(1e-30)
+    fit_moments = functools.partial(_fit_moments, settings, learner, pipeline, envs)
+    fit_moments()
     graph = start_policy(settings, learner, pipeline)
 
     loop: OnlineLoop
@@ -109,6 +108,7 @@ def assemble_online(
         facts,
         request,
         runner,
+        fit_moments,
     )
 
 
@@ -140,6 +140,7 @@ def _fit(
             adopted = request.settings.fitted_with({"num_envs": runner.num_envs})
             request = request.with_settings(adopted)
         request = task_defaults.fitted(request, task_defaults.fit_to_width(request.settings, width))
+        request = task_defaults.fitted(request, task_defaults.fit_to_few_steps(request.settings))
         request = task_defaults.fitted(request, _fit_to_units(request, runner, eval_envs, pipeline))
         request = task_defaults.fitted(
             request, task_defaults.fit_to_length(request.settings, width), suffix
@@ -184,10 +185,17 @@ def _fit_to_units(
     )
 
 
-def _normalizes_raw_units(settings: Settings, envs: EnvBatch) -> bool:
+def _fit_moments(settings: Settings, learner: Learner, pipeline: Pipeline, envs: EnvBatch) -> None:
     """Goes by stored settings alone. A run from an earlier release keeps the prior that it had."""
-    wanted = settings.values["normalize_observations"] and settings.values["env_version"] > 1
-    return wanted and not task_defaults.has_known_units(settings, envs.example)
+    if not (moments := learner.observation_normalizer.moments):
+        return
+    if settings.values["scale_observations"]:
+        moments.fix_to_bounds(*pipeline.observation_bounds())
+    elif settings.values["env_version"] > 1 and not task_defaults.has_known_units(
+        settings, envs.example
+    ):
+        # The usual prior, a mean of 0 and a variance of 1, would outweigh data in raw units.
+        moments.count.assign(1e-30)
 
 
 def _warn_if_too_short(run: RunConfig, agent: Agent, first_update: int) -> None:
@@ -240,15 +248,12 @@ def _build_learner(
     settings = request.settings
     spec = dataclasses.replace(pipeline.spec, num_envs=width)
     scaling = settings.section(OnlineNormalizationConfig)
-    if by_bounds := scaling.scale_observations:
+    if scaling.scale_observations:
         scaling = dataclasses.replace(
             scaling, scale_observations=False, normalize_observations=True
         )
     # The on-policy loop compiles its whole step with XLA, and not the update alone.
-    learner = Learner(request, spec, seed, scaling, xla and not settings.agent_class.on_policy)
-    if by_bounds and (moments := learner.observation_normalizer.moments):
-        moments.fix_to_bounds(*pipeline.observation_bounds())
-    return learner
+    return Learner(request, spec, seed, scaling, xla and not settings.agent_class.on_policy)
 
 
 def _teacher(request: Request, pipeline: Pipeline, runner: ResumableRunner) -> Teacher | None:

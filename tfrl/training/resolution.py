@@ -16,6 +16,7 @@ from typing import Any, Final
 import gymnasium
 
 from tfrl.agents import Agent
+from tfrl.agents.brisk import Brisk
 from tfrl.agents.catalogue import AGENTS, find_agent
 from tfrl.config import sections
 from tfrl.config.fields import Setting, declared_settings, option, parse_all
@@ -27,7 +28,7 @@ from tfrl.envs.factory import EnvConfig
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig
 from tfrl.runs.checkpoints import last_variables
-from tfrl.runs.folder import holds_run, settings_in, stored_settings
+from tfrl.runs.folder import holds_run, learned_settings, settings_in, stored_settings
 from tfrl.runs.summary import read_summary
 from tfrl.types import ModeName
 from tfrl.wrappers.pipeline import Pipeline
@@ -87,7 +88,10 @@ def resolve(
     except UsageError as error:
         raise UsageError(f"In {file}, for the agent {name}: {error}") from None
     settings = Settings(mode, agent_class, declared, defaults, from_file, why_agent=why)
-    return settings.with_given({**given, "agent": name})
+    settings = settings.with_given({**given, "agent": name})
+    if settings.values["history"] == "auto" and not issubclass(agent_class, Brisk):
+        raise UsageError(f"history=auto is {BRISK}'s. For {name}, choose on or off.")
+    return settings
 
 
 def sections_of(mode: ModeName, agent: type[Agent]) -> list[type]:
@@ -159,7 +163,7 @@ def _inherited(
     run_dir = Path(chosen["init_from"]).expanduser()
     if not (summary := read_summary(run_dir) if run_dir.is_dir() else None):
         raise UsageError(f"init_from must be the folder of a run, and {run_dir} is not.")
-    stored = stored_settings(run_dir)
+    stored = learned_settings(run_dir)
     defaults = {
         name: setting.as_content(stored[name])
         for name, setting in declared.items()
@@ -221,10 +225,10 @@ def agent_in_place_of_brisk(env: Any, pipeline: Pipeline) -> tuple[str, str] | N
     """The default agent and the reason for it, where only the environment itself shows them."""
     if is_mujoco(env):
         return ALGAE, _ON_MUJOCO
-    if (kind := pipeline.spec.action_kind) in ("bounded", "discrete"):  # brisk's action_kinds
+    if pipeline.spec.action_kind == "discrete" or not Brisk.refusal(pipeline.spec):
         return None
     why = f"no agent was named, and {BRISK} cannot act in {pipeline.action_space}"
-    return "pdqn" if kind == "hybrid" else "ppo", why
+    return "ppo", why
 
 
 def is_mujoco(env: gymnasium.Env | None) -> bool:

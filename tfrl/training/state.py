@@ -40,6 +40,8 @@ class Progress:
         wall_time: The seconds spent in training.
         overshoot: How far the last `learn` went past its end, as environments step together.
         changes: The "step" and the new "settings" of each change in mid-run.
+        reviewed: The step of the last review.
+        revisions: The "step" and the new "settings" of each review that restarted the agent.
         extends_schedule: Whether a learning-rate schedule that has ended is made longer.
         step: The loop's step at the last checkpoint.
         said: The kinds of warning that `Diagnostics` had given by the last checkpoint.
@@ -51,6 +53,8 @@ class Progress:
     wall_time: float = 0.0
     overshoot: int = 0
     changes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    reviewed: int = 0
+    revisions: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     extends_schedule: bool = True
     step: int = 0
     said: list[str] = dataclasses.field(default_factory=list)

@@ -5,11 +5,13 @@ import dataclasses
 import itertools
 import logging
 import math
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
+from tfrl.agents.brisk import Brisk
 from tfrl.agents.catalogue import AGENTS
 from tfrl.config.fields import to_text
 from tfrl.config.sections import INTERVALS
@@ -29,6 +31,8 @@ _SAMPLED_STEPS = 200
 _MANY = 8  # times as many environments as the preset has
 _STEPS_EACH = 1_000  # of many environments, so that each gets through a long episode
 _SHORTEST_ROLLOUT = 32
+_FEW_STEPS, _LARGEST_BOOST = 120_000, 16
+_FEWEST_STEPS_EACH = 10_000  # of a few environments, so that each gets through several episodes
 
 
 class Fit(NamedTuple):
@@ -37,14 +41,17 @@ class Fit(NamedTuple):
     defaults: dict[str, Any]
     cause: str
 
+    def sentence(self, given: Collection[str] = ()) -> str | None:
+        """Says what the run takes, unless all of it is `given` otherwise."""
+        taken = [f"{k}={to_text(v)}" for k, v in self.defaults.items() if k not in given]
+        return f"{self.cause}, so this run takes {', '.join(taken)}." if taken else None
+
 
 def fitted(request: Request, fits: list[Fit], suffix: str = "") -> Request:
     """The request with these defaults, which do not enter the run's name."""
-    for defaults, cause in fits:
-        settings = request.settings.fitted_with(defaults)
-        taken = [f"{k}={to_text(v)}" for k, v in defaults.items() if k not in settings.given]
-        notes = [f"{cause}, so this run takes {', '.join(taken)}."] if taken else []
-        request = request.with_settings(settings, notes)
+    for fit in fits:
+        settings = request.settings.fitted_with(fit.defaults)
+        request = request.with_settings(settings, [*filter(None, [fit.sentence(settings.given)])])
     # A flag that overrules a fitted default does belong in the name.
     return request.as_stored(suffix) if fits else request
 
@@ -80,6 +87,44 @@ def fit_to_width(settings: Settings, width: int) -> list[Fit]:
     defaults["max_timesteps"] = max(steps, settings.defaults["max_timesteps"])
     defaults = {k: v for k, v in defaults.items() if k not in settings.given and v != values[k]}
     return [Fit(defaults, f"{width:,} environments step together")] if defaults else []
+
+
+def narrowed(request: Request) -> Request:
+    """Gives a run of `brisk` with few steps its number of environments, before those are made."""
+    settings = request.settings
+    if not _has_few_steps(settings):
+        return request
+    if fit_to_length(settings, 1) and not is_new(short := request.as_stored(SHORT)):
+        return short
+    count = max(settings.run.max_timesteps // _FEWEST_STEPS_EACH, 1)
+    if not is_new(request) or count >= settings.values["num_envs"] or request.instance_defaults:
+        return request
+    return request.with_settings(settings.fitted_with({"num_envs": count}))
+
+
+def fit_to_few_steps(settings: Settings) -> list[Fit]:
+    """Has `brisk` spend computation in place of steps. An extended run works as hard as usual."""
+    if not _has_few_steps(settings):
+        return []
+    values, steps, defaults = settings.values, settings.run.max_timesteps, dict[str, Any]()
+    boost = min(round((_FEW_STEPS / steps) ** 2), _LARGEST_BOOST)
+    if boost > 1 and "num_updates_per_env_step" not in settings.given:
+        defaults |= {"update_boost": float(boost), "boost_timesteps": steps}
+    shorter = {
+        "start_training_timesteps": max(steps // 8, 250),
+        "burst_timesteps": max(steps // 8, 400),
+        "log_interval": max(steps // 10, 100),
+        "checkpoint_interval": max(steps // 2, 1_000),
+    }
+    defaults |= {name: value for name, value in shorter.items() if value < values[name]}
+    defaults |= {"num_envs": values["num_envs"]} if "num_envs" in settings.fitted else {}
+    return [Fit(defaults, f"{steps:,} steps are few")] if defaults else []
+
+
+def _has_few_steps(settings: Settings) -> bool:
+    return (
+        issubclass(settings.agent_class, Brisk) and settings.run.max_timesteps <= _FEW_STEPS / 1.5
+    )
 
 
 def fit_to_length(settings: Settings, width: int) -> list[Fit]:

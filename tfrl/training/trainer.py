@@ -49,12 +49,10 @@ class Trainer:
 
     Attributes:
         directory: The absolute path of the run's folder, or None with `save_dir=None`.
-        agent: The agent itself, with its Keras networks as attributes.
         policy: Always acts with the agent's current weights.
     """
 
     directory: Path | None
-    agent: Agent
     policy: Policy
 
     @classmethod
@@ -129,9 +127,13 @@ class Trainer:
             self._resources = closing.pop_all()
         self._settings = settings
         self._phase = Phase.IDLE
-        self.agent = parts.learner.agent
         origin = Origin(self.directory, settings.values, parts.dataset)
         self.policy = Policy(parts.graph, parts.pipeline, lambda: parts.loop.step, origin)
+
+    @property
+    def agent(self) -> Agent:
+        """The agent itself, with its Keras networks as attributes."""
+        return self._parts.learner.agent
 
     @property
     def step(self) -> int:

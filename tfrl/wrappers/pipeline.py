@@ -9,7 +9,7 @@ observations as they leave this list, and normalises them with the statistics of
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -20,6 +20,7 @@ from tfrl.types import ActionSpec, Array, Field, Player, Spec
 from tfrl.wrappers.actions import ActionCodec
 from tfrl.wrappers.encoding import FillGaps, OneHot
 from tfrl.wrappers.frame_stack import FrameStack
+from tfrl.wrappers.history import History
 from tfrl.wrappers.layout import FrameLayout
 from tfrl.wrappers.masks import MASK, allows_action, mask_paths, observes_mask, read_masks
 from tfrl.wrappers.rows import Table
@@ -48,6 +49,19 @@ class PipelineConfig:
     )
     time_feature: bool = option(
         False, "Append the share of the time limit that has passed to observations.", inherited=True
+    )
+    history: Literal["auto", "on", "off"] = option(
+        "off",
+        "Whether the policy sees past observations, its own past actions and the episode's clock. "
+        "With auto, brisk finds out from its experience.",
+        inherited=True,
+    )
+    history_length: int = option(
+        64,
+        "The history reaches back so many steps or, with auto, at most so many.",
+        at_least=1,
+        at_most=1_024,
+        inherited=True,
     )
     action_bins: int | None = option(
         None,
@@ -104,6 +118,7 @@ class Pipeline:
         stages: The stages, in the order in which they see an observation.
         actions: The codec that takes an action from the stages to the environment.
         layout: The stage that sorts a frame into pixels, numbers and an action mask.
+        history: The stage that adds the past, if there is one.
         table: The columns of the log that a policy has learned from, if that was a table.
         masks_in_info: Whether an environment or a log has given a mask beside an observation.
     """
@@ -117,7 +132,7 @@ class Pipeline:
         table: Table | None = None,
         masks_in_info: bool = False,
     ) -> None:
-        self.config = config = config or PipelineConfig()
+        config = config or PipelineConfig()
         check_sizes(observation_space, action_space, config.num_stack_frames)
         for space in observation_space, action_space:
             describe_space(space)  # which refuses what a saved policy could not hold
@@ -129,22 +144,31 @@ class Pipeline:
 
         frame_dtype = np.dtype(np.float32 if len(self.layout.numbers) else np.uint8)
         self._one_hot = OneHot(observation_space, frame_dtype)
+        self._observes_mask = observes_mask(observation_space, action_space)
+        self.arrange(config)
+        if self.layout.mask is not None:
+            self.read_masks([self.layout.mask])  # which refuses another length
+
+    def arrange(self, config: PipelineConfig) -> None:
+        """Makes the list of stages. A run calls it again if its review has revised the history."""
+        self.config = config
         self.stages: list[Stage] = [self._one_hot] if self._one_hot.has_codes else []
-        if table and table.fill_missing:
-            self.stages.append(FillGaps(table))
+        if self.table and self.table.fill_missing:
+            self.stages.append(FillGaps(self.table))
         self._first_on_frames = len(self.stages)
         if len(self.layout.pixels) or self.layout.mask is not None:
             self.stages.append(self.layout)
         if config.num_stack_frames > 1:
             self.stages.append(FrameStack(self._features(), config.num_stack_frames))
         if config.time_feature:
-            self.stages.append(TimeFeature(self._features(), time_limit))
-
+            self.stages.append(TimeFeature(self._features(), self.time_limit))
+        self.history = None
+        if config.history == "on":
+            seen = self._features()
+            self.history = History(len(seen.low), self.actions.spec, config.history_length, seen)
+            self.stages.append(self.history)
         self.spec = self._make_spec(self._features(), self.actions.spec)
         self._dtype, self._mask_size = self.spec.stored_dtype, self.spec.actions.mask_size
-        self._observes_mask = observes_mask(observation_space, action_space)
-        if self.layout.mask is not None:
-            self.read_masks([self.layout.mask])  # which refuses another length
 
     @property
     def remembers(self) -> bool:
@@ -359,6 +383,8 @@ class Pipeline:
         done: Any = self.action_space
         if not (_is_team(done) and isinstance(seen, spaces.Dict) and list(seen) == list(done)):
             return ()
+        if self.history:
+            raise UsageError("A team's players can have no history. Use num_stack_frames.")
         players, mask_start = [], features.size
         for name in seen:
             spec = Pipeline(seen[name], done[name], self.config, self.time_limit).spec

@@ -27,6 +27,7 @@ class TensorOps:
     where, equal, shape = staticmethod(tf.where), staticmethod(tf.equal), staticmethod(tf.shape)
     reshape, stack, tile = staticmethod(tf.reshape), staticmethod(tf.stack), staticmethod(tf.tile)
     min, max = staticmethod(tf.reduce_min), staticmethod(tf.reduce_max)
+    sum = staticmethod(tf.reduce_sum)
     floor, clip = staticmethod(tf.floor), staticmethod(tf.clip_by_value)
 
     def __getattr__(self, name: str) -> Any:

@@ -1,6 +1,5 @@
 """The loop of agents that learn from replay while they step an environment."""
 
-import fractions
 import logging
 from collections.abc import Iterator
 from functools import cache, partial
@@ -41,25 +40,25 @@ class OffPolicyLoop(OnlineLoop):
         hindsight: Hindsight | None,
         eager: bool,
     ) -> None:
-        super().__init__(learner, runner, collection)
         self._config, self._logged, self._eager = config, logged, eager
-        self._hindsight = hindsight
-        self._ratio = fractions.Fraction(str(config.num_updates_per_env_step))
-        self._updates = 0  # since `first_update`
+        self._hindsight, self._pipeline = hindsight, pipeline
+        super().__init__(learner, runner, collection)
 
-        width, steps = runner.num_envs, learner.replay.sampler.steps or 1
+    def _meet_agent(self) -> None:
+        super()._meet_agent()
+        self._updates = 0  # since `first_update`
+        width, steps = self._runner.num_envs, self._learner.replay.sampler.steps or 1
         # A batch can be drawn only once the buffer holds the steps that a draw spans.
-        self._warm_up = max(config.start_training_timesteps, (steps - 1) * width + 1)
+        self._warm_up = max(self._config.start_training_timesteps, (steps - 1) * width + 1)
         self.first_update = self._warm_up
         # The last step's transitions wait here for the next call. Before step 1 there are none.
         self._pending = self._row_spec.map(
             lambda spec: np.zeros([width, *spec.shape], spec.dtype.as_numpy_dtype)
         )
         self._has_pending = False
-        self._pending_starts = runner.starting
+        self._pending_starts = self._runner.starting
         self._pending_disturbed = np.zeros(width, bool)
-        self._stacked_frames = pipeline.config.num_stack_frames
-        self._open_replay(keeps_masks=pipeline.has_masks)
+        self._open_replay(keeps_masks=self._pipeline.has_masks)
 
     def compile(self) -> None:
         inline: Engine = "eager" if self._eager else "inline"
@@ -69,7 +68,9 @@ class OffPolicyLoop(OnlineLoop):
         signature = [tf.TensorSpec(np.shape(array), array.dtype) for array in self._inputs()]
         saved, width = updater.saved, self._runner.num_envs
 
-        steps_apart = max(self._config.update_interval, float(1 / self._ratio)) / width
+        steps_apart = (
+            max(self._config.update_interval, 1 / self._config.num_updates_per_env_step) / width
+        )
         traced = None
         if steps_apart >= _FEWEST_IN_NUMPY and not (self._eager or self._learner.spec.images):
             traced = trace(self._observe_and_act).get_concrete_function(*signature)
@@ -94,6 +95,33 @@ class OffPolicyLoop(OnlineLoop):
     def recover(self) -> None:
         super().recover()
         self._updater.read_count()
+
+    def experience_so_far(self) -> Transition | None:
+        """Returns all transitions [T, num_envs, ...] of the run, unless replay has lost some."""
+        self._actor.sync()
+        blocks = [*self.experience.blocks(), *[self._pending[None]] * self._has_pending]
+        rows = Transition.join(blocks) if blocks else None
+        return rows if rows and rows.ended.size == self.step else None
+
+    def restart(self, rows: Transition | None, new_episodes: bool) -> None:
+        """Stores the rows for the learner's new agent, which sees them one step after another."""
+        if new_episodes:
+            self._runner.begin_anew()
+        self._meet_agent()
+        if not rows:
+            return
+        rows.ended[-1] |= new_episodes
+        starts = np.r_[np.ones_like(rows.ended[:1]), rows.ended[:-1]]
+        for time in range(len(rows)):
+            if self._has_pending:
+                self._actor(*self._inputs())
+            self._has_pending, self._pending, self._pending_starts = True, rows[time], starts[time]
+        self._actor.sync()
+
+    def catch_up(self) -> None:
+        """Makes the updates that are due by now."""
+        while (due := self._updates_due(ahead=0)) > 0:
+            self._count_updates(self._updater.repeat(due))
 
     def _choose(self) -> Choice:
         inputs = self._inputs()
@@ -125,12 +153,11 @@ class OffPolicyLoop(OnlineLoop):
             if self.experience.would_lose_masks(rows):
                 self._move_replay(keeps_masks=True)
 
-    def _updates_due(self) -> int:
+    def _updates_due(self, ahead: int = 1) -> int:
         if self.step < self.first_update:
             return 0
-        steps = self.step + self._runner.num_envs - self.first_update
-        steps -= steps % self._config.update_interval
-        return steps * self._ratio.numerator // self._ratio.denominator - self._updates
+        steps = self.step + ahead * self._runner.num_envs - self.first_update
+        return self._config.updates_after(steps) - self._updates
 
     def _count_updates(self, results: Any) -> None:
         for metrics in results:
@@ -180,7 +207,7 @@ class OffPolicyLoop(OnlineLoop):
         """Makes an empty buffer, and the compiled steps around it."""
         spec, config = self._learner.replay_spec(), self._config
         rows = config.sample_batch_size - (self._logged.batch_size if self._logged else 0)
-        stack = self._stacked_frames
+        stack = self._pipeline.config.num_stack_frames
         self.experience = LiveExperience(spec, stack, config, rows, keeps_masks, self._hindsight)
         self.compile()
 

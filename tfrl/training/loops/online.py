@@ -38,10 +38,7 @@ class OnlineLoop(abc.ABC):
         self.watch: Callable[[Transition], None] = lambda rows: None
         self._learner, self._runner, self._collection = learner, runner, config
         self._averages = Averages()
-        self._row_spec = learner.transition_spec
-        self._extra_names = list(self._row_spec.extras)
-        self._reward_shape = tuple(self._row_spec.reward.shape)
-        self._last_state = np.zeros((runner.num_envs, learner.agent.state_size), np.float32)
+        self._meet_agent()
         # Made, but not yet carried out. If an environment raises, it is tried again.
         self._decision: Choice | None = None
         self._lent: dict[str, Any] | None = None  # the runner's state, while its envs are away
@@ -141,6 +138,13 @@ class OnlineLoop(abc.ABC):
     @abc.abstractmethod
     def _end_episodes(self, which: np.ndarray) -> None:
         """Marks the last transition of these environments as their episode's last."""
+
+    def _meet_agent(self) -> None:
+        """Takes on the shapes of what the learner's agent gives and stores."""
+        self._row_spec, width = self._learner.transition_spec, self._runner.num_envs
+        self._extra_names = list(self._row_spec.extras)
+        self._reward_shape = tuple(self._row_spec.reward.shape)
+        self._last_state = np.zeros((width, self._learner.agent.state_size), np.float32)
 
     def _runner_state(self) -> dict[str, Any]:
         return self._lent or self._runner.state()

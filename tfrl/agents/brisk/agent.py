@@ -1,0 +1,375 @@
+"""The networks of `brisk`, and how they act and learn."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from tfrl.agents.base import Agent
+from tfrl.agents.brisk.chooser import Chooser
+from tfrl.agents.brisk.config import BriskConfig, K
+from tfrl.agents.exploration import Bursts
+from tfrl.agents.lazy import keras, losses, nets, normalization, optimizers, replay, tf
+from tfrl.errors import UsageError
+from tfrl.types import Decision, Spec, Transition
+from tfrl.wrappers.history import HISTORY, present_numbers
+
+_ATOMS = 51
+_SPAN = 3.0  # the atoms are sinh(x) for evenly spaced x within plus and minus this
+_MOST_PREDICTED = 24  # with more numbers, as on Ant and Humanoid, prediction slows learning
+_FIRST_TEMPERATURE = 0.01
+_TEMPERATURE_RATE = 0.01
+_FIRST_ENTROPY = 0.3  # the initial target, for each entry of an action
+_ENTROPY_STEPS = K('ent', 8_000)  # gradient steps in which that target decays by a factor of e
+_AVERAGING = 0.04  # the Polyak coefficient of the averaged actor, which is the one evaluated
+_STEPS_AT_FULL_RATE = 8_000
+_MOST_ACTIONS = 1_000  # the targets of a batch then take about a gigabyte
+
+
+class Brisk(Agent):
+    """Twin categorical (HL-Gauss) critics on normalised returns.
+
+    Continuous actions come from a tanh-Gaussian actor, and discrete ones from the critics' argmax.
+    """
+
+    Config = BriskConfig
+    defaults = {
+        "max_timesteps": 200_000,
+        "eval_interval": 20_000,
+        "log_interval": 2_000,
+        "checkpoint_interval": 50_000,
+        "num_envs": 8,
+        # Eight gradient steps an update, as starting an update costs as much as one of them.
+        "num_updates_per_env_step": 1 / 32,
+        "sample_batch_size": 1_024,
+        "xla": True,
+        "num_random_actions": 0,
+        "start_training_timesteps": 1_000,
+        "history": "auto",
+    }
+    modes = ("online",)
+    unit_free = True
+    fresh_in_new_run = ("bursts", "values/sums", "rewards", "observations/gate")
+    action_kinds = ("bounded", "discrete", "multi_discrete", "hybrid", "mixed")
+
+    def __init__(self, spec: Spec, config: BriskConfig, networks: nets.Networks) -> None:
+        self.config = config
+        self._spec = spec
+        choices, self.entries = spec.actions.mask_size, len(spec.actions.bounds)
+        self.discrete = spec.action_kind == "discrete"
+        if refusal := self.refusal(spec):
+            raise UsageError(refusal)
+        self._hold = config.hold_steps or 1
+        self.n_step = config.n_step or max(self._hold, 3 if self.discrete else 1)
+        self.bursts = Bursts(spec, config.burst_timesteps, self._hold)
+        self.state_size = self.bursts.state_size + self.entries * (self._hold > 1)
+        self.observations = normalization.ObservationStandardizer(spec, config.ignore_outliers)
+        self.rewards = normalization.RewardGate() if config.ignore_outliers else None
+        assert config.discount is not None
+        self.values = normalization.ValueNormalizer(spec, config.discount)
+        self.latest = tf.Variable(0.0, trainable=False) if HISTORY in spec.fields else None
+        self._hints = int(HISTORY in spec.fields and not self.discrete and K('hint', 1))
+        self.support = tf.linspace(-_SPAN, _SPAN, _ATOMS)
+        # Spreading a point of the support by a Gaussian raises the mean of its sinh by this factor.
+        std = losses.HISTOGRAM_STD * 2 * _SPAN / (_ATOMS - 1)
+        self.atoms = tf.sinh(self.support) / math.exp(std**2 / 2)
+        start, stop = present_numbers(spec).start, present_numbers(spec).stop
+        count = 0 if self.discrete or stop - start > _MOST_PREDICTED else stop - start
+        self._predicted = slice(start, start + count)
+        if self.discrete:
+            shape = spec.observation_size, (1 + choices) * _ATOMS
+        else:
+            shape = spec.observation_size + self._hints + choices + self.entries, _ATOMS + count
+        critic_style = nets.Style(
+            initializer="lecun_uniform", output_initializer="fan_in_uniform", spherical=True
+        )
+        actor_style = nets.Style(initializer="lecun_uniform", output_range=3e-3, spherical=True)
+        self.critics, self.target_critics = networks.build_with_targets(
+            "critic", *shape, critic_style, count=2, observes=True
+        )
+        self.critic_optimizer = self._adam(self.critics, config.critic_lr)
+        self.chooser = None
+        if choices and not self.discrete:
+            [network], [self.average_chooser] = networks.build_with_targets(
+                "chooser", spec.observation_size, choices, actor_style, observes=True
+            )
+            adam = functools.partial(self._adam, first_rate=config.actor_lr)
+            self.chooser = Chooser(spec, network, adam)
+        if self.entries:
+            shape = spec.observation_size + choices, 2 * self.entries
+            [self.actor], [self.average_actor] = networks.build_with_targets(
+                "actor", *shape, actor_style, observes=True
+            )
+            self.actor_optimizer = self._adam([self.actor], config.actor_lr)
+            self.log_temperature = tf.Variable(math.log(_FIRST_TEMPERATURE), trainable=False)
+
+    @staticmethod
+    def refusal(spec: Spec) -> str | None:
+        """Says why it cannot take these actions, if it cannot."""
+        if not all(math.isfinite(high - low) for low, high in spec.actions.bounds):
+            return "brisk needs finite bounds on every action. ppo does not."
+        if spec.actions.mask_size > _MOST_ACTIONS:
+            other = "dqn" if spec.action_kind == "discrete" else "ppo"
+            return f"brisk takes up to {_MOST_ACTIONS:,} discrete actions. {other} takes more."
+        return None
+
+    def compose_replay(self, config: Any) -> replay.Replay:
+        if not self._hints:
+            return super().compose_replay(config)
+        fold = functools.partial(_with_last_rewards, replay.NStep(config.discount))
+        return replay.Replay(replay.Uniform(self.n_step + 1), [fold])
+
+    def act(
+        self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
+    ) -> Decision:
+        observation = self._standardize(observation)
+        if not explore:
+            return Decision(self._best_action(observation), state)
+        if self.discrete:
+            q = tf.add_n(self._q_values(self.critics, observation))
+            q, state = self.bursts(q, state, seed, self.config.final_epsilon)
+            return Decision(nets.greedy(q, observation), state)
+        state, noise = tf.split(state, [self.bursts.state_size, -1], axis=1)
+        seed, actor_seed, *more = nets.split_seed(seed, 3 if self.chooser else 2)
+        scores = code = values = observation[:, :0]
+        if self.chooser:
+            scores = self.chooser.perturb(self.chooser.network(observation), more[0], K("c0", 0.1))
+            scores = code = self.chooser.code(self.chooser.choose(scores, observation))
+        if self.entries:
+            mean, log_std = self._policy(self.actor, observation, code)
+            fresh = tf.random.stateless_normal(tf.shape(mean), actor_seed)
+            if self._hold > 1:
+                kept = 1 - 1 / self._hold
+                fresh = noise = kept * noise + math.sqrt(1 - kept**2) * fresh
+            values = tf.tanh(mean + tf.exp(log_std) * fresh)
+        action, state = self.bursts(tf.concat([scores, values], 1), state, seed, 0.0)
+        if self.chooser:
+            scores, values = tf.split(action, [-1, self.entries], axis=1)
+            action = tf.concat([self.chooser.best(scores, observation), values], 1)
+        return Decision(tf.cast(action, self._spec.action_dtype), tf.concat([state, noise], 1))
+
+    def _best_action(self, observation: tf.Tensor) -> tf.Tensor:
+        if self.discrete:
+            q = tf.add_n(self._q_values(self.target_critics, observation))
+            return nets.greedy(q, observation)
+        parts, code = [], None
+        if self.chooser:
+            parts.append(self.chooser.choose(self.average_chooser(observation), observation))
+            code = self.chooser.code(parts[0])
+        if self.entries:
+            parts.append(tf.tanh(self._policy(self.average_actor, observation, code)[0]))
+        return tf.cast(tf.concat(parts, 1), self._spec.action_dtype)
+
+    def answer_queries(
+        self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        observation = self._standardize(observation)
+        if not self.discrete:
+            q = tf.minimum(*self._q_values(self.critics, observation, self._encode(action)))
+            return {"action_value": self.values.denormalize(q / math.sinh(_SPAN))}
+        q = tf.add_n(self._q_values(self.target_critics, observation)) / 2
+        online_q = tf.add_n(self._q_values(self.critics, observation))
+        epsilon = self.bursts.random_probability(self.config.final_epsilon)
+        return {
+            "probabilities": nets.epsilon_greedy_probabilities(online_q, observation, epsilon),
+            "choice_values": self.values.denormalize(q / math.sinh(_SPAN)),
+        }
+
+    def observe(self, step: Transition) -> None:
+        self.bursts.observe(step)
+        self.observations.update(step.observation)
+        if self.latest is not None:
+            clock = step.next_observation[:, self._spec.numbers.stop - 1]
+            self.latest.assign(tf.maximum(self.latest, tf.reduce_max(clock)))
+        if self.rewards:
+            self.rewards.update(step)
+            step = step.replace(reward=self.rewards(step))
+        self.values.update(step, self.bursts.steps)
+
+    def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Finds the whole batch's targets, then takes a gradient step on each minibatch."""
+        critic_seed, actor_seed = nets.split_seed(seed, 2)
+        observation = self._standardize(batch.observation)
+        next_observation = self._standardize(batch.next_observation)
+        discount = tf.where(batch.terminated, 0.0, batch.extras["discount"])
+        reward, afresh = batch.reward, self.critic_optimizer.steps == 0
+        if self.rewards:
+            reward, afresh = self.rewards(batch, self.n_step), afresh | self.rewards.has_leaked()
+        reward = self.values.normalize(reward, discount, afresh)
+        if self._hints:
+            last = tf.stack([batch.extras["last_reward"], batch.extras["next_last_reward"]])
+            last = _standard_scores(last)[..., None]
+            observation = tf.concat([observation, last[0]], 1)
+            next_observation = tf.concat([next_observation, last[1]], 1)
+        next_value = self._next_value(next_observation, critic_seed)
+        target = math.sinh(_SPAN) * reward + discount * next_value
+        labels = losses.gaussian_histogram(tf.asinh(target), self.support)
+        change = (next_observation - observation)[:, self._predicted]
+        change = (change - tf.reduce_mean(change, 0)) / (tf.math.reduce_std(change, 0) + 0.01)
+
+        pairs = math.ceil(target.shape[0] / (2 * self.config.minibatch_size))
+        fields = [
+            _minibatches(field, pairs)
+            for field in (observation, self._encode(batch.action), labels, change)
+        ]
+        actor_seeds = None if self.discrete else tf.random.split(actor_seed, pairs)
+        names = ["critic_loss", *(["actor_loss", "actor entropy"] if self.entries else [])]
+        metrics = dict.fromkeys(names, tf.zeros([]))
+        for index in tf.range(pairs):  # two steps of the critics for each of the actor
+            first, second = zip(*(tf.unstack(field[index]) for field in fields), strict=True)
+            self._update_critics(*first)
+            metrics = {"critic_loss": self._update_critics(*second)}
+            if actor_seeds is not None:
+                metrics |= self._update_policy(*second[:2], actor_seeds[index])
+
+        nets.move_targets(self.target_critics, self.critics, self.config.tau)
+        if self.chooser:
+            nets.move_targets([self.average_chooser], [self.chooser.network], _AVERAGING)
+        if not self.entries:
+            return metrics
+        nets.move_targets([self.average_actor], [self.actor], _AVERAGING)
+        return metrics | {"alpha": tf.exp(self.log_temperature)}
+
+    def _standardize(self, observation: tf.Tensor) -> tf.Tensor:
+        if self.latest is not None:  # A plant runs on for longer than any episode of its training.
+            is_clock = np.arange(self._spec.observation_size) == self._spec.numbers.stop - 1
+            observation = tf.where(is_clock, tf.minimum(observation, self.latest), observation)
+        return self.observations(observation)
+
+    def _next_value(self, observation: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        if self.discrete:
+            q = tf.minimum(*self._q_values(self.target_critics, observation))
+            return nets.pick(q, nets.greedy(q, observation))
+        code = observation[:, :0]
+        if self.chooser:
+            code = self.chooser.choose(self.chooser.network(observation), observation)
+            code = self.chooser.code(code)
+        if not self.entries:
+            return tf.minimum(*self._q_values(self.target_critics, observation, code))
+        return self._soft_value(self.target_critics, observation, code, seed)[0]
+
+    def _soft_value(
+        self, critics: list[keras.Model], observation: tf.Tensor, code: tf.Tensor, seed: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The value of a draw from the actor with its entropy bonus, and its log-density."""
+        values, log_prob = nets.sample_tanh_gaussian(
+            *self._policy(self.actor, observation, code), seed
+        )
+        with nets.training_mode(False):
+            q = tf.minimum(*self._q_values(critics, observation, tf.concat([code, values], 1)))
+        return q - tf.exp(self.log_temperature) * log_prob, log_prob
+
+    def _choice_value(self, observation: tf.Tensor, code: tf.Tensor) -> tf.Tensor:
+        with nets.training_mode(False):
+            if self.entries:
+                values = tf.tanh(self._policy(self.actor, observation, code)[0])
+                code = tf.concat([code, values], 1)
+            return tf.minimum(*self._q_values(self.critics, observation, code))
+
+    def _encode(self, action: tf.Tensor) -> tf.Tensor:
+        """An action as the critics take it, with a code in place of its branches' indices."""
+        if not self.chooser:
+            return action
+        indices, values = tf.split(tf.cast(action, tf.float32), [-1, self.entries], axis=1)
+        return tf.concat([self.chooser.code(indices), values], 1)
+
+    def _update_critics(
+        self, observation: tf.Tensor, action: tf.Tensor, labels: tf.Tensor, change: tf.Tensor
+    ) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            cross_entropy = error = 0.0
+            for critic in self.critics:
+                logits, prediction = self._critic_logits(critic, observation, action)
+                cross_entropy += tf.reduce_mean(
+                    tf.nn.softmax_cross_entropy_with_logits(labels, logits)
+                )
+                if change.shape[1]:
+                    error += tf.reduce_mean(tf.square(prediction - change))
+            loss = cross_entropy + self.config.prediction_weight * error
+        self.critic_optimizer.minimize(loss, tape)
+        return cross_entropy
+
+    def _update_policy(
+        self, observation: tf.Tensor, action: tf.Tensor, seed: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        code = action[:, : self._spec.actions.mask_size]
+        if self.chooser:
+            seed, own_seed = tf.unstack(tf.random.split(seed, 2))
+            code = self.chooser.update(observation, code, self._choice_value, own_seed)
+        if not self.entries:
+            return {}
+        with tf.GradientTape() as tape:
+            value, log_prob = self._soft_value(self.critics, observation, code, seed)
+            loss = -tf.reduce_mean(value)
+        self.actor_optimizer.minimize(loss, tape)
+        entropy = -tf.reduce_mean(log_prob)
+        self._update_temperature(entropy)
+        return {"actor_loss": loss, "actor entropy": entropy}
+
+    def _update_temperature(self, entropy: tf.Tensor) -> None:
+        """Tunes the temperature for a target entropy that starts high and decays."""
+        first, last = _FIRST_ENTROPY * self.entries, -2 - self.entries / 2
+        early = tf.exp(-tf.cast(self.critic_optimizer.steps, tf.float32) / _ENTROPY_STEPS)
+        excess = (entropy - (last + early * (first - last))) / self.entries
+        # Not by Adam, which is too slow where the right temperature is orders of magnitude away.
+        self.log_temperature.assign_sub(_TEMPERATURE_RATE * tf.clip_by_value(excess, -1.0, 1.0))
+
+    def _policy(
+        self, actor: keras.Model, observation: tf.Tensor, code: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The mean and the log standard deviation, within -6 and 1, given any discrete choice."""
+        observation = observation[:, : self._spec.observation_size] if self._hints else observation
+        inputs = tf.concat([observation, code], 1) if self.chooser else observation
+        mean, spread = tf.split(actor(inputs), 2, axis=-1)
+        return mean, -2.5 + 3.5 * tf.tanh(spread + 0.6)
+
+    def _critic_logits(
+        self, critic: keras.Model, observation: tf.Tensor, action: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """Logits [B, atoms] or, without an action, [B, actions, atoms], and any prediction."""
+        if not self.discrete:
+            outputs = critic(tf.concat([observation, action], axis=-1))
+            return tuple(tf.split(outputs, [_ATOMS, -1], axis=-1))
+        outputs = tf.reshape(critic(observation), [-1, 1 + self._spec.action_size, _ATOMS])
+        value, advantages = tf.split(outputs, [1, -1], axis=1)  # dueling
+        if action is None:
+            return value + advantages, None
+        chosen = tf.one_hot(action, self._spec.action_size)[..., None]
+        return value[:, 0] + tf.reduce_sum(advantages * chosen, axis=1), None
+
+    def _q_values(
+        self, critics: list[keras.Model], observation: tf.Tensor, action: tf.Tensor | None = None
+    ) -> list[tf.Tensor]:
+        logits = [self._critic_logits(critic, observation, action)[0] for critic in critics]
+        return [tf.reduce_sum(tf.nn.softmax(each) * self.atoms, axis=-1) for each in logits]
+
+    def _adam(self, networks: list[keras.Model], first_rate: float) -> optimizers.Adam:
+        """An optimiser whose rate decays with the steps taken, so a run can be extended."""
+
+        def rate(_: tf.Tensor) -> tf.Tensor:
+            steps = tf.cast(self.critic_optimizer.steps, tf.float32)
+            return first_rate * tf.math.rsqrt(tf.maximum(steps / _STEPS_AT_FULL_RATE, 1.0))
+
+        return self.config.adam(networks, rate)
+
+
+def _minibatches(rows: tf.Tensor, pairs: int) -> tf.Tensor:
+    """Minibatches [pairs, 2, size, ...], interleaved so each gets its share of logged rows."""
+    count = 2 * pairs
+    order = tf.reshape(tf.range(count * math.ceil(rows.shape[0] / count)), [-1, pairs, 2])
+    return tf.gather(rows, tf.transpose(order, [1, 2, 0]) % rows.shape[0])
+
+
+def _with_last_rewards(fold: replay.NStep, window: Transition) -> Transition:
+    before = tf.where(window.ended[:, 0], tf.reduce_mean(window.reward), window.reward[:, 0])
+    rows = window[:, 1:]
+    batch = fold(rows)
+    after = fold(rows.replace(next_observation=rows.reward)).next_observation
+    return batch.replace(extras={**batch.extras, "last_reward": before, "next_last_reward": after})
+
+
+def _standard_scores(x: tf.Tensor) -> tf.Tensor:
+    return tf.clip_by_value(tf.math.divide_no_nan(x - tf.reduce_mean(x), tf.math.reduce_std(x)), -5, 5)

@@ -1,0 +1,72 @@
+"""The settings of `brisk`."""
+
+import dataclasses
+
+from tfrl.agents.configs import ActorCriticConfig, AdamConfig, AgentConfig, EncoderConfig
+from tfrl.config.fields import option
+
+
+def K(name, default):
+    import os
+
+    return float(os.environ.get("K_" + name, default))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
+    """The defaults are meant for every task. A run's reviews fill in those that are left open."""
+
+    discount: float | None = option(  # type: ignore[assignment]
+        None,
+        "The discount factor, gamma; none means 0.99, or more where episodes are long and slow.",
+        at_least=0,
+        at_most=1,
+        inherited=True,
+    )
+    hidden_sizes: tuple[int, ...] = (128, 128)
+    actor_lr: float = 2e-3
+    critic_lr: float = 2e-3
+    tau: float = 0.28
+    minibatch_size: int = option(128, "The number of transitions in a gradient step.", at_least=1)
+    hold_steps: int | None = option(
+        None,
+        "Exploration changes over about so many steps; none means 1, or more where the task is "
+        "slow.",
+        at_least=1,
+        at_most=1_000,
+        inherited=True,
+    )
+    n_step: int | None = option(
+        None,
+        "The rewards that are summed before bootstrapping; none means hold_steps, and at least 3 "
+        "if the action is one discrete choice.",
+        at_least=1,
+        at_most=1_000,
+    )
+    prediction_weight: float = option(
+        0.15,
+        "The weight of the critics' loss in predicting the next observation.",
+        at_least=0,
+        changeable=True,
+    )
+    burst_timesteps: int = option(
+        4_000,
+        "For this many steps, all actions are random and held in bursts. Later, bursts grow rare.",
+        at_least=0,
+        changeable=True,
+    )
+    final_epsilon: float = option(
+        0.03,
+        "The share of random actions between bursts, if the action is one discrete choice.",
+        at_least=0,
+        at_most=1,
+        changeable=True,
+    )
+    ignore_outliers: bool = option(
+        True, "Keep a lone wild observation or reward out of the running statistics."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.discount is None:
+            object.__setattr__(self, "discount", AgentConfig().discount)
