@@ -7,6 +7,8 @@ measured first, unless --minutes gives it. Start-up counts. The group `longer` n
 minatar, and it and `classic` the extra `box2d`. The group `parts` leaves out one part at a time.
 `presets` shows what the other agents warn of, and `raw` how `sac` does in raw units. `goals` scores
 success, with hindsight and without. It needs the extra `robotics` and, for Fetch, MuJoCo 3.10.
+`real` has delays, switches and long horizons, `hidden` no velocities, `few` few steps, and `wild`
+one wild number. `--own my_module:Plant my_module:rule` runs a simulator of yours instead.
 """
 
 import argparse
@@ -23,8 +25,8 @@ import time
 
 import psutil
 
+from benchmarks import plants, real_plants
 from benchmarks.learning import FRESH_SEED
-from benchmarks.plants import RULES
 from benchmarks.speed import next_speed
 
 PLANTS = "benchmarks.plants"
@@ -76,6 +78,7 @@ UNITS = [
     {"reward_scale": 1e6},
     {"reward_scale": 1e-6},
 ]
+GLITCHES = [{"part": x, "at": at} for x in ("reading", "reward") for at in (50, 50_000)]
 CHEETAH = "HalfCheetah-v4", 100_000, SAC_AT_A_MILLION["HalfCheetah-v4"]
 HEAT_PUMP = f"{PLANTS}:HeatPump", 60_000, f"{PLANTS}:thermostat"
 CAR = "MountainCarContinuous-v0", 20_000, CLASSIC["MountainCarContinuous-v0"]
@@ -101,14 +104,45 @@ def timed(targets: dict[str, float], share: float) -> list[dict]:
     ]
 
 
+def ruled(rules: dict, steps: int) -> list[dict]:
+    return [
+        {"env_name": f"{plant.__module__}:{plant.__name__}", "max_timesteps": steps}
+        | {"against": f"{rule.__module__}:{rule.__name__}"}
+        for plant, rule in rules.items()
+    ]
+
+
 GROUPS = {
     "mujoco": timed(SAC_AT_A_MILLION, 1),
     "classic": timed(CLASSIC, 1 / 3),
     "longer": timed(LONGER, 1),
-    "plants": [
-        {"env_name": f"{PLANTS}:{plant.__name__}", "max_timesteps": 100_000}
-        | {"against": f"{PLANTS}:{rule.__name__}"}
-        for plant, rule in RULES.items()
+    "plants": ruled(plants.RULES, 100_000),
+    "real": [
+        *ruled(real_plants.RULES, 100_000),
+        {"env_name": "tfrl/Platform-v0", "max_timesteps": 200_000, "against": 0.95},
+    ],
+    "hidden": [
+        {"env_name": name, "max_timesteps": 100_000, "against": 0} | more
+        for robot in ("HalfCheetah", "Hopper")
+        for name, more in [
+            (f"benchmarks.tasks:{robot}NoVelocity-v4", {"history": "off"}),
+            (f"benchmarks.tasks:{robot}NoVelocity-v4", {}),
+            (f"{robot}-v4", {}),
+        ]
+    ],
+    "few": ruled(plants.RULES, 3_000)
+    + [
+        {"env_name": "HalfCheetah-v4", "max_timesteps": steps, "against": target}
+        for steps, target in [(10_000, 3_000), (30_000, 5_500)]
+    ],
+    "wild": [
+        {
+            "env_name": "benchmarks.real_plants:Glitch",
+            "env_kwargs": glitch,
+            "max_timesteps": 100_000,
+        }
+        | {"against": f"{PLANTS}:thermostat", "baselines": "", "eval_interval": 100_000}
+        for glitch in GLITCHES
     ],
     "units": [
         {"env_name": f"{PLANTS}:pendulum", "env_kwargs": units, "max_timesteps": 20_000}
@@ -143,7 +177,7 @@ def leave_out(part: str) -> dict:
     import tensorflow as tf
 
     from tfrl import networks
-    from tfrl.agents import brisk
+    from tfrl.agents.brisk import agent as brisk
     from tfrl.normalization import ObservationStandardizer, ValueNormalizer
 
     if part == "observation units":
@@ -213,14 +247,19 @@ def play(case: dict) -> None:
             save_dir=save_dir,
             callbacks=[lambda line: seconds and time.time() - started > seconds],
         )
-        fresh = {"eval_episodes": 30, "seed": FRESH_SEED + case["seed"], "baselines": rule}
+        seconds = time.time() - started
+        fresh = {"eval_episodes": 30, "seed": FRESH_SEED + case["seed"]}
+        fresh["baselines"] = f"random,{rule or ''}"
         last = {"run_dir": str(run.directory), "step": run.summary["steps"]}
         scores = score_policy(ScoringConfig(**last, **fresh))
     against = scores["baselines"][rule]["mean_return"] if rule else against
     score = scores["mean_return"]
     if case["env_name"] in GOALS:
         score = scores["info"].get("is_success", scores["info"].get("success"))
-    print(json.dumps(run.summary | {"score": score, "against": against}))
+    random = scores["baselines"]["random"]["mean_return"]
+    share = f", {(score - random) / (against - random):.3f} of the way" if rule else ""
+    figures = {"score": score, "against": against, "share": share, "seconds": seconds}
+    print(json.dumps(run.summary | figures))
 
 
 def on_core(core: int, python: str, *arguments: str) -> subprocess.Popen:
@@ -246,9 +285,10 @@ def measure_minutes(peers: str, core: int) -> float:
 
 def measure(given: argparse.Namespace) -> None:
     cores = sorted(os.sched_getaffinity(0))
-    cases = [
-        case | {"seed": seed} for g in given.groups for case in GROUPS[g] for seed in given.seeds
-    ]
+    cases = [case for group in given.groups for case in GROUPS[group]]
+    if given.own:
+        cases = [{"env_name": given.own[0], "max_timesteps": 100_000, "against": given.own[1]}]
+    cases = [case | {"seed": seed} for case in cases for seed in given.seeds]
     minutes = given.minutes
     if not minutes and any("share_of_t" in case for case in cases):
         minutes = measure_minutes(given.peers, cores[0])
@@ -277,10 +317,12 @@ def measure(given: argparse.Namespace) -> None:
             return
         variant = f"without {case['without']}" if "without" in case else case.get("env_kwargs", "")
         variant = "with hindsight" if case.get("hindsight_goals") else variant
+        variant = "without history" if "history" in case else variant
         print(
             f"{case['env_name']} {variant} seed {case['seed']}: "
-            f"{result['score']:.4g} against {result['against']:.4g}. Steps {result['steps']:,}, "
-            f"last evaluation {result['last_score']:.4g}, best {result['best_score']:.4g}.",
+            f"{result['score']:.4g} against {result['against']:.4g}{result['share']}. "
+            f"Steps {result['steps']:,} in {result['seconds']:.0f} s, last evaluation "
+            f"{result['last_score']:.4g}, best {result['best_score']:.4g}. {result['revisions']}",
             flush=True,
         )
 
@@ -293,6 +335,7 @@ if __name__ == "__main__":
     parser.add_argument("--peers", help="the Python that has SBX: see benchmarks/speed.py")
     parser.add_argument("--minutes", type=float, help="T, if it is known")
     parser.add_argument("--groups", nargs="+", choices=list(GROUPS), default=list(GROUPS))
+    parser.add_argument("--own", nargs=2, metavar=("SIMULATOR", "RULE"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--play", type=json.loads, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

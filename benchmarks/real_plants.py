@@ -11,7 +11,7 @@ import math
 import numpy as np
 from gymnasium import spaces
 
-from benchmarks.plants import Plant, unbounded
+from benchmarks.plants import HeatPump, Plant, unbounded
 
 
 class Rule:
@@ -21,7 +21,7 @@ class Rule:
 
 
 class Kiln(Plant):
-    """Gas in m³/h heats clay that reaches the pyrometer 12 steps later. Wet clay is a hidden load."""
+    """Gas in m³/h heats clay that reaches the pyrometer 12 steps on. Wet clay is a hidden load."""
 
     steps, observation_space, action_space = 250, unbounded(2), spaces.Box(0, 400, (1,))
 
@@ -41,8 +41,8 @@ class Kiln(Plant):
 
 
 class KilnPI(Rule):
-    gain, reset_steps = 0.8, 40
-    grid = {"gain": [0.5, 0.6, 0.7, 0.8, 0.9, 1.0], "reset_steps": [20, 30, 40, 50, 70]}
+    gain, reset_steps = 1.0, 70
+    grid = {"gain": [0.7, 0.8, 0.9, 1.0, 1.1, 1.2], "reset_steps": [30, 50, 70, 100, 150]}
     integral = 0.0
 
     def __call__(self, observation):
@@ -126,15 +126,16 @@ class BestPump(Rule):
 
 
 class ColdStore(Plant):
-    """Twenty rooms, each with a valve on one brine loop. Colder brine cools faster, and costs more."""
+    """Twenty rooms, each with a valve on one brine loop. Colder brine is faster, and dearer."""
 
     steps, observation_space = 100, unbounded(21)
     action_space = spaces.Tuple([spaces.MultiBinary(20), spaces.Box(250, 270, (1,))])
     leaks = np.linspace(0.01, 0.03, 20)
 
     def begin(self):
-        self.rooms, self.outside = self.np_random.uniform(275, 279, 20), self.np_random.uniform(
-            285, 305
+        self.rooms, self.outside = (
+            self.np_random.uniform(275, 279, 20),
+            self.np_random.uniform(285, 305),
         )
 
     def observe(self):
@@ -194,7 +195,7 @@ class SellHigh(Rule):
 
 
 class Membrane(Plant):
-    """A filter over 1,500 hours, at one of five pressures. What fouls it now clogs it much later."""
+    """A filter over 1,500 hours, at one of five pressures. What fouls it now clogs it later."""
 
     steps, observation_space, action_space = 1_500, unbounded(3), spaces.Discrete(5)
 
@@ -221,6 +222,22 @@ class GentlePressure(Rule):
 
     def __call__(self, observation):
         return self.level + int(observation[2] < self.clean)
+
+
+class Glitch(HeatPump):
+    """Has one wild "reading" or "reward", `at` a step that a process's copies count together."""
+
+    clock = itertools.count()
+
+    def __init__(self, part, at):
+        self.part, self.at = part, at
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        if next(self.clock) == self.at:
+            observation[0] = 65_535 if self.part == "reading" else observation[0]
+            reward = -1e6 if self.part == "reward" else reward
+        return observation, reward, *rest
 
 
 RULES = {

@@ -25,6 +25,9 @@ ActionKind: TypeAlias = Literal[
 ]
 ModeName: TypeAlias = Literal["online", "offline"]
 
+# The field of an observation that the history adds. No key of a Dict is likely to share its name.
+HISTORY = "tfrl/history"
+
 # A line of metrics.jsonl: "step", "wall_time", and metrics under their TensorBoard tags.
 Record: TypeAlias = dict[str, float]
 SCORE = "eval/average returns"
@@ -92,7 +95,7 @@ class Spec:
         players: What each player sees, where each branch is the action of one player of a team.
         num_envs: The rows that `act` gets in training, always from the same environments in turn.
         fields: The parts of an observation by name: each key of a Dict, with a slash between
-            nested ones, or else "observation"; then any "time" and "action_mask".
+            nested ones, or else "observation"; then any "time", "tfrl/history" and "action_mask".
             `networks.split_fields` reads them.
     """
 
@@ -109,6 +112,12 @@ class Spec:
         """The part of an observation between its pixels and its action mask."""
         pixels = sum(map(math.prod, self.images))
         return slice(pixels, self.observation_size - self.actions.mask_size)
+
+    @property
+    def present(self) -> slice:
+        """The `numbers` without any history, which comes last among them and ends in a clock."""
+        size = self.fields[HISTORY].shape[0] if HISTORY in self.fields else 0
+        return slice(self.numbers.start, self.numbers.stop - size)
 
     @property
     def action_size(self) -> int:

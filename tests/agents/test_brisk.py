@@ -8,7 +8,7 @@ from tests.agents.cases import SEED, batch, make, values
 from tests.helpers import bounded, discrete, loop_state
 from tests.toys import Follow
 from tfrl.agents import Spec, Transition
-from tfrl.agents.brisk import _minibatches
+from tfrl.agents.brisk.agent import _minibatches
 from tfrl.agents.exploration import Bursts
 from tfrl.losses.temporal_difference import gaussian_histogram
 from tfrl.normalization import ObservationStandardizer, ValueNormalizer
@@ -57,7 +57,7 @@ def test_late_in_a_run_a_stumble_hardly_moves_the_scale_of_values(steps, pace):
     agent, spec = make("brisk", {})
     agent.bursts.steps.assign(steps)
     seen, stumble = tf.zeros([1, spec.observation_size]), np.float32([-1e4])
-    agent.observe(Transition(seen, None, stumble, None, np.array([False]), None))
+    agent.observe(Transition(seen, None, stumble, None, *np.zeros((2, 1), bool)))
     assert float(agent.values.centre) == pytest.approx(-2 * pace, rel=1e-3)
     assert float(agent.values.deviation) == pytest.approx(2 * pace, rel=1e-3)
 
@@ -110,7 +110,7 @@ def test_xla_takes_the_same_steps_and_hidden_units_keep_their_length(kind):
     (plain, spec), (compiled, _) = make("brisk", variant), make("brisk", variant)
     if kind == "bounded":  # XLA draws other noise from a seed, so there is to be none
         for agent in (plain, compiled):
-            agent._policy = lambda actor, seen: (actor(seen)[:, :2], tf.fill([2], -30.0))
+            agent._policy = lambda actor, seen, code: (actor(seen)[:, :2], tf.fill([2], -30.0))
             agent.log_temperature.assign(-30.0)
     plain.update(batch(plain, spec), SEED)
     tf.function(compiled.update, jit_compile=True)(batch(compiled, spec), SEED)

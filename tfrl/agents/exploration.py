@@ -78,7 +78,7 @@ class Bursts:
         self._size, entries = sum(branches) + continuous, len(branches) + continuous
         self._stretch, self._hold = 1 + 1 / entries, hold
         # Clipping would make discrete actions tie.
-        self._limit = np.float32([np.inf] * sum(branches) + [1] * continuous)
+        self._limit = np.array([np.inf] * sum(branches) + [1] * continuous, np.float32)
         self._firsts = np.zeros(self._size, np.float32)
         self._firsts[np.cumsum([0, *branches])[:-1]] = self._several = len(branches) > 1
         # A length is this to a uniform power, rounded down.

@@ -37,7 +37,8 @@ def is_wild(numbers: np.ndarray) -> np.ndarray:
     flat = numbers.reshape(-1, numbers.shape[-1]).astype(np.float64)
     distance = abs(flat - np.median(flat, 0))
     usual = np.quantile(distance, 0.99, axis=0, method="lower")
-    return ((distance > _DEVIATIONS * usual) & (usual > 0)).any(1).reshape(numbers.shape[:-1])
+    wild = (distance > _DEVIATIONS * usual) & (usual > 0)
+    return np.reshape(wild.any(1), numbers.shape[:-1])
 
 
 class RewardGate:
@@ -60,8 +61,12 @@ class RewardGate:
 
     def __call__(self, rows: Transition, steps: int = 1) -> tf.Tensor:
         """Returns the rows' rewards, each of which is a sum over up to so many `steps`."""
-        limit = steps * self.sizes[1] * _allowance(rows)
-        return tf.where(self._is_shut(), tf.clip_by_value(rows.reward, -limit, limit), rows.reward)
+        return self.clip(rows.reward, steps * _allowance(rows))
+
+    def clip(self, reward: tf.Tensor, allowance: tf.Tensor | float = 1.0) -> tf.Tensor:
+        """While there is a wild reward, keeps these within so many times the next largest."""
+        limit = allowance * self.sizes[1]
+        return tf.where(self._is_shut(), tf.clip_by_value(reward, -limit, limit), reward)
 
     def has_leaked(self) -> tf.Tensor:
         """Whether the wild reward passed before the last call, as no other was there to compare."""

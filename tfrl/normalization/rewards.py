@@ -12,9 +12,8 @@ from tfrl.normalization.observations import ObservationStandardizer
 from tfrl.runtime.replicas import Replicas
 from tfrl.types import Spec, Transition
 
-import os
-_MOMENTUM = float(os.environ.get('K_mom', 2e-4))  # the share of the way to each new return that the statistics move
-_SETTLING_STEPS = 100_000  # after these, that share falls with the square of the step
+_WINDOW = 5_000  # steps, over which the statistics of returns are taken
+_SETTLING_STEPS = 100_000  # after these, the window grows with the square of the step
 _DEVIATIONS_A_UNIT = 16
 _LONGEST_HORIZON = 1_000
 _PLAYER_REWARDS = "player_rewards"
@@ -84,8 +83,9 @@ class ValueNormalizer:
     would turn a dip in the returns into a collapse, so the statistics move ever more slowly.
     """
 
-    def __init__(self, spec: Spec, discount: float) -> None:
-        self._discount = min(discount, 1 - 1 / _LONGEST_HORIZON)
+    def __init__(self, spec: Spec, discount: float, first_window: int = _WINDOW) -> None:
+        """From `first_window` steps on, the window is a tenth of the run, until it is whole."""
+        self._discount, self._first_window = min(discount, 1 - 1 / _LONGEST_HORIZON), first_window
         self.sums = tf.Variable(tf.zeros([spec.num_envs]), trainable=False)
         self.centre = tf.Variable(0.0, trainable=False)
         self.deviation = tf.Variable(0.0, trainable=False)
@@ -99,10 +99,11 @@ class ValueNormalizer:
             staying = 1 if step.extras["goal_ends"] else 1 / (1 - self._discount)
             sums = tf.where(step.extras["at_goal"], staying * step.extras["goal_reward"], sums)
         self.sums.assign(tf.where(step.terminated, 0.0, sums))
-        share = 1 - (1 - _MOMENTUM) ** sums.shape[0]
-        share *= tf.square(
-            _SETTLING_STEPS / tf.maximum(tf.cast(steps, tf.float32), _SETTLING_STEPS)
-        )
+        steps = tf.cast(steps, tf.float32)
+        share = 1 - (1 - 1 / _WINDOW) ** sums.shape[0]
+        share *= tf.square(_SETTLING_STEPS / tf.maximum(steps, _SETTLING_STEPS))
+        window = tf.clip_by_value(steps / 10, self._first_window, _WINDOW)
+        share = tf.minimum(share * (_WINDOW / window), 1.0)
         self.centre.assign_add(share * (tf.reduce_mean(sums) - self.centre))
         deviation = tf.reduce_mean(abs(sums - self.centre))
         self.deviation.assign_add(share * (deviation - self.deviation))

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.agents.brisk import Brisk, survey
+from tfrl.agents.brisk import Brisk
 from tfrl.config.settings import Settings
 from tfrl.normalization.outliers import is_wild
+from tfrl.training import survey
 from tfrl.training.assembly import Assembly
 from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.task_defaults import Fit
@@ -19,7 +20,7 @@ from tfrl.wrappers.history import History, without_history
 
 _FIRST_STEP, _LAST_STEP, _LAST_STEP_EACH = 250, 16_000, 2_000
 _FEWEST_STEPS_EACH = 32
-_LAST_HISTORY_STEP = 4_000
+_LAST_HISTORY_STEP = 8_000  # for each eight environments
 _LENGTHS = (2, 8, 32)  # and history_length itself
 _MOST_HISTORY = 256  # numbers, with which a full replay buffer takes 2 GB
 _LONG_EPISODE, _SLOW_QUARTER, _SLOW_ONE = 300, 40, 200  # steps
@@ -109,7 +110,7 @@ class Review:
         if wish == "off" or (wish == "auto" and (self._parts.request.networks or spec.players)):
             return 0
         # Later, a policy's habits make the clock and the past predict what the task does not.
-        if self._loop.step > 2 * _LAST_HISTORY_STEP * max(rows.ended.shape[1] / 8, 1):
+        if self._loop.step > _LAST_HISTORY_STEP * max(rows.ended.shape[1] / 8, 1):
             return 0
         size = rows.observation.shape[-1]
         width = History(size, spec.actions, 1).width

@@ -113,6 +113,7 @@ def fit_to_few_steps(settings: Settings) -> list[Fit]:
     shorter = {
         "start_training_timesteps": max(steps // 8, 250),
         "burst_timesteps": max(steps // 8, 400),
+        "first_return_window": max(steps // 10, 100),
         "log_interval": max(steps // 10, 100),
         "checkpoint_interval": max(steps // 2, 1_000),
     }

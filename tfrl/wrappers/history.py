@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from tfrl.errors import UsageError
-from tfrl.types import ActionSpec, Array, Spec, Transition
+from tfrl.types import HISTORY, ActionSpec, Array, Spec, Transition
 from tfrl.wrappers.spaces import LARGEST_OBSERVATION
 from tfrl.wrappers.stage import Features, Inputs, Stage
 
-HISTORY = "tfrl/history"  # its field, which no key of an observation is likely to share
 _CLOCK_UNIT = 1_000  # steps, so that the clock suits an agent that does not standardise
 
 
@@ -89,14 +88,8 @@ class History(Stage):
         return rows.replace(observation=np.array(seen), next_observation=np.array(reached))
 
 
-def present_numbers(spec: Spec) -> slice:
-    """The columns of an agent's observation that hold numbers, but no history."""
-    size = spec.fields[HISTORY].shape[0] if HISTORY in spec.fields else 0
-    return slice(spec.numbers.start, spec.numbers.stop - size)
-
-
 def without_history(rows: Transition, spec: Spec, numbers_only: bool = False) -> Transition:
     """Takes any history out of the observations and, if asked, any masks."""
-    present = present_numbers(spec)
+    present = spec.present
     columns = present if numbers_only else np.r_[present, spec.numbers.stop : spec.observation_size]
     return rows.map_observations(lambda observation: observation[..., columns])

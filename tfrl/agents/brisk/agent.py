@@ -10,12 +10,12 @@ import numpy as np
 
 from tfrl.agents.base import Agent
 from tfrl.agents.brisk.chooser import Chooser
-from tfrl.agents.brisk.config import BriskConfig, K
+from tfrl.agents.brisk.config import BriskConfig
+from tfrl.agents.brisk.hint import hints, with_last_rewards
 from tfrl.agents.exploration import Bursts
 from tfrl.agents.lazy import keras, losses, nets, normalization, optimizers, replay, tf
 from tfrl.errors import UsageError
-from tfrl.types import Decision, Spec, Transition
-from tfrl.wrappers.history import HISTORY, present_numbers
+from tfrl.types import HISTORY, Decision, Spec, Transition
 
 _ATOMS = 51
 _SPAN = 3.0  # the atoms are sinh(x) for evenly spaced x within plus and minus this
@@ -23,9 +23,10 @@ _MOST_PREDICTED = 24  # with more numbers, as on Ant and Humanoid, prediction sl
 _FIRST_TEMPERATURE = 0.01
 _TEMPERATURE_RATE = 0.01
 _FIRST_ENTROPY = 0.3  # the initial target, for each entry of an action
-_ENTROPY_STEPS = K('ent', 8_000)  # gradient steps in which that target decays by a factor of e
+_ENTROPY_STEPS = 8_000  # gradient steps in which that target decays by a factor of e
 _AVERAGING = 0.04  # the Polyak coefficient of the averaged actor, which is the one evaluated
 _STEPS_AT_FULL_RATE = 8_000
+_OVERRULED = 0.1  # the branches that exploration sets at random in a step, on average
 _MOST_ACTIONS = 1_000  # the targets of a batch then take about a gigabyte
 
 
@@ -52,6 +53,7 @@ class Brisk(Agent):
     }
     modes = ("online",)
     unit_free = True
+    n_step: int
     fresh_in_new_run = ("bursts", "values/sums", "rewards", "observations/gate")
     action_kinds = ("bounded", "discrete", "multi_discrete", "hybrid", "mixed")
 
@@ -69,14 +71,16 @@ class Brisk(Agent):
         self.observations = normalization.ObservationStandardizer(spec, config.ignore_outliers)
         self.rewards = normalization.RewardGate() if config.ignore_outliers else None
         assert config.discount is not None
-        self.values = normalization.ValueNormalizer(spec, config.discount)
+        self.values = normalization.ValueNormalizer(
+            spec, config.discount, config.first_return_window
+        )
         self.latest = tf.Variable(0.0, trainable=False) if HISTORY in spec.fields else None
-        self._hints = int(HISTORY in spec.fields and not self.discrete and K('hint', 1))
+        self._hints = int(HISTORY in spec.fields and not self.discrete)
         self.support = tf.linspace(-_SPAN, _SPAN, _ATOMS)
         # Spreading a point of the support by a Gaussian raises the mean of its sinh by this factor.
         std = losses.HISTOGRAM_STD * 2 * _SPAN / (_ATOMS - 1)
         self.atoms = tf.sinh(self.support) / math.exp(std**2 / 2)
-        start, stop = present_numbers(spec).start, present_numbers(spec).stop
+        start, stop = spec.present.start, spec.present.stop
         count = 0 if self.discrete or stop - start > _MOST_PREDICTED else stop - start
         self._predicted = slice(start, start + count)
         if self.discrete:
@@ -119,7 +123,7 @@ class Brisk(Agent):
     def compose_replay(self, config: Any) -> replay.Replay:
         if not self._hints:
             return super().compose_replay(config)
-        fold = functools.partial(_with_last_rewards, replay.NStep(config.discount))
+        fold = functools.partial(with_last_rewards, replay.NStep(config.discount))
         return replay.Replay(replay.Uniform(self.n_step + 1), [fold])
 
     def act(
@@ -136,7 +140,7 @@ class Brisk(Agent):
         seed, actor_seed, *more = nets.split_seed(seed, 3 if self.chooser else 2)
         scores = code = values = observation[:, :0]
         if self.chooser:
-            scores = self.chooser.perturb(self.chooser.network(observation), more[0], K("c0", 0.1))
+            scores = self.chooser.perturb(self.chooser.network(observation), more[0], _OVERRULED)
             scores = code = self.chooser.code(self.chooser.choose(scores, observation))
         if self.entries:
             mean, log_std = self._policy(self.actor, observation, code)
@@ -168,7 +172,8 @@ class Brisk(Agent):
     ) -> dict[str, tf.Tensor]:
         observation = self._standardize(observation)
         if not self.discrete:
-            q = tf.minimum(*self._q_values(self.critics, observation, self._encode(action)))
+            action = self._encode(tf.zeros([1, self._hints]), action)  # after an average reward
+            q = self._value(self.critics, observation, action)
             return {"action_value": self.values.denormalize(q / math.sinh(_SPAN))}
         q = tf.add_n(self._q_values(self.target_critics, observation)) / 2
         online_q = tf.add_n(self._q_values(self.critics, observation))
@@ -199,12 +204,11 @@ class Brisk(Agent):
         if self.rewards:
             reward, afresh = self.rewards(batch, self.n_step), afresh | self.rewards.has_leaked()
         reward = self.values.normalize(reward, discount, afresh)
+        hint = next_hint = observation[:, :0]
         if self._hints:
-            last = tf.stack([batch.extras["last_reward"], batch.extras["next_last_reward"]])
-            last = _standard_scores(last)[..., None]
-            observation = tf.concat([observation, last[0]], 1)
-            next_observation = tf.concat([next_observation, last[1]], 1)
-        next_value = self._next_value(next_observation, critic_seed)
+            last = batch.extras["last_rewards"]
+            hint, next_hint = hints(self.rewards.clip(last) if self.rewards else last)
+        next_value = self._next_value(next_observation, next_hint, critic_seed)
         target = math.sinh(_SPAN) * reward + discount * next_value
         labels = losses.gaussian_histogram(tf.asinh(target), self.support)
         change = (next_observation - observation)[:, self._predicted]
@@ -213,7 +217,7 @@ class Brisk(Agent):
         pairs = math.ceil(target.shape[0] / (2 * self.config.minibatch_size))
         fields = [
             _minibatches(field, pairs)
-            for field in (observation, self._encode(batch.action), labels, change)
+            for field in (observation, self._encode(hint, batch.action), labels, change)
         ]
         actor_seeds = None if self.discrete else tf.random.split(actor_seed, pairs)
         names = ["critic_loss", *(["actor_loss", "actor entropy"] if self.entries else [])]
@@ -223,7 +227,7 @@ class Brisk(Agent):
             self._update_critics(*first)
             metrics = {"critic_loss": self._update_critics(*second)}
             if actor_seeds is not None:
-                metrics |= self._update_policy(*second[:2], actor_seeds[index])
+                metrics |= self._update_policy(second[0], second[1], actor_seeds[index])
 
         nets.move_targets(self.target_critics, self.critics, self.config.tau)
         if self.chooser:
@@ -239,7 +243,7 @@ class Brisk(Agent):
             observation = tf.where(is_clock, tf.minimum(observation, self.latest), observation)
         return self.observations(observation)
 
-    def _next_value(self, observation: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    def _next_value(self, observation: tf.Tensor, hint: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         if self.discrete:
             q = tf.minimum(*self._q_values(self.target_critics, observation))
             return nets.pick(q, nets.greedy(q, observation))
@@ -248,33 +252,43 @@ class Brisk(Agent):
             code = self.chooser.choose(self.chooser.network(observation), observation)
             code = self.chooser.code(code)
         if not self.entries:
-            return tf.minimum(*self._q_values(self.target_critics, observation, code))
-        return self._soft_value(self.target_critics, observation, code, seed)[0]
+            return self._value(self.target_critics, observation, hint, code)
+        return self._soft_value(self.target_critics, observation, hint, code, seed)[0]
 
     def _soft_value(
-        self, critics: list[keras.Model], observation: tf.Tensor, code: tf.Tensor, seed: tf.Tensor
+        self,
+        critics: list[keras.Model],
+        observation: tf.Tensor,
+        hint: tf.Tensor,
+        code: tf.Tensor,
+        seed: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The value of a draw from the actor with its entropy bonus, and its log-density."""
         values, log_prob = nets.sample_tanh_gaussian(
             *self._policy(self.actor, observation, code), seed
         )
-        with nets.training_mode(False):
-            q = tf.minimum(*self._q_values(critics, observation, tf.concat([code, values], 1)))
+        q = self._value(critics, observation, hint, code, values)
         return q - tf.exp(self.log_temperature) * log_prob, log_prob
 
-    def _choice_value(self, observation: tf.Tensor, code: tf.Tensor) -> tf.Tensor:
+    def _choice_value(self, observation: tf.Tensor, hint: tf.Tensor, code: tf.Tensor) -> tf.Tensor:
+        if not self.entries:
+            return self._value(self.critics, observation, hint, code)
         with nets.training_mode(False):
-            if self.entries:
-                values = tf.tanh(self._policy(self.actor, observation, code)[0])
-                code = tf.concat([code, values], 1)
-            return tf.minimum(*self._q_values(self.critics, observation, code))
+            values = tf.tanh(self._policy(self.actor, observation, code)[0])
+        return self._value(self.critics, observation, hint, code, values)
 
-    def _encode(self, action: tf.Tensor) -> tf.Tensor:
-        """An action as the critics take it, with a code in place of its branches' indices."""
-        if not self.chooser:
-            return action
-        indices, values = tf.split(tf.cast(action, tf.float32), [-1, self.entries], axis=1)
-        return tf.concat([self.chooser.code(indices), values], 1)
+    def _value(
+        self, critics: list[keras.Model], observation: tf.Tensor, *parts: tf.Tensor
+    ) -> tf.Tensor:
+        with nets.training_mode(False):
+            return tf.minimum(*self._q_values(critics, observation, tf.concat(parts, 1)))
+
+    def _encode(self, hint: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        """An action as the critics take it: after any hint, and with a code for its indices."""
+        if self.chooser:
+            indices, values = tf.split(tf.cast(action, tf.float32), [-1, self.entries], axis=1)
+            action = tf.concat([self.chooser.code(indices), values], 1)
+        return tf.concat([hint, action], 1) if self._hints else action
 
     def _update_critics(
         self, observation: tf.Tensor, action: tf.Tensor, labels: tf.Tensor, change: tf.Tensor
@@ -295,14 +309,14 @@ class Brisk(Agent):
     def _update_policy(
         self, observation: tf.Tensor, action: tf.Tensor, seed: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        code = action[:, : self._spec.actions.mask_size]
+        hint, code, _ = tf.split(action, [self._hints, self._spec.actions.mask_size, -1], axis=1)
         if self.chooser:
             seed, own_seed = tf.unstack(tf.random.split(seed, 2))
-            code = self.chooser.update(observation, code, self._choice_value, own_seed)
+            code = self.chooser.update(observation, hint, code, self._choice_value, own_seed)
         if not self.entries:
             return {}
         with tf.GradientTape() as tape:
-            value, log_prob = self._soft_value(self.critics, observation, code, seed)
+            value, log_prob = self._soft_value(self.critics, observation, hint, code, seed)
             loss = -tf.reduce_mean(value)
         self.actor_optimizer.minimize(loss, tape)
         entropy = -tf.reduce_mean(log_prob)
@@ -321,7 +335,6 @@ class Brisk(Agent):
         self, actor: keras.Model, observation: tf.Tensor, code: tf.Tensor | None
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The mean and the log standard deviation, within -6 and 1, given any discrete choice."""
-        observation = observation[:, : self._spec.observation_size] if self._hints else observation
         inputs = tf.concat([observation, code], 1) if self.chooser else observation
         mean, spread = tf.split(actor(inputs), 2, axis=-1)
         return mean, -2.5 + 3.5 * tf.tanh(spread + 0.6)
@@ -361,15 +374,3 @@ def _minibatches(rows: tf.Tensor, pairs: int) -> tf.Tensor:
     count = 2 * pairs
     order = tf.reshape(tf.range(count * math.ceil(rows.shape[0] / count)), [-1, pairs, 2])
     return tf.gather(rows, tf.transpose(order, [1, 2, 0]) % rows.shape[0])
-
-
-def _with_last_rewards(fold: replay.NStep, window: Transition) -> Transition:
-    before = tf.where(window.ended[:, 0], tf.reduce_mean(window.reward), window.reward[:, 0])
-    rows = window[:, 1:]
-    batch = fold(rows)
-    after = fold(rows.replace(next_observation=rows.reward)).next_observation
-    return batch.replace(extras={**batch.extras, "last_reward": before, "next_last_reward": after})
-
-
-def _standard_scores(x: tf.Tensor) -> tf.Tensor:
-    return tf.clip_by_value(tf.math.divide_no_nan(x - tf.reduce_mean(x), tf.math.reduce_std(x)), -5, 5)

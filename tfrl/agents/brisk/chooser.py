@@ -9,7 +9,6 @@ import numpy as np
 
 from tfrl.agents.lazy import keras, nets, optimizers, tf
 from tfrl.types import Spec
-from tfrl.agents.brisk.config import K
 
 _OVERRULING = 1e3  # more than any difference of logits
 _COUPLING_GAIN = 10.0  # so that one switch learns to shut off another within a few hundred steps
@@ -65,7 +64,12 @@ class Chooser:
         return logits - tf.math.log(-tf.math.log(noise)) + _OVERRULING * forced
 
     def update(
-        self, observation: tf.Tensor, taken: tf.Tensor, value: Callable, seed: tf.Tensor
+        self,
+        observation: tf.Tensor,
+        hint: tf.Tensor,
+        taken: tf.Tensor,
+        value: Callable,
+        seed: tf.Tensor,
     ) -> tf.Tensor:
         """Moves toward the proposal with the highest `value`, and returns codes for the actor.
 
@@ -80,13 +84,13 @@ class Chooser:
                 borrowed = logits + _OVERRULING * tf.roll(taken, 1, 0)
                 scores = [
                     logits,
-                    self.perturb(logits, one, K("c1", 0.7)),
-                    self.perturb(logits, two, K("c2", 2)),
+                    self.perturb(logits, one, 0.7),
+                    self.perturb(logits, two, 2),
                     borrowed,
                 ]
-                seen = tf.tile(observation, [len(scores), 1])
+                seen, hint = (tf.tile(x, [len(scores), 1]) for x in (observation, hint))
                 codes = self.code(self.choose(tf.concat(scores, 0), seen))
-                values = tf.stack(tf.split(value(seen, codes), len(scores)), 1)
+                values = tf.stack(tf.split(value(seen, hint, codes), len(scores)), 1)
                 proposals = tf.stack(tf.split(codes, len(scores)), 1)
                 best = tf.gather(proposals, tf.argmax(values, 1), batch_dims=1)
             legal = self._grouped(nets.mask_illegal(self._coupled(logits, best), observation))

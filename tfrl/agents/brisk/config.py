@@ -6,12 +6,6 @@ from tfrl.agents.configs import ActorCriticConfig, AdamConfig, AgentConfig, Enco
 from tfrl.config.fields import option
 
 
-def K(name, default):
-    import os
-
-    return float(os.environ.get("K_" + name, default))
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
     """The defaults are meant for every task. A run's reviews fill in those that are left open."""
@@ -61,6 +55,12 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
         at_least=0,
         at_most=1,
         changeable=True,
+    )
+    first_return_window: int = option(
+        5_000,
+        "The scale of returns is first taken over so many steps, and later over 5,000.",
+        at_least=1,
+        at_most=5_000,
     )
     ignore_outliers: bool = option(
         True, "Keep a lone wild observation or reward out of the running statistics."

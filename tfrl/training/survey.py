@@ -14,8 +14,8 @@ _PENALTIES = (1, 30, 1_000)
 _RANDOM_FEATURES, _PRODUCTS_EACH, _BINNED, _KNOTS = 256, 6, 3, 48
 # The shares of a target's variance that count. The last two steps alone must gain the most, as they
 # also stand in for what the features of the present fail to express.
-_PAST_GAIN, _LONG_PAST_GAIN, _CLOCK_GAIN, _LONGER_GAIN = 0.2, 0.05, 0.1, 0.03
-_SIGNIFICANT = 3.0  # standard errors
+_PAST_GAIN, _LONG_PAST_GAIN, _CLOCK_GAIN, _LONGER_GAIN = 0.17, 0.04, 0.08, 0.04
+_STANDARD_ERRORS = 3.0
 _SMOOTHED_STEPS = 10
 
 
@@ -61,7 +61,8 @@ def crossing_times(rows: Transition, usable: np.ndarray) -> np.ndarray:
         return array[: count * _SMOOTHED_STEPS].reshape(count, _SMOOTHED_STEPS, *array.shape[1:])
 
     means = in_blocks(rows.observation[..., moving]).mean(1, np.float64)  # with less sensor noise
-    episodes, clean = in_blocks(np.cumsum(rows.ended, 0) - rows.ended), in_blocks(usable).all(1)
+    episodes = in_blocks(np.cumsum(rows.ended, 0) - rows.ended)
+    clean = np.asarray(in_blocks(usable).all(1))
     spreads = []
     for lag in 2 ** np.arange(8):
         pairs = (episodes[:-lag, 0] == episodes[lag:, -1]) & clean[:-lag] & clean[lag:]
@@ -128,10 +129,10 @@ def _held_out_errors(
 
 
 def _gain(errors: np.ndarray, others: list[np.ndarray]) -> float:
-    """The largest significant fall in any target's error."""
+    """The largest fall in any target's error, at the lower end of its confidence interval."""
     falls = errors - np.reshape(others, [-1, *errors.shape])
     mean, error = falls.mean(1), falls.std(1) / np.sqrt(len(errors))
-    return float(mean.max(initial=0, where=mean > _SIGNIFICANT * error))
+    return float((mean - _STANDARD_ERRORS * error).max(initial=0))
 
 
 def _standard(columns: np.ndarray) -> np.ndarray:
