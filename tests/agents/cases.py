@@ -19,7 +19,7 @@ VARIANTS = [
     ("iql", {"deterministic_actor": True, "schedule_timesteps": 90}),
     ("ddpg", {"noise_type": "ou", "layer_norm": True}),
     ("ddpg", {"kind": "discrete", "n_step": 2}),
-    ("brisk", {"kind": "discrete"}),
+    *(("brisk", {"kind": kind}) for kind in ("discrete", "multi_discrete", "hybrid")),
     ("ppo", {"kind": "multi_discrete", "recurrent": True, "sequence_length": 4}),
     ("ppo", {"kind": "discrete", "shared_network": True, "value_clip_range": 0.2}),
     ("dqn", {"n_step": 3, "dueling": True, "tau": 0.1, "target_update_freq": 1}),

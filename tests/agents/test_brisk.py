@@ -9,9 +9,11 @@ from tests.helpers import bounded, discrete, loop_state
 from tests.toys import Follow
 from tfrl.agents import Spec, Transition
 from tfrl.agents.brisk.agent import _minibatches
+from tfrl.agents.brisk.hint import with_last_rewards
 from tfrl.agents.exploration import Bursts
 from tfrl.losses.temporal_difference import gaussian_histogram
 from tfrl.normalization import ObservationStandardizer, ValueNormalizer
+from tfrl.replay import NStep
 
 
 def test_a_histogram_keeps_the_mean_and_piles_what_is_beyond_at_the_end():
@@ -150,3 +152,12 @@ def test_rewards_that_only_a_batch_shows_widen_the_range():
 def test_only_a_small_observation_is_predicted(numbers, predicted):
     agent = oracle.make("brisk", Spec(numbers, bounded(2)))
     assert agent.critics[0].output_shape == (None, len(agent.atoms) + predicted)
+
+
+def test_the_hint_is_the_reward_just_before_each_observation_and_never_its_own():
+    reward, ended = np.float32([[1, 2, 3], [4, 5, 6], [7, 8, 9]]), np.eye(3, k=-1, dtype=bool)
+    window = Transition(reward, reward, reward, reward, ended, ended).map(tf.constant)
+    folded = with_last_rewards(NStep(0.5), window)
+    assert folded.reward.numpy().tolist() == [3.5, 8, 8]
+    # The second row begins an episode, and the third ends one after a step.
+    assert folded.extras["last_rewards"].numpy().tolist() == [[1, 3], [1, 6], [7, 8]]

@@ -74,3 +74,41 @@ def test_a_recurrent_run_resumes_exactly(train):
     train("Aim-v0", "ppo", run_name="parts", max_timesteps=12, **settings)
     parts = train("Aim-v0", "ppo", run_name="parts", max_timesteps=32, **settings)
     assert weights(parts.directory) == weights(whole.directory)
+
+
+class Relay(Panel):
+    """Exactly one of four pumps should run. The sign shows which, and each has its best speed."""
+
+    action_space = spaces.Tuple([spaces.MultiBinary(4), spaces.Box(0, 4, (1,))])
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], {}
+
+    def step(self, action):
+        [first, *more], speed = np.r_[np.flatnonzero(action[0]), -1], action[1][0]
+        reward = 1 + (first == 2 + self.sign) - abs(speed - first - 0.5) / 2
+        return np.float32([0]), reward if len(more) == 1 else -1, True, False, {}
+
+
+BRISK = {"hidden_sizes": "64", "sample_batch_size": 256, "replay_capacity": 20_000, "xla": True}
+BRISK |= {"max_timesteps": 10_000, "burst_timesteps": 2_000, "save_dir": None}
+BRISK |= {"log_interval": 10_000, "eval_interval": 10_000}
+
+
+@pytest.mark.long
+def test_brisk_sets_twenty_switches_and_the_best_legal_gear(trainer):
+    (run := trainer(Panel, "brisk", **BRISK)).learn()
+    for sign, top in (-1, 2), (1, 3):
+        action = run.policy([sign], {"gear": np.arange(1, 4) <= top})
+        assert action["gear"] == top
+        assert action["heat"] == pytest.approx(5 + 2 * sign, abs=0.75)
+        assert action["on"].tolist() == [(index + (sign > 0)) % 2 for index in range(20)]
+
+
+@pytest.mark.long
+def test_brisk_runs_exactly_one_pump_at_its_own_best_speed(trainer):
+    (run := trainer(Relay, "brisk", **BRISK)).learn()
+    for sign in -1, 1:
+        pumps, [speed] = run.policy([sign])
+        assert np.flatnonzero(pumps).tolist() == [2 + sign]
+        assert speed == pytest.approx(2.5 + sign, abs=0.3)

@@ -70,6 +70,7 @@ FAR = {"env_kwargs": {"centre": 100.0}, "normalize_observations": True}
 SPECIAL = {
     "sac": FAR | {"num_stack_frames": 3, "time_feature": True},
     "algae": FAR,
+    "brisk": {"kind": "hybrid", "history": "on", "history_length": 3},
     "dqn": {"normalize_observations": True},
     "ddpg": {"noise_type": "ou"},
     "ppo": {"kind": "multi_discrete", "recurrent": True, "sequence_length": 4},

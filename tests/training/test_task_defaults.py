@@ -1,6 +1,5 @@
 """A run that is given nothing takes an agent, units and a length that suit its task."""
 
-import functools
 import json
 import re
 
@@ -8,6 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.spaces import Box
 
 import tfrl
 from tests.helpers import (
@@ -18,8 +18,9 @@ from tests.helpers import (
     weights,
 )
 from tests.studies.test_sweep import plan
-from tests.toys import Follow, Match, follow_log
+from tests.toys import Counter, Follow, follow_log
 from tfrl.commands import cli
+from tfrl.config.sections import OffPolicyConfig
 from tfrl.runs.folder import save_settings, stored_settings
 from tfrl.studies.planning import RayConfig
 from tfrl.studies.results import group_results, read_results
@@ -62,8 +63,7 @@ def test_the_agent_goes_by_the_task_and_the_flags(flags, agent):
 @pytest.mark.parametrize(
     ("env", "agent", "why"),
     [
-        (functools.partial(Match, choices=2), "ppo", "brisk cannot act in MultiDiscrete"),
-        ("tfrl/Platform-v0", "pdqn", "brisk cannot act in"),
+        (lambda: Counter(action_space=Box(0, np.inf, (1,))), "ppo", "brisk cannot act in Box"),
         (lambda: gymnasium.make("Reacher-v5"), "algae", "MuJoCo"),
     ],
 )
@@ -309,3 +309,28 @@ def test_sweeps_and_searches_take_the_agent_that_can_act(task, agent, tmp_path):
     search = planned.search()
     values = {name: planned.base.values[name] for name in search.space}
     assert planned.fresh_runs(search, "any", values)[0].arguments["agent"] == agent
+
+
+@pytest.mark.parametrize(
+    ("steps", "updates"), [(100, 400), (200, 400 + 277), (400, 400 + 554), (1_000, 400 + 554 + 600)]
+)
+def test_a_boost_falls_away_once_its_steps_are_over(steps, updates):
+    config = OffPolicyConfig(num_updates_per_env_step=1, update_boost=4, boost_timesteps=100)
+    assert config.updates_after(steps) == updates
+
+
+@pytest.mark.long
+def test_few_steps_get_more_updates_and_resume_exactly_and_can_be_extended(tmp_path, capsys):
+    def train(name, steps=800, **more):
+        settings = {"hidden_sizes": "8", "sample_batch_size": 8, "xla": False, "eval_episodes": 1}
+        return tfrl.train_online(
+            "Follow-v0", save_dir=tmp_path / name, max_timesteps=steps, **settings | more
+        )
+
+    whole = train("whole")
+    said = capsys.readouterr().out
+    assert "800 steps are few" in said and "update_boost=16" in said and "num_envs=1" in said
+    assert train("parts", callbacks=[lambda line: line["step"] >= 500]).summary["steps"] == 500
+    assert weights(train("parts").directory) == weights(whole.directory)
+    longer = train("whole", 1_000)
+    assert (longer.directory, longer.summary["steps"]) == (whole.directory, 1_000)

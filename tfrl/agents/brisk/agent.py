@@ -65,7 +65,8 @@ class Brisk(Agent):
         if refusal := self.refusal(spec):
             raise UsageError(refusal)
         self._hold = config.hold_steps or 1
-        self.n_step = config.n_step or max(self._hold, 3 if self.discrete else 1)
+        self._hints = int(HISTORY in spec.fields and not self.discrete)
+        self.n_step = config.n_step or max(self._hold, 3 if self.discrete else 1 + self._hints)
         self.bursts = Bursts(spec, config.burst_timesteps, self._hold)
         self.state_size = self.bursts.state_size + self.entries * (self._hold > 1)
         self.observations = normalization.ObservationStandardizer(spec, config.ignore_outliers)
@@ -75,7 +76,6 @@ class Brisk(Agent):
             spec, config.discount, config.first_return_window
         )
         self.latest = tf.Variable(0.0, trainable=False) if HISTORY in spec.fields else None
-        self._hints = int(HISTORY in spec.fields and not self.discrete)
         self.support = tf.linspace(-_SPAN, _SPAN, _ATOMS)
         # Spreading a point of the support by a Gaussian raises the mean of its sinh by this factor.
         std = losses.HISTOGRAM_STD * 2 * _SPAN / (_ATOMS - 1)

@@ -32,8 +32,8 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
     )
     n_step: int | None = option(
         None,
-        "The rewards that are summed before bootstrapping; none means hold_steps, and at least 3 "
-        "if the action is one discrete choice.",
+        "The rewards that are summed before bootstrapping; none means hold_steps, and at least 2 "
+        "with a history, or 3 if the action is one discrete choice.",
         at_least=1,
         at_most=1_000,
     )
