@@ -82,6 +82,8 @@ GLITCHES = [{"part": x, "at": at} for x in ("reading", "reward") for at in (50, 
 CHEETAH = "HalfCheetah-v4", 100_000, SAC_AT_A_MILLION["HalfCheetah-v4"]
 HEAT_PUMP = f"{PLANTS}:HeatPump", 60_000, f"{PLANTS}:thermostat"
 CAR = "MountainCarContinuous-v0", 20_000, CLASSIC["MountainCarContinuous-v0"]
+USUAL = {"num_envs": 8, "num_updates_per_env_step": 1 / 32, "first_return_window": 5_000}
+USUAL |= {"burst_timesteps": 4_000}  # whatever the number of steps
 # Each is left out on the kind of task that it is there for.
 PARTS = {
     "nothing": [CHEETAH, HEAT_PUMP, CAR],
@@ -147,10 +149,12 @@ GROUPS = {
     "units": [
         {"env_name": f"{PLANTS}:pendulum", "env_kwargs": units, "max_timesteps": 20_000}
         | {"against": -200 * units.get("reward_scale", 1)}
+        | USUAL
         for units in UNITS
     ],
     "goals": [
         {"env_name": name, "max_timesteps": steps, "against": 0.9, "hindsight_goals": count}
+        | USUAL
         for name, steps in GOALS.items()
         for count in (4, 0)
     ],
@@ -165,7 +169,7 @@ GROUPS = {
         for name in ("HeatPump", "Positioner", "Reactor")
     ],
     "parts": [
-        {"env_name": name, "max_timesteps": steps, "against": against, "without": part}
+        {"env_name": name, "max_timesteps": steps, "against": against, "without": part} | USUAL
         for part, tasks in PARTS.items()
         for name, steps, against in tasks
     ],
@@ -194,13 +198,15 @@ def leave_out(part: str) -> dict:
     elif part == "spherical layers":
         style = networks.Style
         networks.Style = lambda **fields: style(**fields | {"spherical": False})
-    elif part == "falling entropy":
-        brisk._ENTROPY_STEPS = 1
     elif part == "falling rates":
         brisk._STEPS_AT_FULL_RATE = 10**9
     elif part == "averaging":
         brisk._AVERAGING = 1
-    return {"prediction": {"prediction_weight": 0}, "bursts": {"burst_timesteps": 0}}.get(part, {})
+    return {
+        "prediction": {"prediction_weight": 0},
+        "bursts": {"burst_timesteps": 0},
+        "falling entropy": {"entropy_steps": 1},
+    }.get(part, {})
 
 
 def warnings_of(case: dict, stop: float) -> tuple[dict, list[str]]:

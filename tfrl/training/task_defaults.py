@@ -110,6 +110,9 @@ def fit_to_few_steps(settings: Settings) -> list[Fit]:
     boost = min(round((_FEW_STEPS / steps) ** 2), _LARGEST_BOOST)
     if boost > 1 and "num_updates_per_env_step" not in settings.given:
         defaults |= {"update_boost": float(boost), "boost_timesteps": steps}
+        # A third of the gradient steps, or the policy would settle on what little it has seen.
+        if (third := steps * boost // 12) > values["entropy_steps"]:
+            defaults["entropy_steps"] = third
     shorter = {
         "start_training_timesteps": max(steps // 8, 250),
         "burst_timesteps": max(steps // 8, 400),

@@ -23,7 +23,6 @@ _MOST_PREDICTED = 24  # with more numbers, as on Ant and Humanoid, prediction sl
 _FIRST_TEMPERATURE = 0.01
 _TEMPERATURE_RATE = 0.01
 _FIRST_ENTROPY = 0.3  # the initial target, for each entry of an action
-_ENTROPY_STEPS = 8_000  # gradient steps in which that target decays by a factor of e
 _AVERAGING = 0.04  # the Polyak coefficient of the averaged actor, which is the one evaluated
 _STEPS_AT_FULL_RATE = 8_000
 _OVERRULED = 0.1  # the branches that exploration sets at random in a step, on average
@@ -326,7 +325,8 @@ class Brisk(Agent):
     def _update_temperature(self, entropy: tf.Tensor) -> None:
         """Tunes the temperature for a target entropy that starts high and decays."""
         first, last = _FIRST_ENTROPY * self.entries, -2 - self.entries / 2
-        early = tf.exp(-tf.cast(self.critic_optimizer.steps, tf.float32) / _ENTROPY_STEPS)
+        steps = tf.cast(self.critic_optimizer.steps, tf.float32)
+        early = tf.exp(-steps / self.config.entropy_steps)
         excess = (entropy - (last + early * (first - last))) / self.entries
         # Not by Adam, which is too slow where the right temperature is orders of magnitude away.
         self.log_temperature.assign_sub(_TEMPERATURE_RATE * tf.clip_by_value(excess, -1.0, 1.0))

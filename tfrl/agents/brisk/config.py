@@ -56,6 +56,9 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
         at_most=1,
         changeable=True,
     )
+    entropy_steps: int = option(
+        8_000, "The target entropy decays by a factor of e in so many gradient steps.", at_least=1
+    )
     first_return_window: int = option(
         5_000,
         "The scale of returns is first taken over so many steps, and later over 5,000.",
