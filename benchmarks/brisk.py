@@ -153,8 +153,7 @@ GROUPS = {
         for units in UNITS
     ],
     "goals": [
-        {"env_name": name, "max_timesteps": steps, "against": 0.9, "hindsight_goals": count}
-        | USUAL
+        {"env_name": name, "max_timesteps": steps, "against": 0.9, "hindsight_goals": count} | USUAL
         for name, steps in GOALS.items()
         for count in (4, 0)
     ],

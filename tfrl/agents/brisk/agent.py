@@ -25,7 +25,6 @@ _TEMPERATURE_RATE = 0.01
 _FIRST_ENTROPY = 0.3  # the initial target, for each entry of an action
 _AVERAGING = 0.04  # the Polyak coefficient of the averaged actor, which is the one evaluated
 _STEPS_AT_FULL_RATE = 8_000
-_OVERRULED = 0.1  # the branches that exploration sets at random in a step, on average
 _MOST_ACTIONS = 1_000  # the targets of a batch then take about a gigabyte
 
 
@@ -93,6 +92,11 @@ class Brisk(Agent):
         self.critics, self.target_critics = networks.build_with_targets(
             "critic", *shape, critic_style, count=2, observes=True
         )
+        self.average_critics = []
+        if self.discrete and self._hold > 1:  # On a slow task, the argmax is mostly noise without.
+            self.average_critics = networks.build_with_targets(
+                "critic", *shape, critic_style, count=2, observes=True
+            )[1]
         self.critic_optimizer = self._adam(self.critics, config.critic_lr)
         self.chooser = None
         if choices and not self.discrete:
@@ -139,8 +143,7 @@ class Brisk(Agent):
         seed, actor_seed, *more = nets.split_seed(seed, 3 if self.chooser else 2)
         scores = code = values = observation[:, :0]
         if self.chooser:
-            scores = self.chooser.perturb(self.chooser.network(observation), more[0], _OVERRULED)
-            scores = code = self.chooser.code(self.chooser.choose(scores, observation))
+            scores = code = self.chooser.explore(observation, more[0])
         if self.entries:
             mean, log_std = self._policy(self.actor, observation, code)
             fresh = tf.random.stateless_normal(tf.shape(mean), actor_seed)
@@ -156,7 +159,7 @@ class Brisk(Agent):
 
     def _best_action(self, observation: tf.Tensor) -> tf.Tensor:
         if self.discrete:
-            q = tf.add_n(self._q_values(self.target_critics, observation))
+            q = tf.add_n(self._q_values(self.average_critics or self.target_critics, observation))
             return nets.greedy(q, observation)
         parts, code = [], None
         if self.chooser:
@@ -229,6 +232,8 @@ class Brisk(Agent):
                 metrics |= self._update_policy(second[0], second[1], actor_seeds[index])
 
         nets.move_targets(self.target_critics, self.critics, self.config.tau)
+        if self.average_critics:
+            nets.move_targets(self.average_critics, self.critics, _AVERAGING / 4)
         if self.chooser:
             nets.move_targets([self.average_chooser], [self.chooser.network], _AVERAGING)
         if not self.entries:
