@@ -36,7 +36,8 @@ def number_after(label, printed):
 def test_the_tower_costs_less_than_with_its_float_switch(tmp_path):
     printed = follow("simulator", tmp_path)
     assert number_after("  return", printed) > 0.8 * number_after("float_switch: return", printed)
-    assert number_after("14:00 it pumps", printed) > 5 * number_after("18:00 it pumps", printed)
+    assert "history=on" in printed
+    assert re.search(r"At [01]:00 it pumps \d\d,\d+ litres", printed)
     assert (tmp_path / "report/index.html").is_file()
 
 

@@ -64,7 +64,10 @@ def kind_and_settings(name, variant):
 def make(name, variant, seed=0):
     agent_class, (kind, settings) = find_agent(name), kind_and_settings(name, variant)
     config = agent_class.Config(hidden_sizes=(8,), **settings)
-    return build_agent(agent_class, SPECS[kind], config, seed), SPECS[kind]
+    spec = SPECS[kind]
+    if (name, kind) == ("brisk", "hybrid"):  # which needs bounds
+        spec = Spec(6, ActionSpec((3,), ((0, 1),) * 4, parameter_sizes=(1, 1, 2)))
+    return build_agent(agent_class, spec, config, seed), spec
 
 
 def batch(agent, spec, size=16, scale=1.0):

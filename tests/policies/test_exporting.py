@@ -121,7 +121,7 @@ def test_every_agent_acts_as_in_the_trainer(train, train_offline, tmp_path, half
                 run_dir=str(run.directory), format=form, output=str(folder / form)
             )
             signature = export_policy(config)
-        assert ("state" in signature["inputs"]) == (name in ("sac", "ppo", "a2c"))
+        assert ("state" in signature["inputs"]) == (name in ("sac", "ppo", "a2c", "brisk"))
         env = make_env(env_name, EnvConfig(env_kwargs=settings.get("env_kwargs", {})))
         steps, expected[folder] = zip(*episode(run.directory, env), strict=True)
         (folder / "steps.json").write_text(json.dumps(steps))

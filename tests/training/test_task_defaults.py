@@ -60,10 +60,14 @@ def test_the_agent_goes_by_the_task_and_the_flags(flags, agent):
     assert bool(settings.why_agent) == ("--agent" not in flags)
 
 
+def unbounded():
+    return Counter(action_space=Box(0, np.inf, (1,)))
+
+
 @pytest.mark.parametrize(
     ("env", "agent", "why"),
     [
-        (lambda: Counter(action_space=Box(0, np.inf, (1,))), "ppo", "brisk cannot act in Box"),
+        (unbounded, "ppo", "brisk cannot act in Box"),
         (lambda: gymnasium.make("Reacher-v5"), "algae", "MuJoCo"),
     ],
 )
@@ -298,8 +302,8 @@ def test_a_sweep_chooses_agents_by_task_and_leaves_the_fitting_to_its_runs(tmp_p
 @pytest.mark.parametrize(
     ("task", "agent"),
     [
-        (["--env_name=Match-v0", '--env_kwargs={"choices": 2}'], "ppo"),
-        (["--env_name=tfrl/Platform-v0"], "pdqn"),
+        ([f"--env_name={__name__}:unbounded"], "ppo"),
+        (["--env_name=tfrl/Platform-v0"], "brisk"),
     ],
 )
 def test_sweeps_and_searches_take_the_agent_that_can_act(task, agent, tmp_path):
