@@ -80,6 +80,7 @@ def test_compiled_equals_eager_and_every_trainable_variable_moves(built):
     for path, variable in named_variables(agent).items():
         # TD7's trials move at an episode's end, and the action of this split critic is illegal.
         idle = "trials" in path or ("q_network" in settings and "critics/0" in path)
+        idle |= "coupling" in path and len(spec.action_choices) == 1
         if variable.trainable and not idle:
             assert (before[path] != eager[path]).any(), path
 

@@ -53,7 +53,9 @@ class History(Stage):
 
     def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
         length, width = self._length, self.width
-        now = xp.concatenate([inputs.numbers, 0 * state[:, self._size : width]], 1)
+        # TFLite would turn a product with 0 into a constant of one row.
+        no_action = xp.where(inputs.steps < 0, state[:, self._size : width], np.float32(0))
+        now = xp.concatenate([inputs.numbers, no_action], 1)
         past = xp.where(inputs.steps > 0, state[:, : length * width], xp.tile(now, [1, length]))
         offsets = xp.reshape(past, [-1, length, width]) - xp.reshape(now, [-1, 1, width])
         means = [xp.sum(offsets[:, a:b] / (b - a), 1) for a, b in itertools.pairwise(self._edges)]
