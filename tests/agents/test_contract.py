@@ -224,7 +224,8 @@ def answers(policy):
 
 def offered_by(name, kind):
     questions = {"sample", "probabilities", "values", "action's value"}
-    questions -= {"probabilities"} if kind == "bounded" else set()
+    chooses = name == "brisk" and kind != "discrete"  # in passes, with no closed form
+    questions -= {"probabilities"} if kind == "bounded" or chooses else set()
     questions -= {"action's value"} if name in ("ppo", "a2c", "reinforce", "bc") else set()
     return questions - ({"values"} if name == "bc" else set())
 
