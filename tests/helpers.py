@@ -19,7 +19,8 @@ from tfrl.runs.checkpoints import load_checkpoint
 from tfrl.runtime.variables import named_variables
 from tfrl.types import ActionSpec, Transition
 from tfrl.wrappers.checks import checked
-from tfrl.wrappers.pipeline import Pipeline, PipelineConfig
+from tfrl.wrappers.config import PipelineConfig
+from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.spaces import stack
 
 ROOT = Path(__file__).parent.parent

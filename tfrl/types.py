@@ -25,12 +25,14 @@ ActionKind: TypeAlias = Literal[
 ]
 ModeName: TypeAlias = Literal["online", "offline"]
 
-# The field of an observation that the history adds. No key of a Dict is likely to share its name.
-HISTORY = "tfrl/history"
+# The fields of an observation that stages add. No key of a Dict is likely to share their names.
+HISTORY, PROPOSAL, REACH = "tfrl/history", "tfrl/proposal", "tfrl/reach"
+# The entry of a step's `info` that `cost_limit` is about, and the extra that replay keeps of it.
+COST = "cost"
 
 # A line of metrics.jsonl: "step", "wall_time", and metrics under their TensorBoard tags.
 Record: TypeAlias = dict[str, float]
-SCORE = "eval/average returns"
+SCORE, COST_SCORE = "eval/average returns", "eval/average cost"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +99,7 @@ class Spec:
         fields: The parts of an observation by name: each key of a Dict, with a slash between
             nested ones, or else "observation"; then any "time", "tfrl/history" and "action_mask".
             `networks.split_fields` reads them.
+        has_costs: Whether each transition has the extra "cost".
     """
 
     observation_size: int
@@ -106,6 +109,7 @@ class Spec:
     players: tuple["Player", ...] = dataclasses.field(default=(), compare=False)
     num_envs: int = dataclasses.field(default=1, compare=False)
     fields: Mapping[str, "Field"] = dataclasses.field(default_factory=dict, compare=False)
+    has_costs: bool = dataclasses.field(default=False, compare=False)
 
     @functools.cached_property
     def numbers(self) -> slice:

@@ -63,7 +63,7 @@ def score(folder, scores, spread, episodes=10):
 
 
 def compare(folder, records, bonus, borrowing=None):
-    last, pipeline, _ = load_graph(folder, best=False, step=None)
+    last, pipeline, _ = load_graph(folder, "latest")
     envs = open_envs(env := Noisy(bonus), EnvConfig())
     evaluation = Evaluation(last.player, envs, pipeline, EvalConfig(), 1, borrowing=borrowing)
     compare_last_with_best(folder, evaluation, records)

@@ -16,7 +16,7 @@ from tfrl.config.flags import parse_flags, show_help_if_asked
 from tfrl.config.stored_names import ARGUMENTS, NAMING
 from tfrl.errors import TfrlError, UsageError
 from tfrl.training.request import Request
-from tfrl.training.resolution import ONLINE, algae_settings, resolve, sections_of
+from tfrl.training.resolution import FOR_PLANTS, ONLINE, algae_settings, resolve, sections_of
 from tfrl.types import ModeName
 
 
@@ -91,7 +91,7 @@ def parse_training_flags(argv: list[str], about: str, mode: ModeName) -> Request
 def deciding_flags(argv: list[str]) -> dict[str, Any]:
     """Reads the flags that decide which other flags a training command has, and their defaults."""
     # A file's names of code are checked unless a flag overrides them, so those flags count too.
-    names = *NAMING, *ARGUMENTS, "dataset", "init_from", "config"
+    names = *NAMING, *ARGUMENTS, *FOR_PLANTS, "dataset", "init_from", "config"
     choice = parse_flags(argv, {name: Setting(name, str, "") for name in names}, known_only=True)
     if "agent" not in choice:
         choice |= parse_flags(argv, algae_settings(), known_only=True)

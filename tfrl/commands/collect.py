@@ -16,7 +16,7 @@ from tfrl.envs.factory import open_envs, pipeline_for
 from tfrl.envs.stepper import BatchPolicy, Choice, Stepper
 from tfrl.errors import UsageError
 from tfrl.files import replacing
-from tfrl.policies.collapse import load_default
+from tfrl.policies.loading import load_default
 from tfrl.runtime.memory import check_memory
 from tfrl.types import Spec
 from tfrl.wrappers.pipeline import Pipeline

@@ -17,11 +17,11 @@ from tfrl.envs.factory import EnvConfig
 from tfrl.errors import UsageError
 from tfrl.eval.baselines import baseline_names, play_baseline
 from tfrl.eval.episodes import EvalConfig, open_eval_envs, run_episodes, scores
-from tfrl.eval.offline.intervals import Interval
 from tfrl.eval.offline.verdict import Estimate
+from tfrl.eval.statistics import Interval
 from tfrl.eval.video import Camera
-from tfrl.policies.collapse import load_default
 from tfrl.policies.estimation import Estimation
+from tfrl.policies.loading import load_default
 from tfrl.policies.policy import load_policy
 from tfrl.policies.saving import kept_steps
 from tfrl.runs.folder import stored_settings

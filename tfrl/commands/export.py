@@ -16,10 +16,11 @@ from gymnasium import spaces
 
 from tfrl.commands.policy_flags import ExportConfig
 from tfrl.errors import UsageError
-from tfrl.policies.collapse import load_default
 from tfrl.policies.export import converters
 from tfrl.policies.export.by_columns import ColumnPolicy
 from tfrl.policies.export.standalone import StandalonePolicy, output_names
+from tfrl.policies.loading import load_default
+from tfrl.policies.saving import read_verdict
 from tfrl.runtime.notices import hidden_notices
 from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.rows import Column, list_labels
@@ -28,15 +29,18 @@ from tfrl.wrappers.spaces import is_nested, leaves, path_name
 _DESCRIPTION = "description.json"
 
 
-def export_policy(config: ExportConfig) -> dict[str, dict[str, Any]]:
+def export_policy(config: ExportConfig) -> dict[str, Any]:
     """Writes the policy.
 
     Returns:
         The "inputs" and "outputs" of its signature, and the description that the export also holds:
         the "labels" of categories and actions, the "columns" of a table's inputs, the places of the
         "parts" of a Dict or Tuple in `observations`, and the "players" or the parts of an action
-        that outputs stand for, where their names do not say so.
+        that outputs stand for, where their names do not say so. Any "verdict" is the run's.
     """
+    verdict = read_verdict(config.directory)
+    if verdict and not verdict["kept"] and config.step is None:
+        raise UsageError(f"{verdict['sentence']} Train for longer, or with a higher cost_limit.")
     graph, pipeline, _ = load_default(config.directory, config.best, config.step)
     path = Path(config.output).expanduser()
     if not config.output or path.exists():
@@ -81,6 +85,7 @@ def export_policy(config: ExportConfig) -> dict[str, dict[str, Any]]:
             "TensorFlow cannot load from a path with [ or a backslash in it. Move the folder first."
         )
     return description | {
+        "verdict": verdict if config.step is None and not config.best else None,
         "inputs": {names[name]: spec for name, spec in inputs.items()},
         "outputs": {renamed[n]: tf.TensorSpec(x.shape, x.dtype) for n, x in outputs.items()},
     }
@@ -101,6 +106,8 @@ def print_signature(signature: dict[str, Any]) -> None:
             if name == "observations":
                 for part, (start, end) in signature["parts"].items():
                     print(f"            observations[:, {start}:{end}] is {part!r}")
+    if signature["verdict"]:
+        print(signature["verdict"]["sentence"])
 
 
 def _describe(pipeline: Pipeline, columns: dict[str, Column]) -> dict[str, dict[str, Any]]:
@@ -142,9 +149,12 @@ def _call(policy: StandalonePolicy, pipeline: Pipeline) -> Any:
     nests = not (pipeline.spec.players or pipeline.spec.parameter_sizes)
 
     def call(
-        observations: tf.Tensor, action_mask: tf.Tensor = None, state: tf.Tensor = None
+        observations: tf.Tensor,
+        action_mask: tf.Tensor = None,
+        state: tf.Tensor = None,
+        controller_action: tf.Tensor = None,
     ) -> Any:
-        outputs = policy(observations, action_mask, state)
+        outputs = policy(observations, action_mask, state, controller_action)
         if nests:
             outputs["action"] = _nested(space, (outputs.pop(name, None) for name in names))
         return outputs["action"] if list(outputs) == ["action"] else outputs

@@ -12,7 +12,7 @@ from tfrl.config.fields import option
 from tfrl.errors import UsageError
 
 # These settings leave learning as it is, but change what a last score means.
-OF_SCORING = {"max_timesteps", "eval_env_kwargs", "eval_max_steps"}
+OF_SCORING = {"max_timesteps", "max_minutes", "eval_env_kwargs", "eval_max_steps"}
 INTERVALS = frozenset(["eval_interval", "log_interval", "checkpoint_interval"])
 RETURN_RANGE = 1000  # what offline returns span under normalize_rewards, as in IQL
 
@@ -30,6 +30,13 @@ class RunConfig:
         "Train for this many environment steps or, offline, updates. A larger number extends a "
         "run.",
         at_least=1,
+        affects_learning=False,
+    )
+    max_minutes: float | None = option(
+        None,
+        "Finish after so many minutes of training, if max_timesteps has not come first. A larger "
+        "number extends a run.",
+        above=0,
         affects_learning=False,
     )
     save_dir: str = option("runs", "Put the run's folder inside this one.", affects_learning=False)
@@ -86,7 +93,12 @@ class RunConfig:
         """Whether a run with this `summary.json` has nothing left to do."""
         if not (summary and summary["finished"]):
             return False
-        return summary["steps"] >= self.max_timesteps or self.is_enough(summary["last_score"])
+        at_end = summary["steps"] >= self.max_timesteps or self.is_out_of_time(summary["wall_time"])
+        return at_end or self.is_enough(summary["last_score"])
+
+    def is_out_of_time(self, seconds: float) -> bool:
+        """Whether so much training ends the run."""
+        return self.max_minutes is not None and seconds >= 60 * self.max_minutes
 
     def is_enough(self, score: float | None) -> bool:
         """Whether an evaluation's score ends the run."""

@@ -22,8 +22,9 @@ from typing import Any, Literal
 from tfrl.errors import UsageError
 
 # The settings that can name code, and those that can name a file for an environment to read.
-NAMING = ("agent", "env_name", "baselines", "teacher")
+NAMING = ("agent", "env_name", "baselines", "teacher", "controller")
 ARGUMENTS = ("env_kwargs", "eval_env_kwargs")
+UNNAMED = "<object>"  # stands for a controller that cannot be imported by any name
 
 _ENV_MAKER = re.compile(r"(make|create|build)\w*_env|(parallel_)?env")
 _FRAMEWORKS = re.compile(r"(gymnasium|pettingzoo|tfrl)\b", re.IGNORECASE)
@@ -69,7 +70,7 @@ def check_stored(
             continue
         text = str(values.get(key) or "")
         for name in map(str.strip, text.split(",") if key == "baselines" else [text]):
-            is_code = ":" in name or ("." in name and key in ("baselines", "teacher"))
+            is_code = ":" in name or ("." in name and key not in ("agent", "env_name"))
             if is_code and (objection := _objection(name, folder, by_user)):
                 raise UsageError(
                     f"{key} in {folder} names {name}, which {objection}. A file may be someone "

@@ -13,8 +13,9 @@ from tfrl.datasets.tables.categories import check_same_columns
 from tfrl.errors import DatasetError
 from tfrl.types import Transition
 from tfrl.wrappers.encoding import matching_columns
-from tfrl.wrappers.pipeline import Pipeline, PipelineState
+from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.spaces import is_nested, leaves
+from tfrl.wrappers.stage import PipelineState
 
 _BLOCK_BYTES = 2**20
 # D4RL's Ant appends 84 contact forces, all zero in its v2 data, that Ant-v4 does not give.

@@ -17,6 +17,8 @@ from tfrl.types import Array
 LIFE_LOST = "tfrl_life_lost"
 # In a step's `info`, this holds the reward of each player of a team.
 PLAYER_REWARDS = "tfrl_player_rewards"
+# Where costs are read, this holds their sum in an `Episode`'s `info`.
+TOTAL_COST = "total_cost"
 _SUCCESS = re.compile(r"(?i)(.*[\W_]|is)?(success(ful)?|succeeded|solved|won)")
 
 
@@ -73,8 +75,10 @@ class EnvBatch(abc.ABC):
         independent: Whether each sub-environment can be seeded, reset and stepped on its own.
         example: One of the user's objects, which tells the kind of task.
         local: The user's objects that run in this process.
+        has_costs: Whether each step's `info` must have a cost.
     """
 
+    has_costs = False
     num_envs: int
     observation_space: gymnasium.Space
     action_space: gymnasium.Space

@@ -27,7 +27,8 @@ from tfrl.envs.subprocesses import SubprocessEnvs
 from tfrl.envs.team import Team
 from tfrl.envs.vector import VectorBatch
 from tfrl.errors import UsageError, did_you_mean
-from tfrl.wrappers.pipeline import Pipeline, PipelineConfig
+from tfrl.wrappers.config import PipelineConfig
+from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.spaces import DEEPEST_NESTING, LARGEST_OBSERVATION, check_nesting
 
 EnvSource: TypeAlias = str | gymnasium.Env | VectorEnv | Callable[..., Any]
@@ -81,6 +82,11 @@ class SourceConfig:
 class EnvConfig(PipelineConfig, SourceConfig):
     """Environment"""
 
+    cost_limit: float | None = option(
+        None,
+        'Keep the mean of an episode\'s summed info["cost"] at or below this. This is for brisk.',
+    )
+
     def for_evaluation(self, **kwargs: Any) -> Self:
         """Returns the settings of the evaluation environments, with any further arguments."""
         return dataclasses.replace(self, env_kwargs=self.env_kwargs | self.eval_env_kwargs | kwargs)
@@ -112,16 +118,17 @@ def open_envs(
             batch = SeparateEnvs([first], config.detect_masks, owned)
         if check:
             check(batch)
-        if not batch.independent:
-            if subprocesses:
-                raise UsageError("A vector environment steps by itself: drop subprocess_envs.")
-            return batch
         if subprocesses:
+            if not batch.independent:
+                raise UsageError("A vector environment steps by itself: drop subprocess_envs.")
             make = functools.partial(make_env, source, config)
-            return SubprocessEnvs(made.pop(), make, count, config.detect_masks)
-        made.extend(make_env(source, config) for _ in range(count - 1))
-        check_distinct(made)
-        return SeparateEnvs(made, config.detect_masks, owned)
+            batch = SubprocessEnvs(made.pop(), make, count, config.detect_masks)
+        elif batch.independent:
+            made.extend(make_env(source, config) for _ in range(count - 1))
+            check_distinct(made)
+            batch = SeparateEnvs(made, config.detect_masks, owned)
+        batch.has_costs = config.cost_limit is not None
+        return batch
     except BaseException:
         for env in made if owned else ():
             env.close()

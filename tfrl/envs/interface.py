@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from tfrl.errors import UsageError
+from tfrl.types import COST
 from tfrl.wrappers.checks import moment
 
 SHIMMY_HELP = (
@@ -88,6 +89,9 @@ class _CheckedForm(gymnasium.Wrapper):
         result = self.env.step(action)
         if not isinstance(result, (tuple, list)):
             raise UsageError(f"The environment's step returned {reprlib.repr(result)}. {_STEP}.")
+        if len(result) == 6 and isinstance(result[5], Mapping):  # as in Safety-Gymnasium
+            observation, reward, cost, terminated, truncated, info = result
+            return observation, reward, terminated, truncated, {**info, COST: cost}
         if len(result) != 5:
             raise UsageError(
                 f"The environment's step returned {len(result)} values. In Gymnasium, {_STEP}. "
@@ -109,6 +113,18 @@ def read_reward(reward: Any, step: int) -> float:
         raise UsageError(
             f"The environment's reward is {reprlib.repr(reward)}, {moment(step)}. Its step must "
             "return one number as the reward, and 0.0 where there is none."
+        ) from None
+
+
+def read_cost(info: Mapping[str, Any]) -> float:
+    """Returns a step's cost as a float."""
+    try:
+        return float(np.asarray(info[COST]).item())
+    except (KeyError, TypeError, ValueError):
+        found = f"it is {reprlib.repr(info[COST])}" if COST in info else f"info has {[*info]}"
+        raise UsageError(
+            f'cost_limit needs one number as info["{COST}"] in every step, and 0.0 where there is '
+            f"no cost, but {found}."
         ) from None
 
 

@@ -1,28 +1,28 @@
 """Random actions and users' own rules, played on an evaluation's episodes or a log's rows."""
 
-import contextlib
 import inspect
 import itertools
-import pkgutil
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from tfrl.envs.batch import EnvBatch
+from tfrl.envs.batch import EnvBatch, Episode
 from tfrl.envs.stepper import BatchPolicy, Choice, Stepper
 from tfrl.errors import UsageError
-from tfrl.eval.episodes import EvalConfig, run_episodes
+from tfrl.eval.episodes import EvalConfig, Watch, run_episodes
 from tfrl.networks.distributions import uniform_actions
 from tfrl.runtime.executor import trace
 from tfrl.types import Spec
 from tfrl.wrappers.masks import MASK, mask_size
 from tfrl.wrappers.pipeline import Pipeline
+from tfrl.wrappers.proposal import proposed_actions
 from tfrl.wrappers.rows import TRUTH
-from tfrl.wrappers.spaces import leaf_at, leaves, nest_like, stack
+from tfrl.wrappers.rules import find_rule, fitted_action, rule_for_episode
+from tfrl.wrappers.spaces import stack
 
-RANDOM = "random"
+RANDOM, CONTROLLER = "random", "controller"
 
 _NEAR = 0.05  # of the range that a log covers
 
@@ -40,29 +40,40 @@ def random_policy(spec: Spec, seed: int) -> BatchPolicy:
     return lambda stepper: (draw(stepper.observation), {})
 
 
-def baseline_names(config: EvalConfig) -> list[str]:
-    """Lists the names in the setting `baselines`."""
-    return list(dict.fromkeys(filter(None, map(str.strip, config.baselines.split(",")))))
+def controller_policy(stepper: Stepper) -> Choice:
+    """The policy that follows its pipeline's controller, within any rate limit."""
+    assert stepper.pipeline
+    return proposed_actions(stepper.observation, stepper.pipeline.spec), {}
+
+
+def baseline_names(config: EvalConfig, pipeline: Pipeline | None = None) -> list[str]:
+    """Lists any controller of the pipeline, and the names in the setting `baselines`."""
+    names = [CONTROLLER] if pipeline and pipeline.controller else []
+    return list(dict.fromkeys(filter(None, map(str.strip, names + config.baselines.split(",")))))
 
 
 def play_baseline(
-    name: str, envs: EnvBatch, pipeline: Pipeline, config: EvalConfig, seed: int
-) -> list[float]:
-    """Returns what a baseline earns in the episodes that `run_episodes` plays with that seed."""
+    name: str,
+    envs: EnvBatch,
+    pipeline: Pipeline,
+    config: EvalConfig,
+    seed: int,
+    watch: Watch | None = None,
+) -> list[Episode]:
+    """Has a baseline play the episodes that `run_episodes` plays with that seed."""
     if name == RANDOM:
-        episodes = run_episodes(random_policy(pipeline.spec, seed), envs, pipeline, config, seed)
-    else:  # One episode after another, as a user's function may keep a state of its own.
-        episodes = run_episodes(
-            _RulePolicy(name, config.eval_episodes), envs.first(1), None, config, seed
-        )
-    return [episode.total_reward for episode in episodes]
+        return run_episodes(random_policy(pipeline.spec, seed), envs, pipeline, config, seed, watch)
+    rule = (name == CONTROLLER and pipeline.controller) or find_rule("baseline", name)
+    # One episode after another, as a user's function may keep a state of its own.
+    policy = _RulePolicy(name, rule, config.eval_episodes)
+    return run_episodes(policy, envs.first(1), None, config, seed, watch)
 
 
 class _RulePolicy:
     """Asks a user's rule for each sub-environment's action, in the environment's own spaces."""
 
-    def __init__(self, name: str, episodes: int) -> None:
-        self._who, self._rule = f"The baseline {name}", find_rule("baseline", name)
+    def __init__(self, name: str, rule: Any, episodes: int) -> None:
+        self._who, self._rule = f"The baseline {name}", rule
         self._episodes = episodes
         self._open: dict[int, Callable[[Any, Any], Any]] = {}
         self._actions: dict[int, Any] = {}
@@ -92,7 +103,7 @@ def logged_rule(
     if rule == RANDOM:
         return random_actions(pipeline.spec, seed)
     name = rule if isinstance(rule, str) else getattr(rule, "__name__", repr(rule))
-    rule, table = find_rule("baseline", rule) if isinstance(rule, str) else rule, pipeline.table
+    rule, table = find_rule("baseline", rule), pipeline.table
     if inspect.isclass(rule):
         raise UsageError(f"A log cannot show the value of {name}, which has a memory.")
     takes_mask = MASK in inspect.signature(rule).parameters
@@ -127,65 +138,3 @@ def _is_far(action: Any, space: gymnasium.spaces.Box) -> bool:
         _NEAR * (space.high - space.low),
     )
     return bool(((action < space.low - margin) | (action > space.high + margin)).any())
-
-
-def find_rule(role: str, name: str) -> Callable[..., Any]:
-    """Imports a user's function or class, which messages call by its `role`."""
-    wanted = f"A {role} is a function from observation to action, as my_module:rule, or a class."
-    wanted += " A baseline may also be random." if role == "baseline" else ""
-    try:
-        rule = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"Cannot import the {role} {name}: {error}. {wanted}") from error
-    if not callable(rule):
-        raise UsageError(f"{name} is not a function. {wanted}")
-    return rule
-
-
-def rule_for_episode(who: str, rule: Any) -> Callable[[Any, Any], Any]:
-    """Makes a function from an observation and its mask to an action, of a function or a class."""
-    if inspect.isclass(rule):
-        _check_takes(f"{who} is a class, so it is made with no arguments for each episode", rule)
-        rule = rule()  # new, to forget the last episode
-        if not callable(rule):
-            raise UsageError(f"{who} is a class, so it needs a method __call__(self, observation).")
-    takes_mask = False
-    with contextlib.suppress(ValueError):  # a built-in may have no signature
-        takes_mask = MASK in inspect.signature(rule).parameters
-
-    def extra(mask: Any) -> dict[str, Any]:
-        return {MASK: mask} if takes_mask else {}
-
-    _check_takes(f"{who} is called with one observation", rule, None, **extra(None))
-    return lambda observation, mask: rule(observation, **extra(mask))
-
-
-def _check_takes(how: str, function: Any, /, *arguments: Any, **keywords: Any) -> None:
-    try:
-        with contextlib.suppress(ValueError):
-            inspect.signature(function, follow_wrapped=False).bind(*arguments, **keywords)
-    except TypeError as error:
-        raise UsageError(f"{how}: {error}. Change its parameters, or give them defaults.") from None
-
-
-def fitted_action(who: str, given: Any, space: Any) -> Any:
-    """Checks a rule's action. It is clipped like a policy's, so no rule wins by leaving bounds."""
-    with contextlib.suppress(LookupError, TypeError, ValueError):  # of another form or size
-        parts = (_fitted_leaf(leaf_at(given, path), leaf) for path, leaf in leaves(space))
-        if space.contains(action := nest_like(space, parts)):
-            return action
-    raise UsageError(f"{who} gave {given!r}, which is not in {space}.")
-
-
-def _fitted_leaf(given: Any, space: Any) -> Any:
-    numbers = np.asarray(given).astype(float, casting="same_kind").reshape(space.shape)
-    if is_box := isinstance(space, gymnasium.spaces.Box):
-        numbers = numbers.clip(space.low, space.high)
-        if space.dtype.kind == "f":
-            return np.asarray(numbers, space.dtype)
-        numbers = numbers.round()
-    with np.errstate(invalid="ignore"):
-        whole = np.array(numbers).astype(space.dtype)
-    if not np.array_equal(whole, numbers):
-        raise ValueError("a fraction, a NaN, or a number that the type cannot hold")
-    return whole if is_box else whole[()]

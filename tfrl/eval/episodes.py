@@ -5,18 +5,20 @@ import dataclasses
 import itertools
 import logging
 import statistics
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from tfrl.config.fields import option
-from tfrl.envs.batch import EnvBatch, Episode, derive_seeds
+from tfrl.envs.batch import TOTAL_COST, EnvBatch, Episode, derive_seeds
 from tfrl.envs.factory import EnvConfig, EnvSource, open_envs, pipeline_for
 from tfrl.envs.stepper import BatchPolicy, Stepper
 from tfrl.wrappers.pipeline import Pipeline
 
 DEFAULT_MAX_STEPS = 10_000
+# It sees a stepper after its reset and each step, and the number of the episode in its first row.
+Watch: TypeAlias = Callable[[Stepper, int], None]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,8 +27,8 @@ class EvalConfig:
 
     eval_episodes: int = option(
         10,
-        "An evaluation plays this many episodes.",
-        at_least=1,
+        "An evaluation plays this many episodes. With eval_in_training_env, 0 plays none.",
+        at_least=0,
         at_most=1_000_000,
         affects_learning=False,
     )
@@ -57,7 +59,13 @@ class EvalConfig:
     @property
     def width(self) -> int:
         """The number of environments that an evaluation can keep busy."""
-        return min(self.num_eval_envs, self.eval_episodes)
+        return min(self.num_eval_envs, self.eval_episodes or 1)
+
+    def on_request(self) -> Self:
+        """The settings of an evaluation that the user has called for, also in a run with none."""
+        return dataclasses.replace(
+            self, eval_episodes=self.eval_episodes or EvalConfig().eval_episodes
+        )
 
 
 def open_eval_envs(
@@ -74,7 +82,12 @@ def episode_cap(config: EvalConfig, envs: EnvBatch) -> int:
 
 
 def run_episodes(
-    policy: BatchPolicy, envs: EnvBatch, pipeline: Pipeline | None, config: EvalConfig, seed: int
+    policy: BatchPolicy,
+    envs: EnvBatch,
+    pipeline: Pipeline | None,
+    config: EvalConfig,
+    seed: int,
+    watch: Watch | None = None,
 ) -> list[Episode]:
     """Plays `eval_episodes` episodes, with one call of the policy for all sub-environments.
 
@@ -87,8 +100,10 @@ def run_episodes(
         stepper = Stepper(envs.first(len(group)), pipeline, "evaluation environment")
         stepper.reset(group)
         active, first = np.arange(stepper.num_envs) < len(group), dict[int, Episode]()
-        for _ in itertools.islice(stepper.play(policy, active), max_steps):
+        for _ in itertools.chain([None], itertools.islice(stepper.play(policy, active), max_steps)):
             first = stepper.finished | first
+            if watch:
+                watch(stepper, start)
         episodes += [first.get(index) or stepper.episode(index) for index in range(len(group))]
         cut += int(active.sum())
     if cut:
@@ -111,11 +126,14 @@ def summarize(
         "average returns": float(np.mean([episode.total_reward for episode in episodes])),
         "average episode length": float(np.mean([episode.length for episode in episodes])),
     }
+    infos = [dict(episode.info) for episode in episodes]
+    if TOTAL_COST in infos[0]:
+        metrics["average cost"] = statistics.fmean(info.pop(TOTAL_COST) for info in infos)
     if reference_scores:
         low, high = reference_scores
         metrics["normalized score"] = 100 * (metrics["average returns"] - low) / (high - low)
-    for key in sorted({key for episode in episodes for key in episode.info}):
-        values = [episode.info[key] for episode in episodes if key in episode.info]
+    for key in sorted({key for info in infos for key in info}):
+        values = [info[key] for info in infos if key in info]
         is_flag = any(isinstance(value, bool) for value in values)
         metrics[f"info/{key}"] = float(np.sum(values) / len(episodes if is_flag else values))
     return metrics
@@ -124,19 +142,20 @@ def summarize(
 def scores(
     episodes: Sequence[Episode],
     reference_scores: Sequence[float] | None,
-    baselines: Mapping[str, Sequence[float]],
+    baselines: Mapping[str, Sequence[Episode]],
 ) -> dict[str, Any]:
     """Summarises episodes in JSON values for a user, beside each baseline's returns."""
 
-    def of(returns: Sequence[float]) -> dict[str, Any]:
-        mean, std = statistics.fmean(returns), statistics.pstdev(returns)
-        return {"mean_return": mean, "std_return": std, "returns": list(returns)}
+    def of(played: Sequence[Episode]) -> dict[str, Any]:
+        returns, metrics = [episode.total_reward for episode in played], summarize(played)
+        mean, std = metrics["average returns"], statistics.pstdev(returns)
+        cost = {"mean_cost": metrics["average cost"]} if "average cost" in metrics else {}
+        return {"mean_return": mean, "std_return": std, "returns": returns, **cost}
 
     metrics = summarize(episodes, reference_scores)
-    return of([episode.total_reward for episode in episodes]) | {
-        "mean_return": metrics.pop("average returns"),
-        **({"normalized_score": metrics.pop("normalized score")} if reference_scores else {}),
-        "mean_length": metrics.pop("average episode length"),
-        "info": {name.removeprefix("info/"): mean for name, mean in metrics.items()},
-        "baselines": {name: of(returns) for name, returns in baselines.items()},
+    return of(episodes) | {
+        **({"normalized_score": metrics["normalized score"]} if reference_scores else {}),
+        "mean_length": metrics["average episode length"],
+        "info": {k.removeprefix("info/"): x for k, x in metrics.items() if k.startswith("info/")},
+        "baselines": {name: of(played) for name, played in baselines.items()},
     }

@@ -25,6 +25,7 @@ class Evaluation:
     Attributes:
         pipeline: The policy's, fitted to the environments in which it is played.
         baselines: The mean return of each that the settings list, by name.
+        latest: The episodes of the last call.
         borrows_training_envs: Whether it plays in the environments that train, which may be real.
     """
 
@@ -47,15 +48,17 @@ class Evaluation:
         self._reference_scores, self._borrowing = reference_scores, borrowing or self._as_made
         self.borrows_training_envs = borrowing is not None
         self._first_states = envs.carried_states()
-        self._returns: dict[tuple[str, int], list[float]] = {}
+        self._played: dict[tuple[str, int], list[Episode]] = {}
+        self.latest: list[Episode] = []
         self.baselines = {
-            name: statistics.fmean(self.returns_of(name)) for name in baseline_names(config)
+            name: statistics.fmean(self.returns_of(name))
+            for name in baseline_names(config, pipeline)
         }
 
     def __call__(self) -> dict[str, float]:
         """Plays the policy, and returns its metrics by name."""
         watched = _ActionStatistics(self._policy())
-        episodes = self._play(watched, self._config, self._seed)
+        episodes = self.latest = self._play(watched, self._config, self._seed)
         metrics = summarize(episodes, self._reference_scores)
         metrics[SPREAD] = statistics.pstdev(episode.total_reward for episode in episodes)
         ends = np.array([watched.lowest, watched.highest])
@@ -70,29 +73,34 @@ class Evaluation:
             self._config, eval_episodes=count or self._config.eval_episodes
         )
         episodes = self._play(self._policy(), config, self._seed)
-        baselines = {name: self.returns_of(name, config) for name in self.baselines}
+        baselines = {name: self.episodes_of(name, config) for name in self.baselines}
         return scores(episodes, self._reference_scores, baselines)
 
-    def fresh_returns(self, other: BatchPolicy, its: Pipeline, draw: int) -> list[list[float]]:
-        """Plays the policy and another, with `its` pipeline, on episodes that no evaluation plays.
+    def fresh_episodes(
+        self, draw: int, other: BatchPolicy | None = None, its: Pipeline | None = None
+    ) -> list[Episode]:
+        """Plays the policy or an `other`, with `its` pipeline, on episodes that no evaluation plays.
 
         Each `draw` gives other episodes.
         """
         count = max(self._config.eval_episodes, _FEWEST_FRESH_EPISODES)
         config = dataclasses.replace(self._config, eval_episodes=count)
         seed = int(np.random.SeedSequence(self._seed, spawn_key=[draw]).generate_state(1)[0] >> 1)
-        its = its.for_env(self._envs.observation_space, self._envs.action_space)
-        played = self._play(self._policy(), config, seed), self._play(other, config, seed, its)
-        return [[episode.total_reward for episode in episodes] for episodes in played]
+        its = its and its.for_env(self._envs.observation_space, self._envs.action_space)
+        return self._play(other or self._policy(), config, seed, its)
 
-    def returns_of(self, baseline: str, config: EvalConfig | None = None) -> list[float]:
-        """Returns what a baseline earns in each episode. It is played only once."""
+    def episodes_of(self, baseline: str, config: EvalConfig | None = None) -> list[Episode]:
+        """Returns a baseline's episodes. They are played only once."""
         config = config or self._config
-        if (key := (baseline, config.eval_episodes)) not in self._returns:
+        if (key := (baseline, config.eval_episodes)) not in self._played:
             with self._borrowing():
                 played = play_baseline(baseline, self._envs, self.pipeline, config, self._seed)
-            self._returns[key] = played
-        return self._returns[key]
+            self._played[key] = played
+        return self._played[key]
+
+    def returns_of(self, baseline: str) -> list[float]:
+        """Returns what a baseline earns in each episode."""
+        return [episode.total_reward for episode in self.episodes_of(baseline)]
 
     def _play(
         self, policy: BatchPolicy, config: EvalConfig, seed: int, pipeline: Pipeline | None = None

@@ -6,7 +6,6 @@ finishes therefore plays both policies on fresh episodes. Any other is judged by
 
 import contextlib
 import json
-import logging
 import math
 import zlib
 from collections.abc import Mapping, Sequence
@@ -19,23 +18,14 @@ from scipy.special import stdtr
 from tfrl.errors import NumericalError, RunFolderError
 from tfrl.eval.evaluation import SPREAD, Evaluation
 from tfrl.files import inside, replacing
-from tfrl.policies.saving import LoadedGraph, load_graph, read_facts, read_snapshot
+from tfrl.policies.saving import load_graph, read_facts, read_snapshot
 from tfrl.types import SCORE, Record
-from tfrl.wrappers.pipeline import Pipeline
 
 _FINDING = "checkpoints/last-against-best.json"
 _SIGNIFICANCE = 0.01
 _MOST_ROUNDS = 3  # of fresh episodes
 _FEWEST_EPISODES = 5  # in a stored evaluation; a few can be equal by chance
 _FEWEST_STEPS = 1_000  # a shorter run only tries a command, and its scores wander
-
-
-def load_default(run_dir: Path, best: bool, step: int | None) -> tuple[LoadedGraph, Pipeline, int]:
-    """Loads as `load_graph` does, but by default takes the best policy after a collapse."""
-    if not best and step is None and (reason := why_best(run_dir)):
-        logging.getLogger(__name__).warning(reason)
-        best = True
-    return load_graph(run_dir, best, step)
 
 
 def compare_last_with_best(
@@ -46,10 +36,12 @@ def compare_last_with_best(
         return
     returns = np.zeros((2, 0))
     try:
-        graph, pipeline, _ = load_graph(run_dir, best=True, step=None)
+        graph, pipeline, _ = load_graph(run_dir, "best")
         for round_ in range(_MOST_ROUNDS):
-            fresh = evaluation.fresh_returns(graph.player(), pipeline, round_)
-            returns = np.hstack([returns, fresh])
+            fresh = [
+                evaluation.fresh_episodes(round_, *x) for x in [(), (graph.player(), pipeline)]
+            ]
+            returns = np.hstack([returns, [[x.total_reward for x in each] for each in fresh]])
             gaps = returns[1] - returns[0]
             error = gaps.std(ddof=1) / math.sqrt(len(gaps))
             worse = gaps.mean() > margin and _p_value(gaps.mean(), error, len(gaps)) < _SIGNIFICANCE

@@ -20,9 +20,9 @@ from tfrl.envs.factory import EnvConfig
 from tfrl.errors import UsageError
 from tfrl.eval.baselines import logged_rule
 from tfrl.eval.offline.estimator import Estimator
-from tfrl.eval.offline.intervals import Interval
 from tfrl.eval.offline.logged_steps import Choose
 from tfrl.eval.offline.verdict import Estimate
+from tfrl.eval.statistics import Interval
 from tfrl.files import FORMAT_VERSION, check_version, replacing
 from tfrl.policies.graph import PolicyGraph
 from tfrl.policies.policy import Policy, load_policy

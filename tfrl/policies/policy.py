@@ -13,8 +13,8 @@ from gymnasium import Space, spaces
 from gymnasium.vector.utils import create_empty_array
 
 from tfrl.errors import UsageError
-from tfrl.policies.collapse import load_default
 from tfrl.policies.graph import PolicyGraph
+from tfrl.policies.loading import load_to_act
 from tfrl.policies.reader import ObservationReader, OpenEpisode, Origin
 from tfrl.policies.saving import kept_steps
 from tfrl.runtime.devices import HOST
@@ -82,10 +82,10 @@ class Policy:
                 With `fill_missing="previous"`, they count as calls in their order.
             action_masks: One for each observation, or a dict or tuple of arrays with such rows.
         """
-        if self.graph.remembers or self.pipeline.remembers:
+        if self.graph.remembers or self.pipeline.remembers or self.pipeline.controller:
             raise UsageError(
-                "This policy depends on the episode so far, as with a history, stacked frames or "
-                "a memory, so it takes no batch. Call it with one observation a step."
+                "This policy depends on the episode so far, as with a history, stacked frames, a "
+                "controller or a memory, so it takes no batch. Call it with one observation a step."
             )
         encoded = self._reader.read_batch(observations, action_masks)
         if not (count := len(encoded)):
@@ -203,19 +203,25 @@ class Policy:
 
 
 def load_policy(
-    run_dir: str | os.PathLike[str], *, best: bool = False, step: int | None = None
+    run_dir: str | os.PathLike[str],
+    *,
+    best: bool = False,
+    step: int | None = None,
+    controller: str | Callable[..., Any] | None = None,
 ) -> Policy:
     """Loads a run's policy. It needs neither the environment nor the agent's code.
 
     It takes the last policy, unless the run has shown that one to be clearly worse than its best.
-    It then takes the best, and logs why.
+    It then takes the best, and logs why. Of a run with a controller or a cost limit, it takes the
+    policy that the run's verdict has kept.
 
     Args:
         run_dir: The run's folder.
         best: Load the policy with the highest evaluation.
         step: Load the policy of that step: the last, the best, or one that `keep_policies` kept.
+        controller: The controller that the policy corrects, in place of the one that the run names.
     """
     directory = Path(run_dir).expanduser()
-    graph, pipeline, saved_at = load_default(directory, best, step)
+    graph, pipeline, saved_at = load_to_act(directory, best, step, controller)
     picked = step is not None and step < max(kept_steps(directory), default=0)
     return Policy(graph, pipeline, lambda: saved_at, Origin(directory.absolute(), picked=picked))

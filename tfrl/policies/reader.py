@@ -1,5 +1,6 @@
 """Reading what a `Policy` is given, and remembering each open episode between its calls."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,9 +14,11 @@ from tfrl.policies.saving import read_facts
 from tfrl.types import combine_leaves
 from tfrl.wrappers.checks import SpaceError, checked, moment
 from tfrl.wrappers.masks import mask_rows
-from tfrl.wrappers.pipeline import Pipeline, PipelineState
+from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.rows import table_rows, unit_of
+from tfrl.wrappers.rules import Controllers
 from tfrl.wrappers.spaces import is_nested, leaf_at, leaves, stack
+from tfrl.wrappers.stage import PipelineState
 
 
 class Origin(NamedTuple):
@@ -53,6 +56,7 @@ class OpenEpisode:
     earlier_memory: np.ndarray
     last_numbers: np.ndarray | None = None  # of the last observation
     steps: int = 0
+    controllers: Controllers | None = None
 
 
 class ObservationReader:
@@ -77,7 +81,8 @@ class ObservationReader:
         """Takes a step of the observation's episode, and returns that and the agent's input."""
         episode = self._episode_of(observation)
         numbers, mask = self._read(observation, mask, episode)
-        encoded, stages = self._encode(numbers, [mask], episode.stages)
+        proposed = self._consult(episode.controllers, observation, mask)
+        encoded, stages = self._encode(numbers, [mask], episode.stages, True, proposed)
         episode.earlier_stages, episode.stages = episode.stages, stages
         episode.last_numbers, episode.steps = numbers, episode.steps + 1
         return episode, encoded
@@ -89,7 +94,10 @@ class ObservationReader:
         stages, memory, last = episode.stages, episode.memory, episode.last_numbers
         if last is not None and np.array_equal(numbers, last, equal_nan=True):
             stages, memory = episode.earlier_stages, episode.earlier_memory
-        return self._encode(numbers, [mask], stages, needs_mask)[0], memory
+            proposed = episode.controllers and episode.controllers.actions
+        else:  # a copy of the controller, as this is no step
+            proposed = self._consult(copy.deepcopy(episode.controllers), observation, mask)
+        return self._encode(numbers, [mask], stages, needs_mask, proposed)[0], memory
 
     def read_batch(self, observations: Any, masks: Any) -> np.ndarray:
         """Returns the agent's observation for each of many, none of which depends on an episode."""
@@ -117,7 +125,15 @@ class ObservationReader:
     def _new_episode(self) -> OpenEpisode:
         stages = self._pipeline.initial_state(1)
         memory = np.zeros((1, self._graph.state_size), np.float32)
-        return OpenEpisode(stages, memory, stages, memory)
+        controllers = Controllers(self._pipeline, 1) if self._pipeline.controller else None
+        return OpenEpisode(stages, memory, stages, memory, controllers=controllers)
+
+    def _consult(self, controllers: Controllers | None, observation: Any, mask: Any) -> Any:
+        """Returns the action of any controller, which gets the observation as training gave it."""
+        if not controllers:
+            return None
+        controllers.step(0, checked(self._pipeline.observation_space, observation), mask, False)
+        return controllers.actions
 
     def _read(self, observation: Any, mask: Any, episode: OpenEpisode) -> tuple[np.ndarray, Any]:
         """Returns an observation's raw numbers as a batch of one, and its mask."""
@@ -137,7 +153,12 @@ class ObservationReader:
             ) from None
 
     def _encode(
-        self, numbers: np.ndarray, masks: Sequence[Any], state: Any, needs_mask: bool = True
+        self,
+        numbers: np.ndarray,
+        masks: Sequence[Any],
+        state: Any,
+        needs_mask: bool = True,
+        proposed: Any = None,
     ) -> tuple[np.ndarray, PipelineState]:
         pipeline, given = self._pipeline, [mask is not None for mask in masks]
         if needs_mask and pipeline.needs_mask and not all(given):
@@ -147,7 +168,7 @@ class ObservationReader:
                 "as action_masks. Where every action is legal, pass a mask of ones."
             )
         mask = pipeline.read_masks(masks) if any(given) else None
-        encoded, state = pipeline.run(np, numbers, mask, state)
+        encoded, state = pipeline.run(np, numbers, mask, state, False, proposed)
         if (any(given) or pipeline.has_masks) and not pipeline.allows_action(encoded).all():
             raise UsageError("The action mask allows no action. Give 1 for each legal action.")
         return encoded, state

@@ -26,6 +26,8 @@ from tfrl.runtime.devices import HOST, grow_gpu_memory
 from tfrl.runtime.variables import assign_all, read_all
 from tfrl.wrappers.pipeline import Pipeline
 
+KEPT = "kept"  # the policy that a run with a controller or a cost limit stands for
+
 
 class PolicyWriter:
     """Saves the policies of a run."""
@@ -90,7 +92,7 @@ class PolicyWriter:
         }
 
     def save(self, which: str | int, snapshot: dict[str, Any]) -> None:
-        """Saves a snapshot as "latest", as "best", or under its step."""
+        """Saves a snapshot as "latest", "best" or "kept", or under its step."""
         write_archive(self._directory / f"policy-{which}.zip", [snapshot])
 
     def save_latest(self, snapshot: dict[str, Any]) -> None:
@@ -151,12 +153,10 @@ class LoadedGraph(PolicyGraph):
         return Query(self._module.query, {**self.weights, **self._module.query_weights})
 
 
-def load_graph(run_dir: Path, best: bool, step: int | None) -> tuple[LoadedGraph, Pipeline, int]:
+def load_graph(run_dir: Path, which: str | int) -> tuple[LoadedGraph, Pipeline, int]:
     """Loads a saved policy's graph with its weights, its pipeline and its step."""
-    if best and step is not None:
-        raise UsageError("Give best or step, not both.")
     try:
-        snapshot = read_snapshot(run_dir, "best" if best else "latest" if step is None else step)
+        snapshot = read_snapshot(run_dir, which)
         module = _read_graph(run_dir, _folder(run_dir / "checkpoints", snapshot["began"]))
     except DamagedFileError as error:
         error.add_note("The run's training command rebuilds its latest and best policy.")
@@ -196,6 +196,14 @@ def read_facts(path: Path) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
+def read_verdict(run_dir: Path) -> dict[str, Any] | None:
+    """Returns the verdict that goes with the run's kept policy, if it has one."""
+    exists = (run_dir / "checkpoints" / f"policy-{KEPT}.zip").is_file()
+    if not exists and read_facts(run_dir / "summary.json").get("verdict"):
+        raise RunFolderError(f"{run_dir} has lost checkpoints/policy-{KEPT}.zip.")
+    return read_snapshot(run_dir, KEPT)["verdict"] if exists else None
+
+
 def kept_steps(run_dir: Path) -> list[int]:
     """Lists the steps whose policies the run has kept."""
     paths = (run_dir / "checkpoints").glob("policy-[0-9]*.zip")
@@ -207,7 +215,7 @@ def read_snapshot(run_dir: Path, which: str | int) -> dict[str, Any]:
     directory = run_dir / "checkpoints"
     path = directory / f"policy-{which}.zip"
     if not path.is_file():
-        for other in (directory / "policy-latest.zip", directory / "policy-best.zip"):
+        for other in (directory / f"policy-{name}.zip" for name in ("latest", "best")):
             for snapshot in read_archive(inside(run_dir, other)) if other.is_file() else ():
                 if snapshot["step"] == which:
                     return migrate_snapshot(snapshot)

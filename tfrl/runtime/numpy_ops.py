@@ -28,6 +28,8 @@ _PLAIN: dict[str, Kernel] = {
     "Less": np.less,
     "LessEqual": np.less_equal,
     "Log": np.log,
+    "LogicalAnd": np.logical_and,
+    "LogicalNot": np.logical_not,
     "LogSoftmax": lambda x: _log_softmax(x),
     "Maximum": np.maximum,
     "Minimum": np.minimum,

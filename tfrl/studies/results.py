@@ -21,7 +21,7 @@ from tfrl.runs.metrics import parse_line
 from tfrl.runs.migrations import FORMER_SETTINGS, migrate_summary
 from tfrl.runs.redaction import redacted
 from tfrl.studies.search import FINALISTS, SEARCH_FILE, TRIALS, Search
-from tfrl.types import SCORE
+from tfrl.types import COST_SCORE, SCORE
 
 ENOUGH_SEEDS = 3
 _NORMALIZED = "eval/normalized score"
@@ -65,8 +65,12 @@ class RunResult:
 
     @property
     def finished(self) -> bool:
-        """Whether the run has made all its steps. A run that a callback stopped has not."""
-        return self.summary["finished"] and self.summary["steps"] >= self.settings["max_timesteps"]
+        """Whether the run has used all its steps or time. One that a callback stopped has not."""
+        summary, minutes = self.summary, self.settings.get("max_minutes", "none")
+        timed_out = minutes != "none" and summary["wall_time"] >= 60 * minutes
+        return summary["finished"] and (
+            timed_out or summary["steps"] >= self.settings["max_timesteps"]
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -154,7 +158,8 @@ def _read(directory: Path, name: str) -> RunResult:
     details = {
         tag: np.array([[record["step"], record[tag]] for record in records if tag in record])
         for tag in {tag for record in records for tag in record}
-        if tag.startswith("eval/info/") or (tag.startswith("train/") and "loss" in tag)
+        if tag.startswith(("eval/info/", COST_SCORE))
+        or (tag.startswith("train/") and "loss" in tag)
     }
     changed = {*summary["changed_settings"], *summary["objects"]}
     # Runs that were left to fit a setting are one method, whatever each has measured.

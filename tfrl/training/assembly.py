@@ -18,10 +18,12 @@ from tfrl.training.learner import Learner
 from tfrl.training.loops import Loop
 from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.request import Request
+from tfrl.training.safety.verdict import Judge
 from tfrl.training.warm_start import copy_weights
 from tfrl.types import Transition
+from tfrl.wrappers.config import PipelineConfig
 from tfrl.wrappers.history import without_history
-from tfrl.wrappers.pipeline import Pipeline, PipelineConfig
+from tfrl.wrappers.pipeline import Pipeline
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,11 +31,13 @@ class Assembly:
     """The parts, which `online.py` or `offline.py` puts together.
 
     Attributes:
-        evaluation: None offline, where there is no environment.
+        evaluation: None where there is no environment, or only a real plant.
         env: One of the run's environments, if it has any.
         dataset: What the run's folder keeps of any data.
         request: The one that they were made for, with any defaults that were fitted to the run.
         fit_moments: Gives a new observation normaliser its first statistics.
+        judge: It decides which policy is kept, under a controller or a cost limit.
+        on_request: Gives the evaluation, also in a real plant that plays none unasked.
     """
 
     learner: Learner
@@ -48,6 +52,8 @@ class Assembly:
     request: Request
     runner: ResumableRunner | None = None
     fit_moments: Callable[[], None] | None = None
+    judge: Judge | None = None
+    on_request: Callable[[], Evaluation] | None = None
 
     def apply(self, new: Settings, old: Settings, names: set[str]) -> None:
         """Puts other values of the agent's settings in force, or on a failure keeps the `old`."""
@@ -68,8 +74,8 @@ class Assembly:
             each.arrange(settings.section(PipelineConfig))
         if rows and pipeline.history and pipeline.spec != spec:
             rows = pipeline.history.replay(without_history(rows, spec))
-        width = self.learner.spec.num_envs
-        self.learner.start(settings, dataclasses.replace(pipeline.spec, num_envs=width))
+        same = {name: getattr(self.learner.spec, name) for name in ("num_envs", "has_costs")}
+        self.learner.start(settings, dataclasses.replace(pipeline.spec, **same))
         self.fit_moments()
         self.graph.began = step
         self.graph.trace()

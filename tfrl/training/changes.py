@@ -13,7 +13,7 @@ from tfrl.training.review import Review, review_steps
 from tfrl.training.state import Progress
 
 # These do not affect learning, and a later command may give them anew, so no checkpoint has them.
-_UNRECORDED = {"max_timesteps", "stop_at_return", *INTERVALS}
+_UNRECORDED = {"max_timesteps", "max_minutes", "stop_at_return", *INTERVALS}
 _SCHEDULE_SETTINGS = {"learning_rate", "split_lr", "lr_schedule", "schedule_timesteps"}
 
 

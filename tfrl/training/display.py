@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from tfrl.errors import UsageError, did_you_mean, needs_extra
 from tfrl.eval.evaluation import SPREAD
-from tfrl.types import SCORE, Record
+from tfrl.types import COST_SCORE, SCORE, Record
 
 
 def return_text(value: float) -> str:
@@ -97,6 +97,7 @@ class Display:
         else:
             mean, spread = (return_text(record[tag]) for tag in (SCORE, f"eval/{SPREAD}"))
             parts.append(f"return {mean:>9} +- {spread:<7}")
+            parts += [f"cost {return_text(record[COST_SCORE]):>7}"] if COST_SCORE in record else []
             parts.append(f"episode length {record['eval/average episode length']:>6.0f}")
         success = record.get("eval/info/is_success", record.get("eval/info/success"))
         if success is not None:
@@ -107,14 +108,19 @@ class Display:
 
     def finished_already(self, directory: Path, summary: dict[str, Any]) -> None:
         """Says that a command has nothing left to do, and how to train on."""
-        self.closing(f"{directory} has finished already", summary)
         self.say(
-            "A larger max_timesteps extends it, or starts anew if a learning-rate schedule "
-            "follows that; tfrl.Trainer can lengthen the schedule. --noresume starts a new folder."
+            "A larger max_timesteps or max_minutes extends a run, or starts anew if a learning-rate "
+            "schedule follows that; tfrl.Trainer can lengthen the schedule. --noresume starts a new "
+            "folder."
         )
+        self.closing(f"{directory} has finished already", summary)
 
     def closing(self, news: str, summary: dict[str, Any]) -> None:
         """Ends a sentence about a finished run with its scores, or with how to estimate them."""
+        verdict = f" {summary['verdict']['sentence']}" if "verdict" in summary else ""
+        if summary["last_score"] is None and summary["mode"] == "online":
+            self.say(f"{news}.{verdict}")
+            return
         if summary["last_score"] is None:
             self.say(
                 f"{news}: no environment scored it. To estimate it from a log, give "
@@ -127,7 +133,7 @@ class Display:
         self.say(
             f"{news}: last return {last}, best {best} at step {summary['best_step']:,}."
             + (f" Baselines: {others}." if others else "")
-            + (f" {summary['collapse']}" if "collapse" in summary else "")
+            + (f" {summary['collapse']}" if "collapse" in summary else verdict)
         )
 
 

@@ -5,7 +5,7 @@ import itertools
 import logging
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from tfrl.config.settings import Settings
 from tfrl.envs.batch import names_success
 from tfrl.errors import NumericalError
+from tfrl.eval.evaluation import Evaluation
 from tfrl.runs.metrics import SPEED
 from tfrl.runs.summary import recent_average
 from tfrl.training.assembly import Assembly
@@ -104,9 +105,9 @@ class Driver:
     def before_step(self, check_return: bool = True) -> bool:
         """Saves, logs and evaluates as far as that is due. Returns whether training is to stop.
 
-        A callback can stop it and, with `check_return`, so can `stop_at_return`.
+        A callback can stop it and, with `check_return`, so can `stop_at_return` and `max_minutes`.
         """
-        if self._do_what_is_due() or (check_return and self._has_reached_return()):
+        if self._do_what_is_due() or (check_return and self._has_done_enough()):
             return True
         self.mark_changed()
         if note := self.changes.extend_ended_schedule():
@@ -180,6 +181,9 @@ class Driver:
         # The checksum shows weights that the user has set by hand.
         if self._checkpoint != Checkpoint.CURRENT or self._checksum != self._check_weights():
             self.save()
+        if finish and not self.finished and self._parts.judge and self._journal.is_open:
+            self.judge()
+            self.display.say(self._journal.summary["verdict"]["sentence"])
 
     def save(self) -> None:
         """Adds a checkpoint. In a callback it waits for the others, which a resume would skip."""
@@ -211,11 +215,20 @@ class Driver:
         self.mark_changed()
         self._write({"step": self._loop.step, "wall_time": self._update_wall_time(), **metrics})
 
-    def evaluate(self, episodes: int | None) -> dict[str, Any]:
+    def evaluate(
+        self, evaluation: Callable[[], Evaluation], episodes: int | None
+    ) -> dict[str, Any]:
         """Returns the current policy's scores, and does not log them."""
-        assert self._parts.evaluation
         with self._guarded(can_save=False):
-            return {"step": self._loop.step} | self._parts.evaluation.scores(episodes)
+            return {"step": self._loop.step} | evaluation().scores(episodes)
+
+    def judge(self) -> None:
+        """Brings any verdict up to date, where that takes no episodes of a real plant."""
+        evaluation, journal = self._parts.evaluation, self._journal
+        if journal and self._parts.judge and not (evaluation and evaluation.borrows_training_envs):
+            with self._guarded(can_save=False):
+                journal.judge(self._loop.step)
+            self._write_summary()
 
     def mark_changed(self) -> None:
         """Call this before changing anything that a checkpoint holds."""
@@ -268,8 +281,10 @@ class Driver:
         self.changes.follow(review)
         self._health = Health.OK
 
-    def _has_reached_return(self) -> bool:
+    def _has_done_enough(self) -> bool:
         config, step = self.changes.settings.run, self._loop.step
+        if config.max_minutes and config.is_out_of_time(self._update_wall_time()):
+            return True
         if config.stop_at_return is None:
             return False
         latest = itertools.takewhile(lambda each: each["step"] == step, reversed(self.records))
@@ -309,6 +324,7 @@ class Driver:
         self._write(record)
         if evaluated and self._journal:
             self._journal.save_evaluated_policy(record)
+            self._journal.judge(self._loop.step)
         self.display.show_return(record)
         if evaluated:
             self.display.evaluation(record, kept=bool(self._journal))

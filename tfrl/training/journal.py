@@ -8,11 +8,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from tfrl.agents.brisk.correction import WIDTH
 from tfrl.config.settings import Settings
 from tfrl.errors import RunFolderError
+from tfrl.eval.baselines import CONTROLLER
 from tfrl.eval.evaluation import Evaluation
 from tfrl.policies.collapse import compare_last_with_best, why_best
-from tfrl.policies.saving import PolicyWriter, read_snapshot
+from tfrl.policies.saving import KEPT, PolicyWriter, read_snapshot, read_verdict
 from tfrl.runs.checkpoints import load_checkpoint, save_checkpoint
 from tfrl.runs.folder import holds_run, is_unused, save_settings
 from tfrl.runs.metrics import MetricsLog, read_lines
@@ -20,6 +24,7 @@ from tfrl.runs.summary import provenance, read_summary, write_summary
 from tfrl.runs.trackers import Trackers
 from tfrl.training import resume_checks
 from tfrl.training.assembly import Assembly
+from tfrl.training.safety.verdict import Judge
 from tfrl.training.state import Progress
 from tfrl.types import SCORE, Record
 
@@ -63,6 +68,7 @@ class Journal:
             # A run from before the default agent went by the task may have had AlgaeDICE unasked.
             "agent_by_task": self.summary.get("agent_by_task", not holds_run(directory)),
         }
+        self._judge = parts.judge
         self._best_policy: dict[str, Any] | None = None
         self._log_position = 0  # in bytes, at the checkpoint that was read
         self._log: MetricsLog | None = None
@@ -130,8 +136,10 @@ class Journal:
             if not status["finished"]:
                 self.write_summary([], status)
             log = MetricsLog(self.directory, reported, self._log_position, status["wall_time"])
-            self.write_summary(log.earlier, status)
             self._policies.save_graph()
+            if self._judge:
+                self._open_verdict(self._judge)
+            self.write_summary(log.earlier, status)
             self._policies.rewind(status["steps"], self._best_policy)
         self._log = log
         return log.earlier
@@ -173,8 +181,15 @@ class Journal:
             self._note_checkpoint(progress)
             self._policies.save_latest(self._policies.snapshot(progress.step))
 
+    def judge(self, step: int) -> None:
+        """Tests the current policy, and keeps it if the evidence favours it."""
+        if self._judge and (verdict := self._judge(step, self._facts["verdict"])):
+            self._keep(verdict)
+
     def compare_policies(self, evaluation: Evaluation, evaluations: Sequence[Record]) -> None:
         """Records, at the run's end, whether its last policy is clearly worse than its best."""
+        if self._judge:
+            return
         with self._explaining_errors():
             compare_last_with_best(self.directory, evaluation, evaluations)
 
@@ -183,10 +198,25 @@ class Journal:
         evaluations = [record for record in records if SCORE in record]
         facts = status | self._facts
         with self._explaining_errors():
-            if status["finished"] and (reason := why_best(self.directory)):
+            if status["finished"] and not self._judge and (reason := why_best(self.directory)):
                 facts["collapse"] = reason
             best = self._best_policy or {}
             self.summary = write_summary(self.directory, evaluations, best, **facts)
+
+    def _open_verdict(self, judge: Judge) -> None:
+        """No resume rewinds the kept policy, as the evidence for it still holds."""
+        with contextlib.suppress(RunFolderError):
+            self._facts["verdict"] = read_verdict(self.directory)
+        if not self._facts.get("verdict"):
+            self._keep(judge.first_verdict())
+
+    def _keep(self, verdict: dict[str, Any]) -> None:
+        with self._explaining_errors():
+            snapshot = self._policies.snapshot(verdict["step"]) | {"verdict": verdict}
+            if verdict["kept"] == CONTROLLER:
+                snapshot["weights"][WIDTH] = np.float32(0)
+            self._policies.save(KEPT, snapshot)
+        self._facts["verdict"] = verdict
 
     def _note_checkpoint(self, progress: Progress) -> None:
         self.saved_step = progress.step

@@ -25,7 +25,7 @@ from tfrl.runtime.executor import call_with_autograph, trace
 from tfrl.runtime.seeds import Stream, stream_key
 from tfrl.runtime.variables import assign_all, named_variables
 from tfrl.training.request import Request
-from tfrl.types import Decision, Spec, Transition
+from tfrl.types import COST, Decision, Spec, Transition
 
 
 class Learner:
@@ -122,7 +122,8 @@ class Learner:
             )
         reward = tf.TensorSpec([len(spec.action_choices)] if self.agent.reward_per_choice else [])
         flag = tf.TensorSpec([], tf.bool)
-        return Transition(observation, action, reward, observation, flag, flag, dict(given.extras))
+        extras = {**given.extras, **({COST: tf.TensorSpec([])} if spec.has_costs else {})}
+        return Transition(observation, action, reward, observation, flag, flag, extras)
 
     def replay_spec(self) -> ReplaySpec:
         """Says what the agent wants of replay."""
@@ -135,6 +136,8 @@ class Learner:
             extras = dict(step.extras)
             if "goal_reward" in extras:
                 extras["goal_reward"] = self.reward_normalizer(extras["goal_reward"])
+            if self.spec.has_costs:
+                extras[COST] *= self.reward_normalizer.factor()
             step = step.replace(reward=self.reward_normalizer(step.reward), extras=extras)
         call_with_autograph(self.agent.observe, step)
 

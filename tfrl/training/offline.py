@@ -114,7 +114,17 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         camera = Camera(request.objects.get("env_name", env.env_name), env, scoring, pipeline)
     first = envs.example if envs else None
     return Assembly(
-        learner, loop, pipeline, graph, diagnostics, evaluation, camera, first, facts, request
+        learner,
+        loop,
+        pipeline,
+        graph,
+        diagnostics,
+        evaluation,
+        camera,
+        first,
+        facts,
+        request,
+        on_request=(lambda: evaluation) if evaluation else None,
     )
 
 

@@ -27,6 +27,7 @@ from tfrl.datasets.sources import read_dataset
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.factory import EnvConfig, check_distinct, open_envs, pipeline_for
 from tfrl.envs.goals import ACHIEVED, DESIRED, Goals, why_no_goals
+from tfrl.envs.mailbox import FedRunner, Mailbox
 from tfrl.envs.resume import ResumableRunner, resumable_runner
 from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig, open_eval_envs
@@ -35,18 +36,22 @@ from tfrl.eval.video import Camera
 from tfrl.replay.experience import LoggedExperience
 from tfrl.replay.hindsight import Hindsight
 from tfrl.runs.summary import check_column_order, dataset_facts
-from tfrl.training import task_defaults
+from tfrl.training import plants, task_defaults
 from tfrl.training.assembly import Assembly, start_policy
 from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.distributed.workers import Cluster, ParallelLoop
 from tfrl.training.learner import Learner
+from tfrl.training.loops.fed import FedLoop
 from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.loops.on_policy import OnPolicyLoop
 from tfrl.training.loops.online import OnlineLoop
 from tfrl.training.request import NeedsOtherAgent, Request
 from tfrl.training.resolution import agent_in_place_of_brisk, has_provisional_agent
+from tfrl.training.safety.supervisor import Supervisor
+from tfrl.training.safety.verdict import Judge
 from tfrl.training.teacher import Teacher
 from tfrl.wrappers.pipeline import Pipeline
+from tfrl.wrappers.rules import find_rule
 
 
 def assemble_online(
@@ -54,12 +59,14 @@ def assemble_online(
 ) -> Assembly:
     """Builds the parts, and puts those that must be closed onto `closing`."""
     seed = cluster.own_seed(request.settings.run.seed) if cluster else request.settings.run.seed
-    request = task_defaults.narrowed(request)
+    request = task_defaults.narrowed(plants.with_one_environment(request))
     envs, eval_envs, pipeline = _open_envs(request, closing)
-    runner = resumable_runner(envs, pipeline, seed)
+    is_fed = isinstance(request.source("env_name"), Mailbox)
+    runner = (FedRunner if is_fed else resumable_runner)(envs, pipeline, seed)
     request = _fit(request, cluster, runner, eval_envs, pipeline)
     settings, run = request.settings, request.settings.run
     collection, scoring = settings.section(CollectionConfig), settings.section(EvalConfig)
+    plants.check_evaluations(settings)
     # XLA's convolutions on a CPU are far slower than oneDNN's.
     xla = settings.values["xla"] and not (run.eager or pipeline.spec.images)
     learner = _build_learner(request, pipeline, runner.num_envs, seed, xla)
@@ -68,7 +75,8 @@ def assemble_online(
     graph = start_policy(settings, learner, pipeline)
 
     loop: OnlineLoop
-    parallel = facts = evaluation = camera = None
+    parallel = facts = evaluation = camera = supervisor = judge = evaluate = None
+    limit = settings.values["cost_limit"]
     if settings.agent_class.on_policy:
         if cluster:
             learner.agent.replicas = cluster.replicas(xla)
@@ -81,8 +89,10 @@ def assemble_online(
         logged, facts = _open_dataset(request, learner, pipeline, eval_envs.time_limit)
         replay = settings.section(OffPolicyConfig)
         hindsight = _open_hindsight(request, runner, pipeline, closing)
-        loop = OffPolicyLoop(
-            learner, runner, pipeline, collection, replay, logged, hindsight, run.eager
+        if pipeline.controller or envs.has_costs:
+            supervisor = Supervisor(runner, seed, bool(pipeline.controller), limit)
+        loop = (FedLoop if isinstance(runner, FedRunner) else OffPolicyLoop)(
+            learner, runner, pipeline, collection, replay, logged, hindsight, run.eager, supervisor
         )
 
     diagnostics = Diagnostics(settings, pipeline.spec)
@@ -91,7 +101,20 @@ def assemble_online(
         lend = loop.lending_envs if collection.eval_in_training_env else None
         # A pipeline of its own, or masks that only evaluation has would be asked of users.
         fitted = pipeline.for_env(eval_envs.observation_space, eval_envs.action_space)
-        evaluation = Evaluation(graph.player, eval_envs, fitted, scoring, run.seed + 1, None, lend)
+        if not isinstance(runner, FedRunner):
+            arguments = (
+                graph.player,
+                eval_envs,
+                fitted,
+                scoring.on_request(),
+                run.seed + 1,
+                None,
+                lend,
+            )
+            evaluate = functools.cache(lambda: Evaluation(*arguments))
+            evaluation = evaluate() if scoring.eval_episodes else None
+        if supervisor:
+            judge = Judge(evaluation, supervisor.trial, bool(pipeline.controller), limit)
         _warn_if_too_short(run, learner.agent, loop.first_update * learner.agent.replicas.count)
         if scoring.record_video:
             env = settings.section(EnvConfig)
@@ -109,6 +132,8 @@ def assemble_online(
         request,
         runner,
         fit_moments,
+        judge,
+        evaluate,
     )
 
 
@@ -142,6 +167,7 @@ def _fit(
         request = task_defaults.fitted(request, task_defaults.fit_to_width(request.settings, width))
         request = task_defaults.fitted(request, task_defaults.fit_to_few_steps(request.settings))
         request = task_defaults.fitted(request, _fit_to_units(request, runner, eval_envs, pipeline))
+        request = task_defaults.fitted(request, plants.fit_evaluations(request.settings))
         request = task_defaults.fitted(
             request, task_defaults.fit_to_length(request.settings, width), suffix
         )
@@ -221,6 +247,8 @@ def _open_envs(
     check = functools.partial(_check_agent, request)
     envs = open_envs(source, env, collection.num_envs, collection.subprocess_envs, check)
     pipeline = pipeline_for(closing.enter_context(envs), env)
+    if env.controller:
+        pipeline.controller = find_rule("controller", request.source("controller"))
     if collection.num_envs > 1 and "num_envs" in settings.changed():
         envs.check_count(collection.num_envs)
     elif "num_envs" in settings.given and collection.num_envs != envs.num_envs:
@@ -246,7 +274,9 @@ def _build_learner(
     request: Request, pipeline: Pipeline, width: int, seed: int, xla: bool
 ) -> Learner:
     settings = request.settings
-    spec = dataclasses.replace(pipeline.spec, num_envs=width)
+    spec = dataclasses.replace(
+        pipeline.spec, num_envs=width, has_costs=settings.values["cost_limit"] is not None
+    )
     scaling = settings.section(OnlineNormalizationConfig)
     if scaling.scale_observations:
         scaling = dataclasses.replace(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from tfrl.config.settings import Settings
+from tfrl.config.stored_names import UNNAMED
 from tfrl.datasets.dataset import Dataset
 from tfrl.errors import UsageError
 from tfrl.runs.folder import run_folder_of
@@ -41,7 +43,7 @@ class Request:
         resume: Whether to go on with a stored run that has these settings.
         config_folder: The folder of the run whose `config.toml` was given, unless `save_dir` or
             `run_name` was given too.
-        objects: The environment, data set or teacher that was given as an object, by its setting.
+        objects: The environment, data set, teacher or controller that was given as an object.
         networks: The functions that make custom networks, by role.
         optimizers: A Keras optimiser or schedule, or a dict of them by role.
         callbacks: The user's functions and `Callback` objects.
@@ -98,12 +100,17 @@ class Request:
                 given[key] = source
             elif source is not None:
                 objects[key], given[key] = source, ""
+        if not isinstance(controller := given.pop("controller", None), str | None):
+            objects["controller"], controller = controller, _importable_name(controller) or UNNAMED
+        given |= {} if controller is None else {"controller": controller}
         settings = resolve(mode, given, config)
 
         instance_defaults = {}
         if isinstance(env := objects.get("env_name"), gymnasium.Env | VectorEnv):
             instance_defaults = _instance_defaults(settings, env)
         custom = {**objects, **networks} | ({"optimizers": optimizers} if optimizers else {})
+        if controller != UNNAMED:  # so its name tells it from others
+            custom.pop("controller", None)
         names = {key: _name_of(value) for key, value in custom.items()}
         is_placed = "save_dir" in given or "run_name" in given
         return cls(
@@ -184,11 +191,15 @@ def _instance_defaults(settings: Settings, env: gymnasium.Env | VectorEnv) -> di
     return only
 
 
-def _baseline_name(given: Any) -> str:
-    if isinstance(given, str):
-        return given
+def _importable_name(given: Any) -> str | None:
     name = f"{getattr(given, '__module__', '')}:{getattr(given, '__qualname__', '<object>')}"
-    if "<" in name:
+    is_bound = inspect.ismethod(given) and not inspect.isclass(given.__self__)
+    return None if "<" in name or is_bound else name
+
+
+def _baseline_name(given: Any) -> str:
+    name = given if isinstance(given, str) else _importable_name(given)
+    if name is None:
         raise UsageError(
             f"A baseline is stored by its name, which {given!r} lacks. Define it with def or "
             "class, outside any function."

@@ -21,7 +21,7 @@ from tfrl.agents.catalogue import AGENTS, find_agent
 from tfrl.config import sections
 from tfrl.config.fields import Setting, declared_settings, option, parse_all
 from tfrl.config.settings import Settings, read_toml
-from tfrl.config.stored_names import check_file, is_stored
+from tfrl.config.stored_names import ARGUMENTS, check_file, check_stored, is_stored
 from tfrl.datasets.dataset import LAYOUT_SETTINGS, DatasetConfig
 from tfrl.envs import atari
 from tfrl.envs.factory import EnvConfig
@@ -36,6 +36,8 @@ from tfrl.wrappers.pipeline import Pipeline
 ONLINE: Final = "online"
 OFFLINE: Final = "offline"
 ALGAE, BRISK = "algae", "brisk"
+# The settings for a real plant, any of which chooses brisk.
+FOR_PLANTS = ("controller", "cost_limit", "max_action_change")
 DISCRETE_DATA = "the data has discrete actions"
 
 _MUJOCO = "gymnasium.envs.mujoco"
@@ -91,7 +93,27 @@ def resolve(
     settings = settings.with_given({**given, "agent": name})
     if settings.values["history"] == "auto" and not issubclass(agent_class, Brisk):
         raise UsageError(f"history=auto is {BRISK}'s. For {name}, choose on or off.")
+    _check_plant_settings(settings)
     return settings
+
+
+def plant_settings(values: Mapping[str, Any]) -> list[str]:
+    """Lists those of `FOR_PLANTS` that are switched on."""
+    return [name for name in FOR_PLANTS if str(values.get(name)).lower() not in ("", "none", "()")]
+
+
+def _check_plant_settings(settings: Settings) -> None:
+    values = settings.values
+    if not (values["eval_episodes"] or values.get("eval_in_training_env")):
+        raise UsageError("eval_episodes must be at least 1, not 0.")
+    for name in plant_settings(values):
+        if settings.mode == OFFLINE or not issubclass(settings.agent_class, Brisk):
+            raise UsageError(f"{name} is for online training with --agent={BRISK}.")
+        clashing = ["dataset", "hindsight_goals", "normalize_observations", "scale_observations"]
+        clashing += ["num_random_actions", "burst_timesteps"] * (name == "controller")
+        clashing += ["clip_rewards"] * (name == "cost_limit")
+        if others := [other for other in clashing if values[other]]:
+            raise UsageError(f"{name} does not go with {others[0]}. Leave one of them out.")
 
 
 def sections_of(mode: ModeName, agent: type[Agent]) -> list[type]:
@@ -141,6 +163,8 @@ def _defaults(
         defaults |= atari.DEFAULTS
     if chosen.get("init_from"):
         defaults |= _inherited(mode, chosen, agent, declared)
+    if "controller" in plant_settings(defaults | dict(chosen)) and "burst_timesteps" in declared:
+        defaults["burst_timesteps"] = 0
     return {name: each.default for name, each in declared.items()} | parse_all(declared, defaults)
 
 
@@ -169,6 +193,7 @@ def _inherited(
         for name, setting in declared.items()
         if name in stored and (setting.inherited or name in LAYOUT_SETTINGS)
     }
+    check_stored(defaults | dict(chosen), run_dir, [*chosen, *ARGUMENTS])
     defaults["reward_scale"] = stored["reward_scale"]
     if summary["mode"] == OFFLINE:  # where normalize_rewards is only a factor
         defaults["reward_scale"] = summary["dataset"]["reward_scale"]
@@ -193,6 +218,8 @@ def _default_agent(mode: ModeName, chosen: Mapping[str, Any]) -> tuple[str, str]
     """The agent for settings that name none, and the reason for it."""
     if mode == OFFLINE:
         return "td3_bc", _NOT_DISCRETE
+    if own := plant_settings(chosen):
+        return BRISK, f"{own[0]} is one of its own settings"
     if own := [name for name in algae_settings() if name in chosen]:
         return ALGAE, f"{own[0]} is one of AlgaeDICE's own settings"
     source = Path(chosen.get("init_from") or "").expanduser()

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfrl.config.settings import Settings, read_toml
 from tfrl.errors import DatasetError, RunFolderError, UsageError
-from tfrl.policies.saving import load_graph, read_snapshot
+from tfrl.policies.saving import load_graph, read_snapshot, read_verdict
 from tfrl.runs.checkpoints import has_checkpoint
 from tfrl.runs.folder import stored_settings, written_settings
 from tfrl.runs.metrics import read_lines
@@ -21,7 +21,8 @@ def find_damage(run_dir: Path, summary: Mapping[str, Any]) -> str | None:
     if None in steps or steps[-1:] != [summary["steps"]]:
         return f"The curves of {run_dir} are incomplete."
     try:
-        load_graph(run_dir, best=False, step=None)
+        load_graph(run_dir, "latest")
+        read_verdict(run_dir)
         if summary["best_score"] is not None:
             read_snapshot(run_dir, "best")
         if read_toml(run_dir / "config.toml") != written_settings(run_dir):
@@ -55,7 +56,9 @@ def check_same_objects(run_dir: Path, summary: Mapping[str, Any], settings: Sett
     shapes.
     """
     stored = summary.get("objects", {})
-    missing = stored.keys() - settings.objects.keys() - {"env_name", "dataset", "teacher"}
+    missing = (
+        stored.keys() - settings.objects.keys() - {"env_name", "dataset", "teacher", "controller"}
+    )
     if missing:
         names = ", ".join(f"{key} ({stored[key]})" for key in sorted(missing))
         raise RunFolderError(

@@ -14,6 +14,7 @@ from tfrl.normalization.outliers import is_wild
 from tfrl.training import survey
 from tfrl.training.assembly import Assembly
 from tfrl.training.loops.off_policy import OffPolicyLoop
+from tfrl.training.plants import is_real
 from tfrl.training.task_defaults import Fit
 from tfrl.types import Transition
 from tfrl.wrappers.history import History, without_history
@@ -32,6 +33,8 @@ def review_steps(settings: Settings, parts: Assembly) -> list[int]:
     """Lists the steps of a run's reviews: that of its first update, times 4, 16 and so on."""
     values, spec = settings.values, parts.learner.spec
     if not isinstance(parts.learner.agent, Brisk) or values["init_from"] or spec.images:
+        return []
+    if is_real(settings):  # which must neither wait for a compiler nor be reset for one
         return []
     first = max(values["start_training_timesteps"], _FIRST_STEP)
     last = max(first, _LAST_STEP, _LAST_STEP_EACH * spec.num_envs)

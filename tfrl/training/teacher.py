@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tfrl.errors import UsageError
-from tfrl.eval.baselines import find_rule, fitted_action, rule_for_episode
 from tfrl.types import Transition
 from tfrl.wrappers.pipeline import Pipeline
+from tfrl.wrappers.rules import find_rule, fitted_action, rule_for_episode
 
 TEACHER_ACTION, IMITATING = "teacher_action", "imitating"
 

@@ -171,11 +171,11 @@ class Trainer:
 
     def evaluate(self, episodes: int | None = None) -> dict[str, Any]:
         """Plays the evaluation's episodes, and gives what `evaluate --json` does. Logs nothing."""
-        if not self._parts.evaluation:
+        if not (evaluation := self._parts.on_request):
             raise UsageError("This run has no environment to evaluate in. Give it env_name.")
         episodes = None if episodes is None else _whole_number("episodes", episodes, at_least=1)
         with self._in_use():
-            return self._driver.evaluate(episodes)
+            return self._driver.evaluate(evaluation, episodes)
 
     def change(self, **settings: Any) -> None:
         """Gives learning rates, exploration, loss weights or schedules other values from now on.
@@ -203,6 +203,8 @@ class Trainer:
             logging.getLogger(__name__).warning("With save_dir=None, nothing is saved.")
         with self._in_use():
             self._driver.save()
+            if not self._callbacks.running:
+                self._driver.judge()
 
     def close(self) -> None:
         """Saves, and lets go of the folder and the environments. The policy can still be used."""

@@ -106,7 +106,7 @@ def _act_alike(
     graph: PolicyGraph, run_dir: Path, stored: Mapping[str, np.ndarray], pipeline: Pipeline
 ) -> bool:
     """Compares actions, as equal shapes do not show another activation or meaning of an output."""
-    theirs, spec = load_graph(run_dir, best=False, step=None)[0], pipeline.spec
+    theirs, spec = load_graph(run_dir, "latest")[0], pipeline.spec
     assign_all(theirs.weights, {name: stored[name] for name in theirs.weights})
     generator = np.random.default_rng(0)
     seen = np.ones((_TRIALS, spec.observation_size), np.float32)

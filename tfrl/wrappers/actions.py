@@ -64,6 +64,25 @@ class ActionCodec:
         rows = (np.asarray(leaf_at(action, path))[None] for path in self._paths)
         return self.to_agent(nest_like(self._space, rows))[0]
 
+    def join(self, action: Any) -> np.ndarray:
+        """Puts the raw numbers of one of the environment's actions side by side."""
+        return np.concatenate([np.ravel(leaf_at(action, path)) for path in self._paths], dtype="f")
+
+    def raw_columns(self) -> tuple[np.ndarray, ...]:
+        """Gives each column of an agent's action its place in `join`, its offset and its unit."""
+        if not all(isinstance(part, _Continuous | _Branches) for part in self._parts):
+            raise UsageError("action_bins goes with neither controller nor max_action_change.")
+        offsets, units = (
+            np.concatenate([np.ravel(getattr(part, name)) for part in self._parts])
+            for name in ("offset", "unit")
+        )
+        places = np.argsort(np.r_[tuple(self._columns)])
+        return places, offsets[places], np.where(units > 0, units, 1)[places]
+
+    def entry_types(self) -> list[np.dtype]:
+        """Lists the environment's type of each continuous entry."""
+        return [part.dtype for part in self._parts for _ in part.bounds]
+
     def stays_within(self, space: spaces.Space) -> bool:
         """Tells whether another space, such as an environment's, holds all of these actions."""
         branches, ones = np.array(self.spec.branches), np.ones(len(self.spec.bounds))
@@ -81,11 +100,11 @@ class _Part:
     bounds: tuple[tuple[float, float], ...] = ()
 
     def __init__(self, space: Any) -> None:
-        self.size, self._shape, self._dtype = math.prod(space.shape), space.shape, space.dtype
+        self.size, self._shape, self.dtype = math.prod(space.shape), space.shape, space.dtype
 
     def to_env(self, xp: Any, rows: Array) -> Array:
         """Turns the leaf's columns of an agent's actions into a batch of the leaf's space."""
-        values = xp.asarray(self._decode(xp, rows), self._dtype)
+        values = xp.asarray(self._decode(xp, rows), self.dtype)
         return values if len(self._shape) == 1 else xp.reshape(values, [-1, *self._shape])
 
     def to_agent(self, rows: np.ndarray) -> np.ndarray:
@@ -110,15 +129,15 @@ class _Continuous(_Part):
         largest = _LARGEST_INTEGER if self._rounds else LARGEST_BOUND
         low = np.where(self._low > -largest, self._low - margin, -np.inf)
         high = np.where(self._high < largest, self._high + margin, np.inf)
-        self._centre, self._radius = unit_span(low, high)
+        self.offset, self.unit = unit_span(low, high)
         self.bounds = tuple(zip(low[0].tolist(), high[0].tolist(), strict=True))
 
     def to_agent(self, rows: np.ndarray) -> np.ndarray:
-        offsets = rows.clip(self._low, self._high) - self._centre
-        return (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
+        offsets = rows.clip(self._low, self._high) - self.offset
+        return (offsets / np.where(self.unit > 0, self.unit, 1)).astype(np.float32)
 
     def _decode(self, xp: Any, rows: Array) -> Array:
-        values = xp.asarray(rows, np.float64) * self._radius + self._centre
+        values = xp.asarray(rows, np.float64) * self.unit + self.offset
         values = xp.floor(values + 0.5) if self._rounds else values
         return xp.minimum(xp.maximum(values, self._low), self._high)
 
@@ -128,14 +147,14 @@ class _Branches(_Part):
 
     def __init__(self, space: spaces.Space) -> None:
         super().__init__(space)
-        self._starts, counts = discrete_ranges(space)
-        self.branches = tuple(counts.tolist())
+        self.offset, counts = discrete_ranges(space)
+        self.branches, self.unit = tuple(counts.tolist()), np.ones(self.size)
 
     def to_agent(self, rows: np.ndarray) -> np.ndarray:
-        return rows - self._starts
+        return rows - self.offset
 
     def _decode(self, xp: Any, rows: Array) -> Array:
-        return xp.asarray(rows, np.int64) + self._starts
+        return xp.asarray(rows, np.int64) + self.offset
 
 
 class _Combination(_Part):

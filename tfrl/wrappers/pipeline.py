@@ -8,21 +8,23 @@ observations as they leave this list, and normalises them with the statistics of
 """
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.config.fields import option
 from tfrl.errors import UsageError
 from tfrl.types import ActionSpec, Array, Field, Player, Spec
 from tfrl.wrappers.actions import ActionCodec
+from tfrl.wrappers.config import PipelineConfig
 from tfrl.wrappers.encoding import FillGaps, OneHot
 from tfrl.wrappers.frame_stack import FrameStack
 from tfrl.wrappers.history import History
 from tfrl.wrappers.layout import FrameLayout
 from tfrl.wrappers.masks import MASK, allows_action, mask_paths, observes_mask, read_masks
+from tfrl.wrappers.proposal import Proposal
+from tfrl.wrappers.rate_limit import RateLimit
 from tfrl.wrappers.rows import Table
 from tfrl.wrappers.spaces import (
     check_sizes,
@@ -32,82 +34,10 @@ from tfrl.wrappers.spaces import (
     path_name,
     rebuild_space,
 )
-from tfrl.wrappers.stage import Features, Inputs, Stage
+from tfrl.wrappers.stage import Features, Inputs, PipelineState, Stage
 from tfrl.wrappers.time_feature import TimeFeature
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PipelineConfig:
-    """The settings of the stages, which a saved policy keeps."""
-
-    num_stack_frames: int = option(
-        1,
-        "The agent sees this many of the latest observations at once.",
-        at_least=1,
-        at_most=1_000,
-        inherited=True,
-    )
-    time_feature: bool = option(
-        False, "Append the share of the time limit that has passed to observations.", inherited=True
-    )
-    history: Literal["auto", "on", "off"] = option(
-        "off",
-        "Whether the policy sees past observations, its own past actions and the episode's clock. "
-        "With auto, brisk finds out from its experience.",
-        inherited=True,
-    )
-    history_length: int = option(
-        64,
-        "The history reaches back so many steps or, with auto, at most so many.",
-        at_least=1,
-        at_most=1_024,
-        inherited=True,
-    )
-    action_bins: int | None = option(
-        None,
-        "Make Box actions discrete, with this many values for each number.",
-        at_least=2,
-        inherited=True,
-    )
-    detect_masks: bool = option(
-        True,
-        'Also read an action mask from a method action_masks() or an entry "mask" that fits the '
-        "actions, and refuse a mask that allows no action.",
-    )
-
-
 _SETTINGS = [field.name for field in dataclasses.fields(PipelineConfig)]
-
-
-class PipelineState(NamedTuple):
-    """What the stages remember of each row's episode. It is all zeros at an episode's start.
-
-    Attributes:
-        steps: The observations that each episode has had, of shape [B, 1].
-        stages: Each stage's own state, of shape [B, state_size], or None if it has none.
-    """
-
-    steps: Array
-    stages: Sequence[Array]
-
-    def cleared(self, rows: np.ndarray) -> "PipelineState":
-        """Returns the state in which these rows begin a new episode."""
-        starting = rows[:, None]
-        stages = [x if x is None else np.where(starting, x.dtype.type(0), x) for x in self.stages]
-        return PipelineState(np.where(starting, 0, self.steps), stages)
-
-    def rows(self, index: Any) -> "PipelineState":
-        """Returns the state of some rows."""
-        return PipelineState(self.steps[index], [x if x is None else x[index] for x in self.stages])
-
-    def assign(self, index: Any, other: "PipelineState") -> np.ndarray:
-        """Overwrites the stages' states in some rows, and marks the rows that this has changed."""
-        changed = np.zeros(len(other.steps), bool)
-        for ours, theirs in zip(self.stages, other.stages, strict=True):
-            if ours is not None:
-                changed |= (ours[index] != theirs.astype(ours.dtype)).any(axis=1)
-                ours[index] = theirs
-        return changed
 
 
 class Pipeline:
@@ -121,7 +51,11 @@ class Pipeline:
         history: The stage that adds the past, if there is one.
         table: The columns of the log that a policy has learned from, if that was a table.
         masks_in_info: Whether an environment or a log has given a mask beside an observation.
+        controller: The user's function or class that `config.controller` names. Whoever makes the
+            pipeline finds it, as a name from a stored file may not be trusted.
     """
+
+    controller: Callable[..., Any] | None = None
 
     def __init__(
         self,
@@ -160,6 +94,10 @@ class Pipeline:
             self.stages.append(self.layout)
         if config.num_stack_frames > 1:
             self.stages.append(FrameStack(self._features(), config.num_stack_frames))
+        if config.controller:
+            self.stages.append(Proposal(self._features(), self.actions))
+        if config.max_action_change:
+            self.stages.append(RateLimit(self._features(), self.actions, config.max_action_change))
         if config.time_feature:
             self.stages.append(TimeFeature(self._features(), self.time_limit))
         self.history = None
@@ -195,11 +133,11 @@ class Pipeline:
         return PipelineState(np.zeros((count, 1), np.int64), stages)
 
     def observe(
-        self, observations: Array, masks: Any, state: PipelineState
+        self, observations: Array, masks: Any, state: PipelineState, controller_action: Array = None
     ) -> tuple[np.ndarray, PipelineState]:
         """Turns a checked batch of the environment's observations and masks into the agent's."""
         mask = None if masks is None or not self._mask_size else self.read_masks(masks)
-        return self.run(np, self.join(observations), mask, state)
+        return self.run(np, self.join(observations), mask, state, False, controller_action)
 
     def join(self, observations: Array) -> np.ndarray:
         """Puts the raw numbers of a checked batch side by side, as an export takes them."""
@@ -210,7 +148,13 @@ class Pipeline:
         return self._one_hot.flatten(observations)
 
     def run(
-        self, xp: Any, numbers: Array, mask: Array, state: PipelineState, frames: bool = False
+        self,
+        xp: Any,
+        numbers: Array,
+        mask: Array,
+        state: PipelineState,
+        frames: bool = False,
+        controller_action: Array = None,
     ) -> tuple[Array, PipelineState]:
         """Runs the stages on the raw numbers of a batch or, with `frames`, on a data set's rows.
 
@@ -219,7 +163,8 @@ class Pipeline:
         """
         pixels = None
         if self.stages:
-            inputs, states = Inputs(numbers, state.steps, mask), list(state.stages)
+            inputs = Inputs(numbers, state.steps, mask, None, controller_action)
+            states = list(state.stages)
             for index in range(self._first_on_frames if frames else 0, len(states)):
                 stage = self.stages[index]
                 inputs, states[index] = stage.transform_observation(xp, inputs, states[index])
@@ -331,7 +276,9 @@ class Pipeline:
             self.check_matches(env)
         observations = ordered_like(observations, self.observation_space)
         settings = self.config, self.time_limit, None, self.masks_in_info
-        return Pipeline(observations, self.action_space, *settings)
+        fitted = Pipeline(observations, self.action_space, *settings)
+        fitted.controller = self.controller
+        return fitted
 
     def with_table(self, table: Table) -> "Pipeline":
         """Returns the same pipeline for a table with these columns."""
@@ -382,6 +329,8 @@ class Pipeline:
         seen: Any = self.observation_space
         done: Any = self.action_space
         if not (_is_team(done) and isinstance(seen, spaces.Dict) and list(seen) == list(done)):
+            return ()
+        if self.config.controller:  # which acts for all of them
             return ()
         if self.history:
             raise UsageError("A team's players can have no history. Use num_stack_frames.")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,12 +19,15 @@ class Inputs(NamedTuple):
         steps: The steps that each row's episode has made so far, of shape [B, 1].
         mask: The action mask, of shape [B, mask_size]. None allows every action.
         pixels: The pixels of all images from 0 to 255, of shape [B, P], or None.
+        controller_action: What a controller would do, as the raw numbers [B, A] of the
+            environment's action. The stage `Proposal` turns it into an agent's action.
     """
 
     numbers: Array
     steps: Array
     mask: Array = None
     pixels: Array = None
+    controller_action: Array = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,3 +101,34 @@ class Stage:
         The actions are those that `ActionSpec` describes. Stages see them in reverse order.
         """
         return action, state
+
+
+class PipelineState(NamedTuple):
+    """What the stages remember of each row's episode. It is all zeros at an episode's start.
+
+    Attributes:
+        steps: The observations that each episode has had, of shape [B, 1].
+        stages: Each stage's own state, of shape [B, state_size], or None if it has none.
+    """
+
+    steps: Array
+    stages: Sequence[Array]
+
+    def cleared(self, rows: np.ndarray) -> "PipelineState":
+        """Returns the state in which these rows begin a new episode."""
+        starting = rows[:, None]
+        stages = [x if x is None else np.where(starting, x.dtype.type(0), x) for x in self.stages]
+        return PipelineState(np.where(starting, 0, self.steps), stages)
+
+    def rows(self, index: Any) -> "PipelineState":
+        """Returns the state of some rows."""
+        return PipelineState(self.steps[index], [x if x is None else x[index] for x in self.stages])
+
+    def assign(self, index: Any, other: "PipelineState") -> np.ndarray:
+        """Overwrites the stages' states in some rows, and marks the rows that this has changed."""
+        changed = np.zeros(len(other.steps), bool)
+        for ours, theirs in zip(self.stages, other.stages, strict=True):
+            if ours is not None:
+                changed |= (ours[index] != theirs.astype(ours.dtype)).any(axis=1)
+                ours[index] = theirs
+        return changed

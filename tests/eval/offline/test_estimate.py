@@ -12,7 +12,8 @@ from binaries import evaluate
 from tests.toys import follow_log
 from tfrl.eval.offline import verdict
 from tfrl.eval.offline.evidence import Evidence
-from tfrl.eval.offline.intervals import Interval, interval, membership
+from tfrl.eval.offline.intervals import interval, membership
+from tfrl.eval.statistics import Interval
 
 
 def switch_log(episodes=100, seed=0, chance=0.3, length=20):

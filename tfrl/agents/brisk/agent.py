@@ -11,14 +11,14 @@ import numpy as np
 from tfrl.agents.base import Agent
 from tfrl.agents.brisk.chooser import Chooser
 from tfrl.agents.brisk.config import BriskConfig
+from tfrl.agents.brisk.correction import Correction, evidence
+from tfrl.agents.brisk.head import ATOMS, UNIT, ReturnHead
 from tfrl.agents.brisk.hint import hints, with_last_rewards
 from tfrl.agents.exploration import Bursts
-from tfrl.agents.lazy import keras, losses, nets, normalization, optimizers, replay, tf
+from tfrl.agents.lazy import keras, nets, normalization, optimizers, replay, tf
 from tfrl.errors import UsageError
-from tfrl.types import HISTORY, Decision, Spec, Transition
+from tfrl.types import COST, HISTORY, Decision, Spec, Transition
 
-_ATOMS = 51
-_SPAN = 3.0  # the atoms are sinh(x) for evenly spaced x within plus and minus this
 _MOST_PREDICTED = 24  # with more numbers, as on Ant and Humanoid, prediction slows learning
 _FIRST_TEMPERATURE = 0.01
 _TEMPERATURE_RATE = 0.01
@@ -31,7 +31,12 @@ _MOST_ACTIONS = 1_000  # the targets of a batch then take about a gigabyte
 class Brisk(Agent):
     """Twin categorical (HL-Gauss) critics on normalised returns.
 
-    Continuous actions come from a tanh-Gaussian actor, and discrete ones from the critics' argmax.
+    Continuous actions come from a tanh-Gaussian actor. One discrete choice comes from the critics'
+    argmax, and any other discrete part from a `Chooser`.
+
+    Attributes:
+        multiplier: The Lagrange multiplier of any costs, which the loop sets. The critics learn the
+            rewards less so much of the costs (RCPO, arXiv:1805.11074).
     """
 
     Config = BriskConfig
@@ -74,17 +79,16 @@ class Brisk(Agent):
             spec, config.discount, config.first_return_window
         )
         self.latest = tf.Variable(0.0, trainable=False) if HISTORY in spec.fields else None
-        self.support = tf.linspace(-_SPAN, _SPAN, _ATOMS)
-        # Spreading a point of the support by a Gaussian raises the mean of its sinh by this factor.
-        std = losses.HISTOGRAM_STD * 2 * _SPAN / (_ATOMS - 1)
-        self.atoms = tf.sinh(self.support) / math.exp(std**2 / 2)
+        self._head = ReturnHead(choices * self.discrete)
+        self.correction = Correction(spec)
+        self.multiplier = tf.Variable(0.0, trainable=False) if spec.has_costs else None
         start, stop = spec.present.start, spec.present.stop
         count = 0 if self.discrete or stop - start > _MOST_PREDICTED else stop - start
         self._predicted = slice(start, start + count)
         if self.discrete:
-            shape = spec.observation_size, (1 + choices) * _ATOMS
+            shape = spec.observation_size, (1 + choices) * ATOMS
         else:
-            shape = spec.observation_size + self._hints + choices + self.entries, _ATOMS + count
+            shape = spec.observation_size + self._hints + choices + self.entries, ATOMS + count
         critic_style = nets.Style(
             initializer="lecun_uniform", output_initializer="fan_in_uniform", spherical=True
         )
@@ -93,7 +97,8 @@ class Brisk(Agent):
             "critic", *shape, critic_style, count=2, observes=True
         )
         self.average_critics = []
-        if self.discrete and self._hold > 1:  # On a slow task, the argmax is mostly noise without.
+        # On a slow task, the argmax is mostly noise without, and so is a small advantage.
+        if (self.discrete and self._hold > 1) or self.correction.gates:
             self.average_critics = networks.build_with_targets(
                 "critic", *shape, critic_style, count=2, observes=True
             )[1]
@@ -104,7 +109,7 @@ class Brisk(Agent):
                 "chooser", spec.observation_size, choices, actor_style, observes=True
             )
             adam = functools.partial(self._adam, first_rate=config.actor_lr)
-            self.chooser = Chooser(spec, network, adam)
+            self.chooser = Chooser(spec, network, adam, self.correction.prefer)
         if self.entries:
             shape = spec.observation_size + choices, 2 * self.entries
             [self.actor], [self.average_actor] = networks.build_with_targets(
@@ -124,26 +129,32 @@ class Brisk(Agent):
         return None
 
     def compose_replay(self, config: Any) -> replay.Replay:
-        if not self._hints:
-            return super().compose_replay(config)
-        fold = functools.partial(with_last_rewards, replay.NStep(config.discount))
-        return replay.Replay(replay.Uniform(self.n_step + 1), [fold])
+        plain = super().compose_replay(config)
+        if self._hints:
+            fold = functools.partial(with_last_rewards, replay.NStep(config.discount))
+            plain = replay.Replay(replay.Uniform(self.n_step + 1), [fold])
+        if self.multiplier is None:
+            return plain
+        return replay.Replay(plain.sampler, [self._penalize, *plain.transforms])
 
     def act(
         self, observation: tf.Tensor, state: tf.Tensor, seed: tf.Tensor, explore: bool
     ) -> Decision:
-        observation = self._standardize(observation)
+        raw, observation = observation, self._standardize(observation)
         if not explore:
-            return Decision(self._best_action(observation), state)
+            return Decision(self._best_action(raw, observation), state)
+        epsilon = self.correction.epsilon(self.config.final_epsilon)
         if self.discrete:
-            q = tf.add_n(self._q_values(self.critics, observation))
-            q, state = self.bursts(q, state, seed, self.config.final_epsilon)
+            q, state = self.bursts(self._scores(self.critics, observation), state, seed, epsilon)
             return Decision(nets.greedy(q, observation), state)
         state, noise = tf.split(state, [self.bursts.state_size, -1], axis=1)
         seed, actor_seed, *more = nets.split_seed(seed, 3 if self.chooser else 2)
         scores = code = values = observation[:, :0]
         if self.chooser:
             scores = code = self.chooser.explore(observation, more[0])
+        if self.correction.gates:  # A draw is mostly the chooser's mode, so it may come oftener.
+            draws = tf.random.stateless_uniform([tf.shape(raw)[0], 1], more[0] + 1) < 4 * epsilon
+            scores = code = tf.where(draws, code, self.chooser.code(self._choice(observation)))
         if self.entries:
             mean, log_std = self._policy(self.actor, observation, code)
             fresh = tf.random.stateless_normal(tf.shape(mean), actor_seed)
@@ -152,44 +163,79 @@ class Brisk(Agent):
                 fresh = noise = kept * noise + math.sqrt(1 - kept**2) * fresh
             values = tf.tanh(mean + tf.exp(log_std) * fresh)
         action, state = self.bursts(tf.concat([scores, values], 1), state, seed, 0.0)
+        parts = []
         if self.chooser:
-            scores, values = tf.split(action, [-1, self.entries], axis=1)
-            action = tf.concat([self.chooser.best(scores, observation), values], 1)
+            scores, action = tf.split(action, [-1, self.entries], axis=1)
+            parts.append(self.chooser.best(scores, observation))
+        action = tf.concat(
+            [*parts, self.correction.to_action(raw, action) if self.entries else action], 1
+        )
         return Decision(tf.cast(action, self._spec.action_dtype), tf.concat([state, noise], 1))
 
-    def _best_action(self, observation: tf.Tensor) -> tf.Tensor:
+    def _best_action(self, raw: tf.Tensor, observation: tf.Tensor) -> tf.Tensor:
         if self.discrete:
-            q = tf.add_n(self._q_values(self.average_critics or self.target_critics, observation))
-            return nets.greedy(q, observation)
+            critics = self.average_critics or self.target_critics
+            return nets.greedy(self._scores(critics, observation), observation)
         parts, code = [], None
         if self.chooser:
-            parts.append(self.chooser.choose(self.average_chooser(observation), observation))
+            parts.append(self._choice(observation))
             code = self.chooser.code(parts[0])
         if self.entries:
-            parts.append(tf.tanh(self._policy(self.average_actor, observation, code)[0]))
+            values = tf.tanh(self._policy(self.average_actor, observation, code)[0])
+            parts.append(self.correction.to_action(raw, values))
         return tf.cast(tf.concat(parts, 1), self._spec.action_dtype)
+
+    def _scores(self, critics: list[keras.Model], observation: tf.Tensor) -> tf.Tensor:
+        return self.correction.scores(self._head.values(critics, observation), observation)
+
+    def _choice(self, observation: tf.Tensor) -> tf.Tensor:
+        """The averaged chooser's indices or, without evidence for those, the controller's."""
+        assert self.chooser
+        indices = self.chooser.mode(observation, self.average_chooser)
+        if not self.correction.gates:
+            return indices
+        departs = self._evidence(observation, indices) > self.correction.threshold()
+        theirs = self.chooser.best(self.correction.code(observation), observation)
+        return tf.where(departs[:, None], indices, theirs)
+
+    def _evidence(self, observation: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+        assert self.chooser
+        q = []
+        for code in self.chooser.code(indices), self.correction.code(observation):
+            parts = [0 * observation[:, :1]] * self._hints + [code]  # after an average reward
+            if self.entries:
+                parts.append(tf.tanh(self._policy(self.average_actor, observation, code)[0]))
+            q.append(self._head.values(self.average_critics, observation, tf.concat(parts, 1)))
+        return evidence([ours - theirs for ours, theirs in zip(*q, strict=True)])
 
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
     ) -> dict[str, tf.Tensor]:
+        action = self.correction.from_action(observation, action)
         observation = self._standardize(observation)
         if not self.discrete:
             action = self._encode(tf.zeros([1, self._hints]), action)  # after an average reward
             q = self._value(self.critics, observation, action)
-            return {"action_value": self.values.denormalize(q / math.sinh(_SPAN))}
-        q = tf.add_n(self._q_values(self.target_critics, observation)) / 2
-        online_q = tf.add_n(self._q_values(self.critics, observation))
-        epsilon = self.bursts.random_probability(self.config.final_epsilon)
+            return {"action_value": self.values.denormalize(q / UNIT)}
+        q = (
+            tf.add_n(self._head.values(self.average_critics or self.target_critics, observation))
+            / 2
+        )
+        scores = self._scores(self.critics, observation)
+        epsilon = self.bursts.random_probability(self.correction.epsilon(self.config.final_epsilon))
         return {
-            "probabilities": nets.epsilon_greedy_probabilities(online_q, observation, epsilon),
-            "choice_values": self.values.denormalize(q / math.sinh(_SPAN)),
+            "probabilities": nets.epsilon_greedy_probabilities(scores, observation, epsilon),
+            "choice_values": self.values.denormalize(q / UNIT),
         }
 
     def observe(self, step: Transition) -> None:
         self.bursts.observe(step)
         self.observations.update(step.observation)
-        if self.latest is not None:
+        if self.multiplier is not None:
+            step = self._penalize(step)
+        if self.latest is not None:  # In an endless stream, the clock stays at 0.
             clock = step.next_observation[:, self._spec.numbers.stop - 1]
+            clock = tf.where(step.ended & ~step.extras["disturbed"], clock, 0.0)
             self.latest.assign(tf.maximum(self.latest, tf.reduce_max(clock)))
         if self.rewards:
             self.rewards.update(step)
@@ -211,16 +257,14 @@ class Brisk(Agent):
             last = batch.extras["last_rewards"]
             hint, next_hint = hints(self.rewards.clip(last) if self.rewards else last)
         next_value = self._next_value(next_observation, next_hint, critic_seed)
-        target = math.sinh(_SPAN) * reward + discount * next_value
-        labels = losses.gaussian_histogram(tf.asinh(target), self.support)
+        target = UNIT * reward + discount * next_value
+        labels = self._head.labels(target)
         change = (next_observation - observation)[:, self._predicted]
         change = (change - tf.reduce_mean(change, 0)) / (tf.math.reduce_std(change, 0) + 0.01)
 
         pairs = math.ceil(target.shape[0] / (2 * self.config.minibatch_size))
-        fields = [
-            _minibatches(field, pairs)
-            for field in (observation, self._encode(hint, batch.action), labels, change)
-        ]
+        action = self._encode(hint, self.correction.from_action(batch.observation, batch.action))
+        fields = [_minibatches(field, pairs) for field in (observation, action, labels, change)]
         actor_seeds = None if self.discrete else tf.random.split(actor_seed, pairs)
         names = ["critic_loss", *(["actor_loss", "actor entropy"] if self.entries else [])]
         metrics = dict.fromkeys(names, tf.zeros([]))
@@ -231,6 +275,8 @@ class Brisk(Agent):
             if actor_seeds is not None:
                 metrics |= self._update_policy(second[0], second[1], actor_seeds[index])
 
+        if self.correction.gates:
+            self._update_margin(observation[: self.config.minibatch_size])
         nets.move_targets(self.target_critics, self.critics, self.config.tau)
         if self.average_critics:
             nets.move_targets(self.average_critics, self.critics, _AVERAGING / 4)
@@ -241,20 +287,32 @@ class Brisk(Agent):
         nets.move_targets([self.average_actor], [self.actor], _AVERAGING)
         return metrics | {"alpha": tf.exp(self.log_temperature)}
 
+    def _update_margin(self, observation: tf.Tensor) -> None:
+        if self.chooser:
+            best = self._evidence(observation, self.chooser.mode(observation, self.average_chooser))
+        else:
+            values = self._head.values(self.average_critics, observation)
+            best = self.correction.best_evidence(values, observation)
+        self.correction.update_margin(best)
+
+    def _penalize(self, rows: Transition) -> Transition:
+        return rows.replace(reward=rows.reward - self.multiplier * rows.extras[COST])
+
     def _standardize(self, observation: tf.Tensor) -> tf.Tensor:
         if self.latest is not None:  # A plant runs on for longer than any episode of its training.
             is_clock = np.arange(self._spec.observation_size) == self._spec.numbers.stop - 1
             observation = tf.where(is_clock, tf.minimum(observation, self.latest), observation)
-        return self.observations(observation)
+        return self.correction.keep_code(observation, self.observations(observation))
 
     def _next_value(self, observation: tf.Tensor, hint: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         if self.discrete:
-            q = tf.minimum(*self._q_values(self.target_critics, observation))
-            return nets.pick(q, nets.greedy(q, observation))
+            values = self._head.values(self.target_critics, observation)
+            q = tf.minimum(*values)
+            scores = self.correction.scores(values, observation) if self.correction.gates else q
+            return nets.pick(q, nets.greedy(scores, observation))
         code = observation[:, :0]
         if self.chooser:
-            code = self.chooser.choose(self.chooser.network(observation), observation)
-            code = self.chooser.code(code)
+            code = self.chooser.code(self.chooser.mode(observation, self.chooser.network))
         if not self.entries:
             return self._value(self.target_critics, observation, hint, code)
         return self._soft_value(self.target_critics, observation, hint, code, seed)[0]
@@ -285,7 +343,7 @@ class Brisk(Agent):
         self, critics: list[keras.Model], observation: tf.Tensor, *parts: tf.Tensor
     ) -> tf.Tensor:
         with nets.training_mode(False):
-            return tf.minimum(*self._q_values(critics, observation, tf.concat(parts, 1)))
+            return tf.minimum(*self._head.values(critics, observation, tf.concat(parts, 1)))
 
     def _encode(self, hint: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """An action as the critics take it: after any hint, and with a code for its indices."""
@@ -300,7 +358,7 @@ class Brisk(Agent):
         with tf.GradientTape() as tape:
             cross_entropy = error = 0.0
             for critic in self.critics:
-                logits, prediction = self._critic_logits(critic, observation, action)
+                logits, prediction = self._head.logits(critic, observation, action)
                 cross_entropy += tf.reduce_mean(
                     tf.nn.softmax_cross_entropy_with_logits(labels, logits)
                 )
@@ -343,26 +401,6 @@ class Brisk(Agent):
         inputs = tf.concat([observation, code], 1) if self.chooser else observation
         mean, spread = tf.split(actor(inputs), 2, axis=-1)
         return mean, -2.5 + 3.5 * tf.tanh(spread + 0.6)
-
-    def _critic_logits(
-        self, critic: keras.Model, observation: tf.Tensor, action: tf.Tensor | None
-    ) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """Logits [B, atoms] or, without an action, [B, actions, atoms], and any prediction."""
-        if not self.discrete:
-            outputs = critic(tf.concat([observation, action], axis=-1))
-            return tuple(tf.split(outputs, [_ATOMS, -1], axis=-1))
-        outputs = tf.reshape(critic(observation), [-1, 1 + self._spec.action_size, _ATOMS])
-        value, advantages = tf.split(outputs, [1, -1], axis=1)  # dueling
-        if action is None:
-            return value + advantages, None
-        chosen = tf.one_hot(action, self._spec.action_size)[..., None]
-        return value[:, 0] + tf.reduce_sum(advantages * chosen, axis=1), None
-
-    def _q_values(
-        self, critics: list[keras.Model], observation: tf.Tensor, action: tf.Tensor | None = None
-    ) -> list[tf.Tensor]:
-        logits = [self._critic_logits(critic, observation, action)[0] for critic in critics]
-        return [tf.reduce_sum(tf.nn.softmax(each) * self.atoms, axis=-1) for each in logits]
 
     def _adam(self, networks: list[keras.Model], first_rate: float) -> optimizers.Adam:
         """An optimiser whose rate decays with the steps taken, so a run can be extended."""

@@ -26,8 +26,14 @@ class Chooser:
     """
 
     def __init__(
-        self, spec: Spec, network: keras.Model, adam: Callable[..., optimizers.Adam]
+        self,
+        spec: Spec,
+        network: keras.Model,
+        adam: Callable[..., optimizers.Adam],
+        prefer: Callable,
     ) -> None:
+        """`prefer` may add to the network's logits, in view of the observation."""
+        self._prefer = prefer
         # Like branches go together, or twenty switches would take twenty times the ops.
         self._groups = [(len([*run]), size) for size, run in itertools.groupby(spec.action_choices)]
         branch = np.repeat(range(len(spec.action_choices)), spec.action_choices)
@@ -37,6 +43,10 @@ class Chooser:
         self._passes = min(len(spec.action_choices), _PASSES)
         self.network, self.coupling = network, tf.Variable(tf.zeros_like(self._earlier))
         self.optimizer = adam([network, self.coupling])
+
+    def mode(self, observation: tf.Tensor, network: keras.Model) -> tf.Tensor:
+        """The likeliest indices under this network, or under an average of it."""
+        return self.choose(self._prefer(network(observation), observation), observation)
 
     def choose(self, scores: tf.Tensor, observation: tf.Tensor) -> tf.Tensor:
         """The indices [B, branches] that follow from the network's logits, with any noise.
@@ -64,7 +74,7 @@ class Chooser:
         """The code of a draw from the policy, with a few random changes. It may be illegal."""
         one, two = nets.split_seed(seed, 2)
         overruled = max(_OVERRULED, _OVERRULED_EACH * sum(count for count, _ in self._groups))
-        scores = self._perturb(self.network(observation), one, overruled)
+        scores = self._perturb(self._prefer(self.network(observation), observation), one, overruled)
         return self._swap(self.code(self.choose(scores, observation)), two, _SWAPPED)
 
     def update(
@@ -81,7 +91,7 @@ class Chooser:
         over only because the actor has never learned its set-points.
         """
         with tf.GradientTape() as tape:
-            logits = self.network(observation)
+            logits = self._prefer(self.network(observation), observation)
             with tape.stop_recording():
                 codes = self._propose(observation, logits, taken, seed)
                 tiled = [tf.tile(x, [len(codes), 1]) for x in (observation, hint)]

@@ -11,7 +11,6 @@ import dataclasses
 import numpy as np
 
 from tfrl.eval.offline.fitted_q import Features, FittedValues
-from tfrl.eval.offline.intervals import Interval
 from tfrl.eval.offline.logged_steps import LoggedSteps
 from tfrl.eval.offline.residuals import (
     Link,
@@ -23,6 +22,7 @@ from tfrl.eval.offline.residuals import (
     trend_basis,
     window_sums,
 )
+from tfrl.eval.statistics import Interval
 
 _MAX_DELAY = 256
 _LEVEL = 0.02  # of each test; a false alarm costs only a wider interval

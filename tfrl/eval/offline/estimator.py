@@ -4,10 +4,10 @@ from typing import Any
 
 from tfrl.datasets.dataset import Dataset
 from tfrl.eval.offline.evidence import weigh_evidence
-from tfrl.eval.offline.intervals import Interval
 from tfrl.eval.offline.logged_steps import Choose, read_log, with_policy
 from tfrl.eval.offline.practice import action_names, compare_practice, constant_action
 from tfrl.eval.offline.verdict import Estimate, judge
+from tfrl.eval.statistics import Interval
 from tfrl.wrappers.pipeline import Pipeline
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from tfrl.eval.offline import importance
 from tfrl.eval.offline.assumptions import Findings, check_assumptions
 from tfrl.eval.offline.fitted_q import Features, FittedValues, value_bounds
-from tfrl.eval.offline.intervals import Interval, interval
+from tfrl.eval.offline.intervals import interval
 from tfrl.eval.offline.logged_steps import LoggedSteps
+from tfrl.eval.statistics import Interval
 
 FITTED_Q, DOUBLY_ROBUST = "fitted Q evaluation", "doubly robust"
 IMPORTANCE = "weighted importance sampling"

@@ -5,20 +5,13 @@ travel as one array, so that a difference of two figures is paired by unit.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from tfrl.eval.statistics import Interval
+
 _MAX_GROUPS = 40
-
-
-class Interval(NamedTuple):
-    """An estimate between the bounds of its 95% interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 def membership(units: int) -> np.ndarray:

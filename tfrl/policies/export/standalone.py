@@ -11,11 +11,12 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tfrl.policies.graph import PolicyGraph
-from tfrl.wrappers.pipeline import Pipeline, PipelineState
+from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.spaces import discrete_ranges, is_nested, leaf_at, leaves, path_name
+from tfrl.wrappers.stage import PipelineState
 
 VALID = "valid"
-_RESERVED = ("action_mask", "next_state", "observations", "state", VALID)
+_RESERVED = ("action_mask", "controller_action", "next_state", "observations", "state", VALID)
 
 
 class TensorOps:
@@ -84,6 +85,10 @@ class StandalonePolicy:
         memory = graph.state_size if graph.remembers else 0
         self._state_sizes = [int(pipeline.remembers), *stages, memory]
         shapes = {"observations": [sum(self._sizes)] if space.shape is None else space.shape}
+        if pipeline.config.controller:
+            flat = [sum(math.prod(leaf.shape) for _, leaf in leaves(pipeline.action_space))]
+            shape = pipeline.action_space.shape
+            shapes["controller_action"] = flat if shape is None else shape
         if pipeline.masks_in_info:
             shapes["action_mask"] = [pipeline.spec.actions.mask_size]
         if any(self._state_sizes):
@@ -95,11 +100,16 @@ class StandalonePolicy:
         observations: tf.Tensor,
         action_mask: tf.Tensor | None = None,
         state: tf.Tensor | None = None,
+        controller_action: tf.Tensor | None = None,
     ) -> dict[str, tf.Tensor]:
         """Returns the action's parts by name and, for a policy with memory, the next "state"."""
         pipeline, xp = self._pipeline, TensorOps()
         numbers = tf.reshape(observations, [-1, sum(self._sizes)])
         valid = self._fits_space(numbers)
+        proposed = controller_action
+        if proposed is not None:
+            proposed = tf.reshape(proposed, [-1, math.prod(proposed.shape[1:])])
+            valid &= self._fits_actions(proposed)
         for each in action_mask, state:
             valid &= True if each is None else _all(tf.abs(each) < np.inf)
         # The networks get zeros instead, as the arg max of NaN may be no index at all.
@@ -109,7 +119,8 @@ class StandalonePolicy:
         before = PipelineState(tf.zeros([count, 1]) if steps is None else steps, stages)
         mask = None if action_mask is None else action_mask != 0
 
-        encoded, after = pipeline.run(xp, numbers, mask, before)
+        proposed = None if proposed is None else _or_else(valid, proposed, 0.0)
+        encoded, after = pipeline.run(xp, numbers, mask, before, False, proposed)
         if pipeline.has_masks:
             valid &= pipeline.allows_action(encoded, xp)
         memory = tf.zeros([count, self._graph.state_size]) if memory is None else memory
@@ -146,6 +157,17 @@ class StandalonePolicy:
             nearest = tf.minimum(tf.maximum(tf.floor(part), np.float32(low)), np.float32(high))
             fits.append(tf.equal(part, nearest))
         return functools.reduce(tf.logical_and, map(_all, fits))
+
+    def _fits_actions(self, proposed: tf.Tensor) -> tf.Tensor:
+        """Tells for each row whether the controller's action is finite, and has valid choices."""
+        codec = self._pipeline.actions
+        places, offsets, _ = (each[: len(codec.spec.branches)] for each in codec.raw_columns())
+        fits = _all(tf.abs(proposed) < np.inf)
+        if not len(places):
+            return fits
+        indices = tf.gather(proposed, places.astype(np.int32), axis=1) - np.float32(offsets)
+        highest = np.float32(codec.spec.branches) - 1
+        return fits & _all(tf.equal(indices, tf.minimum(tf.maximum(tf.floor(indices), 0), highest)))
 
     def _outputs(self, action: Any, valid: tf.Tensor) -> dict[str, tf.Tensor]:
         outputs, space = {}, self._pipeline.action_space

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from tfrl.envs.batch import Episode
+from tfrl.envs.batch import TOTAL_COST, Episode
+from tfrl.types import COST
 
 
 class Averages:
@@ -22,7 +23,7 @@ class Averages:
         """Counts an episode's figures. A flag in its `info` is false in the episodes without it."""
         self.add({"returns": episode.total_reward, "episode length": episode.length})
         for key, value in episode.info.items():
-            self.add({f"info/{key}": value})
+            self.add({COST if key == TOTAL_COST else f"info/{key}": value})
             if isinstance(value, bool):
                 self.totals[f"info/{key}"][2:] = [True]
 

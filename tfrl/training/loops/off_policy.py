@@ -20,6 +20,7 @@ from tfrl.runtime.numpy_graph import Counter
 from tfrl.training.learner import Learner
 from tfrl.training.loops.online import OnlineLoop
 from tfrl.training.loops.updater import Updater
+from tfrl.training.safety.supervisor import Supervisor
 from tfrl.types import Transition
 from tfrl.wrappers.pipeline import Pipeline
 
@@ -39,7 +40,9 @@ class OffPolicyLoop(OnlineLoop):
         logged: LoggedExperience | None,
         hindsight: Hindsight | None,
         eager: bool,
+        supervisor: Supervisor | None = None,
     ) -> None:
+        self.supervisor = supervisor
         self._config, self._logged, self._eager = config, logged, eager
         self._hindsight, self._pipeline = hindsight, pipeline
         super().__init__(learner, runner, collection)
@@ -59,6 +62,7 @@ class OffPolicyLoop(OnlineLoop):
         self._pending_starts = self._runner.starting
         self._pending_disturbed = np.zeros(width, bool)
         self._open_replay(keeps_masks=self._pipeline.has_masks)
+        self._apply_supervisor()
 
     def compile(self) -> None:
         inline: Engine = "eager" if self._eager else "inline"
@@ -92,9 +96,17 @@ class OffPolicyLoop(OnlineLoop):
         )
         self._act_randomly = compile_step(self._random_actions, signature[:2], [], inline)
 
+    @property
+    def updates_a_step(self) -> float:
+        """The mean number of updates for each step so far."""
+        return self._updates / max(self.step, 1)
+
     def recover(self) -> None:
         super().recover()
         self._updater.read_count()
+
+    def drain_metrics(self) -> dict[str, float]:
+        return super().drain_metrics() | (self.supervisor.metrics() if self.supervisor else {})
 
     def experience_so_far(self) -> Transition | None:
         """Returns all transitions [T, num_envs, ...] of the run, unless replay has lost some."""
@@ -107,6 +119,8 @@ class OffPolicyLoop(OnlineLoop):
         """Stores the rows for the learner's new agent, which sees them one step after another."""
         if new_episodes:
             self._runner.begin_anew()
+            if self.supervisor:
+                self.supervisor.trial.drop(self._runner.starting)
         self._meet_agent()
         if not rows:
             return
@@ -143,9 +157,21 @@ class OffPolicyLoop(OnlineLoop):
         self._pending_disturbed.fill(at_random)
         if at_random:
             [action] = self._act_randomly(*inputs[:2])
+        if self.supervisor:
+            action = self.supervisor.overrule(action, inputs[1], self._learner.spec)
         return action, dict(zip(self._extra_names, extras, strict=True))
 
     def _take_in(self, rows: Transition | None) -> None:
+        if self.supervisor and self.supervisor.record(self._runner, self.updates_a_step):
+            self._apply_supervisor()
+        self._hold(rows)
+
+    def _apply_supervisor(self) -> None:
+        if self.supervisor:
+            self._actor.sync()
+            self.supervisor.apply(self._learner.agent)
+
+    def _hold(self, rows: Transition | None) -> None:
         self._has_pending = rows is not None
         if rows is not None:
             self._pending, self._pending_starts = rows, self._runner.began
@@ -228,6 +254,7 @@ class OffPolicyLoop(OnlineLoop):
             "first_update": self.first_update,
             "updates": self._updates,
             "dataset_draws": self._logged.draws() if self._logged else None,
+            "supervisor": self.supervisor and self.supervisor.state(),
             "has_replay": self._config.checkpoint_replay,
         }
         yield from self.experience.state(self._config.checkpoint_replay)
@@ -240,6 +267,8 @@ class OffPolicyLoop(OnlineLoop):
         self._pending = Transition(**state["pending"])
         self._pending_starts = state["pending_starts"]
         self._pending_disturbed[:] = state["pending_disturbed"]
+        if self.supervisor:
+            self.supervisor.restore(state["supervisor"])
         if self._logged:
             self._logged.restore_draws(state["dataset_draws"])
         self.experience.restore(parts, state["has_replay"])
@@ -258,3 +287,5 @@ class OffPolicyLoop(OnlineLoop):
             self._move_replay(self.experience.keeps_masks, cut=which)
         self._pending = self._pending.replace(ended=self._pending.ended | which)
         self._pending_disturbed |= which
+        if self.supervisor:
+            self.supervisor.trial.drop(which)

@@ -18,7 +18,7 @@ from tfrl.runtime.actor import Actor
 from tfrl.runtime.variables import assign_all, read_all
 from tfrl.training.learner import Learner
 from tfrl.training.loops.averages import Averages
-from tfrl.types import Array, Transition
+from tfrl.types import COST, Array, Transition
 
 _SECONDS_AT_ONCE = 0.1  # so that Ctrl-C is answered soon
 
@@ -143,6 +143,8 @@ class OnlineLoop(abc.ABC):
         """Takes on the shapes of what the learner's agent gives and stores."""
         self._row_spec, width = self._learner.transition_spec, self._runner.num_envs
         self._extra_names = list(self._row_spec.extras)
+        if self._learner.spec.has_costs:  # which the environments give
+            self._extra_names.remove(COST)
         self._reward_shape = tuple(self._row_spec.reward.shape)
         self._last_state = np.zeros((width, self._learner.agent.state_size), np.float32)
 

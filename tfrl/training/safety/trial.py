@@ -1,0 +1,148 @@
+"""A switchback trial (arXiv:2009.00148), in which the controller and the learner take turns."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+BLOCK = 3  # periods, of which one is the controller's
+_FIRST_LENGTH = 200  # steps in a period of an endless stream
+_LONGEST_EPISODE = 2_000  # that counts as one period
+_NOMINAL_EPISODE = 1_000  # steps, over which a stream without episodes sums its figures
+_MOST_BLOCKS = 400
+_QUARTERS = 4
+
+
+@dataclasses.dataclass
+class Period:
+    """A turn of the controller or the learner in one environment.
+
+    Attributes:
+        number: Its place among all turns, in the order in which they began.
+        rewards: The sum in each quarter of a stream's period. An episode has all in the last.
+        costs: The same for the costs.
+    """
+
+    number: int
+    steps: int = 0
+    rewards: list[float] = dataclasses.field(default_factory=lambda: [0.0] * _QUARTERS)
+    costs: list[float] = dataclasses.field(default_factory=lambda: [0.0] * _QUARTERS)
+
+
+class Trial:
+    """Gives one period of each block to the controller, at random, and records what each earns.
+
+    A period is an episode. In a stream, it is a number of steps, whose first half does not count,
+    as the other side's actions still linger there. If the learner's lead falls off within the second
+    half, they linger for longer, and the trial starts again with periods of twice the length.
+
+    Attributes:
+        following: Marks the environments in which it is the controller's turn.
+        length: The steps in a period, or None while periods are episodes.
+        blocks: The periods of each complete block, oldest first, with the controller's leading.
+    """
+
+    def __init__(self, num_envs: int, seed: int, time_limit: int | None, shares: bool) -> None:
+        """Unless it `shares` the steps with a controller, all periods are the learner's."""
+        self._seed, self._shares, self._count = seed, shares, 0
+        self._episode_steps = time_limit or _NOMINAL_EPISODE
+        self.following = np.zeros(num_envs, bool)
+        self._restart(None if time_limit and time_limit <= _LONGEST_EPISODE else _FIRST_LENGTH)
+
+    def record(self, index: int, reward: float, cost: float, episode: int | None) -> Period | None:
+        """Adds an environment's step, which may end an `episode` of so many steps.
+
+        Returns:
+            The period, if this step has ended it.
+        """
+        period, length = self._open[index], self.length
+        quarter = _QUARTERS * period.steps // length if length else -1
+        period.steps += 1
+        period.rewards[quarter] += reward
+        period.costs[quarter] += cost
+        if episode:
+            self._episode_steps = episode
+        if length and episode and episode <= _LONGEST_EPISODE:
+            self._restart(None)
+        elif not length and period.steps > _LONGEST_EPISODE:
+            self._restart(_FIRST_LENGTH)
+        elif period.steps == length or (episode and not length):
+            self._begin(index)
+            self._close(period)
+            return period
+        return None
+
+    def drop(self, which: np.ndarray) -> None:
+        """Begins the periods of these environments again, as their episodes were cut."""
+        for index in np.flatnonzero(which):
+            self._open[index] = Period(self._open[index].number)
+
+    def is_controllers(self, period: Period) -> bool:
+        """Whether it is the controller's turn. The very first one is."""
+        block, place = divmod(period.number, BLOCK)
+        turn = np.random.default_rng([self._seed, block]).integers(BLOCK) if block else 0
+        return self._shares and place == turn
+
+    def total(self, sums: list[float]) -> float:
+        """Turns a period's rewards or costs into an episode's sum."""
+        return sum(sums[2:]) * (2 * self._episode_steps / self.length if self.length else 1)
+
+    def totals(self, field: str, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The controller's and the learner's "rewards" or "costs" in the last so many blocks."""
+        blocks = self.blocks[-count:]
+        sums = np.reshape([self.total(getattr(x, field)) for b in blocks for x in b], (-1, BLOCK))
+        return sums[:, 0], sums[:, int(self._shares) :].mean(1)
+
+    def unit(self) -> str:
+        """Says what the totals are sums over."""
+        return f"{self._episode_steps:,} steps" if self.length else "an episode"
+
+    def state(self) -> dict[str, Any]:
+        """Returns what `restore` needs. Another thread may go on recording meanwhile."""
+        periods = [*self._open], [*self._waiting], [x for block in [*self.blocks] for x in block]
+        return {
+            "periods": [[dataclasses.asdict(each) for each in group] for group in periods],
+            "numbers": [self._count, self._episode_steps, self.length],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Takes up what `state` has returned."""
+        self._open, self._waiting, done = ([Period(**x) for x in xs] for xs in state["periods"])
+        self.blocks = [done[start : start + BLOCK] for start in range(0, len(done), BLOCK)]
+        self._count, self._episode_steps, self.length = state["numbers"]
+        self.following[:] = [*map(self.is_controllers, self._open)]
+
+    def _restart(self, length: int | None) -> None:
+        self.length, self.blocks, self._waiting = length, list[list[Period]](), list[Period]()
+        self._count += -self._count % BLOCK
+        self._open = [Period(0)] * len(self.following)
+        for index in range(len(self.following)):
+            self._begin(index)
+
+    def _begin(self, index: int) -> None:
+        self._open[index], self._count = Period(self._count), self._count + 1
+        self.following[index] = self.is_controllers(self._open[index])
+
+    def _close(self, period: Period) -> None:
+        self._waiting.append(period)
+        block = [each for each in self._waiting if each.number // BLOCK == period.number // BLOCK]
+        if len(block) == BLOCK:
+            self._waiting = [each for each in self._waiting if each not in block]
+            block.sort(key=self.is_controllers, reverse=True)
+            self.blocks = [*self.blocks, block][-_MOST_BLOCKS:]
+            if self.length and self._shares and self._lead_falls_off():
+                self._restart(2 * self.length)
+
+    def _lead_falls_off(self) -> bool:
+        rewards = np.array([[each.rewards for each in block] for block in self.blocks])
+        lead = rewards[:, 1:].mean(1) - rewards[:, 0]
+        lead = lead[len(lead) // 2 :]
+        fall = lead[:, 2] - lead[:, 3]
+        is_clear = len(fall) >= 4 and t_statistic(fall) > 4
+        return is_clear and fall.mean() > abs(lead[:, 3].mean()) / 10
+
+
+def t_statistic(values: np.ndarray) -> float:
+    """A mean in units of its standard error. It is huge for a constant other than 0."""
+    error = values.std(ddof=1) / np.sqrt(len(values))
+    return float(values.mean() / error if error else np.sign(values.mean()) * 1e300)
