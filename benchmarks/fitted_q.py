@@ -16,7 +16,8 @@ from tfrl.commands import cli
 
 
 def main(_: list[str]) -> None:
-    from tfrl.commands.evaluate import estimate_policies, score_policy
+    from tfrl.commands.estimate import estimate_policies
+    from tfrl.commands.evaluate import score_policy
     from tfrl.commands.policy_flags import ScoringConfig
     from tfrl.runs.metrics import SCORE
 

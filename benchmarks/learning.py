@@ -18,8 +18,8 @@ FRESH_SEED = 1_000_000  # far from the seed + 1 that evaluations during training
 def score(training: list[str], seed: int, episodes: int, threshold: float | None) -> dict:
     from tfrl.commands.evaluate import score_policy
     from tfrl.commands.policy_flags import ScoringConfig
+    from tfrl.training.functions import train
     from tfrl.training.resolution import OFFLINE, ONLINE
-    from tfrl.training.trainer import train
 
     mode = ONLINE if training[0] == "train_online" else OFFLINE
     run = train(cli.parse_training_flags([*training, f"--seed={seed}", "--quiet"], "", mode))

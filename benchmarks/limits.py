@@ -77,8 +77,6 @@ def careful_heat(observation):
     return np.clip([475 + (1_475 - observation[0])], 0, 900)
 
 
-
-
 class Generator(Costly):
     """Runs zero to four engines against a price in euros. A permit caps its kilograms of NOx."""
 

@@ -1,4 +1,4 @@
-"""Records a saved policy's experience in D4RL's layout.
+"""Records the experience of a saved policy, or with --baselines of a rule, in D4RL's layout.
 
 python -m binaries.collect --run_dir=runs/sac-Hopper-v4-seed42 --num_steps=100000 --output=a.hdf5
 """

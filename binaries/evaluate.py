@@ -3,6 +3,8 @@
     python -m binaries.evaluate --run_dir=runs/algae-HalfCheetah-v4-seed42 [--eval_episodes=100]
     python -m binaries.evaluate --run_dir=runs/td3_bc-plant_log-seed42 --dataset=plant_log.csv
 
+--conditions and --plot make an acceptance test, which `report` puts on one page.
+
 With --dataset, the verdict is on the default policy, and the run's kept policies are ranked, unless
 --step or --best picks one. --baselines=my_module:rule estimates a rule, with or without a run.
 """
@@ -22,10 +24,10 @@ def main(argv: list[str]) -> None:
     given = parse_sections(argv, __doc__, SECTIONS)
     refuse_unused_flags(given)
     process.set_up_tensorflow_on_host()
-    from tfrl.commands import evaluate
+    from tfrl.commands import estimate, evaluate
 
     if "dataset" in given:
-        result, print_text = evaluate.estimate_policies(given), evaluate.print_estimates
+        result, print_text = estimate.estimate_policies(given), estimate.print_estimates
     else:
         config = section(ScoringConfig, given)
         result, print_text = evaluate.score_policy(config), evaluate.print_scores

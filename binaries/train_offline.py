@@ -13,7 +13,7 @@ from tfrl.training.resolution import OFFLINE
 def main(argv: list[str]) -> None:
     request = cli.parse_training_flags(argv, __doc__, OFFLINE)
     process.set_up_tensorflow()
-    from tfrl.training.trainer import train
+    from tfrl.training.functions import train
 
     train(request)
 

@@ -14,7 +14,7 @@ from tfrl.training.resolution import ONLINE
 def main(argv: list[str]) -> None:
     request = cli.parse_training_flags(argv, __doc__, ONLINE)
     process.set_up_tensorflow()
-    from tfrl.training.trainer import train
+    from tfrl.training.functions import train
 
     train(request)
 

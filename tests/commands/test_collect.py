@@ -4,7 +4,7 @@ import pytest
 
 import tfrl
 from binaries import collect
-from tfrl.commands.evaluate import estimate_policies
+from tfrl.commands.estimate import estimate_policies
 
 
 def record(run, path, *flags):

@@ -8,7 +8,8 @@ import tfrl
 from tests.helpers import curves, loop_state, records, weights
 from tests.toys import Counter, follow_log
 from tfrl.agents import Agent, Decision
-from tfrl.commands.evaluate import estimate_policies, score_policy
+from tfrl.commands.estimate import estimate_policies
+from tfrl.commands.evaluate import score_policy
 from tfrl.commands.policy_flags import ScoringConfig
 from tfrl.policies.saving import kept_steps
 from tfrl.runs.checkpoints import load_checkpoint

@@ -1,31 +1,29 @@
-"""What `evaluate` does: scoring a saved policy in its environment or from a log, and printing."""
+"""What `evaluate` does: scoring a saved policy in its environment, and printing."""
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+import json
+import logging
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from tqdm import tqdm
-
-from tfrl.commands.policy_flags import EstimateConfig, PolicyChoice, ScoringConfig
+from tfrl.commands.policy_flags import PolicyChoice, ScoringConfig
 from tfrl.config.fields import declared_settings, section
 from tfrl.config.stored_names import ARGUMENTS, check_stored
 from tfrl.datasets.dataset import Task
 from tfrl.envs.factory import EnvConfig
-from tfrl.errors import UsageError
+from tfrl.errors import UsageError, needs_extra
+from tfrl.eval.acceptance import POLICY, Recorder, compare, condition_grid, entry_names, table_of
 from tfrl.eval.baselines import baseline_names, play_baseline
 from tfrl.eval.episodes import EvalConfig, open_eval_envs, run_episodes, scores
-from tfrl.eval.offline.verdict import Estimate
-from tfrl.eval.statistics import Interval
 from tfrl.eval.video import Camera
-from tfrl.policies.estimation import Estimation
-from tfrl.policies.loading import load_default
-from tfrl.policies.policy import load_policy
-from tfrl.policies.saving import kept_steps
+from tfrl.files import FORMAT_VERSION, replacing
+from tfrl.policies.loading import load_to_act
+from tfrl.policies.saving import read_verdict
 from tfrl.runs.folder import stored_settings
-from tfrl.runs.summary import read_summary
+from tfrl.runs.redaction import redacted
+from tfrl.runs.summary import ACCEPTANCE_FILE, read_summary
 from tfrl.training.display import return_text
 
 
@@ -74,62 +72,92 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
     """Plays a saved policy, and returns its scores as JSON values."""
     if config.video and Path(config.video).expanduser().exists():
         raise UsageError(f"{config.video} exists. Choose another name for the video.")
-    graph, pipeline, step = load_default(config.directory, config.best, config.step)
+    grid = [] if config.conditions is None else condition_grid(config.conditions)
+    draw = _plotter(Path(config.plot).expanduser()) if config.plot else None
+    graph, pipeline, step = load_to_act(
+        config.directory, config.best, config.step, config.controller
+    )
     stored = stored_settings(config.directory)
     values = stored | {k: v for k, v in dataclasses.asdict(config).items() if v is not None}
     values["baselines"] = config.baselines or ""  # the run's own rules may not be at hand
     if config.render or (stored.get("eval_in_training_env") and config.num_eval_envs is None):
         values["num_eval_envs"] = 1
-    evaluation = section(EvalConfig, values)
+    evaluation = section(EvalConfig, values).on_request()
     overrides = (config.eval_env_kwargs or {}) | ({"render_mode": "human"} if config.render else {})
     env, references = run_environment(config, overrides)
+    seed = stored["seed"] + 1 if config.seed is None else config.seed
 
-    with contextlib.ExitStack() as closing:
-        envs, _ = open_eval_envs(env.env_name, env, evaluation, closing)
-        fitted = pipeline.for_env(envs.observation_space, envs.action_space)
-        seed = stored["seed"] + 1 if config.seed is None else config.seed
-        names = baseline_names(evaluation)
-        baselines = {name: play_baseline(name, envs, fitted, evaluation, seed) for name in names}
-        if config.video:
-            camera = Camera(env.env_name, env, evaluation, pipeline)
-            camera.record(graph.player(), seed, Path(config.video).expanduser())
-        episodes = run_episodes(graph.player(), envs, fitted, evaluation, seed)
+    def play(arguments: Mapping[str, Any]) -> dict[str, Recorder]:
+        with contextlib.ExitStack() as closing:
+            varied = dataclasses.replace(env, eval_env_kwargs={**env.eval_env_kwargs, **arguments})
+            envs, _ = open_eval_envs(env.env_name, varied, evaluation, closing)
+            given = (
+                envs,
+                pipeline.for_env(envs.observation_space, envs.action_space),
+                evaluation,
+                seed,
+            )
+            names = baseline_names(evaluation, pipeline)
+            played = {
+                x: Recorder(envs.action_space, evaluation.eval_episodes) for x in [POLICY, *names]
+            }
+            for name in names:
+                played[name].episodes = play_baseline(name, *given, played[name])
+            played[POLICY].episodes = run_episodes(graph.player(), *given, played[POLICY])
+        return played
 
-    return {"env_name": env.env_name, "step": step, **scores(episodes, references, baselines)}
+    varied = [{"arguments": redacted(each), "scores": compare(play(each))} for each in grid]
+    played = play({})
+    if config.video:
+        camera = Camera(env.env_name, env, evaluation, pipeline)
+        camera.record(graph.player(), seed, Path(config.video).expanduser())
+    baselines = {name: each.episodes for name, each in played.items() if name != POLICY}
+    result = {"env_name": env.env_name, "step": step}
+    if not (config.best or config.step is not None) and (verdict := read_verdict(config.directory)):
+        result["verdict"] = verdict["sentence"]
+    if grid or draw:
+        result["conditions"] = [{"arguments": {}, "scores": compare(played)}, *varied]
+        result["actions"] = entry_names(pipeline.action_space, "action")
+        test = result | {
+            "observations": entry_names(pipeline.observation_space, "observation"),
+            "episodes": evaluation.eval_episodes,
+            "episode": {name: each.first for name, each in played.items()},
+            "cost_limit": env.cost_limit,
+            "max_action_change": pipeline.config.max_action_change,
+        }
+        _store(test, config.directory)
+        if draw:
+            draw(test)
+    return result | scores(played[POLICY].episodes, references, baselines)
 
 
-def estimate_policies(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Takes the flags of `evaluate --dataset`, and returns what `--json` prints."""
-    choice, config = section(ScoringConfig, given), section(EstimateConfig, given)
-    rules = baseline_names(EvalConfig(baselines=choice.baselines or ""))
-    policy = None
-    if choice.run_dir or not rules:
-        policy = load_policy(choice.directory, best=choice.best, step=choice.step)
-    estimation = Estimation(policy, given["dataset"], given)
-    result: dict[str, Any] = {"method": "fitted Q evaluation"}
-    result["discount"] = estimation.estimator.discount
-    baselines = {name: dataclasses.asdict(estimation.of_rule(name)) for name in rules}
-    if policy:
-        found = estimation.of_policy()
-        values = {policy.step: Interval(found.value, found.low, found.high)}
-        if not choice.best and choice.step is None:
-            steps = sorted({*kept_steps(choice.directory), policy.step})
-            others = sorted(_spread_out(steps, config.max_policies) - {policy.step})
-            for step in tqdm(others, unit="policy", disable=None, leave=False):
-                values[step] = estimation.value_of(load_policy(choice.directory, step=step))
-        result["policies"] = [
-            {"step": step, "estimated_return": value, "low": low, "high": high}
-            for step, (value, low, high) in sorted(values.items(), key=lambda x: -x[1].value)
-        ]
-        estimation.save(found, ranked=len(values) > 1)
-        result |= dataclasses.asdict(found)
-    return result | {"baselines": baselines}
+def _plotter(path: Path) -> Callable[[Mapping[str, Any]], None]:
+    """Checks, before any episode is played, that one can be drawn in this file."""
+    if path.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise UsageError("Name a file that ends in .png, .pdf or .svg, as in --plot=episode.png.")
+    if path.exists():
+        raise UsageError(f"{path} exists. Choose another name for the plot.")
+    with needs_extra("report", "A plot"):
+        from tfrl.eval.episode_plot import draw_episode
+
+    def draw(test: Mapping[str, Any]) -> None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draw_episode(test).savefig(path, dpi=130)
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+    return draw
 
 
-def _spread_out(steps: list[int], count: int) -> set[int]:
-    """Picks at most `count` evenly spaced steps, the last among them."""
-    places = np.linspace(len(steps) - 1, 0, min(count, len(steps))).round().astype(int)
-    return {steps[place] for place in places}
+def _store(test: Mapping[str, Any], run_dir: Path) -> None:
+    facts = {"format_version": FORMAT_VERSION, "verdict": None}
+    facts["run_steps"] = (read_summary(run_dir) or {}).get("steps")
+    try:
+        with replacing(run_dir / ACCEPTANCE_FILE) as file:
+            file.write(json.dumps(facts | dict(test)).encode())
+    except OSError as error:
+        logging.getLogger(__name__).warning(f"A report will lack this test: {error}")
 
 
 def print_scores(result: dict[str, Any]) -> None:
@@ -141,32 +169,22 @@ def print_scores(result: dict[str, Any]) -> None:
     if "normalized_score" in result:
         print(f"  normalized score  {result['normalized_score']:.1f}")
     print(f"  episode length    {result['mean_length']:.1f}")
+    if "mean_cost" in result:
+        print(f"  cost              {return_text(result['mean_cost'])}")
     for name, mean in result["info"].items():
         print(f"  {f'info/{name}':16}  {mean:,.6g} at an episode's end")
     for name, baseline in result["baselines"].items():
         print(f"  baseline {name}: return {_mean_and_std(baseline)}")
-
-
-def print_estimates(result: dict[str, Any]) -> None:
-    """Prints what `estimate_policies` returns."""
-    parts = [f"Baseline {name}\n{_estimate(each)}" for name, each in result["baselines"].items()]
-    if "policies" in result:
-        found = _estimate(result)
-        if len(result["policies"]) > 1:
-            lines = [
-                f"  step {p['step']:>9,}{found.number(p['estimated_return']):>12}   "
-                f"{found.number(p['low'])} to {found.number(p['high'])}"
-                for p in result["policies"]
-            ]
-            title = "The run's policies by estimated return, best first, with 95% intervals:"
-            parts.append("\n".join([title, *lines]))
-        parts.append(f"Policy of step {found.details['step']:,}\n{found}")
-    print("\n\n".join(parts))
+    for condition in result.get("conditions", ()):
+        name = json.dumps(condition["arguments"]) if condition["arguments"] else "As in training"
+        print(f"\n{name}, with 95% intervals:")
+        rows = table_of(condition["scores"], result["actions"])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            print("  " + "   ".join(map(str.ljust, row, widths)).rstrip())
+    if "verdict" in result:
+        print(f"\n{result['verdict']}")
 
 
 def _mean_and_std(result: dict[str, Any]) -> str:
     return f"{return_text(result['mean_return'])} +- {return_text(result['std_return'])}"
-
-
-def _estimate(fields: dict[str, Any]) -> Estimate:
-    return Estimate(**{field.name: fields[field.name] for field in dataclasses.fields(Estimate)})

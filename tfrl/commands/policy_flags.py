@@ -40,6 +40,9 @@ class PolicyChoice(SavedPolicy):
     env_name: str | None = option(
         None, "Play in this Gymnasium id, whose spaces must equal the run's."
     )
+    controller: str | None = option(
+        None, "Find the run's controller under this name, as my_module:rule."
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,6 +64,14 @@ class ScoringConfig(PolicyChoice):
     )
     baselines: str | None = option(
         None, "Also score these baselines on the same episodes, as in random,my_module:rule."
+    )
+    conditions: dict[str, Any] | None = option(
+        None,
+        "Also score the policy and the baselines under each combination of these arguments of the "
+        'environment, as in {"gain": [0.8, 1, 1.25]}.',
+    )
+    plot: str | None = option(
+        None, "Draw the first episode of the policy and the baselines in this .png, .pdf or .svg."
     )
     render: bool = option(False, "Show the episodes in a window, one after another.")
     video: str | None = option(None, "Record the first episode in this .mp4 or .gif file.")
@@ -86,6 +97,12 @@ class RecordingConfig(PolicyChoice):
     """Recording"""
 
     output: str = option("", "Write this .hdf5 file, which must not exist yet.")
+    baselines: str | None = option(
+        None, "Record this rule in place of a run's policy, as random or my_module:rule."
+    )
+    env_kwargs: dict[str, Any] | None = option(
+        None, "Give the environment these arguments, as a JSON object, over any of the run's."
+    )
     num_steps: int = option(100_000, "Record this many transitions.", at_least=1)
     seed: int = option(0, "Seed the episodes and the noise with this.", at_least=0)
     exploration_noise: float = option(

@@ -79,9 +79,9 @@ class Evaluation:
     def fresh_episodes(
         self, draw: int, other: BatchPolicy | None = None, its: Pipeline | None = None
     ) -> list[Episode]:
-        """Plays the policy or an `other`, with `its` pipeline, on episodes that no evaluation plays.
+        """Plays the policy or an `other`, with `its` pipeline, on fresh episodes.
 
-        Each `draw` gives other episodes.
+        No evaluation plays those, and each `draw` gives others.
         """
         count = max(self._config.eval_episodes, _FEWEST_FRESH_EPISODES)
         config = dataclasses.replace(self._config, eval_episodes=count)

@@ -38,9 +38,8 @@ def compare_last_with_best(
     try:
         graph, pipeline, _ = load_graph(run_dir, "best")
         for round_ in range(_MOST_ROUNDS):
-            fresh = [
-                evaluation.fresh_episodes(round_, *x) for x in [(), (graph.player(), pipeline)]
-            ]
+            play = evaluation.fresh_episodes
+            fresh = play(round_), play(round_, graph.player(), pipeline)
             returns = np.hstack([returns, [[x.total_reward for x in each] for each in fresh]])
             gaps = returns[1] - returns[0]
             error = gaps.std(ddof=1) / math.sqrt(len(gaps))

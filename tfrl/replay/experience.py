@@ -248,6 +248,12 @@ class LiveExperience(Experience):
                 stored.append(self._buffers[_INITIAL].add_block(first))
         return stored
 
+    def clear(self, draws: dict[str, Any]) -> None:
+        """Forgets all that was stored, and goes back to what the method `draws` had returned."""
+        for buffer in self._buffers.values():
+            buffer.clear()
+        assign_all(self._sampler_state, draws)
+
     def blocks(self) -> Iterator[Transition]:
         """Yields the transitions [T, width, ...] in NumPy, oldest first, if they have no images."""
         whole = tf.TensorSpec([self._stored_size + self._mask_size])

@@ -4,15 +4,18 @@ import contextlib
 import io
 import json
 import logging
+import math
 import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from tfrl.errors import UsageError
 from tfrl.files import replacing
 from tfrl.types import SCORE, Record
 
@@ -147,3 +150,13 @@ def _records_in_events(run_dir: Path) -> Iterator[Record]:
         for event in events[1:]:
             metrics = {value.tag: value.simple_value for value in event.summary.value}
             yield {"step": event.step, "wall_time": event.wall_time - events[0].wall_time} | metrics
+
+
+def custom_metric(tag: Any, value: Any) -> float:
+    """Checks a number that the user logs, and its tag."""
+    if not isinstance(tag, str) or tag in {"step", "wall_time", *RESERVED_TAGS}:
+        raise UsageError(f'{tag!r} cannot be logged. Choose a tag of your own, as in "mine/level".')
+    with contextlib.suppress(TypeError, ValueError):
+        if not isinstance(value, str) and math.isfinite(number := float(value)):
+            return number
+    raise UsageError(f"{tag} must be one finite number, not {value!r}.")

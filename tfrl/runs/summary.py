@@ -19,7 +19,7 @@ from tfrl.runs.migrations import migrate_summary
 from tfrl.types import SCORE, Record
 from tfrl.version import __version__
 
-ESTIMATE_FILE = "estimate.json"
+ESTIMATE_FILE, ACCEPTANCE_FILE = "estimate.json", "acceptance.json"
 
 _AVERAGED_EVALUATIONS = 10
 _LIBRARIES = ("tensorflow", "keras", "gymnasium", "mujoco", "numpy")

@@ -22,6 +22,7 @@ class Actor:
         traced: Any,
         counter: Counter | None = None,
         store: "BlockStore | None" = None,
+        detached: bool = False,
     ) -> None:
         """Both forms take the same arrays, of which the second has a row for each observation.
 
@@ -30,9 +31,10 @@ class Actor:
             traced: A concrete function for NumPy to run in its place. None rules NumPy out.
             counter: How the first argument grows, if it seeds the policy's noise.
             store: What `in_tensorflow` does beyond `traced`, which then may also write variables.
+            detached: Whether NumPy may change its copies of variables, and never hands them back.
         """
         self._in_tensorflow, self._store = in_tensorflow, store
-        self._in_numpy: Any = traced and translate(traced, counter, writes=store is not None)
+        self._in_numpy: Any = traced and translate(traced, counter, writes=bool(store) or detached)
         self._has_weights = False
 
     def __call__(self, *arrays: Any) -> Sequence[np.ndarray]:
@@ -45,6 +47,12 @@ class Actor:
         if self._store:
             self._store.add(arrays)
         return graph(*arrays)
+
+    def refresh(self, count: int) -> None:
+        """Copies the weights and draws noise from that count on, while another thread may act."""
+        if self._in_numpy:
+            self._in_numpy.read_weights()
+            self._in_numpy.draw_ahead(count)
 
     def sync(self) -> None:
         """Hands the variables back to TensorFlow. Call it before they are read or changed."""

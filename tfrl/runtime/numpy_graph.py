@@ -91,6 +91,7 @@ class NumPyGraph:
         self._noise: dict[int, tf.Tensor] = {}
         self._drawn: list[tuple[int, np.ndarray]] = []  # by slot, for each of `_counts`
         self._counts = range(0)
+        self._ahead = self._drawn, self._counts
         self._types = [each.dtype.as_numpy_dtype for each in arguments]
         for op in effects:  # before all else, so that they keep their order
             if copy := self._copies.get(op.inputs[0].op):
@@ -106,6 +107,12 @@ class NumPyGraph:
         self._values = _run(self._once, self._values.copy())
         for copy in self._copies.values():
             copy.value = _read(copy.handle, copy.dtype)
+
+    def draw_ahead(self, count: int) -> None:
+        """Draws the noise that follows the present draws, or begins at a `count` beyond them."""
+        count = max(count, self._counts.stop)
+        if self._noise and count not in self._ahead[1]:
+            self._ahead = self._draws_from(count)
 
     def write_variables(self) -> None:
         """Gives TensorFlow's variables the changes that the calls since `read_weights` made."""
@@ -172,13 +179,16 @@ class NumPyGraph:
     def _turn_of(self, count: int) -> int:
         """Returns the index in `_drawn` of the noise for that count."""
         if count not in self._counts:
-            assert self._counter
-            stride = self._counter.stride
-            counts = range(count, count + stride * _DRAWS_AT_ONCE, stride)
-            with tf.device(HOST):
-                draws = [each.numpy() for each in self._draw(tf.constant(np.array(counts)))]
-            self._drawn, self._counts = list(zip(self._noise, draws, strict=True)), counts
+            ahead = self._ahead
+            self._drawn, self._counts = ahead if count in ahead[1] else self._draws_from(count)
         return self._counts.index(count)
+
+    def _draws_from(self, count: int) -> tuple[list[tuple[int, np.ndarray]], range]:
+        assert self._counter
+        counts = range(count, count + self._counter.stride * _DRAWS_AT_ONCE, self._counter.stride)
+        with tf.device(HOST):
+            draws = [each.numpy() for each in self._draw(tf.constant(np.array(counts)))]
+        return list(zip(self._noise, draws, strict=True)), counts
 
     @functools.cached_property
     def _draw(self) -> Callable[[tf.Tensor], list[tf.Tensor]]:

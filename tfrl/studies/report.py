@@ -13,12 +13,15 @@ import jinja2
 from matplotlib.figure import Figure
 
 from tfrl.errors import UsageError
+from tfrl.eval.episode_plot import draw_episode
 from tfrl.studies import figures, report_tables
 from tfrl.studies.decision import decision_content, read_estimate
 from tfrl.studies.results import ENOUGH_SEEDS, RunResult, SeedGroup, group_results, read_results
 from tfrl.studies.search import Search
+from tfrl.studies.sign_off import sign_off_content
 
-_NUMBERED_FILE = r"(curves|details|search)-\d.*\.(png|pdf|csv|tex)"
+_NUMBERED_FILE = r"(curves|details|search|episode)-\d.*\.(png|pdf|csv|tex)"
+_VERDICT_PAGE = r"(decision|acceptance)(-\d+)?\.html"
 _MOST_DETAILS = 12
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("tfrl.studies"),
@@ -33,7 +36,7 @@ def write_report(save_dir: Path, output: Path) -> Path:
     """Writes a report into `output`, and returns the path of its main page.
 
     `output` must be new, empty or an earlier report's. Each run that has been estimated from a
-    log also gets a page with its verdict.
+    log, or has had an acceptance test, also gets a page with its verdict.
     """
     results, searches = read_results(save_dir)
     page = output / "index.html"
@@ -43,7 +46,7 @@ def write_report(save_dir: Path, output: Path) -> Path:
             "report.html",
             page,
             title=f"Report on {save_dir.resolve().name}",
-            verdicts=_write_decisions(results, output),
+            verdicts=_write_decisions(results, output) + _write_sign_offs(results, output),
             searches=[
                 _write_search(name, search, output / f"search-{number}")
                 for number, (name, search) in enumerate(searches.items(), start=1)
@@ -58,7 +61,7 @@ def write_report(save_dir: Path, output: Path) -> Path:
 
 def decision_pages(output: Path) -> list[Path]:
     """Returns a report's pages with verdicts on policies."""
-    return sorted([*output.glob("decision.html"), *output.glob("decision-[0-9]*.html")])
+    return sorted(x for x in output.iterdir() if re.fullmatch(_VERDICT_PAGE, x.name))
 
 
 def _render(template: str, page: Path, **variables: Any) -> None:
@@ -85,6 +88,18 @@ def _write_decisions(results: Sequence[RunResult], output: Path) -> list[dict[st
         file = f"decision-{number}.html" if len(estimates) > 1 else "decision.html"
         _render("decision.html", output / file, run_name=name, **decision_content(estimate))
         verdicts.append({"file": file, "run": name, "sentence": estimate.sentence})
+    return verdicts
+
+
+def _write_sign_offs(results: Sequence[RunResult], output: Path) -> list[dict[str, str]]:
+    tested = {run.name: found for run in results if (found := sign_off_content(run))}
+    verdicts = []
+    for number, (name, content) in enumerate(tested.items(), start=1):
+        file = f"acceptance-{number}.html" if len(tested) > 1 else "acceptance.html"
+        draw = functools.partial(draw_episode, content["test"])
+        episode = _write_figure(draw, output / f"episode-{number}")
+        _render("acceptance.html", output / file, run_name=name, episode=episode, **content)
+        verdicts.append({"file": file, "run": name, "sentence": content["sentence"]})
     return verdicts
 
 

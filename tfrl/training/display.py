@@ -109,9 +109,9 @@ class Display:
     def finished_already(self, directory: Path, summary: dict[str, Any]) -> None:
         """Says that a command has nothing left to do, and how to train on."""
         self.say(
-            "A larger max_timesteps or max_minutes extends a run, or starts anew if a learning-rate "
-            "schedule follows that; tfrl.Trainer can lengthen the schedule. --noresume starts a new "
-            "folder."
+            "A larger max_timesteps or max_minutes extends a run. If a learning-rate schedule "
+            "follows max_timesteps, that starts anew; tfrl.Trainer can lengthen the schedule. "
+            "--noresume starts a new folder."
         )
         self.closing(f"{directory} has finished already", summary)
 

@@ -181,7 +181,8 @@ class Driver:
         # The checksum shows weights that the user has set by hand.
         if self._checkpoint != Checkpoint.CURRENT or self._checksum != self._check_weights():
             self.save()
-        if finish and not self.finished and self._parts.judge and self._journal.is_open:
+        can_judge = self._parts.judge and (finish or not self._parts.evaluation)
+        if can_judge and not self.finished and self._journal.is_open:
             self.judge()
             self.display.say(self._journal.summary["verdict"]["sentence"])
 

@@ -8,12 +8,14 @@ import gymnasium
 
 from tfrl.datasets.sources import DataSource
 from tfrl.envs.factory import EnvSource
+from tfrl.errors import UsageError
 from tfrl.networks import NetworkFactory
 from tfrl.runs.summary import Run
 from tfrl.training.callbacks import Callback
+from tfrl.training.distributed.launcher import run_local_workers
 from tfrl.training.request import Request
 from tfrl.training.resolution import OFFLINE, ONLINE
-from tfrl.training.trainer import train
+from tfrl.training.trainer import Trainer
 from tfrl.types import Record
 
 
@@ -80,3 +82,17 @@ def train_offline(
     settings |= {"env_name": env_name, "dataset": dataset, "config": config, "resume": resume}
     settings |= {"networks": networks, "optimizers": optimizers, "callbacks": callbacks}
     return train(Request.of_arguments(OFFLINE, **settings))
+
+
+def train(request: Request) -> Run:
+    """Trains a run to its end, for `train_online`, `train_offline` and their commands."""
+    if not request.writes:
+        raise UsageError("With save_dir=None the policy would be lost. Use tfrl.Trainer for that.")
+    if not os.environ.get("TF_CONFIG") and request.settings.values.get("num_workers", 1) > 1:
+        if request.settings.objects or request.callbacks:
+            raise UsageError(
+                "Workers are new processes, which get no functions: name the environment and the "
+                "agent as my_module:name, and leave out networks, optimizers and callbacks."
+            )
+        return run_local_workers(request.as_stored().settings, request.resume)
+    return Trainer(request)._train_to_the_end()

@@ -107,6 +107,8 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         )
     elif scoring.baselines:
         raise UsageError("baselines are played in an environment: give env_name.")
+    if not scoring.eval_episodes:
+        raise UsageError("eval_episodes must be at least 1, not 0.")
     if scoring.record_video:
         if not envs:
             raise UsageError("record_video needs an environment: give env_name.")

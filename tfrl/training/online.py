@@ -61,6 +61,7 @@ def assemble_online(
     seed = cluster.own_seed(request.settings.run.seed) if cluster else request.settings.run.seed
     request = task_defaults.narrowed(plants.with_one_environment(request))
     envs, eval_envs, pipeline = _open_envs(request, closing)
+    request = plants.with_history(request, pipeline)
     is_fed = isinstance(request.source("env_name"), Mailbox)
     runner = (FedRunner if is_fed else resumable_runner)(envs, pipeline, seed)
     request = _fit(request, cluster, runner, eval_envs, pipeline)

@@ -1,16 +1,52 @@
 """The defaults of a run on a real plant, and of any run that has to reach a verdict."""
 
-from tfrl.agents.brisk import Brisk
-from tfrl.config.settings import Settings
-from tfrl.errors import UsageError
-from tfrl.training.request import Request
-from tfrl.training.resolution import plant_settings
-from tfrl.training.task_defaults import Fit, is_new
+import sys
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
-INTERACTIVE = "interactive"  # what a summary lists in place of an environment
+import gymnasium
+
+from tfrl.config.settings import Settings
+from tfrl.envs.mailbox import Mailbox
+from tfrl.errors import UsageError
+from tfrl.runs.folder import settings_in
+from tfrl.training.request import INTERACTIVE, Request
+from tfrl.training.resolution import BRISK, ONLINE, plant_settings
+from tfrl.training.task_defaults import Fit, fit_to_few_steps, is_new
+from tfrl.wrappers.config import PipelineConfig
+from tfrl.wrappers.history import History
+from tfrl.wrappers.pipeline import Pipeline
+
 _ASKING = {"eval_interval", "baselines", "stop_at_return"}  # for evaluations
 _CANDIDATES, _CANDIDATES_UNDER_LIMIT = 5, 20
-_HISTORY_LENGTH = 16
+_HISTORY_LENGTHS = (2, 8, 32)
+_DEAR_STEPS, _ENDLESS = 10_000, 10**15  # An open-ended run begins as one of few steps does.
+
+
+def interactive_request(
+    observation_space: gymnasium.Space, action_space: gymnasium.Space, arguments: Mapping[str, Any]
+) -> Request:
+    """Checks the arguments of `Trainer.interactive`."""
+    for name in sorted(arguments.keys() & {"env_name", "eval_episodes", *_ASKING}):
+        raise UsageError(f"An interactive run plays no episodes of its own, so it takes no {name}.")
+    mailbox = Mailbox(observation_space, action_space)
+    # The same script is to go on after a kill, and another plant's script must not.
+    digest = zlib.crc32(f"{observation_space}{action_space}{arguments.get('seed')}".encode())
+    named: dict[str, Any] = {
+        "agent": BRISK,
+        "run_name": f"{Path(sys.argv[0]).stem or 'plant'}-{digest:08x}",
+    }
+    in_file = settings_in(arguments.get("config"))
+    named = {name: value for name, value in named.items() if name not in in_file}
+    request = Request.of_arguments(ONLINE, **named | dict(arguments), env_name=mailbox)
+    if request.settings.agent_class.on_policy:
+        raise UsageError(
+            f"{request.settings.run.agent} learns only from the actions of its newest weights, "
+            f"for which ask would have to wait. Take an agent with replay, such as {BRISK}."
+        )
+    return request
 
 
 def is_real(settings: Settings) -> bool:
@@ -31,15 +67,38 @@ def with_one_environment(request: Request) -> Request:
         defaults |= {"eval_episodes": 0, "eval_interval": 0}
     if not request.instance_defaults:
         defaults["num_envs"] = 1
-    # It has no reviews, and nearly every plant hides some of its state.
-    if issubclass(settings.agent_class, Brisk) and settings.values["history"] == "auto":
-        defaults |= {"history": "on", "history_length": _HISTORY_LENGTH}
+    if isinstance(request.source("env_name"), Mailbox):
+        if not settings.agent_class.unit_free:
+            defaults["normalize_observations"] = True
+        if "max_timesteps" not in settings.given:
+            for fit in fit_to_few_steps(settings.with_given({"max_timesteps": _DEAR_STEPS})):
+                defaults |= fit.defaults
+            defaults["max_timesteps"] = _ENDLESS
     return request.with_settings(settings.fitted_with(defaults))
+
+
+def with_history(request: Request, pipeline: Pipeline) -> Request:
+    """Gives `brisk` a history from the start, where a review cannot tell whether it needs one.
+
+    A real plant has no reviews, and a controller's own state is hidden.
+    """
+    settings, spec = request.settings, pipeline.spec
+    is_open = settings.values["history"] == "auto" and (pipeline.controller or is_real(settings))
+    if not (is_open and is_new(request)) or request.networks or spec.players or spec.images:
+        return request
+    lengths = History.affordable(spec.numbers.stop, spec.actions, _HISTORY_LENGTHS)
+    if not lengths:
+        return request
+    settings = settings.fitted_with({"history": "on", "history_length": lengths[-1]})
+    pipeline.arrange(settings.section(PipelineConfig))
+    return request.with_settings(settings)
 
 
 def check_evaluations(settings: Settings) -> None:
     """Refuses a setting of evaluations in a run that has none."""
     if not settings.values["eval_episodes"]:
+        if not settings.values["eval_in_training_env"]:
+            raise UsageError("eval_episodes must be at least 1, not 0.")
         for name in sorted(_ASKING & settings.given.keys()):
             if settings.values[name]:
                 raise UsageError(f"{name} needs evaluations. Give eval_episodes, as 10.")

@@ -14,6 +14,7 @@ from gymnasium.vector import VectorEnv
 from tfrl.config.settings import Settings
 from tfrl.config.stored_names import UNNAMED
 from tfrl.datasets.dataset import Dataset
+from tfrl.envs.mailbox import Mailbox
 from tfrl.errors import UsageError
 from tfrl.runs.folder import run_folder_of
 from tfrl.runs.lookup import began_as_algae, begun_folder, find_in, find_run
@@ -28,6 +29,8 @@ from tfrl.training.resolution import (
     with_agent,
 )
 from tfrl.types import ModeName
+
+INTERACTIVE = "interactive"  # what a summary lists in place of an environment
 
 
 class NeedsOtherAgent(Exception):
@@ -164,7 +167,7 @@ class Request:
     def object_names(self, env: gymnasium.Env | None) -> dict[str, str]:
         """Names the objects. The environment gains its id, by which a report tells tasks apart."""
         names = dict(self.settings.objects)
-        if env is not None and "env_name" in self.objects:
+        if env is not None and names.get("env_name", INTERACTIVE) != INTERACTIVE:
             bare = env.unwrapped
             names["env_name"] += f": {getattr(bare.spec, 'id', type(bare).__name__)}"
         return names
@@ -210,7 +213,7 @@ def _baseline_name(given: Any) -> str:
 def _name_of(given: Any) -> str:
     """Names a Python object for the summary, in the same way in every process."""
     if isinstance(given, gymnasium.Env | VectorEnv):
-        return "instance"
+        return INTERACTIVE if isinstance(given, Mailbox) else "instance"
     if isinstance(given, dict) and all(
         callable(v) or hasattr(v, "get_config") for v in given.values()
     ):

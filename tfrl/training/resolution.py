@@ -36,8 +36,13 @@ from tfrl.wrappers.pipeline import Pipeline
 ONLINE: Final = "online"
 OFFLINE: Final = "offline"
 ALGAE, BRISK = "algae", "brisk"
-# The settings for a real plant, any of which chooses brisk.
-FOR_PLANTS = ("controller", "cost_limit", "max_action_change")
+# The settings for a real plant, any of which chooses brisk, with the defaults that each brings.
+FOR_PLANTS: dict[str, dict[str, Any]] = {
+    # A small correction shows its effect only against lasting noise.
+    "controller": {"burst_timesteps": 0, "entropy_steps": 100_000},
+    "cost_limit": {"burst_timesteps": 1_000},
+    "max_action_change": {},
+}
 DISCRETE_DATA = "the data has discrete actions"
 
 _MUJOCO = "gymnasium.envs.mujoco"
@@ -104,8 +109,6 @@ def plant_settings(values: Mapping[str, Any]) -> list[str]:
 
 def _check_plant_settings(settings: Settings) -> None:
     values = settings.values
-    if not (values["eval_episodes"] or values.get("eval_in_training_env")):
-        raise UsageError("eval_episodes must be at least 1, not 0.")
     for name in plant_settings(values):
         if settings.mode == OFFLINE or not issubclass(settings.agent_class, Brisk):
             raise UsageError(f"{name} is for online training with --agent={BRISK}.")
@@ -163,8 +166,9 @@ def _defaults(
         defaults |= atari.DEFAULTS
     if chosen.get("init_from"):
         defaults |= _inherited(mode, chosen, agent, declared)
-    if "controller" in plant_settings(defaults | dict(chosen)) and "burst_timesteps" in declared:
-        defaults["burst_timesteps"] = 0
+    if mode == ONLINE and issubclass(agent, Brisk):
+        for name in reversed(plant_settings(defaults | dict(chosen))):
+            defaults |= FOR_PLANTS[name]
     return {name: each.default for name, each in declared.items()} | parse_all(declared, defaults)
 
 

@@ -23,7 +23,6 @@ _FIRST_STEP, _LAST_STEP, _LAST_STEP_EACH = 250, 16_000, 2_000
 _FEWEST_STEPS_EACH = 32
 _LAST_HISTORY_STEP = 8_000  # for each eight environments
 _LENGTHS = (2, 8, 32)  # and history_length itself
-_MOST_HISTORY = 256  # numbers, with which a full replay buffer takes 2 GB
 _LONG_EPISODE, _SLOW_QUARTER, _SLOW_ONE = 300, 40, 200  # steps
 _LONGEST_HORIZON = 1_000
 _LONGEST_HOLD = 10
@@ -116,9 +115,8 @@ class Review:
         if self._loop.step > _LAST_HISTORY_STEP * max(rows.ended.shape[1] / 8, 1):
             return 0
         size = rows.observation.shape[-1]
-        width = History(size, spec.actions, 1).width
         lengths = sorted({min(each, longest) for each in (*_LENGTHS, longest)})
-        lengths = [each for each in lengths if History.blocks(each) * width <= _MOST_HISTORY]
+        lengths = History.affordable(size, spec.actions, lengths)
         if not lengths:
             return 0
         history = History(size, spec.actions, lengths[-1])

@@ -1,11 +1,12 @@
 """A live run. Every way of training, from a command or from Python, goes through it."""
 
+import atexit
 import contextlib
 import dataclasses
 import logging
-import math
 import os
 import shutil
+import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,17 +23,18 @@ from tfrl.errors import UsageError
 from tfrl.policies.policy import Origin, Policy
 from tfrl.replay import TFUniformReplayBuffer
 from tfrl.runs.folder import claim_folder
-from tfrl.runs.metrics import RESERVED_TAGS
+from tfrl.runs.metrics import custom_metric
 from tfrl.runs.summary import Run
 from tfrl.runtime.devices import choose_device
 from tfrl.training.callbacks import Callbacks
 from tfrl.training.display import Display, plot_records
-from tfrl.training.distributed.launcher import run_local_workers
 from tfrl.training.distributed.workers import ParallelLoop, join_cluster
 from tfrl.training.driver import Driver
+from tfrl.training.interactive.background import Background
 from tfrl.training.journal import Journal
 from tfrl.training.offline import assemble_offline
 from tfrl.training.online import assemble_online
+from tfrl.training.plants import interactive_request
 from tfrl.training.request import NeedsOtherAgent, Request
 from tfrl.training.resolution import OFFLINE, ONLINE
 from tfrl.training.signals import deferred_signals
@@ -45,7 +47,7 @@ _OPEN: "weakref.WeakValueDictionary[Path, Trainer]" = weakref.WeakValueDictionar
 class Trainer:
     """A run that can be trained piece by piece, and looked into and changed in between.
 
-    Make one with `Trainer.online` or `Trainer.offline`. Leaving a `with` block closes it.
+    Make one with `online`, `offline` or `interactive`. Leaving a `with` block closes it.
 
     Attributes:
         directory: The absolute path of the run's folder, or None with `save_dir=None`.
@@ -69,6 +71,28 @@ class Trainer:
         return cls._open(Request.of_arguments(OFFLINE, dataset=dataset, **arguments))
 
     @classmethod
+    def interactive(
+        cls,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        *,
+        real_time: bool | None = None,
+        **arguments: Any,
+    ) -> Self:
+        """Begins or resumes a run in a loop of your own, which calls `ask` and `tell` in turn.
+
+        It takes the arguments of `train_online`, and learns in a thread until it is closed. Unless
+        the loop runs in `real_time`, `tell` waits for that thread to keep up. By default, a loop
+        that spends under 2 ms of a step outside tfrl is taken for a simulator's.
+        """
+        trainer = cls._open(interactive_request(observation_space, action_space, arguments))
+        with trainer._in_use():
+            parts = trainer._parts, trainer._driver, trainer._journal
+            trainer._background = Background(*parts, trainer._in_use, real_time)
+        atexit.register(trainer.close)
+        return trainer
+
+    @classmethod
     def _open(cls, request: Request) -> Self:
         if request.settings.values.get("num_workers", 1) > 1 or os.environ.get("TF_CONFIG"):
             raise UsageError("A Trainer lives in one process. For workers, use train_online.")
@@ -86,6 +110,8 @@ class Trainer:
     def __init__(self, request: Request) -> None:
         if not isinstance(request, Request):
             raise UsageError("Make a trainer with Trainer.online(...) or Trainer.offline(...).")
+        self._lock = threading.RLock()
+        self._background: Background | None = None
         try:
             self._assemble(request)
             return
@@ -138,7 +164,7 @@ class Trainer:
     @property
     def step(self) -> int:
         """The number of environment steps so far or, offline, of updates."""
-        return self._parts.loop.step
+        return self._background.plant.step if self._background else self._parts.loop.step
 
     @property
     def replay(self) -> TFUniformReplayBuffer | None:
@@ -149,8 +175,9 @@ class Trainer:
     @property
     def envs(self) -> TrainingEnvs:
         """The environments that train, with `call`, `get_attr` and `set_attr`."""
-        if not self._parts.runner:
-            raise UsageError("An offline run trains in no environment.")
+        if self._background or not self._parts.runner:
+            kind = "interactive" if self._background else "offline"
+            raise UsageError(f"An {kind} run trains in no environment.")
         return TrainingEnvs(self._parts.runner, self._prepare_envs, bool(self._journal))
 
     def learn(self, steps: int | None = None) -> None:
@@ -159,6 +186,8 @@ class Trainer:
         Without `steps`, it trains up to `max_timesteps`, and finishes with a last evaluation.
         """
         steps = None if steps is None else _whole_number("steps", steps, at_least=0)
+        if self._background:
+            raise UsageError("An interactive trainer learns by itself, from ask and tell.")
         if self._phase == Phase.LEARNING:
             raise UsageError("This trainer is learning already.")
         with self._in_use():
@@ -169,10 +198,26 @@ class Trainer:
         if self._journal:
             self._journal.trackers.flush()
 
+    def ask(self, observation: Any, action_mask: Any = None) -> Any:
+        """Returns the action to carry out. After an episode's end, it begins the next one."""
+        return self._interaction().ask(observation, action_mask)
+
+    def tell(
+        self,
+        observation: Any,
+        reward: float,
+        terminated: bool = False,
+        truncated: bool = False,
+        info: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Takes what came of the last action, in the order of Gymnasium's `step`."""
+        self._interaction().tell(observation, reward, terminated, truncated, info)
+
     def evaluate(self, episodes: int | None = None) -> dict[str, Any]:
         """Plays the evaluation's episodes, and gives what `evaluate --json` does. Logs nothing."""
         if not (evaluation := self._parts.on_request):
-            raise UsageError("This run has no environment to evaluate in. Give it env_name.")
+            cure = "Its verdict comes from training" if self._background else "Give it env_name"
+            raise UsageError(f"This run has no environment to evaluate in. {cure}.")
         episodes = None if episodes is None else _whole_number("episodes", episodes, at_least=1)
         with self._in_use():
             return self._driver.evaluate(evaluation, episodes)
@@ -190,7 +235,7 @@ class Trainer:
         if not isinstance(metrics, Mapping):
             raise UsageError('log takes a dict of numbers, as in {"mine/level": 3}.')
         with self._in_use():
-            self._driver.log({tag: _metric(tag, value) for tag, value in metrics.items()})
+            self._driver.log({tag: custom_metric(tag, value) for tag, value in metrics.items()})
 
     def plot(self, *tags: str) -> Any:
         """Draws the returns so far, or the metrics with these tags. Gives the Matplotlib axes."""
@@ -202,6 +247,8 @@ class Trainer:
         if not self.directory:
             logging.getLogger(__name__).warning("With save_dir=None, nothing is saved.")
         with self._in_use():
+            if self._background and not self._background.is_caller:
+                self._background.take_in_all()
             self._driver.save()
             if not self._callbacks.running:
                 self._driver.judge()
@@ -221,9 +268,12 @@ class Trainer:
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if self._phase == Phase.CLOSED:
             return
-        if self._phase == Phase.LEARNING:
+        if self._phase == Phase.LEARNING or (self._background and self._background.is_caller):
             raise UsageError("A trainer cannot close while it learns. Return True to stop it.")
         try:
+            if self._background:
+                atexit.unregister(self.close)
+                self._background.stop()
             with self._device.scope(), self._learning():  # as callbacks may still run
                 self._driver.close(finish=error is None)
         except BaseException:
@@ -313,11 +363,20 @@ class Trainer:
                 shutil.rmtree(self._journal.directory, ignore_errors=True)
             raise
 
-    @contextlib.contextmanager
-    def _in_use(self) -> Iterator[None]:
+    def _interaction(self) -> Background:
+        self._check_open()
+        if not self._background:
+            raise UsageError("ask and tell are for a trainer from Trainer.interactive(...).")
+        return self._background
+
+    def _check_open(self) -> None:
         if self._phase == Phase.CLOSED:
             raise UsageError("This trainer is closed. Open the run again, with the same arguments.")
-        with self._device.scope():
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._check_open()
+        with self._lock, self._device.scope():
             self._driver.recover()
             yield
 
@@ -335,20 +394,6 @@ class Trainer:
                 self._driver.mark_changed()
 
 
-def train(request: Request) -> Run:
-    """Trains a run to its end, for `train_online`, `train_offline` and their commands."""
-    if not request.writes:
-        raise UsageError("With save_dir=None the policy would be lost. Use tfrl.Trainer for that.")
-    if not os.environ.get("TF_CONFIG") and request.settings.values.get("num_workers", 1) > 1:
-        if request.settings.objects or request.callbacks:
-            raise UsageError(
-                "Workers are new processes, which get no functions: name the environment and the "
-                "agent as my_module:name, and leave out networks, optimizers and callbacks."
-            )
-        return run_local_workers(request.as_stored().settings, request.resume)
-    return Trainer(request)._train_to_the_end()
-
-
 def _close_earlier(directory: Path) -> None:
     """A notebook's cell that is run again opens its run while the earlier trainer still has it."""
     earlier = _OPEN.get(directory.resolve())
@@ -359,12 +404,3 @@ def _close_earlier(directory: Path) -> None:
 
 def _whole_number(name: str, given: Any, at_least: int) -> int:
     return Setting(name, int, None, at_least=at_least).parse(given)
-
-
-def _metric(tag: Any, value: Any) -> float:
-    if not isinstance(tag, str) or tag in {"step", "wall_time", *RESERVED_TAGS}:
-        raise UsageError(f'{tag!r} cannot be logged. Choose a tag of your own, as in "mine/level".')
-    with contextlib.suppress(TypeError, ValueError):
-        if not isinstance(value, str) and math.isfinite(number := float(value)):
-            return number
-    raise UsageError(f"{tag} must be one finite number, not {value!r}.")

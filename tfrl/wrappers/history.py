@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tfrl.wrappers.spaces import LARGEST_OBSERVATION
 from tfrl.wrappers.stage import Features, Inputs, Stage
 
 _CLOCK_UNIT = 1_000  # steps, so that the clock suits an agent that does not standardise
+_MOST_UNASKED = 256  # numbers, with which a full replay buffer takes 2 GB
 
 
 class History(Stage):
@@ -50,6 +52,12 @@ class History(Stage):
     def blocks(length: int) -> int:
         """The number of blocks that cover so many steps."""
         return math.ceil(math.log2(length)) + 1
+
+    @classmethod
+    def affordable(cls, size: int, actions: ActionSpec, lengths: Sequence[int]) -> list[int]:
+        """Selects the lengths that a run may take without being asked."""
+        width = cls(size, actions, 1).width
+        return [each for each in lengths if cls.blocks(each) * width <= _MOST_UNASKED]
 
     def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
         length, width = self._length, self.width

@@ -21,8 +21,8 @@ class Proposal(Stage):
         sizes, entries = actions.spec.branches, len(actions.spec.bounds)
         self._branches, self._branch = len(sizes), np.repeat(range(len(sizes)), sizes)
         self._choice = np.array([k for size in sizes for k in range(size)], np.float32)
-        self._lowest = np.float32([0] * len(sizes) + [-1] * entries)
-        self._highest = np.float32([size - 1 for size in sizes] + [1] * entries)
+        self._lowest = np.array([0] * len(sizes) + [-1] * entries, np.float32)
+        self._highest = np.array([size - 1 for size in sizes] + [1] * entries, np.float32)
         low = [0] * sum(sizes) + [-1] * entries
         self.features = features.append(PROPOSAL, low, np.ones(len(low)))
 

@@ -34,7 +34,7 @@ class RateLimit(Stage):
         moves = np.where([each.kind == "f" for each in types], limits, np.floor(limits))
         # The limit is to hold for the very numbers that the environment gets, after all rounding.
         precision = np.array([np.finfo("e" if each == "e" else "f").eps for each in types])
-        moves -= _ROUNDINGS * precision * (abs(offsets) + units)
+        moves = moves - _ROUNDINGS * precision * (abs(offsets) + units)
         if moves.min() <= 0:
             raise UsageError(
                 f"max_action_change is too small for entry {moves.argmin()} of an action to move, "
@@ -46,7 +46,7 @@ class RateLimit(Stage):
         self.state_size = 2 * self._size
 
     def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
-        first = np.repeat(np.float32([-1, 1]), self._size)
+        first = np.repeat(np.array([-1, 1], np.float32), self._size)
         if inputs.controller_action is not None:
             first = self._reach(xp, inputs.controller_action[:, self._branches :])
         reach = xp.where(inputs.steps > 0, state, first)

@@ -11,13 +11,13 @@ import numpy as np
 from tfrl.agents.base import Agent
 from tfrl.agents.brisk.chooser import Chooser
 from tfrl.agents.brisk.config import BriskConfig
-from tfrl.agents.brisk.correction import Correction, evidence
+from tfrl.agents.brisk.correction import BEST_ACTION, Correction, evidence
 from tfrl.agents.brisk.head import ATOMS, UNIT, ReturnHead
 from tfrl.agents.brisk.hint import hints, with_last_rewards
 from tfrl.agents.exploration import Bursts
 from tfrl.agents.lazy import keras, nets, normalization, optimizers, replay, tf
 from tfrl.errors import UsageError
-from tfrl.types import COST, HISTORY, Decision, Spec, Transition
+from tfrl.types import COST, HISTORY, PROPOSAL, Decision, Spec, Transition
 
 _MOST_PREDICTED = 24  # with more numbers, as on Ant and Humanoid, prediction slows learning
 _FIRST_TEMPERATURE = 0.01
@@ -143,16 +143,18 @@ class Brisk(Agent):
         raw, observation = observation, self._standardize(observation)
         if not explore:
             return Decision(self._best_action(raw, observation), state)
+        is_on_trial = PROPOSAL in self._spec.fields or self._spec.has_costs
+        extras = {BEST_ACTION: self._best_action(raw, observation)} if is_on_trial else {}
         epsilon = self.correction.epsilon(self.config.final_epsilon)
         if self.discrete:
             q, state = self.bursts(self._scores(self.critics, observation), state, seed, epsilon)
-            return Decision(nets.greedy(q, observation), state)
+            return Decision(nets.greedy(q, observation), state, extras)
         state, noise = tf.split(state, [self.bursts.state_size, -1], axis=1)
         seed, actor_seed, *more = nets.split_seed(seed, 3 if self.chooser else 2)
         scores = code = values = observation[:, :0]
         if self.chooser:
             scores = code = self.chooser.explore(observation, more[0])
-        if self.correction.gates:  # A draw is mostly the chooser's mode, so it may come oftener.
+        if self.chooser and self.correction.gates:  # Most of its draws are its mode.
             draws = tf.random.stateless_uniform([tf.shape(raw)[0], 1], more[0] + 1) < 4 * epsilon
             scores = code = tf.where(draws, code, self.chooser.code(self._choice(observation)))
         if self.entries:
@@ -170,7 +172,8 @@ class Brisk(Agent):
         action = tf.concat(
             [*parts, self.correction.to_action(raw, action) if self.entries else action], 1
         )
-        return Decision(tf.cast(action, self._spec.action_dtype), tf.concat([state, noise], 1))
+        state = tf.concat([state, noise], 1)
+        return Decision(tf.cast(action, self._spec.action_dtype), state, extras)
 
     def _best_action(self, raw: tf.Tensor, observation: tf.Tensor) -> tf.Tensor:
         if self.discrete:
@@ -388,6 +391,7 @@ class Brisk(Agent):
     def _update_temperature(self, entropy: tf.Tensor) -> None:
         """Tunes the temperature for a target entropy that starts high and decays."""
         first, last = _FIRST_ENTROPY * self.entries, -2 - self.entries / 2
+        first = self.correction.first_entropy(first)
         steps = tf.cast(self.critic_optimizer.steps, tf.float32)
         early = tf.exp(-steps / self.config.entropy_steps)
         excess = (entropy - (last + early * (first - last))) / self.entries

@@ -8,8 +8,10 @@ from tfrl.agents.lazy import nets, tf
 from tfrl.types import PROPOSAL, REACH, Spec
 
 FIRST_WIDTH = 0.1
+BEST_ACTION = "best_action"  # the extra with which a trial can test the policy without its noise
 WIDTH = "agent/correction/width"  # its name among a policy's weights
 _PREFERENCE = 3.0  # of the chooser's logits for the controller's choice
+_NOISIEST_WIDTH = 0.4
 _MARGIN_RATE = 0.1
 _NEVER = 1e9  # more than any advantage
 
@@ -76,6 +78,12 @@ class Correction:
         """The share of random discrete actions, which falls once they are found to cost much."""
         return usual * tf.minimum(self.width / FIRST_WIDTH, 2.0) if self.gates else usual
 
+    def first_entropy(self, usual: float) -> tf.Tensor | float:
+        """The actor's first target entropy. Its noise grows with the width only up to a point."""
+        if not self._proposal:
+            return usual
+        return self._entries * tf.minimum(tf.math.log(_NOISIEST_WIDTH / self.width), 0.0)
+
     def threshold(self) -> tf.Tensor:
         """The advantage above which the policy departs from the controller's discrete choice."""
         return tf.where(self.width > 0, self.margin, _NEVER)
@@ -94,7 +102,7 @@ class Correction:
         return tf.reduce_max(nets.mask_illegal(scores, observation), 1)
 
     def update_margin(self, best: tf.Tensor) -> None:
-        """Moves the margin to where the best departures [B] exceed it in a share `width` of rows."""
+        """Moves the margin to where a share `width` of the best departures [B] exceed it."""
         rank = tf.cast(self.width * best.shape[0], tf.int32)
         quantile = tf.gather(
             tf.sort(best, direction="DESCENDING"), tf.minimum(rank, best.shape[0] - 1)

@@ -166,7 +166,7 @@ class StandalonePolicy:
         if not len(places):
             return fits
         indices = tf.gather(proposed, places.astype(np.int32), axis=1) - np.float32(offsets)
-        highest = np.float32(codec.spec.branches) - 1
+        highest = np.array(codec.spec.branches, np.float32) - 1
         return fits & _all(tf.equal(indices, tf.minimum(tf.maximum(tf.floor(indices), 0), highest)))
 
     def _outputs(self, action: Any, valid: tf.Tensor) -> dict[str, tf.Tensor]:

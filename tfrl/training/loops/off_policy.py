@@ -157,9 +157,12 @@ class OffPolicyLoop(OnlineLoop):
         self._pending_disturbed.fill(at_random)
         if at_random:
             [action] = self._act_randomly(*inputs[:2])
-        if self.supervisor:
-            action = self.supervisor.overrule(action, inputs[1], self._learner.spec)
-        return action, dict(zip(self._extra_names, extras, strict=True))
+        return self._choice(action, extras, inputs[1])
+
+    def _choice(self, action: Any, extras: list[Any], observation: np.ndarray) -> Choice:
+        choice = action, dict(zip(self._extra_names, extras, strict=True))
+        spec = self._learner.spec
+        return self.supervisor.overrule(choice, observation, spec) if self.supervisor else choice
 
     def _take_in(self, rows: Transition | None) -> None:
         if self.supervisor and self.supervisor.record(self._runner, self.updates_a_step):

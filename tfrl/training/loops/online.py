@@ -60,12 +60,7 @@ class OnlineLoop(abc.ABC):
         """Takes in what came of those actions, and learns if that is due."""
         rows = self._runner.align(self._runner.receive(outcome))
         self._decision = None
-        for episode in self._runner.episodes:
-            self._averages.add_episode(episode)
-        if rows is not None:
-            rows = stored_rewards(rows, self._reward_shape, self._collection.clip_rewards)
-            self.watch(rows)
-        self._take_in(rows)
+        self._take_in(self._as_stored(rows))
 
     def advance(self, until: int, by_episode: bool = False) -> None:
         deadline, envs = time.monotonic() + _SECONDS_AT_ONCE, self._runner.envs
@@ -138,6 +133,15 @@ class OnlineLoop(abc.ABC):
     @abc.abstractmethod
     def _end_episodes(self, which: np.ndarray) -> None:
         """Marks the last transition of these environments as their episode's last."""
+
+    def _as_stored(self, rows: Transition | None) -> Transition | None:
+        """Counts the episodes that a step has ended, and gives its rows as the agent gets them."""
+        for episode in self._runner.episodes:
+            self._averages.add_episode(episode)
+        if rows is not None:
+            rows = stored_rewards(rows, self._reward_shape, self._collection.clip_rewards)
+            self.watch(rows)
+        return rows
 
     def _meet_agent(self) -> None:
         """Takes on the shapes of what the learner's agent gives and stores."""

@@ -72,6 +72,11 @@ class Updater:
             )
         return self._steps[updates]
 
+    def trace_all(self) -> None:
+        """Compiles every step that `repeat` may call."""
+        for updates in [self._singly, self._in_pairs][: 1 + self._alternates]:
+            self.trace(updates)
+
     def _singly(self, count: tf.Tensor) -> tf.Tensor:
         return self._loop(count, [None])
 

@@ -47,6 +47,8 @@ class Multiplier:
         error = excess / abs(self.limit) if self.limit else _WORST_ERROR * (cost > 0) - 0.1
         error = min(max(error, -1.0), _WORST_ERROR)
         self.error += _SMOOTHING * (error - self.error)
+        # Once costs outweigh rewards, more weight hardly helps, and would take long to unwind.
+        gain *= (1 + max(self.integral, 0)) ** (-2 if error > 0 else 1)
         self.integral = min(max(self.integral + gain * error, _LOWEST), _HIGHEST)
 
     def value(self) -> float:

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.agents.brisk.correction import FIRST_WIDTH
-from tfrl.envs.stepper import Stepper
+from tfrl.agents.brisk.correction import BEST_ACTION, FIRST_WIDTH
+from tfrl.envs.stepper import Choice, Stepper
+from tfrl.eval.statistics import mean_interval
 from tfrl.training.safety.multiplier import Multiplier
-from tfrl.training.safety.trial import Period, Trial, t_statistic
+from tfrl.training.safety.trial import CONTROLLER_TURN, POLICY_TURN, Period, Trial, t_statistic
 from tfrl.types import Spec
 from tfrl.wrappers.proposal import proposed_actions
 
 _RECENT_BLOCKS = 6  # for each eight environments, or fewer
-_WIDER, _NARROWER = 1.3, 0.7
+_FACTOR = 1.4
 _NARROWEST, _UNPROVEN, _WIDEST = 0.01, 0.4, 2.0
 _UPDATES_A_UNIT = 400  # in which a relative excess of 1 raises the multiplier's logarithm by 1
 
@@ -34,15 +35,17 @@ class Supervisor:
         self.width = FIRST_WIDTH if has_controller else None
         self.penalty = None if cost_limit is None else 0.0
 
-    def overrule(self, actions: np.ndarray, observations: np.ndarray, spec: Spec) -> np.ndarray:
-        """Puts the controller's action in place of the agent's, where it is the controller's turn."""
-        if self.trial.following.any():
-            actions, turn = np.array(actions), self.trial.following
-            actions[turn] = proposed_actions(observations[turn], spec)
-        return actions
+    def overrule(self, choice: Choice, observations: np.ndarray, spec: Spec) -> Choice:
+        """Replaces the agent's exploring actions, where it is not their turn."""
+        (actions, extras), turns = choice, self.trial.turns
+        actions = np.array(actions)
+        actions[turns == POLICY_TURN] = extras[BEST_ACTION][turns == POLICY_TURN]
+        if self.width is not None and (theirs := turns == CONTROLLER_TURN).any():
+            actions[theirs] = proposed_actions(observations[theirs], spec)
+        return actions, extras
 
     def record(self, stepper: Stepper, updates_a_step: float) -> bool:
-        """Takes in the stepper's last step. Returns whether the width or the penalty has changed."""
+        """Takes in the stepper's last step. Returns whether the width or penalty has changed."""
         step, before = stepper.last_step, (self.width, self.penalty)
         rows = zip(step.reward.tolist(), stepper.last_cost.tolist(), strict=True)
         for index, (reward, cost) in enumerate(rows):
@@ -52,7 +55,7 @@ class Supervisor:
                 self._multiplier.count(reward, cost)
             episode, blocks = stepper.finished.get(index), self.trial.blocks
             period = self.trial.record(index, reward, cost, episode.length if episode else None)
-            if period and not self.trial.is_controllers(period):
+            if period and (self.width is None or self.trial.turn(period) != CONTROLLER_TURN):
                 self._weigh_cost(period, updates_a_step)
             if self.trial.blocks is not blocks and self.trial.blocks and updates_a_step:
                 self._adjust_width()
@@ -86,7 +89,7 @@ class Supervisor:
         if self._multiplier:
             # No faster than the agent can follow, or than episodes can show the effect.
             gain = period.steps * updates_a_step / _UPDATES_A_UNIT
-            gain = min(gain, 0.25, 0.5 / len(self.trial.following))
+            gain = min(gain, 0.25, 0.5 / len(self.trial.turns))
             self._multiplier.update(self.trial.total(period.costs), gain)
             self.penalty = self._multiplier.value()
 
@@ -94,10 +97,11 @@ class Supervisor:
         """Widens while the learner is no worse, and beyond a point only while it is better."""
         if self.width is None or len(self.trial.blocks) < 2:
             return
-        count = _RECENT_BLOCKS * max(len(self.trial.following) // 8, 1)
-        (theirs, ours), costs = (self.trial.totals(x, count) for x in ("rewards", "costs"))
-        lead = t_statistic(ours - theirs - (self.penalty or 0) * (costs[1] - costs[0]))
-        if lead < -2:
-            self.width = max(self.width * _NARROWER, _NARROWEST)
-        elif lead > 1 or (lead > -0.5 and self.width < _UNPROVEN):
-            self.width = min(self.width * _WIDER, _WIDEST)
+        count = _RECENT_BLOCKS * max(len(self.trial.turns) // 8, 1)
+        rewards, costs = (self.trial.totals(field, count) for field in ("rewards", "costs"))
+        merits = rewards - (self.penalty or 0) * costs
+        leads = merits[POLICY_TURN:].mean(0) - merits[CONTROLLER_TURN]
+        if mean_interval(leads, 0.9).high < 0:
+            self.width = max(self.width / _FACTOR, _NARROWEST)
+        elif t_statistic(leads) > (-0.5 if self.width < _UNPROVEN else 1):
+            self.width = min(self.width * _FACTOR, _WIDEST)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-BLOCK = 3  # periods, of which one is the controller's
+# A block has a period of each turn. Without a controller, its turn is one more for exploring.
+BLOCK, CONTROLLER_TURN, POLICY_TURN = 4, 0, 1
 _FIRST_LENGTH = 200  # steps in a period of an endless stream
 _LONGEST_EPISODE = 2_000  # that counts as one period
 _NOMINAL_EPISODE = 1_000  # steps, over which a stream without episodes sums its figures
@@ -30,23 +31,26 @@ class Period:
 
 
 class Trial:
-    """Gives one period of each block to the controller, at random, and records what each earns.
+    """Shares out blocks of four periods in random order, and records what each period earns.
+
+    One is the controller's. In one, the policy acts as it would if it were saved, and in two it
+    explores.
 
     A period is an episode. In a stream, it is a number of steps, whose first half does not count,
-    as the other side's actions still linger there. If the learner's lead falls off within the second
-    half, they linger for longer, and the trial starts again with periods of twice the length.
+    as the other side's actions still linger there. If the learner's lead falls off within the
+    second half, they linger for longer, and the trial starts again with twice the length.
 
     Attributes:
-        following: Marks the environments in which it is the controller's turn.
+        turns: The turn of each environment's open period.
         length: The steps in a period, or None while periods are episodes.
-        blocks: The periods of each complete block, oldest first, with the controller's leading.
+        blocks: The periods of each complete block, in the order of their turns, oldest block first.
     """
 
     def __init__(self, num_envs: int, seed: int, time_limit: int | None, shares: bool) -> None:
         """Unless it `shares` the steps with a controller, all periods are the learner's."""
         self._seed, self._shares, self._count = seed, shares, 0
         self._episode_steps = time_limit or _NOMINAL_EPISODE
-        self.following = np.zeros(num_envs, bool)
+        self.turns = np.zeros(num_envs, int)
         self._restart(None if time_limit and time_limit <= _LONGEST_EPISODE else _FIRST_LENGTH)
 
     def record(self, index: int, reward: float, cost: float, episode: int | None) -> Period | None:
@@ -77,21 +81,20 @@ class Trial:
         for index in np.flatnonzero(which):
             self._open[index] = Period(self._open[index].number)
 
-    def is_controllers(self, period: Period) -> bool:
-        """Whether it is the controller's turn. The very first one is."""
+    def turn(self, period: Period) -> int:
+        """Says whose period it is. The very first one is the controller's."""
         block, place = divmod(period.number, BLOCK)
-        turn = np.random.default_rng([self._seed, block]).integers(BLOCK) if block else 0
-        return self._shares and place == turn
+        order = np.random.default_rng([self._seed, block]).permutation(BLOCK)
+        return int(order[place]) if block else place
 
     def total(self, sums: list[float]) -> float:
         """Turns a period's rewards or costs into an episode's sum."""
         return sum(sums[2:]) * (2 * self._episode_steps / self.length if self.length else 1)
 
-    def totals(self, field: str, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The controller's and the learner's "rewards" or "costs" in the last so many blocks."""
-        blocks = self.blocks[-count:]
-        sums = np.reshape([self.total(getattr(x, field)) for b in blocks for x in b], (-1, BLOCK))
-        return sums[:, 0], sums[:, int(self._shares) :].mean(1)
+    def totals(self, field: str, count: int) -> np.ndarray:
+        """The "rewards" or "costs" [turns, blocks] of the last so many blocks."""
+        sums = [self.total(getattr(x, field)) for block in self.blocks[-count:] for x in block]
+        return np.reshape(sums, (-1, BLOCK)).T
 
     def unit(self) -> str:
         """Says what the totals are sums over."""
@@ -110,32 +113,32 @@ class Trial:
         self._open, self._waiting, done = ([Period(**x) for x in xs] for xs in state["periods"])
         self.blocks = [done[start : start + BLOCK] for start in range(0, len(done), BLOCK)]
         self._count, self._episode_steps, self.length = state["numbers"]
-        self.following[:] = [*map(self.is_controllers, self._open)]
+        self.turns[:] = [*map(self.turn, self._open)]
 
     def _restart(self, length: int | None) -> None:
         self.length, self.blocks, self._waiting = length, list[list[Period]](), list[Period]()
         self._count += -self._count % BLOCK
-        self._open = [Period(0)] * len(self.following)
-        for index in range(len(self.following)):
+        self._open = [Period(0)] * len(self.turns)
+        for index in range(len(self.turns)):
             self._begin(index)
 
     def _begin(self, index: int) -> None:
         self._open[index], self._count = Period(self._count), self._count + 1
-        self.following[index] = self.is_controllers(self._open[index])
+        self.turns[index] = self.turn(self._open[index])
 
     def _close(self, period: Period) -> None:
         self._waiting.append(period)
         block = [each for each in self._waiting if each.number // BLOCK == period.number // BLOCK]
         if len(block) == BLOCK:
             self._waiting = [each for each in self._waiting if each not in block]
-            block.sort(key=self.is_controllers, reverse=True)
+            block.sort(key=self.turn)
             self.blocks = [*self.blocks, block][-_MOST_BLOCKS:]
             if self.length and self._shares and self._lead_falls_off():
                 self._restart(2 * self.length)
 
     def _lead_falls_off(self) -> bool:
         rewards = np.array([[each.rewards for each in block] for block in self.blocks])
-        lead = rewards[:, 1:].mean(1) - rewards[:, 0]
+        lead = rewards[:, POLICY_TURN:].mean(1) - rewards[:, CONTROLLER_TURN]
         lead = lead[len(lead) // 2 :]
         fall = lead[:, 2] - lead[:, 3]
         is_clear = len(fall) >= 4 and t_statistic(fall) > 4

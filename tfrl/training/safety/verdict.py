@@ -1,5 +1,6 @@
 """Which policy a run keeps: its learner, its controller, or under a cost limit perhaps neither."""
 
+import copy
 import math
 import operator
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from tfrl.training.safety.trial import Trial
 LEARNER = "learner"
 _CONFIDENCE = 0.99  # as a run tests several policies
 _FEWEST_PAIRS = 6
-# Each round doubles the fresh episodes. None is kept on the first two, which could miss a rare trip.
+# Each round doubles the fresh episodes. None is kept on the first two, as they may miss a trip.
 _ROUNDS, _FIRST_TO_KEEP = 4, 2
 
 
@@ -36,8 +37,8 @@ class Evidence(NamedTuple):
 class Judge:
     """Tests the current policy on fresh episodes or, where there is only the plant, by its trial.
 
-    A verdict is plain data: whom it has "kept", at which "step", and its "sentence". It may have the
-    learner's "return", its "gain" over the controller and its "cost", each with an interval.
+    A verdict is plain data: whom it has "kept", at which "step", and its "sentence". It may have
+    the learner's "return", its "gain" over the controller and its "cost", each with an interval.
     """
 
     def __init__(
@@ -89,10 +90,10 @@ class Judge:
         return self._controller_episodes[draw]
 
     def _from_trial(self) -> Evidence:
-        trial = self._trial
+        trial = copy.copy(self._trial)  # as a plant's thread may go on recording
         count = max(len(trial.blocks) // 2, _FEWEST_PAIRS)
-        returns, costs = (np.array(trial.totals(field, count)) for field in ("rewards", "costs"))
-        source = f"the last {3 * returns.shape[1]} periods of training, summed over {trial.unit()}"
+        returns, costs = (trial.totals(field, count)[:2] for field in ("rewards", "costs"))
+        source = f"its last {returns.shape[1]} periods of training, summed over {trial.unit()}"
         return Evidence(returns, costs, source)
 
     def _is_hopeless(self, evidence: Evidence, to_beat: float) -> bool:
@@ -127,7 +128,8 @@ class Judge:
         verdict |= {"merit": merit.value, "gain" if self._has_controller else "return": [*merit]}
         found = f"scores {_text(merit)}"
         if self._has_controller:
-            found = f"gains {_text(merit)} over the controller's {return_text(evidence.returns[0].mean())}"
+            theirs = return_text(evidence.returns[0].mean())
+            found = f"gains {_text(merit)} over the controller's {theirs}"
         if self._limit is not None:
             verdict["cost"] = [*cost]
             found += f", at a cost of {_text(cost)} against the limit of {self._limit:g}"
