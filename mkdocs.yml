@@ -52,6 +52,7 @@ nav:
   - Overview: index.md
   - Tutorials:
       - tutorials/simulator.md
+      - tutorials/plant.md
       - tutorials/log.md
       - tutorials/algorithm.md
   - Guides:
@@ -66,6 +67,7 @@ nav:
       - export.md
   - Simulators:
       - environments.md
+      - plants.md
       - pixels.md
       - on_policy.md
   - Logs:

@@ -55,3 +55,11 @@ def test_munchausen_balances_the_pole(tmp_path, monkeypatch):
     assert number_after("Mean return:", printed) > 60  # at random, about 22
     left, right = map(float, re.findall(r"worth \[ *(\S+) +(\S+?) *\]", printed)[0])
     assert right > left
+
+
+def test_the_oven_beats_its_controller_within_its_limits(tmp_path):
+    printed = follow("plant", tmp_path)
+    assert "The saved policy is the learner" in printed
+    proposed, valve = map(float, re.findall(r"proposes (\S+)%, and the valve gets (\S+)%", printed)[0])
+    assert proposed < valve <= proposed + 10.1
+    assert "Of 3 conditions" in (tmp_path / "report/acceptance.html").read_text()

@@ -36,7 +36,7 @@ from tfrl.types import SCORE, Record
 _SECONDS_BETWEEN_SENDS, _SECONDS_TO_CLOSE = 5, 60
 _MARK = "tfrl_mark"  # see `_Tracker.connect`
 _LONGEST_NAME = 250  # in characters, that MLflow takes
-_POLICY = ("checkpoints/policy-latest.zip", "checkpoints/policy-best.zip")
+_POLICY = [f"checkpoints/policy-{which}.zip" for which in ("latest", "best", "kept")]
 
 
 class _Tracker(abc.ABC):

@@ -170,8 +170,10 @@ class SearchPlan:
             )
 
     def _refuse_unfit_flags(self) -> None:
-        if "stop_at_return" in self._flags:
-            raise UsageError("A search compares runs of one length, so drop --stop_at_return.")
+        for name in sorted(self._flags.keys() & {"stop_at_return", "max_minutes"}):
+            raise UsageError(f"A search compares runs of one length, so drop --{name}.")
+        if self.base.values["cost_limit"] is not None or "cost_limit" in self.config.space:
+            raise UsageError("A search goes by the return alone, and would ignore a cost_limit.")
         if self.base.values.get("num_workers", 1) > 1 or "num_workers" in self.config.space:
             raise UsageError("A search trains each trial in one process, so drop num_workers.")
         if "max_episode_steps" in self.config.space or (

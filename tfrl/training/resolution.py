@@ -40,7 +40,7 @@ ALGAE, BRISK = "algae", "brisk"
 FOR_PLANTS: dict[str, dict[str, Any]] = {
     # A small correction shows its effect only against lasting noise.
     "controller": {"burst_timesteps": 0, "entropy_steps": 100_000},
-    "cost_limit": {"burst_timesteps": 1_000},
+    "cost_limit": {},
     "max_action_change": {},
 }
 DISCRETE_DATA = "the data has discrete actions"

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.errors import UsageError
 from tfrl.types import PROPOSAL, Array, Spec
 from tfrl.wrappers.actions import ActionCodec
 from tfrl.wrappers.stage import Features, Inputs, Stage
@@ -27,6 +28,11 @@ class Proposal(Stage):
         self.features = features.append(PROPOSAL, low, np.ones(len(low)))
 
     def transform_observation(self, xp: Any, inputs: Inputs, state: Array) -> tuple[Inputs, Array]:
+        if inputs.controller_action is None:
+            raise UsageError(
+                "This policy corrects a controller, whose actions a log does not hold apart from "
+                "those that were taken. Score it in an environment."
+            )
         action = (xp.take(inputs.controller_action, self._places, 1) - self._offsets) / self._units
         action = xp.minimum(xp.maximum(action, self._lowest), self._highest)
         parts = [inputs.numbers, action[:, self._branches :]]

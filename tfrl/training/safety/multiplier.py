@@ -40,10 +40,10 @@ class Multiplier:
         """Takes in the summed cost of one of the learner's episodes."""
         if not self.moments[3]:  # There has been no cost to learn from.
             return
-        # It aims about half a standard deviation below the limit, as a policy has to pass a test.
+        # It aims 0.3 standard deviations below the limit, as a policy has to pass a test.
         self.jitter += _SMOOTHING / 3 * (abs(cost - self.last_cost) - self.jitter)
         self.last_cost = cost
-        excess = cost - self.limit + min(self.jitter / 2, _LARGEST_MARGIN * abs(self.limit))
+        excess = cost - self.limit + min(self.jitter / 4, _LARGEST_MARGIN * abs(self.limit))
         error = excess / abs(self.limit) if self.limit else _WORST_ERROR * (cost > 0) - 0.1
         error = min(max(error, -1.0), _WORST_ERROR)
         self.error += _SMOOTHING * (error - self.error)

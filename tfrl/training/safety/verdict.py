@@ -19,7 +19,7 @@ LEARNER = "learner"
 _CONFIDENCE = 0.99  # as a run tests several policies
 _FEWEST_PAIRS = 6
 # Each round doubles the fresh episodes. None is kept on the first two, as they may miss a trip.
-_ROUNDS, _FIRST_TO_KEEP = 4, 2
+_ROUNDS, _FIRST_TO_KEEP = 5, 2
 
 
 class Evidence(NamedTuple):
