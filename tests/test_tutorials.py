@@ -60,6 +60,8 @@ def test_munchausen_balances_the_pole(tmp_path, monkeypatch):
 def test_the_oven_beats_its_controller_within_its_limits(tmp_path):
     printed = follow("plant", tmp_path)
     assert "The saved policy is the learner" in printed
-    proposed, valve = map(float, re.findall(r"proposes (\S+)%, and the valve gets (\S+)%", printed)[0])
+    proposed, valve = map(
+        float, re.findall(r"proposes (\S+)%, and the valve gets (\S+)%", printed)[0]
+    )
     assert proposed < valve <= proposed + 10.1
     assert "Of 3 conditions" in (tmp_path / "report/acceptance.html").read_text()

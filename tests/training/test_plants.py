@@ -72,7 +72,7 @@ def test_a_real_plant_begins_as_its_controller_and_plays_nothing_unasked():
             rule = PI()
             gaps.append(max(abs(valve - np.clip(rule([x])[0], 10, 50)) for x, valve in episode))
         assert gaps[0] < 1e-4
-        assert 0.1 < max(gaps) <= 2.001  # a twentieth of the range
+        assert 0.1 < max(gaps) <= 4.001  # a tenth of the range
         assert list(trainer.evaluate(2)["baselines"]) == ["controller"]
 
 

@@ -1,5 +1,6 @@
 """The defaults of a run on a real plant, and of any run that has to reach a verdict."""
 
+import inspect
 import sys
 import zlib
 from collections.abc import Mapping
@@ -20,7 +21,7 @@ from tfrl.wrappers.history import History
 from tfrl.wrappers.pipeline import Pipeline
 
 _ASKING = {"eval_interval", "baselines", "stop_at_return"}  # for evaluations
-_CANDIDATES, _CANDIDATES_UNDER_LIMIT = 5, 20
+_CANDIDATES, _CANDIDATES_UNDER_LIMIT = 10, 20
 _HISTORY_LENGTHS = (2, 8, 32)
 _DEAR_STEPS, _ENDLESS = 10_000, 10**15  # An open-ended run begins as one of few steps does.
 
@@ -80,11 +81,13 @@ def with_one_environment(request: Request) -> Request:
 def with_history(request: Request, pipeline: Pipeline) -> Request:
     """Gives `brisk` a history from the start, where a review cannot tell whether it needs one.
 
-    A real plant has no reviews, and a controller's own state is hidden.
+    A real plant has no reviews, and a controller's own state is hidden. Where all actions are
+    discrete, a needless history was found to cost most of the gain, so those get none.
     """
     settings, spec = request.settings, pipeline.spec
-    is_open = settings.values["history"] == "auto" and (pipeline.controller or is_real(settings))
-    if not (is_open and is_new(request)) or request.networks or spec.players or spec.images:
+    is_blind = inspect.isclass(pipeline.controller) or is_real(settings)
+    is_open = settings.values["history"] == "auto" and is_new(request)
+    if not (is_blind and is_open and spec.actions.bounds) or request.networks or spec.images:
         return request
     lengths = History.affordable(spec.numbers.stop, spec.actions, _HISTORY_LENGTHS)
     if not lengths:
@@ -110,7 +113,7 @@ def fit_evaluations(settings: Settings) -> list[Fit]:
     if is_real(settings) or not (values["controller"] or values["cost_limit"] is not None):
         return []
     count = _CANDIDATES if values["cost_limit"] is None else _CANDIDATES_UNDER_LIMIT
-    interval = max(values["max_timesteps"] // count, 1_000)
+    interval = max(values["max_timesteps"] // count, 500)
     if interval >= values["eval_interval"]:
         return []
     return [Fit({"eval_interval": interval}, "Each evaluation may find the policy to keep")]

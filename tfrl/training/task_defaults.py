@@ -108,6 +108,8 @@ def fit_to_few_steps(settings: Settings) -> list[Fit]:
         return []
     values, steps, defaults = settings.values, settings.run.max_timesteps, dict[str, Any]()
     boost = min(round((_FEW_STEPS / steps) ** 2), _LARGEST_BOOST)
+    if values["controller"]:  # More would fit the noise, beside which a correction does little.
+        boost = min(boost, _LARGEST_BOOST // 2)
     if boost > 1 and "num_updates_per_env_step" not in settings.given:
         defaults |= {"update_boost": float(boost), "boost_timesteps": steps}
         # A third of the gradient steps, or the policy would settle on what little it has seen.

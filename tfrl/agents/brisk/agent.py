@@ -327,13 +327,13 @@ class Brisk(Agent):
         hint: tf.Tensor,
         code: tf.Tensor,
         seed: tf.Tensor,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The value of a draw from the actor with its entropy bonus, and its log-density."""
+    ) -> tuple[tf.Tensor, ...]:
+        """The value of a draw from the actor with its entropy bonus, its log-density, and itself."""
         values, log_prob = nets.sample_tanh_gaussian(
             *self._policy(self.actor, observation, code), seed
         )
         q = self._value(critics, observation, hint, code, values)
-        return q - tf.exp(self.log_temperature) * log_prob, log_prob
+        return q - tf.exp(self.log_temperature) * log_prob, log_prob, values
 
     def _choice_value(self, observation: tf.Tensor, hint: tf.Tensor, code: tf.Tensor) -> tf.Tensor:
         if not self.entries:
@@ -381,8 +381,8 @@ class Brisk(Agent):
         if not self.entries:
             return {}
         with tf.GradientTape() as tape:
-            value, log_prob = self._soft_value(self.critics, observation, hint, code, seed)
-            loss = -tf.reduce_mean(value)
+            value, log_prob, drawn = self._soft_value(self.critics, observation, hint, code, seed)
+            loss = -tf.reduce_mean(self.correction.shrink(value, drawn, self.bursts.steps))
         self.actor_optimizer.minimize(loss, tape)
         entropy = -tf.reduce_mean(log_prob)
         self._update_temperature(entropy)

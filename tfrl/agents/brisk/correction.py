@@ -7,11 +7,12 @@ import numpy as np
 from tfrl.agents.lazy import nets, tf
 from tfrl.types import PROPOSAL, REACH, Spec
 
-FIRST_WIDTH = 0.1
+FIRST_WIDTH = 0.2
 BEST_ACTION = "best_action"  # the extra with which a trial can test the policy without its noise
 WIDTH = "agent/correction/width"  # its name among a policy's weights
 _PREFERENCE = 3.0  # of the chooser's logits for the controller's choice
 _NOISIEST_WIDTH = 0.4
+_NOISE = 0.5  # of a normalised advantage, after one step; it falls with the root of their number
 _MARGIN_RATE = 0.1
 _NEVER = 1e9  # more than any advantage
 
@@ -83,6 +84,13 @@ class Correction:
         if not self._proposal:
             return usual
         return self._entries * tf.minimum(tf.math.log(_NOISIEST_WIDTH / self.width), 0.0)
+
+    def shrink(self, value: tf.Tensor, outputs: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+        """Charges the actor for its outputs' size, or it would follow the critics' noise too."""
+        if not self._proposal:
+            return value
+        noise = _NOISE * tf.math.rsqrt(tf.cast(steps, tf.float32) + 1)
+        return value - noise * tf.reduce_sum(tf.square(outputs), 1)
 
     def threshold(self) -> tf.Tensor:
         """The advantage above which the policy departs from the controller's discrete choice."""

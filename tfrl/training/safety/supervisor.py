@@ -7,15 +7,20 @@ import numpy as np
 
 from tfrl.agents.brisk.correction import BEST_ACTION, FIRST_WIDTH
 from tfrl.envs.stepper import Choice, Stepper
-from tfrl.eval.statistics import mean_interval
 from tfrl.training.safety.multiplier import Multiplier
-from tfrl.training.safety.trial import CONTROLLER_TURN, POLICY_TURN, Period, Trial, t_statistic
+from tfrl.training.safety.trial import (
+    BLOCK,
+    CONTROLLER_TURN,
+    POLICY_TURN,
+    Period,
+    Trial,
+)
 from tfrl.types import Spec
 from tfrl.wrappers.proposal import proposed_actions
 
-_RECENT_BLOCKS = 6  # for each eight environments, or fewer
+_MOST_BLOCKS = 6  # that count toward a change of the width, for each four environments
 _FACTOR = 1.4
-_NARROWEST, _UNPROVEN, _WIDEST = 0.01, 0.4, 2.0
+_NARROWEST, _UNPROVEN, _WIDEST = 0.01, 0.3, 2.0
 _UPDATES_A_UNIT = 400  # in which a relative excess of 1 raises the multiplier's logarithm by 1
 
 
@@ -33,6 +38,7 @@ class Supervisor:
         self.trial = Trial(runner.num_envs, seed, runner.envs.time_limit, has_controller)
         self._multiplier = None if cost_limit is None else Multiplier(cost_limit)
         self.width = FIRST_WIDTH if has_controller else None
+        self._blocks_at_width = 0
         self.penalty = None if cost_limit is None else 0.0
 
     def overrule(self, choice: Choice, observations: np.ndarray, spec: Spec) -> Choice:
@@ -76,7 +82,7 @@ class Supervisor:
     def state(self) -> dict[str, Any]:
         """Returns what `restore` needs."""
         multiplier = self._multiplier and dataclasses.asdict(self._multiplier)
-        settings = {"width": self.width, "penalty": self.penalty}
+        settings = {"width": self.width, "penalty": self.penalty, "blocks": self._blocks_at_width}
         return {"trial": self.trial.state(), "multiplier": multiplier, **settings}
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -84,6 +90,7 @@ class Supervisor:
         self.trial.restore(state["trial"])
         self._multiplier = state["multiplier"] and Multiplier(**state["multiplier"])
         self.width, self.penalty = state["width"], state["penalty"]
+        self._blocks_at_width = state["blocks"]
 
     def _weigh_cost(self, period: Period, updates_a_step: float) -> None:
         if self._multiplier:
@@ -94,14 +101,32 @@ class Supervisor:
             self.penalty = self._multiplier.value()
 
     def _adjust_width(self) -> None:
-        """Widens while the learner is no worse, and beyond a point only while it is better."""
-        if self.width is None or len(self.trial.blocks) < 2:
+        """Goes by the learner's lead in the blocks that were played at the present width."""
+        if self.width is None:
             return
-        count = _RECENT_BLOCKS * max(len(self.trial.turns) // 8, 1)
-        rewards, costs = (self.trial.totals(field, count) for field in ("rewards", "costs"))
+        envs = max(len(self.trial.turns) // BLOCK, 1)  # Blocks that end together had one width.
+        self._blocks_at_width = min(
+            self._blocks_at_width + 1, len(self.trial.blocks), _MOST_BLOCKS * envs
+        )
+        count = self._blocks_at_width
+        if count < 2 * envs:
+            return
+        rewards, costs = (
+            self.trial.totals(x, 2 * _MOST_BLOCKS * envs) for x in ("rewards", "costs")
+        )
         merits = rewards - (self.penalty or 0) * costs
         leads = merits[POLICY_TURN:].mean(0) - merits[CONTROLLER_TURN]
-        if mean_interval(leads, 0.9).high < 0:
-            self.width = max(self.width / _FACTOR, _NARROWEST)
-        elif t_statistic(leads) > (-0.5 if self.width < _UNPROVEN else 1):
-            self.width = min(self.width * _FACTOR, _WIDEST)
+        # From one block to the next, so that the learner's progress does not count as noise.
+        error = np.sqrt(np.mean(np.diff(leads) ** 2) / 2 / count)
+        lead, factor = leads[-count:].mean(), 1.0
+        if lead < -1.65 * error:
+            factor = 1 / _FACTOR
+        elif lead > 2.5 * error:
+            factor = _FACTOR**2
+        elif lead >= (self.width > _UNPROVEN) * error and count >= 3:
+            factor = _FACTOR
+        if factor != 1:
+            self.width, self._blocks_at_width = (
+                min(max(self.width * factor, _NARROWEST), _WIDEST),
+                0,
+            )
