@@ -64,4 +64,4 @@ def test_the_oven_beats_its_controller_within_its_limits(tmp_path):
         float, re.findall(r"proposes (\S+)%, and the valve gets (\S+)%", printed)[0]
     )
     assert proposed < valve <= proposed + 10.1
-    assert "Of 3 conditions" in (tmp_path / "report/acceptance.html").read_text()
+    assert "of 3 conditions" in (tmp_path / "report/acceptance.html").read_text()

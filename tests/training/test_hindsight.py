@@ -126,6 +126,7 @@ def test_it_learns_to_flip_bits(tmp_path, capsys, agent, steps):
         hindsight_goals=4,
         max_timesteps=steps,
         eval_interval=0,
+        update_boost=1 if agent == "dqn" else 3,
         eval_episodes=50,
         seed=0,
         save_dir=tmp_path,

@@ -72,7 +72,7 @@ def test_a_real_plant_begins_as_its_controller_and_plays_nothing_unasked():
             rule = PI()
             gaps.append(max(abs(valve - np.clip(rule([x])[0], 10, 50)) for x, valve in episode))
         assert gaps[0] < 1e-4
-        assert 0.1 < max(gaps) <= 4.001  # a tenth of the range
+        assert 0.1 < max(gaps) <= 2.001  # a twentieth of the range
         assert list(trainer.evaluate(2)["baselines"]) == ["controller"]
 
 
@@ -220,7 +220,7 @@ def test_the_acceptance_test_and_its_page(train, tmp_path, capsys):
     report.main(["report", f"--save_dir={tmp_path / 'runs'}", f"--output={tmp_path / 'report'}"])
     page = (tmp_path / "report/acceptance.html").read_text()
     assert "kind = &#34;box&#34;" in page
-    assert "Of 2 conditions" in page
+    assert "of 2 conditions" in page
     assert "Out of date" not in page
     with pytest.raises(tfrl.UsageError, match="colour"):
         evaluate.main([*flags, '--conditions={"colour": [1]}'])

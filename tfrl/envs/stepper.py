@@ -150,6 +150,7 @@ class Stepper:
         """Returns the statistics of a sub-environment's open episode."""
         figures = info_figures(self.last_step.infos[index])
         if self.envs.has_costs:
+            figures.pop(COST, None)  # that of the last step alone
             figures[TOTAL_COST] = float(self._costs[index])
         return Episode(float(self.returns[index]), int(self.lengths[index]), figures)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfrl.errors import RunFolderError
 from tfrl.eval.acceptance import POLICY, table_of
-from tfrl.eval.baselines import RANDOM
+from tfrl.eval.baselines import CONTROLLER, RANDOM
 from tfrl.files import check_version
 from tfrl.runs.summary import ACCEPTANCE_FILE
 from tfrl.studies.results import RunResult
@@ -57,10 +57,12 @@ def _describe(condition: Mapping[str, Any], test: Mapping[str, Any]) -> dict[str
 
 def _conclusion(conditions: list[dict[str, Any]], test: Mapping[str, Any]) -> dict[str, str]:
     findings, rival = [each["finding"] for each in conditions], _rival(test)
+    rival = {CONTROLLER: "the controller", RANDOM: "random actions"}.get(rival or "", rival)
     words = {"better": f"better than {rival}", "worse": f"worse than {rival}"}
     words["unclear"] = f"not told apart from {rival}" if rival else "compared with no baseline"
+    count = f"{len(findings)} condition{'s' * (len(findings) > 1)}"
     parts = [
-        f"{words.get(finding, finding)} under {findings.count(finding)}"
+        f"{words.get(finding, finding)} in {findings.count(finding)} of {count}"
         for finding in sorted(set(findings), reverse=True)
     ]
     fails = set(findings) - {"better", "unclear"}
@@ -70,9 +72,8 @@ def _conclusion(conditions: list[dict[str, Any]], test: Mapping[str, Any]) -> di
         "better": "Better throughout",
         "unclear": "Nowhere shown to be worse",
     }
-    count = f"{len(findings)} condition{'s' * (len(findings) > 1)}"
     return {
         "verdict": verdict,
         "headline": headline[verdict] if rival or fails else "No baseline",
-        "sentence": f"Of {count}, the policy is {', and '.join(parts)}.",
+        "sentence": f"The policy is {', and '.join(parts)}.",
     }

@@ -382,7 +382,8 @@ class Brisk(Agent):
             return {}
         with tf.GradientTape() as tape:
             value, log_prob, drawn = self._soft_value(self.critics, observation, hint, code, seed)
-            loss = -tf.reduce_mean(self.correction.shrink(value, drawn, self.bursts.steps))
+            value -= self.correction.shrink(drawn, self.bursts.steps, self.critic_optimizer.steps)
+            loss = -tf.reduce_mean(value)
         self.actor_optimizer.minimize(loss, tape)
         entropy = -tf.reduce_mean(log_prob)
         self._update_temperature(entropy)

@@ -7,12 +7,13 @@ import numpy as np
 from tfrl.agents.lazy import nets, tf
 from tfrl.types import PROPOSAL, REACH, Spec
 
-FIRST_WIDTH = 0.2
+FIRST_WIDTH = 0.1
 BEST_ACTION = "best_action"  # the extra with which a trial can test the policy without its noise
 WIDTH = "agent/correction/width"  # its name among a policy's weights
 _PREFERENCE = 3.0  # of the chooser's logits for the controller's choice
 _NOISIEST_WIDTH = 0.4
 _NOISE = 0.5  # of a normalised advantage, after one step; it falls with the root of their number
+_UNTRAINED_STEPS = 400  # gradient steps, before which the critics are no guide at all
 _MARGIN_RATE = 0.1
 _NEVER = 1e9  # more than any advantage
 
@@ -85,12 +86,13 @@ class Correction:
             return usual
         return self._entries * tf.minimum(tf.math.log(_NOISIEST_WIDTH / self.width), 0.0)
 
-    def shrink(self, value: tf.Tensor, outputs: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
-        """Charges the actor for its outputs' size, or it would follow the critics' noise too."""
+    def shrink(self, outputs: tf.Tensor, steps: tf.Tensor, gradient_steps: tf.Tensor) -> tf.Tensor | float:
+        """What the actor pays for its outputs' size, or it would follow the critics' errors too."""
         if not self._proposal:
-            return value
+            return 0.0
         noise = _NOISE * tf.math.rsqrt(tf.cast(steps, tf.float32) + 1)
-        return value - noise * tf.reduce_sum(tf.square(outputs), 1)
+        untrained = tf.square(_UNTRAINED_STEPS / (tf.cast(gradient_steps, tf.float32) + 50))
+        return (noise + untrained) * tf.reduce_sum(tf.square(outputs), 1)
 
     def threshold(self) -> tf.Tensor:
         """The advantage above which the policy departs from the controller's discrete choice."""
@@ -119,14 +121,10 @@ class Correction:
 
     def _frame(self, raw: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The centre and the radius of the continuous entries that the actor may choose."""
-        if not self._proposal:
-            low, high = tf.split(raw[:, self._reach], 2, 1)
-            return (low + high) / 2, (high - low) / 2
-        centre = raw[:, self._code.stop : self._proposal.stop]
-        if not self._reach:
-            return centre, self.width
+        if self._proposal:
+            return raw[:, self._code.stop : self._proposal.stop], self.width
         low, high = tf.split(raw[:, self._reach], 2, 1)
-        return tf.minimum(tf.maximum(centre, low), high), tf.minimum(high - low, self.width)
+        return (low + high) / 2, (high - low) / 2
 
 
 def evidence(advantages: list[tf.Tensor]) -> tf.Tensor:
