@@ -58,6 +58,19 @@ def test_a_gain_that_is_borrowed_from_the_next_period_is_none():
     assert verdict_of(trial)["kept"] == "controller"
 
 
+@pytest.mark.parametrize(("gain", "least", "most"), [(0, 0, 1), (1, 19, 20)])
+def test_luck_at_an_episodes_start_neither_hides_a_gain_nor_makes_one(gain, least, most):
+    kept = 0
+    for seed in range(20):
+        trial, generator = Trial(1, seed, 1, shares=True), np.random.default_rng(seed)
+        for start in generator.uniform(-1, 1, (160, 2)):
+            trial.note_starts(start[None])
+            luck = 10 * abs(start[0] - start[1]) + generator.normal(0, 0.2)
+            trial.record(0, gain * (trial.turns[0] > 0) + luck, 0.0, 1)
+        kept += verdict_of(trial)["kept"] == "learner"
+    assert least <= kept <= most
+
+
 def test_periods_become_episodes_and_a_trial_resumes():
     trial = Trial(2, 0, None, shares=True)
     for step in range(1, 3_001):
@@ -93,7 +106,7 @@ def test_the_multiplier_finds_the_price_at_which_the_limit_holds(costs, rewards)
     multiplier, generator = Multiplier(10 * costs), np.random.default_rng(0)
     for _ in range(200):
         multiplier.count(rewards * generator.normal(), costs * generator.normal())
-    for _ in range(200):  # The cost is 10 at a price of 30.
+    for _ in range(1_000):  # The cost is 10 at a price of 30.
         multiplier.update(costs * 300 / (multiplier.value() * costs / rewards), gain=0.1)
     assert multiplier.value() * costs / rewards == pytest.approx(30, rel=0.01)
 

@@ -1,5 +1,6 @@
 """The defaults of a run on a real plant, and of any run that has to reach a verdict."""
 
+import dataclasses
 import inspect
 import sys
 import zlib
@@ -47,7 +48,10 @@ def interactive_request(
             f"{request.settings.run.agent} learns only from the actions of its newest weights, "
             f"for which ask would have to wait. Take an agent with replay, such as {BRISK}."
         )
-    return request
+    if "agent" in arguments or "agent" in in_file:
+        return request
+    why = "it is the default in a loop of your own"
+    return request.with_settings(dataclasses.replace(request.settings, why_agent=why))
 
 
 def is_real(settings: Settings) -> bool:

@@ -86,7 +86,9 @@ class Correction:
             return usual
         return self._entries * tf.minimum(tf.math.log(_NOISIEST_WIDTH / self.width), 0.0)
 
-    def shrink(self, outputs: tf.Tensor, steps: tf.Tensor, gradient_steps: tf.Tensor) -> tf.Tensor | float:
+    def shrink(
+        self, outputs: tf.Tensor, steps: tf.Tensor, gradient_steps: tf.Tensor
+    ) -> tf.Tensor | float:
         """What the actor pays for its outputs' size, or it would follow the critics' errors too."""
         if not self._proposal:
             return 0.0

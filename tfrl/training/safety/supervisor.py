@@ -44,6 +44,7 @@ class Supervisor:
     def overrule(self, choice: Choice, observations: np.ndarray, spec: Spec) -> Choice:
         """Replaces the agent's exploring actions, where it is not their turn."""
         (actions, extras), turns = choice, self.trial.turns
+        self.trial.note_starts(observations[:, spec.present])
         actions = np.array(actions)
         actions[turns == POLICY_TURN] = extras[BEST_ACTION][turns == POLICY_TURN]
         if self.width is not None and (theirs := turns == CONTROLLER_TURN).any():
@@ -104,17 +105,16 @@ class Supervisor:
         """Goes by the learner's lead in the blocks that were played at the present width."""
         if self.width is None:
             return
-        envs = max(len(self.trial.turns) // BLOCK, 1)  # Blocks that end together had one width.
-        self._blocks_at_width = min(
-            self._blocks_at_width + 1, len(self.trial.blocks), _MOST_BLOCKS * envs
-        )
-        count = self._blocks_at_width
+        envs = min(
+            max(len(self.trial.turns) // BLOCK, 1), 4
+        )  # Blocks that end together count once.
+        count = min(self._blocks_at_width + 1, len(self.trial.blocks), _MOST_BLOCKS * envs)
+        self._blocks_at_width = count
         if count < 2 * envs:
             return
-        rewards, costs = (
-            self.trial.totals(x, 2 * _MOST_BLOCKS * envs) for x in ("rewards", "costs")
-        )
-        merits = rewards - (self.penalty or 0) * costs
+        window = 2 * _MOST_BLOCKS * envs
+        costs = self.trial.totals("costs", window)
+        merits = self.trial.fair_returns(window) - (self.penalty or 0) * costs
         leads = merits[POLICY_TURN:].mean(0) - merits[CONTROLLER_TURN]
         # From one block to the next, so that the learner's progress does not count as noise.
         error = np.sqrt(np.mean(np.diff(leads) ** 2) / 2 / count)
@@ -123,7 +123,7 @@ class Supervisor:
             factor = 1 / _FACTOR
         elif lead > 2.5 * error:
             factor = _FACTOR**2
-        elif lead >= (self.width > _UNPROVEN) * error and count >= 3:
+        elif lead >= (error if self.width > _UNPROVEN else -error):
             factor = _FACTOR
         if factor != 1:
             self.width, self._blocks_at_width = (

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.eval.statistics import held_out_fit, mean_interval
+
 # A block has a period of each turn. Without a controller, its turn is one more for exploring.
 BLOCK, CONTROLLER_TURN, POLICY_TURN = 4, 0, 1
 _FIRST_LENGTH = 200  # steps in a period of an endless stream
 _LONGEST_EPISODE = 2_000  # that counts as one period
 _NOMINAL_EPISODE = 1_000  # steps, over which a stream without episodes sums its figures
-_MOST_BLOCKS = 400
+_MOST_BLOCKS = 250
 _QUARTERS = 4
+_START_NUMBERS = 16
 
 
 @dataclasses.dataclass
@@ -22,12 +25,14 @@ class Period:
         number: Its place among all turns, in the order in which they began.
         rewards: The sum in each quarter of a stream's period. An episode has all in the last.
         costs: The same for the costs.
+        start: The first numbers of its first observation.
     """
 
     number: int
     steps: int = 0
     rewards: list[float] = dataclasses.field(default_factory=lambda: [0.0] * _QUARTERS)
     costs: list[float] = dataclasses.field(default_factory=lambda: [0.0] * _QUARTERS)
+    start: list[float] = dataclasses.field(default_factory=list)
 
 
 class Trial:
@@ -52,6 +57,12 @@ class Trial:
         self._episode_steps = time_limit or _NOMINAL_EPISODE
         self.turns = np.zeros(num_envs, int)
         self._restart(None if time_limit and time_limit <= _LONGEST_EPISODE else _FIRST_LENGTH)
+
+    def note_starts(self, numbers: np.ndarray) -> None:
+        """Sees the numbers of each environment's observation, before its step."""
+        for period, row in zip(self._open, numbers, strict=True):
+            if not period.steps:
+                period.start = row[:_START_NUMBERS].tolist()
 
     def record(self, index: int, reward: float, cost: float, episode: int | None) -> Period | None:
         """Adds an environment's step, which may end an `episode` of so many steps.
@@ -95,6 +106,16 @@ class Trial:
         """The "rewards" or "costs" [turns, blocks] of the last so many blocks."""
         sums = [self.total(getattr(x, field)) for block in self.blocks[-count:] for x in block]
         return np.reshape(sums, (-1, BLOCK)).T
+
+    def fair_returns(self, count: int) -> np.ndarray:
+        """The `totals` of rewards, less what is due to how each episode began and not to its turn."""
+        blocks, totals = self.blocks[-count:], self.totals("rewards", count)
+        starts = [[block[turn].start for block in blocks] for turn in range(BLOCK)]
+        if self.length or not self._shares or len(blocks) < 3 or not all(map(all, starts)):
+            return totals
+        spread = (totals - totals.mean(1, keepdims=True)).ravel()
+        luck = held_out_fit(np.reshape(starts, (spread.size, -1)), spread)
+        return totals - luck.reshape(totals.shape)
 
     def unit(self) -> str:
         """Says what the totals are sums over."""
@@ -141,11 +162,5 @@ class Trial:
         lead = rewards[:, POLICY_TURN:].mean(1) - rewards[:, CONTROLLER_TURN]
         lead = lead[len(lead) // 2 :]
         fall = lead[:, 2] - lead[:, 3]
-        is_clear = len(fall) >= 4 and t_statistic(fall) > 4
+        is_clear = len(fall) >= 4 and mean_interval(fall, 0.999).low > 0
         return is_clear and fall.mean() > abs(lead[:, 3].mean()) / 10
-
-
-def t_statistic(values: np.ndarray) -> float:
-    """A mean in units of its standard error. It is huge for a constant other than 0."""
-    error = values.std(ddof=1) / np.sqrt(len(values))
-    return float(values.mean() / error if error else np.sign(values.mean()) * 1e300)

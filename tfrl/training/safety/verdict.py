@@ -92,7 +92,11 @@ class Judge:
     def _from_trial(self) -> Evidence:
         trial = copy.copy(self._trial)  # as a plant's thread may go on recording
         count = max(len(trial.blocks) // 2, _FEWEST_PAIRS)
-        returns, costs = (trial.totals(field, count)[:2] for field in ("rewards", "costs"))
+        # Earlier blocks help to tell how much of a return is due to the episode's start.
+        returns, costs = (
+            trial.fair_returns(2 * count)[:2, -count:],
+            trial.totals("costs", count)[:2],
+        )
         source = f"its last {returns.shape[1]} periods of training, summed over {trial.unit()}"
         return Evidence(returns, costs, source)
 
