@@ -9,6 +9,7 @@ from tests.helpers import bounded, discrete, loop_state
 from tests.toys import Follow
 from tfrl.agents import Spec, Transition
 from tfrl.agents.brisk.agent import _minibatches
+from tfrl.agents.brisk.head import ReturnHead
 from tfrl.agents.brisk.hint import with_last_rewards
 from tfrl.agents.exploration import Bursts
 from tfrl.losses.temporal_difference import gaussian_histogram
@@ -74,9 +75,9 @@ def test_a_rare_prize_fits_the_atoms_from_then_on():
 
 @pytest.mark.parametrize("value", [-6.0, -0.3, 2.0])
 def test_the_uneven_atoms_keep_a_targets_mean(value):
-    agent, _ = make("brisk", {})
-    labels = gaussian_histogram(tf.asinh([value]), agent.support)
-    assert float(tf.reduce_sum(labels * agent.atoms)) == pytest.approx(value, rel=1e-3)
+    head = ReturnHead(0)
+    [mean] = head.values([lambda _: tf.math.log(head.labels([value]))], tf.zeros([1, 1]), [[0.0]])
+    assert float(mean[0]) == pytest.approx(value, rel=1e-3)
 
 
 @pytest.mark.parametrize(

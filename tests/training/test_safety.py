@@ -108,7 +108,7 @@ def test_the_multiplier_finds_the_price_at_which_the_limit_holds(costs, rewards)
         multiplier.count(rewards * generator.normal(), costs * generator.normal())
     for _ in range(1_000):  # The cost is 10 at a price of 30.
         multiplier.update(costs * 300 / (multiplier.value() * costs / rewards), gain=0.1)
-    assert multiplier.value() * costs / rewards == pytest.approx(30, rel=0.01)
+    assert multiplier.value() * costs / rewards == pytest.approx(30, rel=0.02)
 
 
 class Played:

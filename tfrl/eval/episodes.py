@@ -61,11 +61,10 @@ class EvalConfig:
         """The number of environments that an evaluation can keep busy."""
         return min(self.num_eval_envs, self.eval_episodes or 1)
 
-    def on_request(self) -> Self:
+    def on_request(self, episodes: int | None = None) -> Self:
         """The settings of an evaluation that the user has called for, also in a run with none."""
-        return dataclasses.replace(
-            self, eval_episodes=self.eval_episodes or EvalConfig().eval_episodes
-        )
+        episodes = episodes or self.eval_episodes or EvalConfig().eval_episodes
+        return dataclasses.replace(self, eval_episodes=episodes)
 
 
 def open_eval_envs(

@@ -50,10 +50,8 @@ class Evaluation:
         self._first_states = envs.carried_states()
         self._played: dict[tuple[str, int], list[Episode]] = {}
         self.latest: list[Episode] = []
-        self.baselines = {
-            name: statistics.fmean(self.returns_of(name))
-            for name in baseline_names(config, pipeline)
-        }
+        names = baseline_names(config, pipeline) if config.eval_episodes else []
+        self.baselines = {name: statistics.fmean(self.returns_of(name)) for name in names}
 
     def __call__(self) -> dict[str, float]:
         """Plays the policy, and returns its metrics by name."""
@@ -69,11 +67,10 @@ class Evaluation:
 
     def scores(self, count: int | None) -> dict[str, Any]:
         """Scores the policy and the baselines, over `count` episodes or the usual number."""
-        config = dataclasses.replace(
-            self._config, eval_episodes=count or self._config.eval_episodes
-        )
+        config = self._config.on_request(count)
         episodes = self._play(self._policy(), config, self._seed)
-        baselines = {name: self.episodes_of(name, config) for name in self.baselines}
+        names = baseline_names(config, self.pipeline)
+        baselines = {name: self.episodes_of(name, config) for name in names}
         return scores(episodes, self._reference_scores, baselines)
 
     def fresh_episodes(

@@ -5,6 +5,7 @@ Keras' private attributes, which a stored run cannot rely on.
 """
 
 import inspect
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import RunFolderError
+from tfrl.errors import NumericalError, RunFolderError
 
 
 def named_variables(root: object) -> dict[str, tf.Variable]:
@@ -71,3 +72,14 @@ def _children(node: Any) -> Any:
     # Where tfrl's own objects merely list networks, which must keep the names that an agent gives.
     skipped = getattr(type(node), "_not_saved", ())
     return [item for item in getattr(node, "__dict__", {}).items() if item[0] not in skipped]
+
+
+def checksum(variables: Mapping[str, tf.Variable]) -> int:
+    """Refuses weights that are not finite, and returns a checksum of them all."""
+    total = 0
+    for name, variable in variables.items():
+        value = np.asarray(variable.numpy())
+        if not np.isfinite(value).all():
+            raise NumericalError(f"The weights {name} are NaN or infinite.")
+        total = zlib.crc32(value.tobytes(), total)
+    return total

@@ -2,11 +2,13 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from tfrl.config.sections import NetworksConfig
 from tfrl.config.settings import Settings
+from tfrl.envs.batch import names_success
 from tfrl.envs.resume import ResumableRunner
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
@@ -20,7 +22,7 @@ from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.request import Request
 from tfrl.training.safety.verdict import Judge
 from tfrl.training.warm_start import copy_weights
-from tfrl.types import Transition
+from tfrl.types import Record, Transition
 from tfrl.wrappers.config import PipelineConfig
 from tfrl.wrappers.history import without_history
 from tfrl.wrappers.pipeline import Pipeline
@@ -37,7 +39,7 @@ class Assembly:
         request: The one that they were made for, with any defaults that were fitted to the run.
         fit_moments: Gives a new observation normaliser its first statistics.
         judge: It decides which policy is kept, under a controller or a cost limit.
-        on_request: Gives the evaluation, also in a real plant that plays none unasked.
+        on_request: The evaluation, also in a real plant that plays none unasked.
     """
 
     learner: Learner
@@ -53,7 +55,21 @@ class Assembly:
     runner: ResumableRunner | None = None
     fit_moments: Callable[[], None] | None = None
     judge: Judge | None = None
-    on_request: Callable[[], Evaluation] | None = None
+    on_request: Evaluation | None = None
+
+    def scores(self, folder: Path | None, earlier: Sequence[Record]) -> dict[str, float]:
+        """Plays any evaluation, which follows the `earlier` ones, and returns its metrics."""
+        if not self.evaluation:
+            return {}
+        if self.camera and folder:
+            path = folder / "videos" / f"step-{self.loop.step:09d}.mp4"
+            self.camera.record(self.graph.player(), self.request.settings.run.seed + 1, path)
+        scores = {f"eval/{name}": value for name, value in self.evaluation().items()}
+        # Some environments set their success flag only on success, so its absence means a 0.
+        for previous in earlier[-1:]:
+            lacking = [tag for tag in previous if tag.startswith("eval/") and tag not in scores]
+            scores |= {tag: 0.0 for tag in lacking if names_success(tag)}
+        return scores | {f"baseline/{name}": x for name, x in self.evaluation.baselines.items()}
 
     def apply(self, new: Settings, old: Settings, names: set[str]) -> None:
         """Puts other values of the agent's settings in force, or on a failure keeps the `old`."""

@@ -4,18 +4,15 @@ import contextlib
 import itertools
 import logging
 import time
-import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from tfrl.config.settings import Settings
-from tfrl.envs.batch import names_success
 from tfrl.errors import NumericalError
 from tfrl.eval.evaluation import Evaluation
 from tfrl.runs.metrics import SPEED
 from tfrl.runs.summary import recent_average
+from tfrl.runtime.variables import checksum
 from tfrl.training.assembly import Assembly
 from tfrl.training.callbacks import Callbacks
 from tfrl.training.changes import Changes
@@ -192,7 +189,7 @@ class Driver:
             self._checkpoint = Checkpoint.REQUESTED
             return
         self._checkpoint = Checkpoint.STALE
-        checksum = self._check_weights()
+        weights = self._check_weights()
         if not self._journal:
             return
         self._open_journal()
@@ -201,7 +198,7 @@ class Driver:
         progress.callbacks = self._callbacks.state()
         self._update_wall_time()
         self._journal.save_checkpoint(progress, self._loop.state())
-        self._checkpoint, self._checksum = Checkpoint.CURRENT, checksum
+        self._checkpoint, self._checksum = Checkpoint.CURRENT, weights
         self._write_summary()
 
     def change(self, settings: Mapping[str, Any]) -> None:
@@ -216,12 +213,10 @@ class Driver:
         self.mark_changed()
         self._write({"step": self._loop.step, "wall_time": self._update_wall_time(), **metrics})
 
-    def evaluate(
-        self, evaluation: Callable[[], Evaluation], episodes: int | None
-    ) -> dict[str, Any]:
+    def evaluate(self, evaluation: Evaluation, episodes: int | None) -> dict[str, Any]:
         """Returns the current policy's scores, and does not log them."""
         with self._guarded(can_save=False):
-            return {"step": self._loop.step} | evaluation().scores(episodes)
+            return {"step": self._loop.step} | evaluation.scores(episodes)
 
     def judge(self) -> None:
         """Brings any verdict up to date, where that takes no episodes of a real plant."""
@@ -298,7 +293,8 @@ class Driver:
         """Returns a line of the log, with the training metrics, an evaluation's scores, or both."""
         step, now = self._loop.step, self._update_wall_time()
         # Evaluation comes first, so that the training metrics can still be saved if it raises.
-        scores = self._scores() if evaluate else {}
+        folder = self._journal.directory if self._journal else None
+        scores = self._parts.scores(folder, self._evaluations()) if evaluate else {}
         metrics = {}
         if log:
             metrics = {f"train/{name}": mean for name, mean in self._loop.drain_metrics().items()}
@@ -306,20 +302,6 @@ class Driver:
             metrics[SPEED] = (step - last_step) / (now - last_time)
             self._progress.last_logged = (step, now)
         return {"step": step, "wall_time": self._update_wall_time(), **metrics, **scores}
-
-    def _scores(self) -> dict[str, float]:
-        parts = self._parts
-        if not parts.evaluation:
-            return {}
-        if parts.camera and self._journal:
-            path = self._journal.directory / "videos" / f"step-{self._loop.step:09d}.mp4"
-            parts.camera.record(parts.graph.player(), self.changes.settings.run.seed + 1, path)
-        scores = {f"eval/{name}": value for name, value in parts.evaluation().items()}
-        # Some environments set their success flag only on success, so its absence means a 0.
-        for previous in self._evaluations()[-1:]:
-            lacking = [tag for tag in previous if tag.startswith("eval/") and tag not in scores]
-            scores |= {tag: 0.0 for tag in lacking if names_success(tag)}
-        return scores | {f"baseline/{name}": x for name, x in parts.evaluation.baselines.items()}
 
     def _publish(self, record: Record, evaluated: bool) -> None:
         self._write(record)
@@ -347,14 +329,11 @@ class Driver:
 
     def _check_weights(self) -> int:
         """Refuses weights that are not finite, and returns a checksum of them all."""
-        checksum = 0
-        for name, variable in self._parts.learner.variables.items():
-            value = np.asarray(variable.numpy())
-            if not np.isfinite(value).all():
-                self._health = Health.BROKEN
-                raise NumericalError(f"The weights {name} are NaN or infinite.")
-            checksum = zlib.crc32(value.tobytes(), checksum)
-        return checksum
+        try:
+            return checksum(self._parts.learner.variables)
+        except NumericalError:
+            self._health = Health.BROKEN
+            raise
 
     @contextlib.contextmanager
     def _guarded(self, can_save: bool = True) -> Iterator[None]:

@@ -126,7 +126,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         first,
         facts,
         request,
-        on_request=(lambda: evaluation) if evaluation else None,
+        on_request=evaluation,
     )
 
 

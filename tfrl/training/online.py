@@ -76,7 +76,7 @@ def assemble_online(
     graph = start_policy(settings, learner, pipeline)
 
     loop: OnlineLoop
-    parallel = facts = evaluation = camera = supervisor = judge = evaluate = None
+    parallel = facts = evaluation = camera = supervisor = judge = on_request = None
     limit = settings.values["cost_limit"]
     if settings.agent_class.on_policy:
         if cluster:
@@ -103,17 +103,10 @@ def assemble_online(
         # A pipeline of its own, or masks that only evaluation has would be asked of users.
         fitted = pipeline.for_env(eval_envs.observation_space, eval_envs.action_space)
         if not isinstance(runner, FedRunner):
-            arguments = (
-                graph.player,
-                eval_envs,
-                fitted,
-                scoring.on_request(),
-                run.seed + 1,
-                None,
-                lend,
+            on_request = Evaluation(
+                graph.player, eval_envs, fitted, scoring, run.seed + 1, None, lend
             )
-            evaluate = functools.cache(lambda: Evaluation(*arguments))
-            evaluation = evaluate() if scoring.eval_episodes else None
+            evaluation = on_request if scoring.eval_episodes else None
         if supervisor:
             judge = Judge(evaluation, supervisor.trial, bool(pipeline.controller), limit)
         _warn_if_too_short(run, learner.agent, loop.first_update * learner.agent.replicas.count)
@@ -134,7 +127,7 @@ def assemble_online(
         runner,
         fit_moments,
         judge,
-        evaluate,
+        on_request,
     )
 
 

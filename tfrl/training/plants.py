@@ -72,14 +72,16 @@ def with_one_environment(request: Request) -> Request:
         defaults |= {"eval_episodes": 0, "eval_interval": 0}
     if not request.instance_defaults:
         defaults["num_envs"] = 1
+    notes = [Fit(dict(defaults), "The only environment may be real").sentence(settings.given)]
     if isinstance(request.source("env_name"), Mailbox):
+        notes = []
         if not settings.agent_class.unit_free:
             defaults["normalize_observations"] = True
         if "max_timesteps" not in settings.given:
             for fit in fit_to_few_steps(settings.with_given({"max_timesteps": _DEAR_STEPS})):
                 defaults |= fit.defaults
             defaults["max_timesteps"] = _ENDLESS
-    return request.with_settings(settings.fitted_with(defaults))
+    return request.with_settings(settings.fitted_with(defaults), [*filter(None, notes)])
 
 
 def with_history(request: Request, pipeline: Pipeline) -> Request:
@@ -90,15 +92,18 @@ def with_history(request: Request, pipeline: Pipeline) -> Request:
     """
     settings, spec = request.settings, pipeline.spec
     is_blind = inspect.isclass(pipeline.controller) or is_real(settings)
-    is_open = settings.values["history"] == "auto" and is_new(request)
+    is_open = (
+        settings.values["history"] == "auto" and "history" not in settings.given and is_new(request)
+    )
     if not (is_blind and is_open and spec.actions.bounds) or request.networks or spec.images:
         return request
     lengths = History.affordable(spec.numbers.stop, spec.actions, _HISTORY_LENGTHS)
     if not lengths:
         return request
-    settings = settings.fitted_with({"history": "on", "history_length": lengths[-1]})
+    fit = Fit({"history": "on", "history_length": lengths[-1]}, "Some state may be hidden")
+    settings = settings.fitted_with(fit.defaults)
     pipeline.arrange(settings.section(PipelineConfig))
-    return request.with_settings(settings)
+    return request.with_settings(settings, [*filter(None, [fit.sentence(settings.given)])])
 
 
 def check_evaluations(settings: Settings) -> None:

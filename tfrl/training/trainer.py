@@ -7,7 +7,6 @@ import logging
 import os
 import shutil
 import threading
-import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -34,14 +33,12 @@ from tfrl.training.interactive.background import Background
 from tfrl.training.journal import Journal
 from tfrl.training.offline import assemble_offline
 from tfrl.training.online import assemble_online
+from tfrl.training.open_trainers import OPEN, close_earlier
 from tfrl.training.plants import interactive_request
 from tfrl.training.request import NeedsOtherAgent, Request
 from tfrl.training.resolution import OFFLINE, ONLINE
 from tfrl.training.signals import deferred_signals
 from tfrl.training.state import Phase
-
-# The trainers that users hold, by their folders.
-_OPEN: "weakref.WeakValueDictionary[Path, Trainer]" = weakref.WeakValueDictionary()
 
 
 class Trainer:
@@ -104,7 +101,7 @@ class Trainer:
             on_failure.pop_all()
         if trainer._journal:
             trainer._journal.resume_command = "`learn` again"
-            _OPEN[trainer._journal.directory.resolve()] = trainer
+            OPEN[trainer._journal.directory.resolve()] = trainer
         return trainer
 
     def __init__(self, request: Request) -> None:
@@ -126,7 +123,7 @@ class Trainer:
         request = cluster.agree_on(request) if cluster else request.as_stored()
         writes = request.writes and not (cluster and cluster.rank)  # of workers, only the chief
         if writes and request.resume:
-            _close_earlier(request.settings.directory())
+            close_earlier(request.settings.directory())
         for name in ("record_video", "mlflow", "wandb"):
             if not request.writes and request.settings.values[name]:
                 raise UsageError(f"{name} needs a folder, which save_dir=None rules out.")
@@ -139,7 +136,7 @@ class Trainer:
             )
             request = parts.request
             if writes and request.resume:  # A short run's folder is only known by now.
-                _close_earlier(request.settings.directory())
+                close_earlier(request.settings.directory())
             objects = request.object_names(parts.env)
             settings = dataclasses.replace(request.settings, objects=objects)
             self.directory = self._journal = None
@@ -247,7 +244,7 @@ class Trainer:
         if not self.directory:
             logging.getLogger(__name__).warning("With save_dir=None, nothing is saved.")
         with self._in_use():
-            if self._background and not self._background.is_caller:
+            if self._background and not self._callbacks.running:
                 self._background.take_in_all()
             self._driver.save()
             if not self._callbacks.running:
@@ -392,14 +389,6 @@ class Trainer:
         with self._in_use():
             if changes:
                 self._driver.mark_changed()
-
-
-def _close_earlier(directory: Path) -> None:
-    """A notebook's cell that is run again opens its run while the earlier trainer still has it."""
-    earlier = _OPEN.get(directory.resolve())
-    if earlier and earlier._phase == Phase.IDLE:
-        earlier.close()
-        logging.getLogger(__name__).warning(f"An earlier trainer of {directory} is now closed.")
 
 
 def _whole_number(name: str, given: Any, at_least: int) -> int:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from tfrl.agents.base import Agent
+from tfrl.agents.brisk import temperature
 from tfrl.agents.brisk.chooser import Chooser
-from tfrl.agents.brisk.config import BriskConfig
+from tfrl.agents.brisk.config import BriskConfig, refusal
 from tfrl.agents.brisk.correction import BEST_ACTION, Correction, evidence
 from tfrl.agents.brisk.head import ATOMS, UNIT, ReturnHead
 from tfrl.agents.brisk.hint import hints, with_last_rewards
@@ -20,12 +21,8 @@ from tfrl.errors import UsageError
 from tfrl.types import COST, HISTORY, PROPOSAL, Decision, Spec, Transition
 
 _MOST_PREDICTED = 24  # with more numbers, as on Ant and Humanoid, prediction slows learning
-_FIRST_TEMPERATURE = 0.01
-_TEMPERATURE_RATE = 0.01
-_FIRST_ENTROPY = 0.3  # the initial target, for each entry of an action
 _AVERAGING = 0.04  # the Polyak coefficient of the averaged actor, which is the one evaluated
 _STEPS_AT_FULL_RATE = 8_000
-_MOST_ACTIONS = 1_000  # the targets of a batch then take about a gigabyte
 
 
 class Brisk(Agent):
@@ -56,6 +53,7 @@ class Brisk(Agent):
     }
     modes = ("online",)
     unit_free = True
+    refusal = staticmethod(refusal)
     n_step: int
     fresh_in_new_run = ("bursts", "values/sums", "rewards", "observations/gate")
     action_kinds = ("bounded", "discrete", "multi_discrete", "hybrid", "mixed")
@@ -65,8 +63,8 @@ class Brisk(Agent):
         self._spec = spec
         choices, self.entries = spec.actions.mask_size, len(spec.actions.bounds)
         self.discrete = spec.action_kind == "discrete"
-        if refusal := self.refusal(spec):
-            raise UsageError(refusal)
+        if reason := refusal(spec):
+            raise UsageError(reason)
         self._hold = config.hold_steps or 1
         self._hints = int(HISTORY in spec.fields and not self.discrete)
         self.n_step = config.n_step or max(self._hold, 3 if self.discrete else 1 + self._hints)
@@ -116,17 +114,7 @@ class Brisk(Agent):
                 "actor", *shape, actor_style, observes=True
             )
             self.actor_optimizer = self._adam([self.actor], config.actor_lr)
-            self.log_temperature = tf.Variable(math.log(_FIRST_TEMPERATURE), trainable=False)
-
-    @staticmethod
-    def refusal(spec: Spec) -> str | None:
-        """Says why it cannot take these actions, if it cannot."""
-        if not all(math.isfinite(high - low) for low, high in spec.actions.bounds):
-            return "brisk needs finite bounds on every action. ppo does not."
-        if spec.actions.mask_size > _MOST_ACTIONS:
-            other = "dqn" if spec.action_kind == "discrete" else "ppo"
-            return f"brisk takes up to {_MOST_ACTIONS:,} discrete actions. {other} takes more."
-        return None
+            self.log_temperature = tf.Variable(math.log(temperature.FIRST), trainable=False)
 
     def compose_replay(self, config: Any) -> replay.Replay:
         plain = super().compose_replay(config)
@@ -169,9 +157,7 @@ class Brisk(Agent):
         if self.chooser:
             scores, action = tf.split(action, [-1, self.entries], axis=1)
             parts.append(self.chooser.best(scores, observation))
-        action = tf.concat(
-            [*parts, self.correction.to_action(raw, action) if self.entries else action], 1
-        )
+        action = tf.concat([*parts, self.correction.to_action(raw, action)], 1)
         state = tf.concat([state, noise], 1)
         return Decision(tf.cast(action, self._spec.action_dtype), state, extras)
 
@@ -220,10 +206,8 @@ class Brisk(Agent):
             action = self._encode(tf.zeros([1, self._hints]), action)  # after an average reward
             q = self._value(self.critics, observation, action)
             return {"action_value": self.values.denormalize(q / UNIT)}
-        q = (
-            tf.add_n(self._head.values(self.average_critics or self.target_critics, observation))
-            / 2
-        )
+        critics = self.average_critics or self.target_critics
+        q = tf.add_n(self._head.values(critics, observation)) / 2
         scores = self._scores(self.critics, observation)
         epsilon = self.bursts.random_probability(self.correction.epsilon(self.config.final_epsilon))
         return {
@@ -328,7 +312,7 @@ class Brisk(Agent):
         code: tf.Tensor,
         seed: tf.Tensor,
     ) -> tuple[tf.Tensor, ...]:
-        """The value of a draw from the actor with its entropy bonus, its log-density, and itself."""
+        """The soft value of a draw from the actor, its log-density, and the draw."""
         values, log_prob = nets.sample_tanh_gaussian(
             *self._policy(self.actor, observation, code), seed
         )
@@ -386,18 +370,10 @@ class Brisk(Agent):
             loss = -tf.reduce_mean(value)
         self.actor_optimizer.minimize(loss, tape)
         entropy = -tf.reduce_mean(log_prob)
-        self._update_temperature(entropy)
+        age = tf.cast(self.critic_optimizer.steps, tf.float32) / self.config.entropy_steps
+        target = temperature.target_entropy(self.entries, age, self.correction.first_entropy())
+        self.log_temperature.assign_sub(temperature.step(entropy - target, self.entries))
         return {"actor_loss": loss, "actor entropy": entropy}
-
-    def _update_temperature(self, entropy: tf.Tensor) -> None:
-        """Tunes the temperature for a target entropy that starts high and decays."""
-        first, last = _FIRST_ENTROPY * self.entries, -2 - self.entries / 2
-        first = self.correction.first_entropy(first)
-        steps = tf.cast(self.critic_optimizer.steps, tf.float32)
-        early = tf.exp(-steps / self.config.entropy_steps)
-        excess = (entropy - (last + early * (first - last))) / self.entries
-        # Not by Adam, which is too slow where the right temperature is orders of magnitude away.
-        self.log_temperature.assign_sub(_TEMPERATURE_RATE * tf.clip_by_value(excess, -1.0, 1.0))
 
     def _policy(
         self, actor: keras.Model, observation: tf.Tensor, code: tf.Tensor | None

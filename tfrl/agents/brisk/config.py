@@ -1,9 +1,13 @@
-"""The settings of `brisk`."""
+"""The settings of `brisk`, and the actions that it takes."""
 
 import dataclasses
+import math
 
 from tfrl.agents.configs import ActorCriticConfig, AdamConfig, AgentConfig, EncoderConfig
 from tfrl.config.fields import option
+from tfrl.types import Spec
+
+_MOST_ACTIONS = 1_000  # the targets of a batch then take about a gigabyte
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,3 +77,13 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
         super().__post_init__()
         if self.discount is None:
             object.__setattr__(self, "discount", AgentConfig().discount)
+
+
+def refusal(spec: Spec) -> str | None:
+    """Says why `brisk` cannot take these actions, if it cannot."""
+    if not all(math.isfinite(high - low) for low, high in spec.actions.bounds):
+        return "brisk needs finite bounds on every action. ppo does not."
+    if spec.actions.mask_size > _MOST_ACTIONS:
+        other = "dqn" if spec.action_kind == "discrete" else "ppo"
+        return f"brisk takes up to {_MOST_ACTIONS:,} discrete actions. {other} takes more."
+    return None

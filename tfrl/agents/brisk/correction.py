@@ -47,7 +47,7 @@ class Correction:
 
     def to_action(self, raw: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
         """Turns the actor's outputs in [-1, 1] into continuous entries, for raw observations."""
-        if not (self._proposal or self._reach):
+        if not (self._entries and (self._proposal or self._reach)):
             return values
         centre, radius = self._frame(raw)
         return centre + radius * values
@@ -80,10 +80,10 @@ class Correction:
         """The share of random discrete actions, which falls once they are found to cost much."""
         return usual * tf.minimum(self.width / FIRST_WIDTH, 2.0) if self.gates else usual
 
-    def first_entropy(self, usual: float) -> tf.Tensor | float:
-        """The actor's first target entropy. Its noise grows with the width only up to a point."""
+    def first_entropy(self) -> tf.Tensor | None:
+        """The first target entropy by a controller. Noise grows with the width up to a point."""
         if not self._proposal:
-            return usual
+            return None
         return self._entries * tf.minimum(tf.math.log(_NOISIEST_WIDTH / self.width), 0.0)
 
     def shrink(

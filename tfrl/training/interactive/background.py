@@ -1,6 +1,5 @@
 """The thread that learns, logs and saves while a plant's own loop acts."""
 
-import collections
 import contextlib
 import gc
 import sys
@@ -22,7 +21,8 @@ from tfrl.training.safety.verdict import LEARNER
 _SAVE_SECONDS, _SAVING_SHARE = 10.0, 0.05  # at the most often, and at most so much of the time
 _BUSY_PAUSE, _IDLE_PAUSE = 0.0005, 0.005  # seconds, in which another thread can have the lock
 _SWITCH_SECONDS = 0.0002  # that the plant's thread waits for the interpreter, in place of 0.005
-_SIMULATED_STEP, _TIMED_STEPS = 0.002, 30  # seconds outside tfrl, in the mean of so many steps
+_SIMULATED_STEP = 0.002  # seconds outside tfrl, at the most
+_FIRST_VOTES = 30  # for real time, so that a plant's first steps never wait
 
 
 class Background:
@@ -45,9 +45,9 @@ class Background:
         self._parts, self._loop, self._driver, self._journal = parts, parts.loop, driver, journal
         self._in_use, self._real_time = in_use, real_time
         self.plant, self._stopping = PlantSide(parts), threading.Event()
-        self._plant_thread = threading.get_ident()
+        self._plant_thread, self._judged = threading.get_ident(), parts.loop.step
         self._error: BaseException | None = None
-        self._outside, self._left = collections.deque[float](maxlen=2 * _TIMED_STEPS), 0.0
+        self._votes, self._outside, self._left = _FIRST_VOTES, 0.0, 0.0
         self._loop.publish()
         self._undo = contextlib.ExitStack()
         self._thread = threading.Thread(target=self._run, name="tfrl learner", daemon=True)
@@ -69,7 +69,7 @@ class Background:
 
     def ask(self, observation: Any, mask: Any) -> Any:
         """Does what `Trainer.ask` says."""
-        self._outside.append(time.monotonic() - self._left)
+        self._outside = time.monotonic() - self._left
         self._plant_thread = threading.get_ident()
         try:
             return self.plant.ask(observation, mask)
@@ -78,11 +78,12 @@ class Background:
 
     def tell(self, *outcome: Any) -> None:
         """Does what `Trainer.tell` says."""
-        self._outside.append(time.monotonic() - self._left)
+        is_slow = self._outside + time.monotonic() - self._left > _SIMULATED_STEP
         self.plant.tell(*outcome)
-        real_time = self._real_time
-        if real_time is None:  # A simulator would be done before anything was learned.
-            real_time = sum(self._outside) > _TIMED_STEPS * _SIMULATED_STEP
+        # A simulator would be done before anything was learned. All steps vote, as a plant's loop
+        # also hurries for a while after a delay.
+        self._votes += 1 if is_slow else -1
+        real_time = self._votes > 0 if self._real_time is None else self._real_time
         while not real_time and self._loop.is_behind and self._thread.is_alive():
             time.sleep(_BUSY_PAUSE)
         self._left = time.monotonic()
@@ -90,7 +91,9 @@ class Background:
 
     def take_in_all(self) -> None:
         """Has the loop store every step so far. The caller must have the run in use."""
-        if threading.get_ident() == self._plant_thread:  # Any other could race with an `ask`.
+        # Another thread could race with an `ask`, and that may be about to bring a newer reading.
+        is_safe = threading.get_ident() == self._plant_thread and not self.plant.reads_again
+        if is_safe or self._stopping.is_set():
             self.plant.flush()
         for _ in range(len(self._loop.inbox)):
             if self._loop.inbox and not self.plant.final_policy:
@@ -99,7 +102,6 @@ class Background:
     def stop(self) -> None:
         """Ends the thread, with every step so far in the loop."""
         self._stopping.set()
-        self._plant_thread = threading.get_ident()
         with self._undo:
             if self._thread.is_alive():
                 self._thread.join()
@@ -113,18 +115,24 @@ class Background:
             while not self._stopping.wait(_BUSY_PAUSE if self._loop.has_work else _IDLE_PAUSE):
                 if self.plant.final_policy:
                     return
-                if not self._loop.has_work:
-                    continue
-                with self._in_use():
-                    self._work()
-                    if (now := time.monotonic()) > next_save and not self._driver.finished:
-                        self._driver.save()
-                        self._driver.judge()
-                        next_save = now + max(
-                            _SAVE_SECONDS, (time.monotonic() - now) / _SAVING_SHARE
-                        )
+                if self._loop.has_work:
+                    with self._in_use():
+                        self._work()
+                if time.monotonic() > next_save:
+                    next_save = time.monotonic() + max(_SAVE_SECONDS, self._save() / _SAVING_SHARE)
         except BaseException as error:  # The plant goes on, and its next `tell` raises this.
             self.plant.final_policy, self._error = self._fallback(), error
+
+    def _save(self) -> float:
+        """Saves any new steps with their verdict, and returns the seconds that it took."""
+        began = time.monotonic()
+        with self._in_use():
+            if self._journal and self._journal.saved_step < self._loop.step:
+                self._driver.save()
+            if not self._driver.finished and self._judged < self._loop.step:
+                self._driver.judge()
+                self._judged = self._loop.step
+        return time.monotonic() - began
 
     def _work(self) -> None:
         driver, end = self._driver, self._driver.changes.settings.run.max_timesteps

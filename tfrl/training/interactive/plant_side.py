@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 
 from tfrl.envs.interface import read_cost, read_flag, read_reward
 from tfrl.envs.stepper import BatchPolicy, Stepper
@@ -37,6 +38,7 @@ class PlantSide:
 
     Attributes:
         final_policy: What acts once learning has ended.
+        reads_again: Whether an `ask` has ever had another reading than the `tell` before it.
     """
 
     def __init__(self, parts: Assembly) -> None:
@@ -47,6 +49,7 @@ class PlantSide:
         self._no_memory = np.zeros((1, parts.graph.state_size), np.float32)
         self._memory, self._clock, self.steps = self._no_memory, parts.loop.step, parts.loop.step
         self.final_policy: BatchPolicy | None = None
+        self.reads_again = False
         self._sent: Any = None  # the action whose step is open
         self._told: _Told | None = None
         self._good: Any = None  # the last reading of this episode, without a NaN
@@ -68,12 +71,14 @@ class PlantSide:
             reading = self._bridge(reading)
         extra = {} if mask is None else {MASK: mask}
         if told := self._told:
+            self.reads_again |= not (is_blind or data_equivalence(reading, told.observation, True))
             self._complete(told._replace(observation=reading, info=told.info | extra), is_blind)
+        is_stale = self._is_spoilt and not told and self._good is not None  # flushed while blind
         if self._good is None:
             self._mailbox.content = reading, extra
             stepper.reset([None])
             self._memory = self._no_memory
-        self._good, self._is_spoilt = reading, is_blind
+        self._good, self._is_spoilt = reading, is_blind or is_stale
         self._blind_steps = (self._blind_steps + 1) * is_blind
 
         if self.final_policy:
@@ -83,7 +88,7 @@ class PlantSide:
                 self._clock, stepper.observation, self._memory
             )
             self._clock += 1
-        if is_blind:
+        if self._is_spoilt and self._has_controller:
             action = controller_policy(stepper)[0]
         self._sent = stepper.send(action, extras)
         return unstack(self._envs.action_space, self._sent)[0]
@@ -101,7 +106,7 @@ class PlantSide:
         figures = read_reward(reward, step), read_cost(info) if self._envs.has_costs else 0.0
         reading = self._checked(observation)
         for index, figure in enumerate(figures):  # The trial needs a number for every step.
-            if abs(figure) < np.finfo("f").max:
+            if _is_number(figure):
                 self._last_figures[index] = figure
             else:
                 self._spoil()
@@ -140,7 +145,7 @@ class PlantSide:
                 f"The observation is NaN or infinite. {cause}Put the plant into a safe state, and "
                 "ask again once there is a reading. Nothing has been learned from this one."
             )
-        return combine_leaves(lambda x: np.where(np.isfinite(x[0]), *x), [reading, self._good])
+        return combine_leaves(lambda x: np.where(_is_number(x[0]), *x), [reading, self._good])
 
     def _spoil(self) -> None:
         self._is_spoilt = True
@@ -159,4 +164,9 @@ class PlantSide:
 
     def _is_finite(self, reading: Any) -> bool:
         paths = (path for path, _ in leaves(self._envs.observation_space))
-        return all((abs(leaf_at(reading, x) * 1.0) < np.finfo("f").max).all() for x in paths)
+        return all(_is_number(leaf_at(reading, path)).all() for path in paths)
+
+
+def _is_number(values: Any) -> Any:
+    """Marks those that are finite even as float32, which the agent gets."""
+    return np.abs(np.float64(values)) < np.finfo(np.float32).max

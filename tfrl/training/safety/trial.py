@@ -108,7 +108,7 @@ class Trial:
         return np.reshape(sums, (-1, BLOCK)).T
 
     def fair_returns(self, count: int) -> np.ndarray:
-        """The `totals` of rewards, less what is due to how each episode began and not to its turn."""
+        """The `totals` of rewards, less what is due to how each episode began."""
         blocks, totals = self.blocks[-count:], self.totals("rewards", count)
         starts = [[block[turn].start for block in blocks] for turn in range(BLOCK)]
         if self.length or not self._shares or len(blocks) < 3 or not all(map(all, starts)):
