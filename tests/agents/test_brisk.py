@@ -9,7 +9,7 @@ from tests.helpers import bounded, discrete, loop_state
 from tests.toys import Follow
 from tfrl.agents import Spec, Transition
 from tfrl.agents.brisk.agent import _minibatches
-from tfrl.agents.brisk.head import ReturnHead
+from tfrl.agents.brisk.head import ATOMS, ReturnHead
 from tfrl.agents.brisk.hint import with_last_rewards
 from tfrl.agents.exploration import Bursts
 from tfrl.losses.temporal_difference import gaussian_histogram
@@ -152,7 +152,7 @@ def test_rewards_that_only_a_batch_shows_widen_the_range():
 @pytest.mark.parametrize(("numbers", "predicted"), [(24, 24), (25, 0)])
 def test_only_a_small_observation_is_predicted(numbers, predicted):
     agent = oracle.make("brisk", Spec(numbers, bounded(2)))
-    assert agent.critics[0].output_shape == (None, len(agent.atoms) + predicted)
+    assert agent.critics[0].output_shape == (None, ATOMS + predicted)
 
 
 def test_the_hint_is_the_reward_just_before_each_observation_and_never_its_own():

@@ -139,6 +139,8 @@ def test_evaluation_takes_such_a_name_only_from_the_user(mode):
 def test_training_takes_such_a_name_only_from_the_user(key, monkeypatch):
     monkeypatch.setattr(cli, "set_up_tensorflow", lambda: None)
     own = {"agent": "a2c", "env_name": "A", "save_dir": str(RUN.parent), "run_name": RUN.name}
+    if key == "controller":
+        own |= {"agent": "brisk", "burst_timesteps": 0}
     settings = resolve(ONLINE, own, None)
     save_settings(RUN, settings.with_given({key: "sent.code:make"}))
     command = ["train_online", f"--config={RUN}/config.toml"]

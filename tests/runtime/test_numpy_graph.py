@@ -31,6 +31,7 @@ def every_op(x, y):
         *(tf.stack([x, y], -1), tf.concat([x, y], 0), tf.add_n([x, y, y]), tf.where(x > 0, x, -1)),
         tf.one_hot(tf.argmax(y, -1, tf.int32) - 1, 3),
         tf.cast(x, tf.int64),
+        (x > 0) & ~(y > 0),
         tf.expand_dims(x, 1),
         tf.fill(tf.shape(x), 2.0),
         tf.nn.bias_add(x[:, :3] @ tf.reshape(y[:3], [3, 4]), y[0]),

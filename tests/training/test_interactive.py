@@ -31,6 +31,7 @@ def drive(trainer, env, steps, observation=None):
     return observation
 
 
+@pytest.mark.long
 def test_it_learns_from_every_step_compiles_nothing_later_and_goes_on(plant, monkeypatch):
     env, interval, ended = Tank(), sys.getswitchinterval(), []
 
@@ -64,6 +65,7 @@ def test_it_learns_from_every_step_compiles_nothing_later_and_goes_on(plant, mon
     assert loop_state(again.directory)["variables"]["updates"] >= updates > 0
 
 
+@pytest.mark.long
 def test_ask_and_tell_do_not_wait_for_a_learner_that_hangs_or_fails(plant):
     env, hangs, go_on = Tank(length=None), threading.Event(), threading.Event()
 
@@ -115,8 +117,7 @@ def test_calls_out_of_order_and_bad_readings(plant, caplog):
         for level, reward in (3, np.nan), (-1, 0), (-2, 0), (-3, 0):
             np.testing.assert_allclose(trainer.ask([level]), rule([level]), atol=1e-4)
             trainer.tell([-4], reward)
-        trainer.save()
-        rows = trainer.replay.gather_all()
+    rows = trainer.replay.gather_all()
     np.testing.assert_array_equal(rows.observation[0, :, 0], [1, -1, -2])
     np.testing.assert_array_equal(rows.next_observation[0, :, 0], [2, -2, -3])
     np.testing.assert_array_equal(rows.ended[0], [True, False, False])
@@ -164,3 +165,11 @@ def test_after_a_kill_the_same_script_goes_on(tmp_path):
     assert step == 0
     assert later >= 100
     assert rows >= later - 1
+
+
+def test_a_mask_holds_also_after_a_save(plant):
+    with plant(Tank("discrete"), controller=None) as trainer:
+        for legal in [2, 0, 1] * 3:
+            assert trainer.ask([1], action_mask=np.arange(3) == legal) == legal
+            trainer.tell([1], 0)
+            trainer.save()

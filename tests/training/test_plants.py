@@ -31,7 +31,14 @@ def moves(env):
     return np.hstack([np.diff([valve for _, valve in each]) for each in env.episodes])
 
 
-@pytest.mark.parametrize("kind", RULES)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "box",
+        pytest.param("mixed", marks=pytest.mark.long),
+        pytest.param("discrete", marks=pytest.mark.long),
+    ],
+)
 def test_the_saved_policy_and_its_exports_are_the_controller_until_it_is_beaten(
     train, tmp_path, kind
 ):
@@ -52,11 +59,11 @@ def test_the_saved_policy_and_its_exports_are_the_controller_until_it_is_beaten(
             given = wanted[None] if kind != "discrete" else wanted
             outputs = call(observations=level[None], controller_action=given)
             np.testing.assert_allclose(
-                np.hstack([np.ravel(outputs[x]) for x in sorted(outputs)]), wanted, atol=1e-4
+                np.hstack([np.ravel(outputs[x]) for x in sorted(outputs)[::-1]]), wanted, atol=1e-4
             )
     if kind == "mixed":
         assert np.isnan(
-            calls[0](observations=level[None], controller_action=np.float32([[7, 20]]))["valve"]
+            calls[0](observations=level[None], controller_action=np.float32([[20, 7]]))["valve"]
         )
 
 
@@ -76,7 +83,7 @@ def test_a_real_plant_begins_as_its_controller_and_plays_nothing_unasked():
         assert list(trainer.evaluate(2)["baselines"]) == ["controller"]
 
 
-@pytest.mark.parametrize("controller", ["", "tests.tank:PI"])
+@pytest.mark.parametrize("controller", [pytest.param("", marks=pytest.mark.long), "tests.tank:PI"])
 def test_the_rate_limit_holds_in_training_evaluation_and_every_export(train, tmp_path, controller):
     made = []
     run = train(
@@ -102,6 +109,23 @@ def test_the_rate_limit_holds_in_training_evaluation_and_every_export(train, tmp
     assert (largest <= 0.5).all()
 
 
+def test_on_a_real_plant_the_rate_limit_holds_for_baselines_too(train):
+    env, limits = Tank(), {"max_action_change": 0.5, "baselines": "random,tests.tank:PI"}
+    train(env, **QUICK | {"num_envs": 1, "max_timesteps": 20}, controller=PI, **limits)
+    assert len(env.episodes) > 8
+    assert abs(moves(env)).max() <= 0.5
+
+
+@pytest.mark.long
+def test_an_object_is_copied_for_each_episode_and_a_limit_is_inherited(train):
+    first = train(TANK, **QUICK | {"max_timesteps": 20}, controller=(own := PI()), cost_limit=50)
+    assert own.integral == 30
+    later = train(TANK, **QUICK | {"max_timesteps": 20}, controller=PI, init_from=first.directory)
+    assert later.summary["baselines"] == first.summary["baselines"]
+    assert "eval/average cost" in records(later.directory)[-1]
+
+
+@pytest.mark.long
 def test_such_a_run_resumes_exactly(train, tmp_path):
     settings = QUICK | {
         "controller": PI,
@@ -132,7 +156,12 @@ def test_a_run_that_never_meets_its_limit_says_so_and_is_not_exported(train, tmp
         export.main(["export", f"--run_dir={run.directory}", f"--output={tmp_path / 'policy'}"])
 
 
-SHARED = PI()
+SHARED, IS_OPEN = PI(), [False]
+
+
+def with_hysteresis(observation):
+    IS_OPEN[0] = observation[0] < (1 if IS_OPEN[0] else -1)
+    return [20 + 20 * IS_OPEN[0]]
 
 
 def with_a_state(observation):
@@ -144,6 +173,7 @@ def with_a_state(observation):
     [
         ("Follow-v0", {"cost_limit": 1}, r'info\["cost"\]'),
         (TANK, {"controller": with_a_state, "num_envs": 1, "eval_episodes": 2}, "Give a class"),
+        (TANK, {"controller": with_hysteresis}, "Give a class"),
         (TANK, {"controller": tank.mixed}, "The controller gave"),
         (TANK, {"controller": "tests.tank:nothing"}, "Cannot import the controller"),
         (TANK, {"controller": PI, "num_random_actions": 5}, "does not go with"),
@@ -235,6 +265,7 @@ def test_collect_records_a_rule_without_a_run(tmp_path):
         np.testing.assert_allclose(file["actions"], wanted, atol=1e-4)
 
 
+@pytest.mark.long
 def test_max_minutes_finishes_a_run_and_more_of_them_go_on(train, train_offline):
     for start in train, train_offline:
         first = start(max_timesteps=10**9, max_minutes=0.005)

@@ -158,3 +158,12 @@ def test_a_kept_learner_yields_only_to_a_better_one_and_a_hopeless_one_costs_lit
     assert played.draws == 1
     played.learner = (8, 0)
     assert judge(3, standing)["step"] == 3
+
+
+def test_trips_in_a_long_stream_neither_wipe_the_trial_nor_go_unseen():
+    trial = Trial(1, 0, None, shares=True)
+    for length in [2_500, 390] * 4:
+        for step in range(1, length + 1):
+            trial.record(0, -float(step == 390 == length), 0.0, length if step == length else None)
+    assert len(trial.blocks) == 4 * 2_890 // 800
+    assert sum(sum(period.rewards) for block in trial.blocks for period in block) == -3

@@ -25,6 +25,7 @@ from tfrl.runs.folder import stored_settings
 from tfrl.runs.redaction import redacted
 from tfrl.runs.summary import ACCEPTANCE_FILE, read_summary
 from tfrl.training.display import return_text
+from tfrl.wrappers.rules import copied_for_each_episode
 
 
 def run_task(run_dir: Path) -> tuple[EnvConfig, tuple[float, float] | None]:
@@ -77,6 +78,7 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
     graph, pipeline, step = load_to_act(
         config.directory, config.best, config.step, config.controller
     )
+    pipeline.controller = copied_for_each_episode(pipeline.controller)
     stored = stored_settings(config.directory)
     values = stored | {k: v for k, v in dataclasses.asdict(config).items() if v is not None}
     values["baselines"] = config.baselines or ""  # the run's own rules may not be at hand

@@ -103,9 +103,9 @@ def print_signature(signature: dict[str, Any]) -> None:
                 line += f"  for {signature['players'][name]!r}"
             labels = signature["labels"].get("action" if name == "action_mask" else name, ())
             print(f"{line}  {list_labels(labels)}".rstrip())
-            if name == "observations":
-                for part, (start, end) in signature["parts"].items():
-                    print(f"            observations[:, {start}:{end}] is {part!r}")
+            key = {"observations": "parts", "controller_action": "controller_parts"}.get(name, "")
+            for part, (start, end) in signature.get(key, {}).items():
+                print(f"            {name}[:, {start}:{end}] is {part!r}")
     if signature["verdict"]:
         print(signature["verdict"]["sentence"])
 
@@ -114,18 +114,28 @@ def _describe(pipeline: Pipeline, columns: dict[str, Column]) -> dict[str, dict[
     """Says what a caller cannot tell from the tensors' names, by which `columns` go."""
     labels = {name: list(column.labels) for name, column in columns.items() if column.labels}
     labels["action"] = list(pipeline.table.action_labels) if pipeline.table else []
-    parts, start = {}, 0
-    for path, leaf in leaves(pipeline.observation_space) if not columns else ():
-        parts[path_name(path)] = [start, start := start + math.prod(leaf.shape)]
     actions = zip(output_names(pipeline), leaves(pipeline.action_space), strict=True)
     paths = {name: path_name(path) for name, (path, _) in actions if path}
     players = {name: path for name, path in paths.items() if name != path}
     return {
         "labels": labels,
         "columns": {name: column.name for name, column in columns.items()},
-        "parts": parts if is_nested(pipeline.observation_space) else {},
+        "parts": {} if columns else _parts(pipeline.observation_space),
+        **(
+            {"controller_parts": _parts(pipeline.action_space)}
+            if pipeline.config.controller
+            else {}
+        ),
         "players": {} if pipeline.spec.parameter_sizes else players,
     }
+
+
+def _parts(space: spaces.Space) -> dict[str, list[int]]:
+    """Says where each part of a Dict or Tuple lies among its joined numbers."""
+    parts, start = {}, 0
+    for path, leaf in leaves(space) if is_nested(space) else ():
+        parts[path_name(path)] = [start, start := start + math.prod(leaf.shape)]
+    return parts
 
 
 def _signature(policy: StandalonePolicy | ColumnPolicy) -> Any:

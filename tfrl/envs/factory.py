@@ -85,6 +85,7 @@ class EnvConfig(PipelineConfig, SourceConfig):
     cost_limit: float | None = option(
         None,
         'Keep the mean of an episode\'s summed info["cost"] at or below this. This is for brisk.',
+        inherited=True,
     )
 
     def for_evaluation(self, **kwargs: Any) -> Self:

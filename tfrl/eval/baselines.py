@@ -15,6 +15,7 @@ from tfrl.eval.episodes import EvalConfig, Watch, run_episodes
 from tfrl.networks.distributions import uniform_actions
 from tfrl.runtime.executor import trace
 from tfrl.types import Spec
+from tfrl.wrappers.config import PipelineConfig
 from tfrl.wrappers.masks import MASK, mask_size
 from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.proposal import proposed_actions
@@ -59,11 +60,20 @@ def play_baseline(
     config: EvalConfig,
     seed: int,
     watch: Watch | None = None,
+    on_plant: bool = False,
 ) -> list[Episode]:
-    """Has a baseline play the episodes that `run_episodes` plays with that seed."""
+    """Has a baseline play the episodes that `run_episodes` plays with that seed.
+
+    Any rate limit holds for the controller, as it would if that were saved, and `on_plant` for all.
+    """
     if name == RANDOM:
         return run_episodes(random_policy(pipeline.spec, seed), envs, pipeline, config, seed, watch)
     rule = (name == CONTROLLER and pipeline.controller) or find_rule("baseline", name)
+    if (limit := pipeline.config.max_action_change) and (name == CONTROLLER or on_plant):
+        stages = PipelineConfig(controller=name, max_action_change=limit)
+        limited = Pipeline(envs.observation_space, envs.action_space, stages)
+        limited.controller = rule
+        return run_episodes(controller_policy, envs.first(1), limited, config, seed, watch)
     # One episode after another, as a user's function may keep a state of its own.
     policy = _RulePolicy(name, rule, config.eval_episodes)
     return run_episodes(policy, envs.first(1), None, config, seed, watch)

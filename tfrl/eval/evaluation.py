@@ -91,7 +91,8 @@ class Evaluation:
         config = config or self._config
         if (key := (baseline, config.eval_episodes)) not in self._played:
             with self._borrowing():
-                played = play_baseline(baseline, self._envs, self.pipeline, config, self._seed)
+                given = self._envs, self.pipeline, config, self._seed
+                played = play_baseline(baseline, *given, on_plant=self.borrows_training_envs)
             self._played[key] = played
         return self._played[key]
 

@@ -199,6 +199,8 @@ class Driver:
         self._update_wall_time()
         self._journal.save_checkpoint(progress, self._loop.state())
         self._checkpoint, self._checksum = Checkpoint.CURRENT, weights
+        if not self._parts.evaluation:  # so any verdict comes from training, and plays nothing
+            self._journal.judge(progress.step)
         self._write_summary()
 
     def change(self, settings: Mapping[str, Any]) -> None:
@@ -219,9 +221,9 @@ class Driver:
             return {"step": self._loop.step} | evaluation.scores(episodes)
 
     def judge(self) -> None:
-        """Brings any verdict up to date, where that takes no episodes of a real plant."""
+        """Brings any verdict up to date on fresh episodes, if there are environments for those."""
         evaluation, journal = self._parts.evaluation, self._journal
-        if journal and self._parts.judge and not (evaluation and evaluation.borrows_training_envs):
+        if journal and self._parts.judge and evaluation and not evaluation.borrows_training_envs:
             with self._guarded(can_save=False):
                 journal.judge(self._loop.step)
             self._write_summary()

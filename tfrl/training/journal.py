@@ -13,7 +13,6 @@ import numpy as np
 from tfrl.agents.brisk.correction import WIDTH
 from tfrl.config.settings import Settings
 from tfrl.errors import RunFolderError
-from tfrl.eval.baselines import CONTROLLER
 from tfrl.eval.evaluation import Evaluation
 from tfrl.policies.collapse import compare_last_with_best, why_best
 from tfrl.policies.saving import KEPT, PolicyWriter, read_snapshot, read_verdict
@@ -24,7 +23,7 @@ from tfrl.runs.summary import provenance, read_summary, write_summary
 from tfrl.runs.trackers import Trackers
 from tfrl.training import resume_checks
 from tfrl.training.assembly import Assembly
-from tfrl.training.safety.verdict import Judge
+from tfrl.training.safety.verdict import LEARNER, Judge
 from tfrl.training.state import Progress
 from tfrl.types import SCORE, Record
 
@@ -213,7 +212,7 @@ class Journal:
     def _keep(self, verdict: dict[str, Any]) -> None:
         with self._explaining_errors():
             snapshot = self._policies.snapshot(verdict["step"]) | {"verdict": verdict}
-            if verdict["kept"] == CONTROLLER:
+            if verdict["kept"] != LEARNER and WIDTH in snapshot["weights"]:
                 snapshot["weights"][WIDTH] = np.float32(0)
             self._policies.save(KEPT, snapshot)
         self._facts["verdict"] = verdict

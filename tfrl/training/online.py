@@ -51,7 +51,7 @@ from tfrl.training.safety.supervisor import Supervisor
 from tfrl.training.safety.verdict import Judge
 from tfrl.training.teacher import Teacher
 from tfrl.wrappers.pipeline import Pipeline
-from tfrl.wrappers.rules import find_rule
+from tfrl.wrappers.rules import copied_for_each_episode, find_rule
 
 
 def assemble_online(
@@ -242,7 +242,8 @@ def _open_envs(
     envs = open_envs(source, env, collection.num_envs, collection.subprocess_envs, check)
     pipeline = pipeline_for(closing.enter_context(envs), env)
     if env.controller:
-        pipeline.controller = find_rule("controller", request.source("controller"))
+        rule = find_rule("controller", request.source("controller"))
+        pipeline.controller = rule if plants.is_real(settings) else copied_for_each_episode(rule)
     if collection.num_envs > 1 and "num_envs" in settings.changed():
         envs.check_count(collection.num_envs)
     elif "num_envs" in settings.given and collection.num_envs != envs.num_envs:

@@ -1,6 +1,7 @@
 """Users' own rules, such as a baseline or a controller: finding, calling and checking them."""
 
 import contextlib
+import copy
 import functools
 import inspect
 import pkgutil
@@ -15,7 +16,7 @@ from tfrl.wrappers.masks import MASK
 from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.spaces import leaf_at, leaves, nest_like
 
-_CHECKED_CALLS = 200
+_CHECKED_CALLS = 1_000
 
 
 class Controllers:
@@ -28,16 +29,22 @@ class Controllers:
     def __init__(self, pipeline: Pipeline, count: int) -> None:
         self._rule, self._codec = pipeline.controller, pipeline.actions
         self._space, self._open = pipeline.action_space, dict[int, Any]()
-        self._checks = _CHECKED_CALLS if count > 1 and not inspect.isclass(self._rule) else 0
+        self._is_shared = count > 1 and not inspect.isclass(self._rule)
+        self._calls: list[tuple[Any, Any, np.ndarray]] = []
         self.actions = np.zeros((count, len(self._codec.raw_columns()[0])), np.float32)
 
     def step(self, index: int, observation: Any, mask: Any, first: bool) -> None:
         """Shows one of them its next observation, which may be the `first` of an episode."""
         if first or index not in self._open:
             self._open[index] = rule_for_episode("The controller", self._rule)
-        self.actions[index] = self._ask(index, observation, mask)
-        self._checks -= 1
-        if self._checks >= 0 and (self._ask(index, observation, mask) != self.actions[index]).any():
+        if not self._is_shared or len(self._calls) == _CHECKED_CALLS:
+            self.actions[index] = self._ask(index, observation, mask)
+            return
+        kept = copy.deepcopy((observation, mask))
+        self.actions[index] = action = self._ask(index, observation, mask)
+        self._calls.append((*kept, action))
+        *earlier, action = copy.deepcopy(self._calls[len(self._calls) // 2])
+        if (self._ask(index, *earlier) != action).any():
             raise UsageError(
                 "The controller gave two different actions for one observation, so it has a state, "
                 "which environments that run side by side cannot share. Give a class that takes no "
@@ -61,6 +68,19 @@ def find_rule(role: str, name: Any) -> Callable[..., Any]:
     if not callable(rule):
         raise UsageError(f"{name} is not a function. {wanted}")
     return rule
+
+
+def copied_for_each_episode(rule: Any) -> Any:
+    """Makes an object, which may have a state, into a class whose instances are copies of it."""
+    if rule is None or inspect.isclass(rule) or inspect.isfunction(rule):
+        return rule
+    try:
+        untouched = copy.deepcopy(rule)
+    except TypeError as error:
+        raise UsageError(
+            f"Each episode needs a copy of the controller, which fails: {error}. Give a class."
+        ) from None
+    return type("Copies", (), {"__new__": lambda _: copy.deepcopy(untouched)})
 
 
 def rule_for_episode(who: str, rule: Any) -> Callable[[Any, Any], Any]:

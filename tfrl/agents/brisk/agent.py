@@ -55,7 +55,7 @@ class Brisk(Agent):
     unit_free = True
     refusal = staticmethod(refusal)
     n_step: int
-    fresh_in_new_run = ("bursts", "values/sums", "rewards", "observations/gate")
+    fresh_in_new_run = ("bursts", "values/sums", "rewards", "observations/gate", "multiplier")
     action_kinds = ("bounded", "discrete", "multi_discrete", "hybrid", "mixed")
 
     def __init__(self, spec: Spec, config: BriskConfig, networks: nets.Networks) -> None:

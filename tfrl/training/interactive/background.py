@@ -45,7 +45,7 @@ class Background:
         self._parts, self._loop, self._driver, self._journal = parts, parts.loop, driver, journal
         self._in_use, self._real_time = in_use, real_time
         self.plant, self._stopping = PlantSide(parts), threading.Event()
-        self._plant_thread, self._judged = threading.get_ident(), parts.loop.step
+        self._plant_thread = threading.get_ident()
         self._error: BaseException | None = None
         self._votes, self._outside, self._left = _FIRST_VOTES, 0.0, 0.0
         self._loop.publish()
@@ -106,8 +106,9 @@ class Background:
             if self._thread.is_alive():
                 self._thread.join()
             self._raise_any_error()
-            with self._in_use():
-                self.take_in_all()
+            if not self.plant.final_policy:  # or a run that has failed would count as mended
+                with self._in_use():
+                    self.take_in_all()
 
     def _run(self) -> None:
         next_save = time.monotonic() + _SAVE_SECONDS
@@ -129,9 +130,6 @@ class Background:
         with self._in_use():
             if self._journal and self._journal.saved_step < self._loop.step:
                 self._driver.save()
-            if not self._driver.finished and self._judged < self._loop.step:
-                self._driver.judge()
-                self._judged = self._loop.step
         return time.monotonic() - began
 
     def _work(self) -> None:

@@ -38,7 +38,7 @@ class PlantSide:
 
     Attributes:
         final_policy: What acts once learning has ended.
-        reads_again: Whether an `ask` has ever had another reading than the `tell` before it.
+        reads_again: Whether an `ask` has ever brought a mask, or another reading than `tell` did.
     """
 
     def __init__(self, parts: Assembly) -> None:
@@ -53,7 +53,7 @@ class PlantSide:
         self._sent: Any = None  # the action whose step is open
         self._told: _Told | None = None
         self._good: Any = None  # the last reading of this episode, without a NaN
-        self._last_figures = [0.0, 0.0]  # reward and cost
+        self._reward = self._highest_cost = 0.0
         self._blind_steps, self._is_spoilt, self._has_warned = 0, False, False
 
     @property
@@ -69,6 +69,7 @@ class PlantSide:
         is_blind = not self._is_finite(reading)
         if is_blind:
             reading = self._bridge(reading)
+        self.reads_again |= mask is not None
         extra = {} if mask is None else {MASK: mask}
         if told := self._told:
             self.reads_again |= not (is_blind or data_equivalence(reading, told.observation, True))
@@ -105,13 +106,14 @@ class PlantSide:
         flags = read_flag(terminated, "terminated", step), read_flag(truncated, "truncated", step)
         figures = read_reward(reward, step), read_cost(info) if self._envs.has_costs else 0.0
         reading = self._checked(observation)
-        for index, figure in enumerate(figures):  # The trial needs a number for every step.
-            if _is_number(figure):
-                self._last_figures[index] = figure
-            else:
-                self._spoil()
-        info |= {COST: self._last_figures[1]} if self._envs.has_costs else {}
-        self._told = _Told(reading, self._last_figures[0], *flags, info)
+        if not all(map(_is_number, figures)):
+            self._spoil()
+        # The trial needs numbers for every step. A sensor may fail just when it is over its range.
+        self._reward = figures[0] if _is_number(figures[0]) else self._reward
+        cost = figures[1] if _is_number(figures[1]) else self._highest_cost
+        self._highest_cost = max(self._highest_cost, cost)
+        info |= {COST: cost} if self._envs.has_costs else {}
+        self._told = _Told(reading, self._reward, *flags, info)
         if any(flags):
             self.flush()
 
@@ -153,7 +155,7 @@ class PlantSide:
             self._has_warned = True
             logging.getLogger(__name__).warning(
                 f"At step {self.steps:,}, the plant gave a NaN or an infinity. No such step is "
-                "learned from or counted."
+                "learned from."
             )
 
     def _checked(self, observation: Any) -> Any:

@@ -54,9 +54,10 @@ class Trial:
     def __init__(self, num_envs: int, seed: int, time_limit: int | None, shares: bool) -> None:
         """Unless it `shares` the steps with a controller, all periods are the learner's."""
         self._seed, self._shares, self._count = seed, shares, 0
-        self._episode_steps = time_limit or _NOMINAL_EPISODE
+        self._episode_steps, self._episodes = float(time_limit or _NOMINAL_EPISODE), 0
+        self._is_long = bool(time_limit and time_limit > _LONGEST_EPISODE)  # which is for good
         self.turns = np.zeros(num_envs, int)
-        self._restart(None if time_limit and time_limit <= _LONGEST_EPISODE else _FIRST_LENGTH)
+        self._restart(None if time_limit and not self._is_long else _FIRST_LENGTH)
 
     def note_starts(self, numbers: np.ndarray) -> None:
         """Sees the numbers of each environment's observation, before its step."""
@@ -76,10 +77,12 @@ class Trial:
         period.rewards[quarter] += reward
         period.costs[quarter] += cost
         if episode:
-            self._episode_steps = episode
-        if length and episode and episode <= _LONGEST_EPISODE:
+            self._episodes += 1
+            self._episode_steps += (episode - self._episode_steps) / self._episodes
+        self._is_long |= (episode or (0 if length else period.steps)) > _LONGEST_EPISODE
+        if length and episode and not self._is_long:
             self._restart(None)
-        elif not length and period.steps > _LONGEST_EPISODE:
+        elif not length and self._is_long:
             self._restart(_FIRST_LENGTH)
         elif period.steps == length or (episode and not length):
             self._begin(index)
@@ -119,21 +122,23 @@ class Trial:
 
     def unit(self) -> str:
         """Says what the totals are sums over."""
-        return f"{self._episode_steps:,} steps" if self.length else "an episode"
+        return f"{self._episode_steps:,.0f} steps" if self.length else "an episode"
 
     def state(self) -> dict[str, Any]:
         """Returns what `restore` needs. Another thread may go on recording meanwhile."""
         periods = [*self._open], [*self._waiting], [x for block in [*self.blocks] for x in block]
         return {
             "periods": [[dataclasses.asdict(each) for each in group] for group in periods],
-            "numbers": [self._count, self._episode_steps, self.length],
+            "numbers": [self._count, self._episode_steps, self._episodes, self._is_long],
+            "length": self.length,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         """Takes up what `state` has returned."""
         self._open, self._waiting, done = ([Period(**x) for x in xs] for xs in state["periods"])
         self.blocks = [done[start : start + BLOCK] for start in range(0, len(done), BLOCK)]
-        self._count, self._episode_steps, self.length = state["numbers"]
+        self._count, self._episode_steps, self._episodes, self._is_long = state["numbers"]
+        self.length = state["length"]
         self.turns[:] = [*map(self.turn, self._open)]
 
     def _restart(self, length: int | None) -> None:
