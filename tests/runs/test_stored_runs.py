@@ -6,6 +6,7 @@ resuming to step 96. `v1_default_names` has runs under the names that their comm
 `v1_own_layers` has a critic with dropout and the like, `v2_live` all that a `Trainer` adds,
 `v2_table` runs on a table with labels, gaps, held-out episodes and an estimate, and `v2_commands`
 runs beside the commands that began them, several of which would begin another kind of run today.
+`v2_controller` has a controller and both limits.
 """
 
 import importlib
@@ -81,6 +82,15 @@ def test_a_live_run_keeps_its_change_callback_calls_lines_and_values(tmp_path, c
     assert (counting.state["lengths"].tolist(), records(folder)[0]["mine"]) == ([10], 1)
     assert weights_size(folder) == pytest.approx(190.62345, rel=1e-4)
     assert not caplog.records
+
+
+def test_a_run_with_a_controller_keeps_its_verdict_limits_and_trial(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/stored/v2_controller/run", tmp_path / "run")
+    assert tfrl.load_policy(folder)([1.5]) == pytest.approx([23.7])
+    assert tfrl.load_policy(folder, step=100)([1.5]) == pytest.approx([23.733315])
+    tfrl.train_online(config=folder / "config.toml", max_timesteps=160)
+    state = list(load_checkpoint(folder))[2]["supervisor"]
+    assert (len(state["trial"]["periods"][2]), state["multiplier"]["steps"]) == (16, 160)
 
 
 @pytest.mark.parametrize("agent", ["discrete_cql", "discrete_iql"])
