@@ -90,7 +90,7 @@ def test_a_run_with_a_controller_keeps_its_verdict_limits_and_trial(tmp_path):
     assert tfrl.load_policy(folder, step=100)([1.5]) == pytest.approx([23.733315])
     tfrl.train_online(config=folder / "config.toml", max_timesteps=160)
     state = list(load_checkpoint(folder))[2]["supervisor"]
-    assert (len(state["trial"]["periods"][2]), state["multiplier"]["steps"]) == (16, 160)
+    assert (len(state["trial"]["periods"][2]), state["multiplier"]["steps"]) == (12, 160)
 
 
 @pytest.mark.parametrize("agent", ["discrete_cql", "discrete_iql"])

@@ -83,6 +83,7 @@ def test_periods_become_episodes_and_a_trial_resumes():
             each.totals("rewards", 3), 250 * np.outer([1, 2, 3, 4], [1] * 3)
         )
         np.testing.assert_array_equal(each.totals("costs", 1), [[125]] * 4)
+    assert {period.steps for block in trial.blocks for period in block} == {250}
     assert (again.turns == trial.turns).all()
 
 

@@ -84,6 +84,8 @@ class Trial:
             self._restart(None)
         elif not length and self._is_long:
             self._restart(_FIRST_LENGTH)
+        elif not length and episode and episode != period.steps:  # It began inside that episode.
+            self._open[index] = Period(period.number)
         elif period.steps == length or (episode and not length):
             self._begin(index)
             self._close(period)
