@@ -92,10 +92,9 @@ def with_history(request: Request, pipeline: Pipeline) -> Request:
     """
     settings, spec = request.settings, pipeline.spec
     is_blind = inspect.isclass(pipeline.controller) or is_real(settings)
-    is_open = (
-        settings.values["history"] == "auto" and "history" not in settings.given and is_new(request)
-    )
-    if not (is_blind and is_open and spec.actions.bounds) or request.networks or spec.images:
+    is_open = settings.values["history"] == "auto" and "history" not in settings.given
+    fits = spec.actions.bounds and not (request.networks or spec.images)
+    if not (is_blind and is_open and fits and is_new(request)):
         return request
     lengths = History.affordable(spec.numbers.stop, spec.actions, _HISTORY_LENGTHS)
     if not lengths:

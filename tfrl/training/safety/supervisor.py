@@ -8,13 +8,7 @@ import numpy as np
 from tfrl.agents.brisk.correction import BEST_ACTION, FIRST_WIDTH
 from tfrl.envs.stepper import Choice, Stepper
 from tfrl.training.safety.multiplier import Multiplier
-from tfrl.training.safety.trial import (
-    BLOCK,
-    CONTROLLER_TURN,
-    POLICY_TURN,
-    Period,
-    Trial,
-)
+from tfrl.training.safety.trial import BLOCK, CONTROLLER_TURN, POLICY_TURN, Period, Trial
 from tfrl.types import Spec
 from tfrl.wrappers.proposal import proposed_actions
 
@@ -105,9 +99,8 @@ class Supervisor:
         """Goes by the learner's lead in the blocks that were played at the present width."""
         if self.width is None:
             return
-        envs = min(
-            max(len(self.trial.turns) // BLOCK, 1), 4
-        )  # Blocks that end together count once.
+        # Many environments end several blocks together, and those count as one.
+        envs = min(max(len(self.trial.turns) // BLOCK, 1), 4)
         count = min(self._blocks_at_width + 1, len(self.trial.blocks), _MOST_BLOCKS * envs)
         self._blocks_at_width = count
         if count < 2 * envs:
@@ -126,7 +119,5 @@ class Supervisor:
         elif lead >= (error if self.width > _UNPROVEN else -error):
             factor = _FACTOR
         if factor != 1:
-            self.width, self._blocks_at_width = (
-                min(max(self.width * factor, _NARROWEST), _WIDEST),
-                0,
-            )
+            self.width = min(max(self.width * factor, _NARROWEST), _WIDEST)
+            self._blocks_at_width = 0
