@@ -93,20 +93,16 @@ def score_policy(config: ScoringConfig) -> dict[str, Any]:
         with contextlib.ExitStack() as closing:
             varied = dataclasses.replace(env, eval_env_kwargs={**env.eval_env_kwargs, **arguments})
             envs, _ = open_eval_envs(env.env_name, varied, evaluation, closing)
-            given = (
-                envs,
-                pipeline.for_env(envs.observation_space, envs.action_space),
-                evaluation,
-                seed,
-            )
-            names = baseline_names(evaluation, pipeline)
-            played = {
-                x: Recorder(envs.action_space, evaluation.eval_episodes) for x in [POLICY, *names]
-            }
-            for name in names:
-                played[name].episodes = play_baseline(name, *given, played[name])
-            played[POLICY].episodes = run_episodes(graph.player(), *given, played[POLICY])
-        return played
+            fitted = pipeline.for_env(envs.observation_space, envs.action_space)
+            played = {}
+            for name in *baseline_names(evaluation, pipeline), POLICY:
+                played[name] = recorder = Recorder(envs.action_space, evaluation.eval_episodes)
+                given = envs, fitted, evaluation, seed, recorder if grid or draw else None
+                if name == POLICY:
+                    recorder.episodes = run_episodes(graph.player(), *given)
+                else:
+                    recorder.episodes = play_baseline(name, *given)
+        return {POLICY: played[POLICY]} | played
 
     varied = [{"arguments": redacted(each), "scores": compare(play(each))} for each in grid]
     played = play({})

@@ -36,13 +36,8 @@ from tfrl.wrappers.pipeline import Pipeline
 ONLINE: Final = "online"
 OFFLINE: Final = "offline"
 ALGAE, BRISK = "algae", "brisk"
-# The settings for a real plant, any of which chooses brisk, with the defaults that each brings.
-FOR_PLANTS: dict[str, dict[str, Any]] = {
-    # A small correction shows its effect only against lasting noise.
-    "controller": {"burst_timesteps": 0, "entropy_steps": 100_000},
-    "cost_limit": {},
-    "max_action_change": {},
-}
+# The settings for a real plant, any of which chooses brisk.
+FOR_PLANTS = ("controller", "cost_limit", "max_action_change")
 DISCRETE_DATA = "the data has discrete actions"
 
 _MUJOCO = "gymnasium.envs.mujoco"
@@ -166,9 +161,10 @@ def _defaults(
         defaults |= atari.DEFAULTS
     if chosen.get("init_from"):
         defaults |= _inherited(mode, chosen, agent, declared)
-    if mode == ONLINE and issubclass(agent, Brisk):
-        for name in reversed(plant_settings(defaults | dict(chosen))):
-            defaults |= FOR_PLANTS[name]
+    has_controller = "controller" in plant_settings(defaults | dict(chosen))
+    if has_controller and mode == ONLINE and issubclass(agent, Brisk):
+        # A small correction shows its effect only against lasting noise.
+        defaults |= {"burst_timesteps": 0, "entropy_steps": 100_000}
     return {name: each.default for name, each in declared.items()} | parse_all(declared, defaults)
 
 
