@@ -110,6 +110,13 @@ class Agent(abc.ABC):
         """Sees all of a data set, block by block, before offline training, if it is `unit_free`."""
         del rows
 
+    def prepare(self, sample: Transition, rows: int, seed: int) -> None:
+        """Sees stretches of a data set of so many `rows` at once, in NumPy, before offline training.
+
+        This comes after any weights of another run have been copied.
+        """
+        del sample, rows, seed
+
     def compose_replay(self, config: Any) -> replay.Replay:
         """Says how batches are made: by default, as `n_step` and `prioritized` say."""
         sampler = replay.Prioritized if self.prioritized else replay.Uniform

@@ -28,7 +28,7 @@ class DiscreteCQL(Agent):
 
     Config = DiscreteCQLConfig
     modes = ("offline",)
-    defaults = {"max_timesteps": 20_000}
+    defaults = {"max_timesteps": 20_000, "history": "auto", "history_clock": False}
     action_kinds = ("discrete",)
     unit_free = True
 

@@ -16,7 +16,15 @@ from tfrl.config.flags import parse_flags, show_help_if_asked
 from tfrl.config.stored_names import ARGUMENTS, NAMING
 from tfrl.errors import TfrlError, UsageError
 from tfrl.training.request import Request
-from tfrl.training.resolution import FOR_PLANTS, ONLINE, algae_settings, resolve, sections_of
+from tfrl.training.resolution import (
+    ALGAE,
+    FOR_PLANTS,
+    ONLINE,
+    TD3_BC,
+    own_settings,
+    resolve,
+    sections_of,
+)
 from tfrl.types import ModeName
 
 
@@ -94,5 +102,5 @@ def deciding_flags(argv: list[str]) -> dict[str, Any]:
     names = *NAMING, *ARGUMENTS, *FOR_PLANTS, "dataset", "init_from", "config"
     choice = parse_flags(argv, {name: Setting(name, str, "") for name in names}, known_only=True)
     if "agent" not in choice:
-        choice |= parse_flags(argv, algae_settings(), known_only=True)
+        choice |= parse_flags(argv, own_settings(ALGAE) | own_settings(TD3_BC), known_only=True)
     return choice

@@ -11,7 +11,7 @@ from tfrl.commands.policy_flags import EstimateConfig, ScoringConfig
 from tfrl.config.fields import section
 from tfrl.eval.baselines import baseline_names
 from tfrl.eval.episodes import EvalConfig
-from tfrl.eval.offline.verdict import Estimate
+from tfrl.eval.offline.estimate import Estimate
 from tfrl.eval.statistics import Interval
 from tfrl.policies.estimation import Estimation
 from tfrl.policies.policy import load_policy

@@ -22,6 +22,7 @@ from tfrl.policies.export.standalone import StandalonePolicy, output_names
 from tfrl.policies.loading import load_default
 from tfrl.policies.saving import read_verdict
 from tfrl.runtime.notices import hidden_notices
+from tfrl.wrappers.action_columns import action_labels
 from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.rows import Column, list_labels
 from tfrl.wrappers.spaces import is_nested, leaves, path_name
@@ -47,9 +48,10 @@ def export_policy(config: ExportConfig) -> dict[str, Any]:
         raise UsageError("Name a path where nothing is yet, as in --output=policy.")
     policy, module = StandalonePolicy(graph, pipeline), tf.Module()
     module.act, module.weights = graph.act, dict(graph.weights)
+    answers: dict[str, str] = {}
     if pipeline.table:
-        by_columns = ColumnPolicy(policy, pipeline.table)
-        signature, columns = _signature(by_columns), by_columns.columns
+        by_columns = ColumnPolicy(policy, pipeline)
+        signature, columns, answers = _signature(by_columns), by_columns.columns, by_columns.outputs
         module.__call__ = _column_call(signature)
     else:
         signature, columns, module.__call__ = _signature(policy), {}, _call(policy, pipeline)
@@ -57,7 +59,9 @@ def export_policy(config: ExportConfig) -> dict[str, Any]:
     names, renamed = ({name: name for name in side} for side in (inputs, outputs))
     if config.format == "onnx":
         names, renamed = converters.onnx_names(signature, columns)
-    description = _describe(pipeline, {names[name]: column for name, column in columns.items()})
+    description = _describe(
+        pipeline, {names[name]: column for name, column in columns.items()}, answers
+    )
     trials = converters.trial_inputs(signature, columns, graph.weights, pipeline.observation_space)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -110,13 +114,17 @@ def print_signature(signature: dict[str, Any]) -> None:
         print(signature["verdict"]["sentence"])
 
 
-def _describe(pipeline: Pipeline, columns: dict[str, Column]) -> dict[str, dict[str, Any]]:
+def _describe(
+    pipeline: Pipeline, columns: dict[str, Column], answers: dict[str, str]
+) -> dict[str, dict[str, Any]]:
     """Says what a caller cannot tell from the tensors' names, by which `columns` go."""
     labels = {name: list(column.labels) for name, column in columns.items() if column.labels}
     labels["action"] = list(pipeline.table.action_labels) if pipeline.table else []
     actions = zip(output_names(pipeline), leaves(pipeline.action_space), strict=True)
     paths = {name: path_name(path) for name, (path, _) in actions if path}
+    paths = {name: column for column, name in answers.items()} or paths
     players = {name: path for name, path in paths.items() if name != path}
+    labels |= {answers[k]: x for k, x in action_labels(pipeline.action_space).items() if answers}
     return {
         "labels": labels,
         "columns": {name: column.name for name, column in columns.items()},

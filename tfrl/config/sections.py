@@ -292,7 +292,10 @@ class OfflineConfig(ReplayConfig):
         None, "Train on only the last so many transitions. With none, train on all.", at_least=1
     )
     holdout_share: float = option(
-        0.0, "Hold this share of the episodes out, for `evaluate --dataset`.", at_least=0, at_most=1
+        0.0,
+        "Hold this share of the units out or, with few units, of the time, for `evaluate --dataset`.",
+        at_least=0,
+        at_most=1,
     )
 
 

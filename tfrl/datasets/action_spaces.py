@@ -1,6 +1,8 @@
 """The space of a log's actions: declared, or else inferred."""
 
+import dataclasses
 import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from gymnasium import spaces
@@ -8,9 +10,11 @@ from gymnasium import spaces
 from tfrl.datasets.dataset import Dataset, DatasetConfig
 from tfrl.errors import DatasetError, UsageError
 from tfrl.text import first_few
-from tfrl.wrappers.spaces import Combinations
+from tfrl.wrappers.action_columns import ActionColumns
+from tfrl.wrappers.rows import list_labels
+from tfrl.wrappers.spaces import Combinations, discrete_ranges, leaves
 
-_MAX_COMBINATIONS = 1_000
+_MAX_COMBINATIONS, _MAX_STAGES = 1_000, 10
 _MAX_DISCRETE_ACTIONS = 100_000
 
 
@@ -48,19 +52,66 @@ def switch_space(actions: np.ndarray) -> Combinations | None:
     return Combinations(logged) if len(logged) <= _MAX_COMBINATIONS else None
 
 
+def column_space(
+    actions: np.ndarray,
+    names: Sequence[str],
+    labels: Mapping[str, Sequence[str]],
+    config: DatasetConfig,
+) -> ActionColumns | None:
+    """Returns a space with a part for each column, if some are labels, switches or stages.
+
+    Declared bounds may be for all columns, or only for the set-points among them.
+    """
+    low, high = actions.min(axis=0), actions.max(axis=0)
+    is_stage = (actions % 1 == 0).all(axis=0) & (low < high) & (high - low < _MAX_STAGES)
+    is_choice = is_stage | np.isin(names, list(labels))
+    if len(names) == 1 or not is_choice.any():
+        return None
+    bounded = slice(None) if len(config.action_low) == len(names) else ~is_choice
+    box = declared_action_space(config, len(low[bounded]))
+    lowest, highest = low.astype(np.float32), high.astype(np.float32)
+    if isinstance(box, spaces.Box):
+        lowest[bounded], highest[bounded] = box.low, box.high
+
+    def part(index: int, name: str) -> spaces.Space:
+        if name in labels:
+            return spaces.Discrete(len(labels[name]))
+        if is_choice[index]:
+            return spaces.Discrete(int(high[index] - low[index]) + 1, start=int(low[index]))
+        return spaces.Box(lowest[[index]], highest[[index]])
+
+    return ActionColumns([(name, part(index, name)) for index, name in enumerate(names)], labels)
+
+
+def with_switches(dataset: Dataset) -> Dataset:
+    """Tells the switches and stages among a Box's columns from its set-points."""
+    box, config = dataset.action_space, DatasetConfig()
+    if not isinstance(box, spaces.Box):
+        return dataset
+    if dataset.action_space_declared:
+        config = DatasetConfig(
+            action_low=tuple(box.low.ravel()), action_high=tuple(box.high.ravel())
+        )
+    space = column_space(dataset.actions, action_column_names(dataset), {}, config)
+    return dataclasses.replace(dataset, action_space=space) if space else dataset
+
+
+def action_column_names(dataset: Dataset) -> list[str]:
+    """Returns a name for each number of a logged action."""
+    names, size = dataset.columns["actions"], dataset.actions[0].size
+    return names if len(names) == size else [f"action[{index}]" for index in range(size)]
+
+
 def check_switches(dataset: Dataset) -> None:
     """Refuses to learn a switch as a quantity, unless its bounds have been declared."""
     if dataset.action_space_declared or not isinstance(dataset.action_space, spaces.Box):
         return
-    size = dataset.actions.shape[1]
     switches = np.flatnonzero(_switches(dataset.actions))
-    if switches.size and size > 1:
-        names = dataset.columns["actions"]
-        name = names[switches[0]] if len(names) == size else f"action[{switches[0]}]"
+    if switches.size and dataset.actions.shape[1] > 1:
         raise DatasetError(
-            f"{name} is only ever 0 or 1, but the actions are not a few combinations of switches, "
-            "so a policy would answer with fractions for it. If those will do, declare the bounds "
-            "with --action_low and --action_high. If not, leave it out of --action_columns."
+            f"{action_column_names(dataset)[switches[0]]} is only ever 0 or 1, and this agent would "
+            "answer with fractions for it. Use --agent=brisk. If fractions will do, declare the "
+            "bounds with --action_low and --action_high."
         )
 
 
@@ -78,9 +129,8 @@ def fit_actions(
     `order` has the number of each row in the source, for a message.
     """
     rows = actions.reshape(len(actions), -1)
-    if not isinstance(space, spaces.Box | spaces.Discrete | Combinations):
-        raise DatasetError(f"No offline agent takes the action space {space}.")
-    if rows.shape[1] != (size := math.prod(space.shape or ())):
+    sizes = [math.prod(leaf.shape) for _, leaf in leaves(space)]
+    if rows.shape[1] != (size := sum(sizes)):
         raise DatasetError(f"A logged action has {rows.shape[1]} numbers, but {space} has {size}.")
     if isinstance(space, Combinations):
         for row in np.unique(rows, axis=0).tolist():
@@ -89,17 +139,21 @@ def fit_actions(
                     f"The action {row} is in the data, but the policy's log never had it. Leave "
                     "out the episodes that have it."
                 )
-    if not isinstance(space, spaces.Discrete):
-        return rows.astype(np.float32, copy=False)
-    whole = rows[:, 0].astype(np.int64)
-    bad = (whole != rows[:, 0]) | (whole < space.start) | (whole >= space.start + space.n)
-    if bad.any():
-        row = int(bad.argmax())
-        logged = row if order is None else order[row]
-        raise DatasetError(
-            f"The action {rows[row, 0]:g} in row {logged:,} (from 0) is not in {space}."
-        )
-    return whole
+    for (_, leaf), part in zip(
+        leaves(space), np.split(rows, np.cumsum(sizes)[:-1], 1), strict=True
+    ):
+        if isinstance(leaf, spaces.Box):
+            continue
+        first, count = discrete_ranges(leaf)
+        if (bad := (part % 1 != 0) | (part < first) | (part >= first + count)).any():
+            row, column = np.argwhere(bad)[0]
+            logged = row if order is None else order[row]
+            raise DatasetError(
+                f"The action {part[row, column]:g} in row {logged:,} (from 0) is not in {leaf}."
+            )
+    if isinstance(space, spaces.Discrete):
+        return rows[:, 0].astype(np.int64)
+    return rows.astype(np.float32, copy=False)
 
 
 def action_notes(dataset: Dataset) -> list[str]:
@@ -120,6 +174,16 @@ def action_notes(dataset: Dataset) -> list[str]:
             f"The actions are read as switches, so a policy chooses among the {len(space.rows):,} "
             "logged combinations. Declare action_low and action_high if they are quantities."
         ]
+    if isinstance(space, ActionColumns):
+        kinds = [
+            f"{name} is one of {list_labels(space.labels[name])}"
+            if name in space.labels
+            else f"{name} is a whole number from {part.start} to {part.start + part.n - 1}"
+            if isinstance(part, spaces.Discrete)
+            else f"{name} is any number from {part.low[0]:g} to {part.high[0]:g}"  # type: ignore[attr-defined]
+            for name, part in space.items()
+        ]
+        return [f"In a policy's answer, {'; '.join(kinds)}."]
     if dataset.action_space_declared:
         return []
     if isinstance(space, spaces.Discrete):

@@ -15,6 +15,10 @@ from tfrl.errors import UsageError
 from tfrl.wrappers.rows import Table
 
 _BLOCK_NUMBERS = 2**18
+_PER_TRANSITION = (
+    *("observations", "actions", "rewards", "next_observations", "terminals", "ends", "rows"),
+    *("propensities", "units", "times", "action_masks"),
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,11 +64,11 @@ class DatasetConfig:
         at_most=100_000,
     )
     reading_version: int = option(
-        2,
+        3,
         "The rules by which a log is read and held out. A stored run keeps those that it began "
         "with, so that it resumes on the same transitions.",
         at_least=1,
-        at_most=2,
+        at_most=3,
     )
 
     def __post_init__(self) -> None:
@@ -188,6 +192,12 @@ class Dataset:
     def __repr__(self) -> str:
         return f"<Dataset of {len(self):,} transitions in {len(self.episode_lengths):,} episodes>"
 
+    def part(self, kept: np.ndarray) -> "Dataset":
+        """Returns the transitions that are marked. An episode is cut where it loses its next."""
+        arrays = {name: getattr(self, name) for name in _PER_TRANSITION}
+        arrays["ends"] = self.ends | ~np.r_[kept[1:], False]
+        return dataclasses.replace(self, **{k: x[kept] for k, x in arrays.items() if x is not None})
+
     def digest(self) -> str:
         """Returns the SHA-256 of the transitions, whatever format they came in."""
         digest = hashlib.sha256(str([self.observations.shape, self.actions.shape]).encode())
@@ -225,6 +235,16 @@ def episode_starts(ends: np.ndarray) -> np.ndarray:
 def episode_lengths(ends: np.ndarray) -> np.ndarray:
     """Returns the number of rows in each episode."""
     return np.diff(episode_starts(ends), append=len(ends))
+
+
+def unit_numbers(dataset: Dataset) -> np.ndarray:
+    """Numbers each transition's unit in the order of the log. Without ids, an episode is a unit."""
+    episodes = episode_numbers(dataset.ends)
+    if dataset.units is None:
+        return episodes
+    ids = dataset.units[episode_starts(dataset.ends)]
+    _, firsts, units = np.unique(ids, return_index=True, return_inverse=True)
+    return firsts.argsort().argsort()[units][episodes]
 
 
 def row_blocks(array: np.ndarray) -> list[slice]:

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from tfrl.datasets.action_spaces import fit_actions
 from tfrl.datasets.dataset import Dataset, row_blocks
+from tfrl.datasets.streams import thinned
 from tfrl.datasets.tables.categories import check_same_columns
 from tfrl.errors import DatasetError
 from tfrl.types import Transition
@@ -18,13 +20,14 @@ from tfrl.wrappers.spaces import is_nested, leaves
 from tfrl.wrappers.stage import PipelineState
 
 _BLOCK_BYTES = 2**20
+_WAVE_STEPS = 32
 # D4RL's Ant appends 84 contact forces, all zero in its v2 data, that Ant-v4 does not give.
 _ANT_LOGGED, _ANT_GIVEN, _ANT_ACTIONS = 111, 27, (8,)
 
 
 def fit_dataset(dataset: Dataset, pipeline: Pipeline) -> Dataset:
     """Puts a data set into the spaces of an environment or of a saved policy."""
-    check_same_columns(dataset.table, pipeline.table)
+    check_same_columns(dataset, pipeline)
     columns, notes = _columns(dataset, pipeline)
     if dataset.action_masks is not None:
         pipeline.read_masks(dataset.action_masks[0])  # which refuses another length
@@ -34,13 +37,24 @@ def fit_dataset(dataset: Dataset, pipeline: Pipeline) -> Dataset:
         dataset,
         observations=dataset.observations[:, columns],
         next_observations=dataset.next_observations[:, columns],
-        actions=fit_actions(dataset.actions, pipeline.action_space, dataset.rows),
+        actions=fit_actions(
+            _by_keys(dataset, pipeline.action_space), pipeline.action_space, dataset.rows
+        ),
         observation_space=pipeline.observation_space,
         action_space=pipeline.action_space,
         action_space_declared=True,
         notes=dataset.notes + notes,
         uncorrected=dataset.uncorrected if isinstance(columns, slice) else lambda: dataset,
     )
+
+
+def _by_keys(dataset: Dataset, space: spaces.Space) -> np.ndarray:
+    """Sorts the action columns as a Dict's keys, if they are named after those."""
+    names = dataset.columns["actions"]
+    if not isinstance(space, spaces.Dict) or len(names) == 1 or set(names) != set(space):
+        return dataset.actions
+    is_flat = dataset.actions.shape[1] == len(names)
+    return dataset.actions[:, [*map(names.index, space)]] if is_flat else dataset.actions
 
 
 def _columns(dataset: Dataset, pipeline: Pipeline) -> tuple[slice | np.ndarray, list[str]]:
@@ -96,7 +110,7 @@ def encoded_blocks(dataset: Dataset, pipeline: Pipeline) -> Iterator[Transition]
     for first in range(0, len(dataset), length):
         rows = np.arange(first, min(first + length, len(dataset)))
         steps = rows - starts[np.searchsorted(starts, rows, side="right") - 1]
-        actions, ended = pipeline.actions.to_agent(dataset.actions[rows]), dataset.ends[rows]
+        actions, ended = pipeline.actions.from_rows(dataset.actions[rows]), dataset.ends[rows]
         masks = dataset.action_masks
         mask, next_mask = (None, None) if masks is None else masks[rows].swapaxes(0, 1)
         frames = dataset.observations[rows]
@@ -114,7 +128,7 @@ def encoded_blocks(dataset: Dataset, pipeline: Pipeline) -> Iterator[Transition]
             ended,
             {
                 "starting": steps == 0,
-                "next_action": pipeline.actions.to_agent(dataset.actions[rows + ~ended]),
+                "next_action": pipeline.actions.from_rows(dataset.actions[rows + ~ended]),
             },
         )
 
@@ -124,19 +138,24 @@ def _states_before(
 ) -> PipelineState:
     """Finds the stages' state before each row of a block.
 
-    Each pass hands every row's state on to the next row, until none changes. A stack of frames thus
-    takes as many passes as it has frames. An episode from the block before has its `carried` state.
+    Waves begin at every so many rows, and hand the state on from row to row. Each goes on until it
+    changes nothing that an earlier one left. An episode from the block before has its `carried`
+    state.
     """
     before = PipelineState(steps[:, None], pipeline.initial_state(len(steps)).stages)
     if not pipeline.remembers:
         return before
     if steps[0]:
         before.assign([0], carried)
-    has_next, rows = np.r_[steps[1:] > 0, False], np.arange(len(steps))
+    has_next, waiting = np.r_[steps[1:] > 0, False], steps % _WAVE_STEPS > 0
+    waiting[0] = False
+    rows = np.flatnonzero(~waiting)
     while len(rows := rows[has_next[rows]]):
         mask = None if masks is None else masks[rows]
         state = pipeline.run(np, frames[rows], mask, before.rows(rows), frames=True)[1]
-        rows = (rows + 1)[before.assign(rows + 1, pipeline.act(actions[rows], state)[1])]
+        changed = before.assign(rows + 1, pipeline.act(actions[rows], state)[1])
+        rows = (rows + 1)[changed | waiting[rows + 1]]
+        waiting[rows] = False
     return before
 
 
@@ -150,3 +169,8 @@ def observation_moments(dataset: Dataset, pipeline: Pipeline) -> tuple[np.ndarra
         squares += np.einsum("ij,ij->j", offsets, offsets)
     shift = total / len(dataset)
     return origin + shift, np.sqrt(np.maximum(squares / len(dataset) - shift**2, 0))
+
+
+def encoded_sample(dataset: Dataset, pipeline: Pipeline, most: int) -> Transition:
+    """Returns about `most` transitions or fewer, in stretches from all over the data set."""
+    return Transition.join([*encoded_blocks(thinned(dataset, most), pipeline)])

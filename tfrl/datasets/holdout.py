@@ -1,40 +1,28 @@
 """Keeping units out of training, and telling later whether a log has rows that were in it."""
 
-import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from tfrl.datasets.dataset import Dataset, episode_numbers, episode_starts, row_blocks
+from tfrl.datasets.dataset import Dataset, episode_numbers, row_blocks, unit_numbers
+from tfrl.datasets.streams import is_stream, split_by_time
 from tfrl.errors import DatasetError
 
 _KEPT_HASHES = 500
 _WINDOWS = (1, 2, 4, 8, 16, 32, 64)
 _MAX_RECURRING = 0.005
-_PER_TRANSITION = (
-    *("observations", "actions", "rewards", "next_observations", "terminals", "ends", "rows"),
-    *("propensities", "units", "times", "action_masks"),
-)
-
-
-def unit_numbers(dataset: Dataset) -> np.ndarray:
-    """Numbers each transition's unit in the order of the log. Without ids, an episode is a unit."""
-    episodes = episode_numbers(dataset.ends)
-    if dataset.units is None:
-        return episodes
-    ids = dataset.units[episode_starts(dataset.ends)]
-    _, firsts, units = np.unique(ids, return_index=True, return_inverse=True)
-    return firsts.argsort().argsort()[units][episodes]
 
 
 def split_episodes(
-    dataset: Dataset, share: float, reading_version: int = 2
+    dataset: Dataset, share: float, reading_version: int = 3
 ) -> tuple[Dataset, Dataset]:
     """Returns the transitions to train on and those of the held-out units, whatever the seed.
 
-    Version 1 holds out episodes in place of units.
+    A log of few units is split by time, but not by version 2. Version 1 holds out episodes.
     """
+    if reading_version > 2 and is_stream(dataset) and 0 < share < 1:
+        return split_by_time(dataset, share)
     units = episode_numbers(dataset.ends) if reading_version == 1 else unit_numbers(dataset)
     count = int(units.max()) + 1
     held = round(share * count)
@@ -45,13 +33,7 @@ def split_episodes(
         )
     ranks = _scramble(np.arange(1, count + 1, dtype=np.uint64)).argsort().argsort()
     is_held = (ranks < held)[units]
-
-    def part(rows: np.ndarray) -> Dataset:
-        arrays = {name: getattr(dataset, name) for name in _PER_TRANSITION}
-        kept = {name: array[rows] for name, array in arrays.items() if array is not None}
-        return dataclasses.replace(dataset, **kept)
-
-    return part(~is_held), part(is_held)
+    return dataset.part(~is_held), dataset.part(is_held)
 
 
 def fingerprints(dataset: Dataset) -> list[dict[str, Any]]:

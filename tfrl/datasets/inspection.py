@@ -10,6 +10,7 @@ from tfrl.datasets.action_spaces import action_notes
 from tfrl.datasets.dataset import Dataset, row_blocks
 from tfrl.datasets.tables.episode_ends import continues
 from tfrl.datasets.tables.log import name_rows
+from tfrl.wrappers.action_columns import action_labels
 
 # A step counts as a jump if some column moves this many times its 99th percentile of steps.
 _JUMP_FACTOR = 10
@@ -57,7 +58,7 @@ def _categories(dataset: Dataset) -> dict[str, list[str]]:
         return {}
     labels = {column.name: column.labels for column in table.columns}
     labels[table.action_columns[0]] = table.action_labels
-    return {name: list(each) for name, each in labels.items() if each}
+    return {k: list(x) for k, x in labels.items() if x} | action_labels(dataset.action_space)
 
 
 def warn_of_data(dataset: Dataset) -> None:

@@ -23,6 +23,7 @@ from tfrl.datasets.tables.columns import NONE, natural_order
 from tfrl.datasets.tables.log import Log, check_size, join_logs
 from tfrl.datasets.tables.transitions import to_dataset
 from tfrl.errors import DatasetError, UsageError, did_you_mean
+from tfrl.wrappers.action_columns import action_labels
 
 # In a folder, these are often notes beside the data.
 _JSON, _EXCEL = (".json", ".json.gz"), (".xlsx", ".xlsm", ".xls", ".ods")
@@ -120,6 +121,7 @@ def read_dataset(
         labelled = [column.name for column in like.table.columns if column.labels]
         if like.table.action_labels:
             labelled += like.table.action_columns
+        labelled += action_labels(like.action_space)
         config = dataclasses.replace(config, category_columns=",".join(labelled))
     try:
         return to_dataset(_read_without_misfits(source, config), config, time_limit, like)

@@ -15,13 +15,14 @@ from tfrl.eval.episodes import EvalConfig, Watch, run_episodes
 from tfrl.networks.distributions import uniform_actions
 from tfrl.runtime.executor import trace
 from tfrl.types import Spec
+from tfrl.wrappers.action_columns import ActionColumns
 from tfrl.wrappers.config import PipelineConfig
 from tfrl.wrappers.masks import MASK, mask_size
 from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.proposal import proposed_actions
 from tfrl.wrappers.rows import TRUTH
 from tfrl.wrappers.rules import find_rule, fitted_action, rule_for_episode
-from tfrl.wrappers.spaces import stack
+from tfrl.wrappers.spaces import leaf_at, leaves, stack
 
 RANDOM, CONTROLLER = "random", "controller"
 
@@ -131,8 +132,12 @@ def logged_rule(
         if table and table.action_labels:
             return np.array(table.action_index(given))
         given = TRUTH.get(given.casefold(), given) if isinstance(given, str) else given
-        action = fitted_action(f"The baseline {name}", given, space := pipeline.action_space)
-        if not bounded and isinstance(space, gymnasium.spaces.Box) and _is_far(given, space):
+        if isinstance(space := pipeline.action_space, ActionColumns):
+            given = space.read(given)
+        elif table and hasattr(given, "items") and given.keys() >= set(table.action_columns):
+            given = [given[column] for column in table.action_columns]
+        action = fitted_action(f"The baseline {name}", given, space)
+        if not bounded and any(_is_far(leaf_at(given, x), leaf) for x, leaf in leaves(space)):
             raise UsageError(
                 f"{name} gave {given!r}, far outside the logged actions, {space}. If it is to be "
                 "clipped, declare the bounds with action_low and action_high."
@@ -142,7 +147,9 @@ def logged_rule(
     return lambda observations: np.array([*map(decide, observations)])
 
 
-def _is_far(action: Any, space: gymnasium.spaces.Box) -> bool:
+def _is_far(action: Any, space: gymnasium.Space) -> bool:
+    if not isinstance(space, gymnasium.spaces.Box):
+        return False
     action, margin = (
         np.array(action, np.float32).reshape(space.shape),
         _NEAR * (space.high - space.low),

@@ -1,6 +1,7 @@
 """The parts that agents are made of: Keras networks, distributions and their updates."""
 
 from tfrl.networks.actor_critic import ActorCritic
+from tfrl.networks.behavior import BehaviorModel
 from tfrl.networks.builder import NetworkFactory, Networks
 from tfrl.networks.critics import dueling_q, fit_critics, inference_q_values, lowest_q, q_values
 from tfrl.networks.distributions import (
@@ -30,6 +31,7 @@ from tfrl.optimizers.keras_training import trained_parts, training_mode
 __all__ = [
     "ActorCritic",
     "Adam",
+    "BehaviorModel",
     "Categorical",
     "Distribution",
     "Every",

@@ -1,7 +1,13 @@
 """Running statistics, and the normalisers of observations and rewards."""
 
 from tfrl.normalization.observations import ObservationStandardizer
-from tfrl.normalization.outliers import RewardGate
+from tfrl.normalization.outliers import RewardGate, is_wild
 from tfrl.normalization.rewards import DatasetNormalizer, ValueNormalizer
 
-__all__ = ["DatasetNormalizer", "ObservationStandardizer", "RewardGate", "ValueNormalizer"]
+__all__ = [
+    "DatasetNormalizer",
+    "ObservationStandardizer",
+    "RewardGate",
+    "ValueNormalizer",
+    "is_wild",
+]

@@ -94,7 +94,8 @@ class ValueNormalizer:
     def update(self, step: Transition, steps: tf.Tensor) -> None:
         """Adds a step of each sub-environment. `steps` counts the steps of all of them so far."""
         # Like a value, a sum goes on past a time limit.
-        sums = self._discount * self.sums + step.reward
+        carried = tf.where(steps > self.sums.shape[0], self.sums, self.centre)
+        sums = self._discount * carried + step.reward
         if "at_goal" in step.extras:  # in hindsight, a value is that of some steps and then a goal
             staying = 1 if step.extras["goal_ends"] else 1 / (1 - self._discount)
             sums = tf.where(step.extras["at_goal"], staying * step.extras["goal_reward"], sums)
@@ -107,6 +108,16 @@ class ValueNormalizer:
         self.centre.assign_add(share * (tf.reduce_mean(sums) - self.centre))
         deviation = tf.reduce_mean(abs(sums - self.centre))
         self.deviation.assign_add(share * (deviation - self.deviation))
+
+    def fit(self, rows: Transition) -> None:
+        """Takes the statistics of a log's consecutive rows, in NumPy."""
+        from scipy import signal  # slow to import
+
+        lost = np.maximum(1 - self._discount, rows.terminated)
+        centre = rows.reward.mean(dtype=np.float64) / lost.mean()
+        sums = signal.lfilter([1], [1, -self._discount], rows.reward - lost * centre)
+        self.centre.assign(centre)
+        self.deviation.assign(abs(sums).mean())
 
     def normalize(self, reward: tf.Tensor, discount: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
         """Returns rewards [B] whose values are normalised. Even a rare one is at most 1.

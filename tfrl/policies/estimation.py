@@ -11,23 +11,26 @@ import numpy as np
 
 from tfrl.agents.configs import AgentConfig
 from tfrl.config.fields import declared_settings, option, parse_all, section
+from tfrl.datasets.action_spaces import with_switches
 from tfrl.datasets.dataset import LAYOUT_SETTINGS, Dataset, episode_lengths
 from tfrl.datasets.encoding import fit_dataset
 from tfrl.datasets.holdout import fingerprints, shares_rows, split_episodes
 from tfrl.datasets.inspection import suspicions
 from tfrl.datasets.sources import DataSource, ReadingConfig, read_dataset
+from tfrl.datasets.streams import is_stream
 from tfrl.envs.factory import EnvConfig
 from tfrl.errors import UsageError
 from tfrl.eval.baselines import logged_rule
+from tfrl.eval.offline.estimate import Estimate
 from tfrl.eval.offline.estimator import Estimator
 from tfrl.eval.offline.logged_steps import Choose
-from tfrl.eval.offline.verdict import Estimate
 from tfrl.eval.statistics import Interval
 from tfrl.files import FORMAT_VERSION, check_version, replacing
 from tfrl.policies.graph import PolicyGraph
 from tfrl.policies.policy import Policy, load_policy
 from tfrl.runs.folder import learned_settings
 from tfrl.runs.summary import ESTIMATE_FILE, check_column_order, learned_from, read_summary
+from tfrl.wrappers.action_columns import action_labels
 from tfrl.wrappers.pipeline import Pipeline
 
 _SAME_EPISODES = "the policy was chosen on these same episodes"
@@ -94,7 +97,10 @@ class Estimation:
 
         dataset = _read_like(policy, stored, self._facts, source, given)
         self._bounded = bool(
-            dataset.action_space_declared or stored.get("action_low") or stored.get("env_name")
+            (dataset.action_space_declared and not action_labels(dataset.action_space))
+            or given.get("action_low")
+            or stored.get("action_low")
+            or stored.get("env_name")
         )
         if self._run_dir:
             check_column_order(dataset, self._run_dir)
@@ -102,11 +108,12 @@ class Estimation:
             pipeline = policy.pipeline
             dataset = fit_dataset(dataset, pipeline)
         else:
+            dataset = dataset if dataset.action_space_declared else with_switches(dataset)
             pipeline = Pipeline(
                 dataset.observation_space, dataset.action_space, table=dataset.table
             )
         self._warnings = suspicions(dataset)
-        endless = not dataset.terminals.any()
+        endless, by_time = not dataset.terminals.any(), is_stream(dataset)
 
         self._is_training_data = bool(self._facts) and self._facts["digest"] == dataset.digest()
         self._held_out = self._is_training_data and bool(stored.get("holdout_share"))
@@ -122,7 +129,7 @@ class Estimation:
                 "No episode is terminal, so a return without a discount would have no end. The "
                 f"discount is {discount:.4g}, whose horizon is the longest episode."
             )
-        self.estimator = Estimator(dataset, pipeline, discount, self._seed)
+        self.estimator = Estimator(dataset, pipeline, discount, self._seed, by_time)
 
     def of_policy(self) -> Estimate:
         """Estimates the policy that the log was read for."""

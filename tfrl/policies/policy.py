@@ -18,6 +18,8 @@ from tfrl.policies.loading import load_to_act
 from tfrl.policies.reader import ObservationReader, OpenEpisode, Origin
 from tfrl.policies.saving import kept_steps
 from tfrl.runtime.devices import HOST
+from tfrl.types import combine_leaves
+from tfrl.wrappers.action_columns import ActionColumns
 from tfrl.wrappers.pipeline import Pipeline
 from tfrl.wrappers.spaces import leaf_at, leaves, unstack
 
@@ -79,21 +81,17 @@ class Policy:
         Args:
             observations: A list, an array with a row for each, or a dict or tuple of such arrays.
                 For a policy from a table, also a data frame, a dict of columns or a list of rows.
-                With `fill_missing="previous"`, they count as calls in their order.
+                With `fill_missing="previous"`, they count as calls in their order. So they do
+                with a history, if each row names its unit.
             action_masks: One for each observation, or a dict or tuple of arrays with such rows.
         """
         if self.graph.remembers or self.pipeline.remembers or self.pipeline.controller:
-            raise UsageError(
-                "This policy depends on the episode so far, as with a history, stacked frames, a "
-                "controller or a memory, so it takes no batch. Call it with one observation a step."
-            )
+            return self._step_units(observations, action_masks)
         encoded = self._reader.read_batch(observations, action_masks)
         if not (count := len(encoded)):
             return create_empty_array(self.action_space, 0)
         actions, _ = self.graph.actor()(encoded, np.zeros((count, self.graph.state_size), "f"))
-        if self._labels:
-            return np.array(self._labels, object)[actions]
-        return self.pipeline.act(actions, self.pipeline.initial_state(count))[0]
+        return self._answers(self.pipeline.act(actions, self.pipeline.initial_state(count))[0])
 
     def sample(self, observation: Any, *, seed: int | None = None, action_mask: Any = None) -> Any:
         """Draws an action with the exploration of training. The same `seed` gives the same."""
@@ -154,10 +152,36 @@ class Policy:
         if self.graph.reward_shift:
             warn("These values include reward_shift, for each step that the episode may last.")
 
-    def _take(self, episode: OpenEpisode, action: np.ndarray, memory: Any) -> Any:
+    def _step_units(self, observations: Any, masks: Any) -> Any:
+        """Takes a step of each row's unit, in the rows' order."""
+        if not (rows := self._reader.rows_of_units(observations)):
+            raise UsageError(
+                "This policy depends on the episode so far, as with a history, stacked frames, a "
+                "controller or a memory, so it takes no batch, unless each row names its unit. "
+                "Call it with one observation a step."
+            )
+        actor, taken = self.graph.actor(), []
+        for row, mask in zip(rows, self._reader.masks_of(masks, len(rows)), strict=True):
+            episode, encoded = self._reader.advance(row, mask)
+            taken.append(self._advance(episode, *actor(encoded, episode.memory)))
+        return self._answers(combine_leaves(np.concatenate, taken))
+
+    def _advance(self, episode: OpenEpisode, action: np.ndarray, memory: Any) -> Any:
         if self.graph.remembers:  # any other state is exploration's, and would tie draws together
             episode.earlier_memory, episode.memory = episode.memory, memory
         taken, episode.stages = self.pipeline.act(action, episode.stages)
+        return taken
+
+    def _answers(self, taken: Any) -> Any:
+        """Puts a batch of actions in a log's own terms."""
+        if isinstance(self.action_space, ActionColumns):
+            return self.action_space.answer(taken)
+        return np.array(self._labels, object)[taken] if self._labels else taken
+
+    def _take(self, episode: OpenEpisode, action: np.ndarray, memory: Any) -> Any:
+        taken = self._advance(episode, action, memory)
+        if isinstance(self.action_space, ActionColumns):
+            return self.action_space.answer_one(taken)
         return self._labels[action[0]] if self._labels else unstack(self.action_space, taken)[0]
 
     def _ask(
@@ -187,6 +211,8 @@ class Policy:
     def _read_action(self, action: Any) -> np.ndarray:
         codec, table = self.pipeline.actions, self.pipeline.table
         action = table.action_index(action) if table and self._labels else action
+        if isinstance(self.action_space, ActionColumns):
+            action = self.action_space.read(action)
         try:
             own = codec.one_to_agent(action)[None]
             indices = own.ravel()[: len(codec.spec.branches)]

@@ -103,15 +103,24 @@ class ObservationReader:
         """Returns the agent's observation for each of many, none of which depends on an episode."""
         rows = table_rows(observations) if self._table else None
         numbers = self._numbers_of_batch(observations) if rows is None else np.empty(len(rows))
-        masks = mask_rows(masks, len(numbers), self._pipeline.action_space)
-        if masks is not None and len(masks) != len(numbers):
-            raise UsageError(f"Give {len(numbers)} action_masks, not {len(masks)}.")
-        masks = [None] * len(numbers) if masks is None else masks
+        masks = self.masks_of(masks, len(numbers))
         if not len(numbers):
             return numbers
         if rows is not None:
             return np.concatenate([*map(self._encode_row, rows, masks)])
         return self._encode(numbers, masks, self._pipeline.initial_state(len(numbers)))[0]
+
+    def masks_of(self, masks: Any, count: int) -> Sequence[Any]:
+        """Returns a mask, or None, for each of a batch's rows."""
+        masks = mask_rows(masks, count, self._pipeline.action_space)
+        if masks is not None and len(masks) != count:
+            raise UsageError(f"Give {count} action_masks, not {len(masks)}.")
+        return [None] * count if masks is None else masks
+
+    def rows_of_units(self, observations: Any) -> Sequence[Mapping[Any, Any]]:
+        """Returns the rows of a table if each names its unit, and otherwise none."""
+        rows = (table_rows(observations) if self._unit_columns else None) or []
+        return rows if all(unit_of(row, self._unit_columns) for row in rows) else []
 
     def _episode_of(self, observation: Any) -> OpenEpisode:
         if self._began != self._graph.began:  # what it remembers is another agent's

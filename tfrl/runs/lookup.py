@@ -48,14 +48,14 @@ def begun_folder(settings: Settings, suffix: str = "") -> Path | None:
     return folder if begun else None
 
 
-def began_as_algae(folder: Path) -> bool:
-    """Whether a folder holds a run of AlgaeDICE from a release in which that was the default."""
+def began_with_former_default(folder: Path) -> bool:
+    """Whether a folder holds a run of AlgaeDICE or TD3+BC from when that was the default agent."""
     if not holds_run(folder):
         return False
-    summary = read_summary(folder)
-    return (
-        not (summary and summary["agent_by_task"]) and stored_settings(folder)["agent"] == "algae"
-    )
+    summary, stored = read_summary(folder), stored_settings(folder)
+    if stored["agent"] == "td3_bc":
+        return stored["reading_version"] < 3
+    return not (summary and summary["agent_by_task"]) and stored["agent"] == "algae"
 
 
 def _find(settings: Settings, suffix: str) -> Settings:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.errors import RunFolderError
-from tfrl.eval.offline.verdict import Estimate
+from tfrl.eval.offline.estimate import Estimate
 from tfrl.files import check_version
 from tfrl.runs.summary import ESTIMATE_FILE
 
@@ -39,21 +39,31 @@ def decision_content(estimate: Estimate) -> dict[str, Any]:
     actions = details["actions"]
     if discrete:
         actions = sorted(actions, key=lambda action: -action["log"] - action["policy"])
-    form = ".0%" if discrete else ".4g"
+    choices = {action["name"] for action in actions if "log_std" not in action}
+    halves = [
+        [x["name"], f"{x['earlier']:.6g}", f"{x['later']:.6g}"] for x in details.get("halves", [])
+    ]
+    if halves and (simulated := details["simulator"]) and not simulated["fault"]:
+        halves.insert(1, ["The policy's gain", *(f"{x:.3g}" for x in simulated["halves"])])
     return {
         "details": details,
         "verdict": estimate.verdict,
         "sentence": estimate.sentence,
+        "consequences": estimate.consequences(),
+        "halves": halves,
         "basis": estimate.basis(),
         "returns": _interval_chart(estimate, returns, with_zero=False),
         "gains": _interval_chart(estimate, gains, with_zero=True),
         "discrete": discrete,
         "actions": actions,
         "action_rows": [
-            [action["name"], format(action["log"], form), format(action["policy"], form)]
-            for action in actions[:_MOST_ACTIONS]
+            [
+                x["name"],
+                *(format(x[who], ".4g" if "log_std" in x else ".0%") for who in ("log", "policy")),
+            ]
+            for x in actions[:_MOST_ACTIONS]
         ],
-        "segments": [_describe_segment(segment, discrete) for segment in details["segments"]],
+        "segments": [_describe_segment(x, x["action"] in choices) for x in details["segments"]],
         "assumptions": estimate.assumptions(),
         "warnings": estimate.warnings,
         "notes": estimate.notes(),

@@ -20,11 +20,13 @@ from tfrl.errors import UsageError
 from tfrl.runs.folder import settings_in
 from tfrl.runs.summary import read_summary
 from tfrl.training.resolution import (
+    ALGAE,
     OFFLINE,
     ONLINE,
+    TD3_BC,
     agent_in_place_of_brisk,
-    algae_settings,
     has_provisional_agent,
+    own_settings,
     resolve,
     sections_of,
     with_agent,
@@ -138,7 +140,8 @@ class RunPlanner:
     def _options_for(self, agent: str | None) -> dict[str, Setting]:
         agent = agent or settings_in(self._file).get("agent")  # which `_choose_mode` has checked
         options = resolve(self._mode, {"agent": agent} if agent else {}, None).declared
-        return options if agent or self._mode == OFFLINE else algae_settings() | options
+        former = TD3_BC if self._mode == OFFLINE else ALGAE  # whose own settings choose it
+        return options if agent else own_settings(former) | options
 
 
 def _choose_mode(

@@ -14,11 +14,11 @@ from tfrl.config.sections import OF_SCORING
 from tfrl.config.settings import Settings
 from tfrl.errors import RunFolderError, UsageError
 from tfrl.runs.folder import settings_in
-from tfrl.runs.lookup import began_as_algae, find_run
+from tfrl.runs.lookup import began_with_former_default, find_run
 from tfrl.studies.planning import MOST_RUNS, PlannedRun, RayConfig, RunPlanner
 from tfrl.studies.search import FINALISTS, SEARCH_FILE, TRIALS, Search, Trial
 from tfrl.studies.search_space import checked_space, default_space
-from tfrl.training.resolution import algae_settings, as_algae
+from tfrl.training.resolution import as_former_default, own_settings
 
 _EVALUATIONS = 10  # of a trial, unless eval_interval is given
 _SEED_SPACING = 10_000  # so that the seeds which a user tries next are fresh too
@@ -67,8 +67,8 @@ class SearchPlan:
         self._planner = RunPlanner(argv, ray, TuneConfig, axes={})
         self._flags = dict(self._planner.flags)
         self.base = self._settings({})
-        if (former := as_algae(self.base)) and (
-            config.space.keys() & algae_settings().keys() or self._began_as(former)
+        if (former := as_former_default(self.base)) and (
+            config.space.keys() & own_settings(former.run.agent).keys() or self._began_as(former)
         ):
             self.base = former
         if self.base.why_agent:  # The space is this agent's, so no trial may take another.
@@ -81,11 +81,11 @@ class SearchPlan:
         self.folder = self._folder_of(self.base)
 
     def _began_as(self, former: Settings) -> bool:
-        """Tells whether this search began with AlgaeDICE, and none with today's default agent."""
+        """Tells whether this search began with a former default agent, and none with today's."""
         folder, former_folder = self._folder_of(self.base), self._folder_of(former)
         if folder != former_folder and (folder / SEARCH_FILE).exists():
             return False
-        return any(map(began_as_algae, (former_folder / TRIALS).glob("*")))
+        return any(map(began_with_former_default, (former_folder / TRIALS).glob("*")))
 
     def _folder_of(self, base: Settings) -> Path:
         folder = Path(base.run.save_dir).expanduser()

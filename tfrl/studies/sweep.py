@@ -15,10 +15,10 @@ from tfrl.config.fields import option, parse_all, to_text
 from tfrl.config.settings import SPELLED_OUT, Settings
 from tfrl.errors import UsageError
 from tfrl.runs.folder import holds_run, stored_settings
-from tfrl.runs.lookup import began_as_algae, find_in, find_run
+from tfrl.runs.lookup import began_with_former_default, find_in, find_run
 from tfrl.runs.redaction import redacted
 from tfrl.studies.planning import MOST_RUNS, PlannedRun, RayConfig, RunPlanner
-from tfrl.training.resolution import as_algae
+from tfrl.training.resolution import as_former_default
 
 _LONGEST_VALUE = 40
 _LONGEST_NAME = 200
@@ -90,9 +90,9 @@ class _RunFolders:
         """Returns the settings with their folder. `swept` names the settings that vary."""
         swept = [name for name in swept if name not in SPELLED_OUT]
         found = self._stored(settings, swept)
-        if not found and (former := as_algae(settings)):
+        if not found and (former := as_former_default(settings)):
             earlier = self._stored(former, swept)
-            found = earlier if earlier and began_as_algae(earlier.directory()) else None
+            found = earlier if earlier and began_with_former_default(earlier.directory()) else None
         found = found or self._new(settings, swept)
         self._taken.add(found.directory())
         return found

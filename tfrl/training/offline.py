@@ -7,14 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
+from tfrl.agents import Agent
+from tfrl.agents.brisk import Brisk
 from tfrl.agents.catalogue import check_agent_fits
 from tfrl.config.sections import RETURN_RANGE, NormalizationConfig, OfflineConfig
 from tfrl.config.settings import Settings
-from tfrl.datasets.action_spaces import check_switches
+from tfrl.datasets.action_spaces import check_switches, with_switches
 from tfrl.datasets.dataset import Dataset, DatasetConfig, Task
-from tfrl.datasets.encoding import encoded_blocks, fit_dataset, observation_moments
+from tfrl.datasets.encoding import encoded_blocks, encoded_sample, fit_dataset, observation_moments
 from tfrl.datasets.holdout import split_episodes
 from tfrl.datasets.inspection import warn_of_inferences
+from tfrl.datasets.memory import history_for_log
 from tfrl.datasets.readers.d4rl import CATALOGUE, check_simulator
 from tfrl.datasets.sources import DataSource, read_dataset
 from tfrl.envs.batch import EnvBatch
@@ -31,9 +34,14 @@ from tfrl.training.assembly import Assembly, start_policy
 from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.learner import Learner
 from tfrl.training.loops.offline import OfflineLoop
+from tfrl.training.rehearsal import rehearse
 from tfrl.training.request import NeedsOtherAgent, Request
-from tfrl.training.resolution import agent_for_discrete_data
+from tfrl.training.resolution import BRISK, TD3_BC, agent_for_discrete_data, has_provisional_agent
+from tfrl.wrappers.action_columns import ActionColumns
+from tfrl.wrappers.config import PipelineConfig
 from tfrl.wrappers.pipeline import Pipeline
+
+_SAMPLE_ROWS = 250_000
 
 
 def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembly:
@@ -41,18 +49,26 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     settings, run = request.settings, request.settings.run
     init_from = settings.values["init_from"]
     scoring, agent = settings.section(EvalConfig), settings.agent_class
+    is_brisk = issubclass(agent, Brisk)
     stand_in = agent_for_discrete_data(settings)
     dataset, task, envs = _open_data_and_envs(request, closing)
     env = settings.section(EnvConfig)
     if envs:
         pipeline = Pipeline(envs.observation_space, envs.action_space, env, envs.time_limit)
     else:
+        if "mixed" in agent.action_kinds and not init_from:
+            dataset = with_switches(dataset)
         if settings.values["reading_version"] > 1:
             check_switches(dataset)
         limit = env.max_episode_steps or task.max_episode_steps
         pipeline = Pipeline(dataset.observation_space, dataset.action_space, env, limit)
     if pipeline.spec.action_kind == "discrete" and stand_in:
         raise NeedsOtherAgent(request.for_agent(stand_in, dataset))
+    if is_brisk and (pipeline.spec.images or Brisk.refusal(pipeline.spec)):
+        why = f"{BRISK} takes neither images nor actions without bounds from a log"
+        if has_provisional_agent(settings):
+            raise NeedsOtherAgent(request.for_agent(TD3_BC, dataset, why))
+        raise UsageError(f"{why}. Use --agent={TD3_BC} for images, or give the actions bounds.")
     check_agent_fits(agent, run.agent, pipeline.spec, pipeline.action_space, "offline")
     if init_from:
         check_column_order(dataset, Path(init_from).expanduser())
@@ -69,22 +85,35 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     if replay.holdout_share:
         dataset = split_episodes(whole, replay.holdout_share, settings.values["reading_version"])[0]
 
-    if not agent.unit_free and task_defaults.is_new(request):
-        request = _fit_to_units(request, dataset, pipeline, task)
+    if task_defaults.is_new(request):
+        # The papers' defaults were made for the benchmarks, which come with reference scores.
+        example = envs.example if envs else None
+        is_known = bool(task.reference_scores) or task_defaults.has_known_units(settings, example)
+        request = _fit_history(request, dataset, pipeline, is_known)
+        if is_brisk:
+            request = task_defaults.fitted(request, task_defaults.fit_to_rows(len(dataset)))
+        if not (agent.unit_free or task.reference_scores):
+            request = _fit_to_units(request, dataset, pipeline)
         settings = request.settings
     scaling = settings.section(NormalizationConfig)
     scale = scaling.reward_scale * (_reward_scale(dataset) if scaling.normalize_rewards else 1)
     scaling = dataclasses.replace(scaling, normalize_rewards=False, reward_scale=scale)
-    learner = Learner(request, pipeline.spec, run.seed, scaling, xla=False)
+    learner = Learner(request, pipeline.spec, run.seed, scaling, xla=is_brisk and not run.eager)
     if moments := learner.observation_normalizer.moments:
         mean, std = (m[pipeline.spec.numbers] for m in observation_moments(dataset, pipeline))
         moments.set(len(dataset), mean, std)
     for block in encoded_blocks(dataset, pipeline) if agent.unit_free else ():
         learner.survey(block)
     graph = start_policy(settings, learner, pipeline)
+    if type(learner.agent).prepare is not Agent.prepare:
+        learner.prepare(encoded_sample(dataset, pipeline, _SAMPLE_ROWS), len(dataset))
+    taught = dataset
+    if is_brisk and settings.values["learned_simulator"]:
+        taught, note = rehearse(dataset, pipeline, run.seed)
+        request = request.with_settings(settings, [note])
     experience = LoggedExperience(
         learner.replay_spec(),
-        dataset,
+        taught,
         pipeline,
         replay.replay,
         replay.sample_batch_size,
@@ -97,7 +126,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     diagnostics = Diagnostics(settings, pipeline.spec)
     if not envs:
         diagnostics.watch_policy(graph, dataset, pipeline)
-    del dataset, whole  # the buffer has its own copy
+    del dataset, whole, taught  # the buffer has its own copy
     loop = OfflineLoop(learner, experience, run.eager)
 
     evaluation = camera = None
@@ -130,10 +159,25 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     )
 
 
-def _fit_to_units(request: Request, dataset: Dataset, pipeline: Pipeline, task: Task) -> Request:
+def _fit_history(request: Request, dataset: Dataset, pipeline: Pipeline, is_known: bool) -> Request:
+    """Settles `history=auto`. A custom network may rest on the observation's layout."""
     settings = request.settings
-    # The papers' defaults were made for the benchmarks, which come with reference scores.
-    if task.reference_scores or task_defaults.has_known_units(settings, None):
+    if settings.values["history"] != "auto":
+        return request
+    longest, fits = settings.values["history_length"], []
+    length = 0 if is_known or request.networks else history_for_log(dataset, pipeline, longest)
+    if length:
+        cause = "Earlier rows predict what the row does not"
+        fits = [task_defaults.Fit({"history": "on", "history_length": length}, cause)]
+    request = request.with_settings(settings.fitted_with({"history": "off"}))
+    request = task_defaults.fitted(request, fits)
+    pipeline.arrange(request.settings.section(PipelineConfig))
+    return request
+
+
+def _fit_to_units(request: Request, dataset: Dataset, pipeline: Pipeline) -> Request:
+    settings = request.settings
+    if task_defaults.has_known_units(settings, None):
         return request
     numbers = next(encoded_blocks(dataset, pipeline)).observation[:, pipeline.spec.numbers]
     fits = task_defaults.fit_to_observations(request, numbers)
@@ -179,6 +223,7 @@ def _read_like_first_run(
     dataset = read_dataset(source, reading, limit, like=first)
     check_column_order(dataset, Path(init_from).expanduser())
     declared = dataset.action_space_declared and dataset.action_space != first.action_space
+    declared &= not isinstance(first.action_space, ActionColumns)
     return dataset if declared else fit_dataset(dataset, first)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium
 
 from tfrl.config.settings import Settings
+from tfrl.datasets.memory import history_lengths
 from tfrl.envs.mailbox import Mailbox
 from tfrl.errors import UsageError
 from tfrl.runs.folder import settings_in
@@ -18,12 +19,11 @@ from tfrl.training.request import INTERACTIVE, Request
 from tfrl.training.resolution import BRISK, ONLINE, plant_settings
 from tfrl.training.task_defaults import Fit, fit_to_few_steps, is_new
 from tfrl.wrappers.config import PipelineConfig
-from tfrl.wrappers.history import History
 from tfrl.wrappers.pipeline import Pipeline
 
 _ASKING = {"eval_interval", "baselines", "stop_at_return"}  # for evaluations
 _CANDIDATES, _CANDIDATES_UNDER_LIMIT = 10, 20
-_HISTORY_LENGTHS = (2, 8, 32)
+_LONGEST_HISTORY = 32
 _DEAR_STEPS, _ENDLESS = 10_000, 10**15  # An open-ended run begins as one of few steps does.
 
 
@@ -93,10 +93,12 @@ def with_history(request: Request, pipeline: Pipeline) -> Request:
     settings, spec = request.settings, pipeline.spec
     is_blind = inspect.isclass(pipeline.controller) or is_real(settings)
     is_open = settings.values["history"] == "auto" and "history" not in settings.given
-    fits = spec.actions.bounds and not (request.networks or spec.images)
+    fits = spec.actions.bounds and not (
+        request.networks or spec.images or settings.values["init_from"]
+    )
     if not (is_blind and is_open and fits and is_new(request)):
         return request
-    lengths = History.affordable(spec.numbers.stop, spec.actions, _HISTORY_LENGTHS)
+    lengths = history_lengths(spec.numbers.stop, spec.actions, _LONGEST_HISTORY)
     if not lengths:
         return request
     fit = Fit({"history": "on", "history_length": lengths[-1]}, "Some state may be hidden")

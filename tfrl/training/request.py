@@ -17,13 +17,13 @@ from tfrl.datasets.dataset import Dataset
 from tfrl.envs.mailbox import Mailbox
 from tfrl.errors import UsageError
 from tfrl.runs.folder import run_folder_of
-from tfrl.runs.lookup import began_as_algae, begun_folder, find_in, find_run
+from tfrl.runs.lookup import began_with_former_default, begun_folder, find_in, find_run
 from tfrl.training.callbacks import Callback
 from tfrl.training.resolution import (
     DISCRETE_DATA,
     OFFLINE,
     agent_for_discrete_data,
-    as_algae,
+    as_former_default,
     resolve,
     try_agent,
     with_agent,
@@ -150,14 +150,13 @@ class Request:
             return self.with_settings(found)
         # Another agent may have begun this command's run. That is settled before any data is
         # read, as the run may read it by earlier rules.
-        if settings.mode == OFFLINE:
-            other = try_agent(settings, agent_for_discrete_data(settings))
-        else:
-            other = as_algae(settings)
-        if other and not begun_folder(settings, suffix):
+        stand_in = agent_for_discrete_data(settings) if settings.mode == OFFLINE else None
+        others = try_agent(settings, stand_in), as_former_default(settings)
+        for other in filter(None, others) if not begun_folder(settings, suffix) else ():
             folder = begun_folder(other, suffix)
-            if folder and (settings.mode == OFFLINE or began_as_algae(folder)):
+            if folder and (other.run.agent == stand_in or began_with_former_default(folder)):
                 settings = other.with_defaults(self.instance_defaults)
+                break
         return self.with_settings(find_run(settings, suffix))
 
     def source(self, setting: str) -> Any:

@@ -23,6 +23,7 @@ from tfrl.config.fields import Setting, declared_settings, option, parse_all
 from tfrl.config.settings import Settings, read_toml
 from tfrl.config.stored_names import ARGUMENTS, check_file, check_stored, is_stored
 from tfrl.datasets.dataset import LAYOUT_SETTINGS, DatasetConfig
+from tfrl.datasets.readers.d4rl import CATALOGUE
 from tfrl.envs import atari
 from tfrl.envs.factory import EnvConfig
 from tfrl.errors import UsageError
@@ -35,15 +36,19 @@ from tfrl.wrappers.pipeline import Pipeline
 
 ONLINE: Final = "online"
 OFFLINE: Final = "offline"
-ALGAE, BRISK = "algae", "brisk"
+ALGAE, BRISK, TD3_BC = "algae", "brisk", "td3_bc"
 # The settings for a real plant, any of which chooses brisk.
 FOR_PLANTS = ("controller", "cost_limit", "max_action_change")
+_ONLINE_ONLY = ("hold_steps", "burst_timesteps", "final_epsilon", "first_return_window")
 DISCRETE_DATA = "the data has discrete actions"
 
 _MUJOCO = "gymnasium.envs.mujoco"
 _ON_MUJOCO = "no agent was named, and AlgaeDICE is the default on Gymnasium's MuJoCo tasks"
 _NO_TUNING = "no agent was named, and it needs no tuning"
-_NOT_DISCRETE = "no agent was named, and the logged actions are not discrete"
+_NOT_DISCRETE = "no agent was named, and the logged actions are not one discrete choice"
+_ON_D4RL = "no agent was named, and its published settings are for D4RL"
+_LIKE_FIRST_RUN = "no agent was named, and it can go on from the run that init_from names"
+_TD3_BC_SETTINGS = "one of its own settings was given"
 _PACKAGE = Path(__file__).parent.parent
 # A checkout keeps the presets beside the package. Installed there, they would hide a user's own
 # `configs` folder, so a wheel has them inside.
@@ -91,8 +96,17 @@ def resolve(
         raise UsageError(f"In {file}, for the agent {name}: {error}") from None
     settings = Settings(mode, agent_class, declared, defaults, from_file, why_agent=why)
     settings = settings.with_given({**given, "agent": name})
-    if settings.values["history"] == "auto" and not issubclass(agent_class, Brisk):
-        raise UsageError(f"history=auto is {BRISK}'s. For {name}, choose on or off.")
+    if mode == OFFLINE and settings.given.get("history") == "auto":  # the log settles a default
+        others = {key: value for key, value in settings.given.items() if key != "history"}
+        settings = dataclasses.replace(settings, given=others).with_defaults({"history": "auto"})
+    if (
+        mode == ONLINE
+        and settings.values["history"] == "auto"
+        and not issubclass(agent_class, Brisk)
+    ):
+        raise UsageError(f"Online, history=auto is {BRISK}'s. For {name}, choose on or off.")
+    if issubclass(agent_class, Brisk):
+        _check_log_settings(settings)
     _check_plant_settings(settings)
     return settings
 
@@ -112,6 +126,26 @@ def _check_plant_settings(settings: Settings) -> None:
         clashing += ["clip_rewards"] * (name == "cost_limit")
         if others := [other for other in clashing if values[other]]:
             raise UsageError(f"{name} does not go with {others[0]}. Leave one of them out.")
+
+
+def _check_log_settings(settings: Settings) -> None:
+    """`brisk` acts relative to a log's practice in an offline run, and in all that go on from it."""
+    values, is_offline = settings.values, settings.mode == OFFLINE
+    has_practice = settings.defaults["max_deviations"] is not None
+    if is_offline and not has_practice:
+        raise UsageError(
+            f"Offline, {BRISK} cannot go on from a run that began online. Leave out init_from, or "
+            "use train_online with --dataset."
+        )
+    if has_practice != (values["max_deviations"] is not None):
+        raise UsageError(
+            f"max_deviations needs a number in offline runs of {BRISK} and in those that go on from "
+            "one, and applies to no others."
+        )
+    unused = _ONLINE_ONLY if is_offline else ["learned_simulator"]
+    for name in unused:
+        if values[name] != settings.defaults[name]:
+            raise UsageError(f"{name} has no effect {settings.mode}. Leave it out.")
 
 
 def sections_of(mode: ModeName, agent: type[Agent]) -> list[type]:
@@ -165,6 +199,8 @@ def _defaults(
     if has_controller and mode == ONLINE and issubclass(agent, Brisk):
         # A small correction shows its effect only against lasting noise.
         defaults |= {"burst_timesteps": 0, "entropy_steps": 100_000}
+    if mode == ONLINE and defaults.get("max_deviations") is not None:
+        defaults["burst_timesteps"] = 0  # The log has shown more than random actions would.
     return {name: each.default for name, each in declared.items()} | parse_all(declared, defaults)
 
 
@@ -193,6 +229,8 @@ def _inherited(
         for name, setting in declared.items()
         if name in stored and (setting.inherited or name in LAYOUT_SETTINGS)
     }
+    if stored["agent"] == BRISK and "max_deviations" in declared:
+        defaults["max_deviations"] = declared["max_deviations"].in_run(stored)
     check_stored(defaults | dict(chosen), run_dir, [*chosen, *ARGUMENTS])
     defaults["reward_scale"] = stored["reward_scale"]
     if summary["mode"] == OFFLINE:  # where normalize_rewards is only a factor
@@ -217,10 +255,10 @@ def _inherited(
 def _default_agent(mode: ModeName, chosen: Mapping[str, Any]) -> tuple[str, str]:
     """The agent for settings that name none, and the reason for it."""
     if mode == OFFLINE:
-        return "td3_bc", _NOT_DISCRETE
+        return _default_offline_agent(chosen)
     if own := plant_settings(chosen):
         return BRISK, f"{own[0]} is one of its own settings"
-    if own := [name for name in algae_settings() if name in chosen]:
+    if own := [name for name in own_settings(ALGAE) if name in chosen]:
         return ALGAE, f"{own[0]} is one of AlgaeDICE's own settings"
     source = Path(chosen.get("init_from") or "").expanduser()
     if chosen.get("init_from") and holds_run(source):
@@ -237,15 +275,30 @@ def _default_agent(mode: ModeName, chosen: Mapping[str, Any]) -> tuple[str, str]
     return BRISK, _NO_TUNING
 
 
-def algae_settings() -> dict[str, Setting]:
-    """The settings that AlgaeDICE has and `brisk` lacks. To give one is to choose AlgaeDICE."""
+def _default_offline_agent(chosen: Mapping[str, Any]) -> tuple[str, str]:
+    """Either agent makes way if the logged actions turn out to be one discrete choice."""
+    source = Path(chosen.get("init_from") or "").expanduser()
+    if chosen.get("init_from") and holds_run(source):
+        stored = stored_settings(source)
+        is_from_log = stored["agent"] == BRISK and stored.get("max_deviations", "none") != "none"
+        return BRISK if is_from_log else TD3_BC, _LIKE_FIRST_RUN
+    if own_settings(TD3_BC).keys() & chosen.keys():
+        return TD3_BC, _TD3_BC_SETTINGS
+    tasks = [str(chosen.get(key, "")) for key in ("env_name", "dataset")]
+    if any(task in CATALOGUE or task.startswith("D4RL/") for task in tasks):
+        return TD3_BC, _ON_D4RL
+    return BRISK, _NOT_DISCRETE
+
+
+def own_settings(agent: str) -> dict[str, Setting]:
+    """The settings that an agent has and `brisk` lacks. To give one is to choose that agent."""
     shared = declared_settings(find_agent(BRISK).Config)
-    return {k: v for k, v in declared_settings(find_agent(ALGAE).Config).items() if k not in shared}
+    return {k: v for k, v in declared_settings(find_agent(agent).Config).items() if k not in shared}
 
 
 def has_provisional_agent(settings: Settings) -> bool:
     """Whether the agent is a default that makes way if the environment or data needs another."""
-    return settings.why_agent in (_NO_TUNING, _NOT_DISCRETE)
+    return settings.why_agent in (_NO_TUNING, _NOT_DISCRETE, _ON_D4RL, _LIKE_FIRST_RUN)
 
 
 def agent_in_place_of_brisk(env: Any, pipeline: Pipeline) -> tuple[str, str] | None:
@@ -282,11 +335,10 @@ def with_agent(settings: Settings, agent: str, why: str = DISCRETE_DATA) -> Sett
     )
 
 
-def as_algae(settings: Settings) -> Settings | None:
-    """What an earlier release made of an online command that names no agent, if that differs."""
-    if settings.mode == OFFLINE or not settings.why_agent:
-        return None
-    return try_agent(settings, ALGAE, "this run began with it")
+def as_former_default(settings: Settings) -> Settings | None:
+    """What an earlier release made of a command that names no agent, if that differs."""
+    former = TD3_BC if settings.mode == OFFLINE else ALGAE
+    return try_agent(settings, former, "this run began with it") if settings.why_agent else None
 
 
 def try_agent(settings: Settings, agent: str | None, why: str = DISCRETE_DATA) -> Settings | None:

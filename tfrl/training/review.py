@@ -10,11 +10,13 @@ import numpy as np
 
 from tfrl.agents.brisk import Brisk
 from tfrl.config.settings import Settings
+from tfrl.datasets.memory import history_for_experience, history_lengths
 from tfrl.normalization.outliers import is_wild
 from tfrl.training import survey
 from tfrl.training.assembly import Assembly
 from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.plants import is_real
+from tfrl.training.resolution import ONLINE
 from tfrl.training.task_defaults import Fit
 from tfrl.types import Transition
 from tfrl.wrappers.history import History, without_history
@@ -22,7 +24,6 @@ from tfrl.wrappers.history import History, without_history
 _FIRST_STEP, _LAST_STEP, _LAST_STEP_EACH = 250, 16_000, 2_000
 _FEWEST_STEPS_EACH = 32
 _LAST_HISTORY_STEP = 8_000  # for each eight environments
-_LENGTHS = (2, 8, 32)  # and history_length itself
 _LONG_EPISODE, _SLOW_QUARTER, _SLOW_ONE = 300, 40, 200  # steps
 _LONGEST_HORIZON = 1_000
 _LONGEST_HOLD = 10
@@ -33,7 +34,7 @@ def review_steps(settings: Settings, parts: Assembly) -> list[int]:
     values, spec = settings.values, parts.learner.spec
     if not isinstance(parts.learner.agent, Brisk) or values["init_from"] or spec.images:
         return []
-    if is_real(settings):  # which must neither wait for a compiler nor be reset for one
+    if settings.mode != ONLINE or is_real(settings):  # A plant cannot wait for a compiler.
         return []
     first = max(values["start_training_timesteps"], _FIRST_STEP)
     last = max(first, _LAST_STEP, _LAST_STEP_EACH * spec.num_envs)
@@ -115,12 +116,10 @@ class Review:
         if self._loop.step > _LAST_HISTORY_STEP * max(rows.ended.shape[1] / 8, 1):
             return 0
         size = rows.observation.shape[-1]
-        lengths = sorted({min(each, longest) for each in (*_LENGTHS, longest)})
-        lengths = History.affordable(size, spec.actions, lengths)
-        if not lengths:
+        if not (lengths := history_lengths(size, spec.actions, longest)):
             return 0
         history = History(size, spec.actions, lengths[-1])
-        return survey.needed_history(rows, usable, history, lengths)
+        return history_for_experience(rows, usable, history, lengths)
 
 
 def _horizon(rows: Transition, times: np.ndarray, pace: float) -> float:

@@ -32,6 +32,7 @@ _MANY = 8  # times as many environments as the preset has
 _STEPS_EACH = 1_000  # of many environments, so that each gets through a long episode
 _SHORTEST_ROLLOUT = 32
 _FEW_STEPS, _LARGEST_BOOST = 120_000, 16
+_ROWS_AN_UPDATE, _FEWEST_UPDATES, _MOST_UPDATES = 20, 500, 100_000
 _FEWEST_STEPS_EACH = 10_000  # of a few environments, so that each gets through several episodes
 
 
@@ -131,6 +132,14 @@ def _has_few_steps(settings: Settings) -> bool:
     return (
         issubclass(settings.agent_class, Brisk) and settings.run.max_timesteps <= _FEW_STEPS / 1.5
     )
+
+
+def fit_to_rows(rows: int) -> list[Fit]:
+    """Gives offline `brisk` its length. Any longer, and its critics would learn the log's noise."""
+    updates = int(round(min(max(rows / _ROWS_AN_UPDATE, _FEWEST_UPDATES), _MOST_UPDATES), -2))
+    defaults = {"max_timesteps": updates, "eval_interval": updates // 2}
+    defaults |= {"log_interval": updates // 20, "checkpoint_interval": max(updates // 10, 1_000)}
+    return [Fit(defaults, f"The log has {rows:,} transitions to learn from")]
 
 
 def fit_to_length(settings: Settings, width: int) -> list[Fit]:

@@ -68,6 +68,19 @@ class ActionCodec:
         """Puts the raw numbers of one of the environment's actions side by side."""
         return np.concatenate([np.ravel(leaf_at(action, path)) for path in self._paths], dtype="f")
 
+    def from_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Turns a data set's actions, whose raw numbers lie side by side, into an agent's."""
+        ends = np.cumsum([part.size for part in self._parts])[:-1]
+        parts = np.split(rows.reshape(len(rows), -1), ends, axis=1)
+        return self.to_agent(nest_like(self._space, iter(parts)))
+
+    def to_rows(self, actions: np.ndarray) -> np.ndarray:
+        """Turns a batch of an agent's actions into rows of raw numbers."""
+        nest = self.to_env(actions)
+        return np.hstack(
+            [leaf_at(nest, x).reshape(len(actions), -1) for x in self._paths], dtype="f"
+        )
+
     def raw_columns(self) -> tuple[np.ndarray, ...]:
         """Gives each column of an agent's action its place in `join`, its offset and its unit."""
         if not all(isinstance(part, _Continuous | _Branches) for part in self._parts):
@@ -88,8 +101,10 @@ class ActionCodec:
         branches, ones = np.array(self.spec.branches), np.ones(len(self.spec.bounds))
         corners = np.stack([np.r_[0 * branches, -ones], np.r_[branches - 1, ones]])
         extremes = self.to_env(corners.astype(self.spec.dtype).reshape(2, *self.spec.shape))
-        return isinstance(self._space, type(space)) and all(
-            map(space.contains, unstack(self._space, extremes))
+        return (
+            isinstance(self._space, type(space))
+            and self._paths == [x for x, _ in leaves(space)]
+            and all(map(space.contains, unstack(self._space, extremes)))
         )
 
 

@@ -33,6 +33,11 @@ class PipelineConfig:
         at_most=1_024,
         inherited=True,
     )
+    history_clock: bool = option(
+        True,
+        "Whether a history counts the episode's steps. In a log, that count would only date a row.",
+        inherited=True,
+    )
     action_bins: int | None = option(
         None,
         "Make Box actions discrete, with this many values for each number.",

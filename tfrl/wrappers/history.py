@@ -31,9 +31,15 @@ class History(Stage):
     """
 
     def __init__(
-        self, size: int, actions: ActionSpec, length: int, features: Features | None = None
+        self,
+        size: int,
+        actions: ActionSpec,
+        length: int,
+        features: Features | None = None,
+        clock: bool = True,
     ) -> None:
         """It gets `size` numbers, which any `features` describe, and looks `length` steps back."""
+        self._clock = clock
         self._size, self._actions, self._length = size, actions, length
         self._branch = np.repeat(range(len(actions.branches)), np.array(actions.branches, int) - 1)
         self._choice = np.array([k for n in actions.branches for k in range(1, n)], np.float32)
@@ -68,6 +74,7 @@ class History(Stage):
         offsets = xp.reshape(past, [-1, length, width]) - xp.reshape(now, [-1, 1, width])
         means = [xp.sum(offsets[:, a:b] / (b - a), 1) for a, b in itertools.pairwise(self._edges)]
         clock = xp.asarray(inputs.steps / _CLOCK_UNIT, np.float32)
+        clock = clock if self._clock else no_action[:, :1]
         numbers = xp.concatenate([inputs.numbers, *means, clock], 1)
         return inputs._replace(numbers=numbers), xp.concatenate([now, past], 1)
 

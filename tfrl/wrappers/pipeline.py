@@ -16,6 +16,7 @@ from gymnasium import spaces
 
 from tfrl.errors import UsageError
 from tfrl.types import ActionSpec, Array, Field, Player, Spec
+from tfrl.wrappers.action_columns import action_labels
 from tfrl.wrappers.actions import ActionCodec
 from tfrl.wrappers.config import PipelineConfig
 from tfrl.wrappers.encoding import FillGaps, OneHot
@@ -102,8 +103,10 @@ class Pipeline:
             self.stages.append(TimeFeature(self._features(), self.time_limit))
         self.history = None
         if config.history == "on":
-            seen = self._features()
-            self.history = History(len(seen.low), self.actions.spec, config.history_length, seen)
+            seen, length = self._features(), config.history_length
+            self.history = History(
+                len(seen.low), self.actions.spec, length, seen, config.history_clock
+            )
             self.stages.append(self.history)
         self.spec = self._make_spec(self._features(), self.actions.spec)
         self._dtype, self._mask_size = self.spec.stored_dtype, self.spec.actions.mask_size
@@ -123,6 +126,10 @@ class Pipeline:
     def needs_mask(self) -> bool:
         """Whether training had action masks that the observations do not hold."""
         return self.masks_in_info and not self.layout.hides_mask
+
+    def labels(self) -> tuple[dict[Any, list[str]], ...]:
+        """Returns the labels of a log's columns in text, for which an environment has numbers."""
+        return self.table.labels() if self.table else {}, action_labels(self.action_space)
 
     def initial_state(self, count: int) -> PipelineState:
         """Returns the state of `count` episodes before their first observation."""
@@ -252,7 +259,7 @@ class Pipeline:
                 f"the environment has {env.observation_space} and {env.action_space}. Check the "
                 "environment's arguments. Offline, declare the bounds: action_low, action_high."
             )
-        if (self.table.labels() if self.table else {}) != (env.table.labels() if env.table else {}):
+        if self.labels() != env.labels():
             raise UsageError(
                 "The policy learned from a log whose categories have other labels. Give it data "
                 "with the same columns and labels."
@@ -266,7 +273,7 @@ class Pipeline:
 
     def for_env(self, observations: spaces.Space, actions: spaces.Space) -> "Pipeline":
         """Fits a policy's pipeline, whose log may have been flat or narrow, to an environment."""
-        if self.table and self.table.has_labels:
+        if any(self.labels()):
             raise UsageError(
                 "The policy learned from a log with categories in text, and nothing says which of "
                 "an environment's numbers stands for which label. Estimate it with --dataset."

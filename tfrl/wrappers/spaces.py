@@ -11,6 +11,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from tfrl.errors import UsageError
 from tfrl.types import Array
+from tfrl.wrappers.action_columns import ActionColumns
 
 DEEPEST_NESTING = 50
 MOST_PARTS = 100_000
@@ -179,6 +180,9 @@ def describe_space(space: spaces.Space) -> dict[str, Any]:
             return {"type": "MultiBinary", "n": space.n}
         case spaces.Tuple():
             return {"type": "Tuple", "parts": [describe_space(part) for part in space.spaces]}
+        case ActionColumns():
+            parts = [[name, describe_space(part)] for name, part in space.items()]
+            return {"type": "ActionColumns", "parts": parts, "labels": space.labels}
         case spaces.Dict():
             # As pairs, since the order of the keys is the order of the flattened observation.
             return {"type": "Dict", "parts": [[k, describe_space(v)] for k, v in space.items()]}
@@ -205,6 +209,8 @@ def rebuild_space(description: dict[str, Any]) -> spaces.Space:
             return spaces.MultiBinary(n)
         case {"type": "Tuple", "parts": parts}:
             return spaces.Tuple([rebuild_space(part) for part in parts])
+        case {"type": "ActionColumns", "parts": parts, "labels": labels}:
+            return ActionColumns([(name, rebuild_space(part)) for name, part in parts], labels)
         case {"type": "Dict", "parts": parts}:
             return spaces.Dict([(key, rebuild_space(part)) for key, part in parts])
     raise ValueError(f"not a space: {description}")

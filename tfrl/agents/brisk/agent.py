@@ -15,6 +15,7 @@ from tfrl.agents.brisk.config import BriskConfig, refusal
 from tfrl.agents.brisk.correction import BEST_ACTION, Correction, evidence
 from tfrl.agents.brisk.head import ATOMS, UNIT, ReturnHead
 from tfrl.agents.brisk.hint import hints, with_last_rewards
+from tfrl.agents.brisk.support import Support
 from tfrl.agents.exploration import Bursts
 from tfrl.agents.lazy import keras, nets, normalization, optimizers, replay, tf
 from tfrl.errors import UsageError
@@ -51,7 +52,7 @@ class Brisk(Agent):
         "start_training_timesteps": 1_000,
         "history": "auto",
     }
-    modes = ("online",)
+    offline_defaults = {"max_deviations": 2.0, "ignore_outliers": False, "history_clock": False}
     unit_free = True
     refusal = staticmethod(refusal)
     n_step: int
@@ -78,7 +79,10 @@ class Brisk(Agent):
         )
         self.latest = tf.Variable(0.0, trainable=False) if HISTORY in spec.fields else None
         self._head = ReturnHead(choices * self.discrete)
-        self.correction = Correction(spec)
+        self.support = None
+        if config.max_deviations is not None:
+            self.support = Support(spec, config.max_deviations, self.bursts)
+        self.correction = self.support or Correction(spec)
         self.multiplier = tf.Variable(0.0, trainable=False) if spec.has_costs else None
         start, stop = spec.present.start, spec.present.stop
         count = 0 if self.discrete or stop - start > _MOST_PREDICTED else stop - start
@@ -157,7 +161,8 @@ class Brisk(Agent):
         if self.chooser:
             scores, action = tf.split(action, [-1, self.entries], axis=1)
             parts.append(self.chooser.best(scores, observation))
-        action = tf.concat([*parts, self.correction.to_action(raw, action)], 1)
+            code = self.chooser.code(parts[0])
+        action = tf.concat([*parts, self.correction.to_action(raw, code, action)], 1)
         state = tf.concat([state, noise], 1)
         return Decision(tf.cast(action, self._spec.action_dtype), state, extras)
 
@@ -171,7 +176,7 @@ class Brisk(Agent):
             code = self.chooser.code(parts[0])
         if self.entries:
             values = tf.tanh(self._policy(self.average_actor, observation, code)[0])
-            parts.append(self.correction.to_action(raw, values))
+            parts.append(self.correction.to_action(raw, code, values))
         return tf.cast(tf.concat(parts, 1), self._spec.action_dtype)
 
     def _scores(self, critics: list[keras.Model], observation: tf.Tensor) -> tf.Tensor:
@@ -200,10 +205,9 @@ class Brisk(Agent):
     def answer_queries(
         self, observation: tf.Tensor, state: tf.Tensor, action: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        action = self.correction.from_action(observation, action)
+        action = self._encode(observation, tf.zeros([1, self._hints]), action)  # an average reward
         observation = self._standardize(observation)
         if not self.discrete:
-            action = self._encode(tf.zeros([1, self._hints]), action)  # after an average reward
             q = self._value(self.critics, observation, action)
             return {"action_value": self.values.denormalize(q / UNIT)}
         critics = self.average_critics or self.target_critics
@@ -214,6 +218,14 @@ class Brisk(Agent):
             "probabilities": nets.epsilon_greedy_probabilities(scores, observation, epsilon),
             "choice_values": self.values.denormalize(q / UNIT),
         }
+
+    def prepare(self, sample: Transition, rows: int, seed: int) -> None:
+        assert self.support
+        usual = sample[~normalization.is_wild(sample.observation)]
+        self.support.fit(usual, rows, seed)
+        if not self.critic_optimizer.steps:  # or the networks of another run rest on its statistics
+            self.observations.update(usual.observation)
+            self.values.fit(sample)
 
     def observe(self, step: Transition) -> None:
         self.bursts.observe(step)
@@ -235,7 +247,7 @@ class Brisk(Agent):
         observation = self._standardize(batch.observation)
         next_observation = self._standardize(batch.next_observation)
         discount = tf.where(batch.terminated, 0.0, batch.extras["discount"])
-        reward, afresh = batch.reward, self.critic_optimizer.steps == 0
+        reward, afresh = batch.reward, (self.critic_optimizer.steps == 0) & (not self.support)
         if self.rewards:
             reward, afresh = self.rewards(batch, self.n_step), afresh | self.rewards.has_leaked()
         reward = self.values.normalize(reward, discount, afresh)
@@ -250,7 +262,7 @@ class Brisk(Agent):
         change = (change - tf.reduce_mean(change, 0)) / (tf.math.reduce_std(change, 0) + 0.01)
 
         pairs = math.ceil(target.shape[0] / (2 * self.config.minibatch_size))
-        action = self._encode(hint, self.correction.from_action(batch.observation, batch.action))
+        action = self._encode(batch.observation, hint, batch.action)
         fields = [_minibatches(field, pairs) for field in (observation, action, labels, change)]
         actor_seeds = None if self.discrete else tf.random.split(actor_seed, pairs)
         names = ["critic_loss", *(["actor_loss", "actor entropy"] if self.entries else [])]
@@ -262,6 +274,11 @@ class Brisk(Agent):
             if actor_seeds is not None:
                 metrics |= self._update_policy(second[0], second[1], actor_seeds[index])
 
+        if self.support and not self.discrete:
+            few = slice(self.config.minibatch_size)
+            self.support.note_errors(
+                target[few] - self._value(self.critics, observation[few], action[few])
+            )
         if self.correction.gates:
             self._update_margin(observation[: self.config.minibatch_size])
         nets.move_targets(self.target_critics, self.critics, self.config.tau)
@@ -289,7 +306,7 @@ class Brisk(Agent):
         if self.latest is not None:  # A plant runs on for longer than any episode of its training.
             is_clock = np.arange(self._spec.observation_size) == self._spec.numbers.stop - 1
             observation = tf.where(is_clock, tf.minimum(observation, self.latest), observation)
-        return self.correction.keep_code(observation, self.observations(observation))
+        return self.correction.restrict(observation, self.observations(observation))
 
     def _next_value(self, observation: tf.Tensor, hint: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         if self.discrete:
@@ -332,12 +349,13 @@ class Brisk(Agent):
         with nets.training_mode(False):
             return tf.minimum(*self._head.values(critics, observation, tf.concat(parts, 1)))
 
-    def _encode(self, hint: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    def _encode(self, raw: tf.Tensor, hint: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """An action as the critics take it: after any hint, and with a code for its indices."""
-        if self.chooser:
-            indices, values = tf.split(tf.cast(action, tf.float32), [-1, self.entries], axis=1)
-            action = tf.concat([self.chooser.code(indices), values], 1)
-        return tf.concat([hint, action], 1) if self._hints else action
+        if self.discrete:
+            return action
+        code, entries = tf.split(tf.cast(action, tf.float32), [-1, self.entries], axis=1)
+        code = self.chooser.code(code) if self.chooser else code
+        return tf.concat([hint, code, self.correction.from_action(raw, code, entries)], 1)
 
     def _update_critics(
         self, observation: tf.Tensor, action: tf.Tensor, labels: tf.Tensor, change: tf.Tensor

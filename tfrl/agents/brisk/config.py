@@ -72,6 +72,18 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
     ignore_outliers: bool = option(
         True, "Keep a lone wild observation or reward out of the running statistics."
     )
+    max_deviations: float | None = option(
+        None,
+        "Offline, an action stays within so many standard deviations of the logged practice. An "
+        "online run from such a run begins with this limit, and widens it.",
+        at_least=0,
+        inherited=True,
+    )
+    learned_simulator: bool = option(
+        True,
+        "Offline, learn from replays of a short log in a simulator that is fitted to it, if that "
+        "passes its check.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

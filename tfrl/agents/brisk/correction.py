@@ -39,30 +39,28 @@ class Correction:
         )
         self._choices, self._entries = spec.actions.mask_size, len(spec.actions.bounds)
         self._size, self.gates = spec.observation_size, bool(self._proposal and self._choices)
+        self._has_frame = bool(self._entries and (self._proposal or self._reach))
         if self._proposal:
             self.width = tf.Variable(FIRST_WIDTH, trainable=False)
             self._code = slice(self._proposal.start, self._proposal.start + self._choices)
         if self.gates:
             self.margin = tf.Variable(1.0, trainable=False)
 
-    def to_action(self, raw: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-        """Turns the actor's outputs in [-1, 1] into continuous entries, for raw observations."""
-        if not (self._entries and (self._proposal or self._reach)):
+    def to_action(self, raw: tf.Tensor, code: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+        """Turns the actor's outputs in [-1, 1] into the entries that go with a choice's code."""
+        if not self._has_frame:
             return values
-        centre, radius = self._frame(raw)
+        centre, radius = self._frame(raw, code)
         return centre + radius * values
 
-    def from_action(self, raw: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        """Turns the continuous entries of whole actions back into the actor's outputs."""
-        if not (self._entries and (self._proposal or self._reach)):
-            return action
-        (centre, radius), (indices, entries) = (
-            self._frame(raw),
-            tf.split(action, [-1, self._entries], 1),
-        )
-        return tf.concat([indices, tf.math.divide_no_nan(entries - centre, radius)], 1)
+    def from_action(self, raw: tf.Tensor, code: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
+        """Turns the continuous entries of actions back into the actor's outputs."""
+        if not self._has_frame:
+            return entries
+        centre, radius = self._frame(raw, code)
+        return tf.math.divide_no_nan(entries - centre, radius)
 
-    def keep_code(self, raw: tf.Tensor, standardized: tf.Tensor) -> tf.Tensor:
+    def restrict(self, raw: tf.Tensor, standardized: tf.Tensor) -> tf.Tensor:
         """Leaves the one-hot code of the controller's choice as it is, for `code` to read."""
         if not self.gates:
             return standardized
@@ -121,7 +119,7 @@ class Correction:
         )
         self.margin.assign_add(_MARGIN_RATE * (tf.maximum(quantile, 0.0) - self.margin))
 
-    def _frame(self, raw: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _frame(self, raw: tf.Tensor, code: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The centre and the radius of the continuous entries that the actor may choose."""
         if self._proposal:
             return raw[:, self._code.stop : self._proposal.stop], self.width

@@ -1,11 +1,13 @@
 """The columns that are about a log's actions: the actions, their masks and their propensities."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from gymnasium import spaces
 
 from tfrl.datasets.action_spaces import (
+    column_space,
     declared_action_space,
     fit_actions,
     infer_action_space,
@@ -16,6 +18,7 @@ from tfrl.datasets.tables.categories import code_labels
 from tfrl.datasets.tables.columns import category_names
 from tfrl.datasets.tables.log import Log, text_key
 from tfrl.errors import DatasetError
+from tfrl.wrappers.action_columns import ActionColumns, action_labels
 from tfrl.wrappers.rows import label_key, list_labels, split_labels
 from tfrl.wrappers.spaces import Combinations
 
@@ -29,6 +32,9 @@ def read_actions(log: Log, config: DatasetConfig, like: PolicyFormat | None) -> 
     fields, names = log.fields, log.columns["actions"]
     declared = category_names(log.columns, config)
     in_text = [name for index, name in enumerate(names) if text_key("actions", index) in fields]
+    if in_text and len(names) > 1:
+        _read_mixed_actions(log, config, action_labels(like.action_space) if like else {})
+        return []
     if not in_text:
         space = declared_action_space(config, fields["actions"][0].size) or log.action_space
         if not space and like and isinstance(like.action_space, spaces.Discrete | Combinations):
@@ -38,11 +44,6 @@ def read_actions(log: Log, config: DatasetConfig, like: PolicyFormat | None) -> 
         log.action_space = space
         return []
     name = in_text[0]
-    if len(names) > 1:
-        raise DatasetError(
-            f"{name} is text, so it must be the only one of the actions {names}. Join them in one "
-            "column, or name one with --action_columns."
-        )
     known = like.table.action_labels if like and like.table else ()
     texts = fields.pop(text_key("actions", 0))
     labels, [codes] = code_labels([texts], name, name in declared, known)
@@ -54,6 +55,25 @@ def read_actions(log: Log, config: DatasetConfig, like: PolicyFormat | None) -> 
     fields["actions"] = codes.astype(np.int64)
     log.action_space = spaces.Discrete(len(labels))
     return labels
+
+
+def _read_mixed_actions(
+    log: Log, config: DatasetConfig, known: Mapping[str, Sequence[str]]
+) -> None:
+    """Puts the number of each label in the actions, whose columns get a space each."""
+    names, actions, labels = log.columns["actions"], log.fields["actions"], {}
+    if actions.shape[1] != len(names) or config.num_actions:
+        raise DatasetError(
+            "Beside an action in text, each action column must hold one number or one label, and "
+            "num_actions does not apply."
+        )
+    declared = category_names(log.columns, config)
+    for index, name in enumerate(names):
+        if (texts := log.fields.pop(text_key("actions", index), None)) is not None:
+            labels[name], [actions[:, index]] = code_labels(
+                [texts], name, name in declared, known.get(name, ())
+            )
+    log.action_space = column_space(actions, names, labels, config)
 
 
 def read_masks(log: Log, labels: list[str], named: bool) -> tuple[list[str], list[str]]:
@@ -138,7 +158,7 @@ def check_propensities(log: Log, named: bool) -> None:
         return
     name, actions = log.columns["propensities"][0], log.fields["actions"]
     space = log.action_space or infer_action_space(actions)
-    if isinstance(space, spaces.Box):
+    if isinstance(space, spaces.Box | ActionColumns):
         del log.fields["propensities"]
         log.notes.append(f"{name} is not used, as actions that are quantities have no probability.")
         return

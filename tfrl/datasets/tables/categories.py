@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfrl.datasets.dataset import DatasetConfig
+from tfrl.datasets.dataset import DatasetConfig, PolicyFormat
 from tfrl.datasets.tables.columns import OBSERVATION_FIELDS, category_names, natural_order
 from tfrl.datasets.tables.log import Log, check_size, text_key
 from tfrl.errors import DatasetError
+from tfrl.wrappers.action_columns import action_labels
 from tfrl.wrappers.rows import Column, Table, label_key, list_labels
 
 _MAX_LABELS = 1_000
@@ -102,9 +103,12 @@ def one_hot_observations(log: Log, columns: Sequence[Column]) -> None:
         log.fields[field] = np.hstack(coded, dtype=np.float32)
 
 
-def check_same_columns(given: Table | None, wanted: Table | None) -> None:
+def check_same_columns(given: PolicyFormat, wanted: PolicyFormat) -> None:
     """Refuses data whose numbers would mean something else to an environment or a policy."""
-    ours, theirs = (table.labels() if table else {} for table in (given, wanted))
+    ours, theirs = (
+        {**(each.table.labels() if each.table else {}), **action_labels(each.action_space)}
+        for each in (given, wanted)
+    )
     if bool(ours) != bool(theirs):
         raise DatasetError(
             "Only one of the data and the environment or policy has categories in text, and "

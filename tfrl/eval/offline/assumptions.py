@@ -84,7 +84,7 @@ def check_assumptions(
         controls, peers = by_period.controls, by_period.peers
         audit.fit(dataclasses.replace(audit.steps, controls=controls, peers=peers))
         audit.control_for_groups()
-    findings.carry_over = audit.carries_over()
+    findings.carry_over = not steps.is_stream and audit.carries_over()
     changing = next(iter(audit.changing or filter(audit.effect_changes, audit.clocks)), None)
     if has_propensities and not findings.memory:
         # Then weights already balance the groups, even if each kept one action throughout.
@@ -140,11 +140,13 @@ class _Audit:
         steps, findings = self.steps, self.findings
         findings.unit_share = share_of_variance(self._residuals[:, 0], steps.unit)
         findings.within = _periods_in(findings.within)
-        kinds = {"units": (steps.unit, np.arange(len(steps.unit)))}
+        kinds = {
+            "periods" if steps.is_stream else "units": (steps.unit, np.arange(len(steps.unit)))
+        }
         kinds |= {f"labels of {name}": (x, steps.unit) for name, x in steps.categories.items()}
         for name, (members, cells) in kinds.items():
             if max(self._spread_p_values(members, cells)) < _LEVEL:
-                findings.within.append(name)
+                findings.within = [*dict.fromkeys([*findings.within, name])]
                 self._control(members, np.zeros((len(members), 0)))
 
     def add_history(self) -> None:
@@ -286,7 +288,7 @@ def _clocks(steps: LoggedSteps) -> list[np.ndarray]:
     order = np.lexsort((steps.clock, steps.unit))
     age = np.empty(len(order))
     age[order] = np.arange(len(order)) - np.searchsorted(steps.unit[order], steps.unit[order])
-    clocks = steps.clock, age, steps.timestep
+    clocks = [steps.clock] if steps.is_stream else [steps.clock, age, steps.timestep]
     ranks = [np.unique(clock, return_inverse=True)[1].tobytes() for clock in clocks]
     return [x for i, x in enumerate(clocks) if np.ptp(x) and ranks[i] not in ranks[:i]]
 

@@ -1,12 +1,27 @@
 """The `Estimator`, which holds one log and estimates any number of policies from it."""
 
+import dataclasses
 from typing import Any
 
+import numpy as np
+
+from tfrl.datasets import streams
 from tfrl.datasets.dataset import Dataset
-from tfrl.eval.offline.evidence import weigh_evidence
-from tfrl.eval.offline.logged_steps import Choose, read_log, with_policy
-from tfrl.eval.offline.practice import action_names, compare_practice, constant_action
-from tfrl.eval.offline.verdict import Estimate, judge
+from tfrl.eval.offline.estimate import Estimate
+from tfrl.eval.offline.evidence import Evidence, weigh_evidence, with_simulator
+from tfrl.eval.offline.importance import unexplained_actions
+from tfrl.eval.offline.logged_steps import Choose, LoggedSteps, read_log, with_policy
+from tfrl.eval.offline.practice import (
+    action_names,
+    compare_halves,
+    compare_practice,
+    constant_action,
+    in_own_units,
+)
+from tfrl.eval.offline.simulated_gain import SimulatedGains
+from tfrl.eval.offline.simulator import why_no_simulator
+from tfrl.eval.offline.trials import noise_needed, trial_length
+from tfrl.eval.offline.verdict import judge
 from tfrl.eval.statistics import Interval
 from tfrl.wrappers.pipeline import Pipeline
 
@@ -20,25 +35,35 @@ class Estimator:
         discount: The discount of the estimated returns.
     """
 
-    def __init__(self, dataset: Dataset, pipeline: Pipeline, discount: float, seed: int) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        pipeline: Pipeline,
+        discount: float,
+        seed: int,
+        is_stream: bool = False,
+    ) -> None:
+        """With `is_stream`, blocks of time take the place of units."""
         self.dataset = dataset
         self.pipeline = pipeline
         self.discount = discount
         self._seed = seed
-        self._steps = read_log(dataset, pipeline, seed)
+        self._steps = read_log(dataset, pipeline, seed, is_stream)
+        self._memory = streams.memory(dataset) if is_stream else None
+        self._simulate = None
+        if not why_no_simulator(dataset, pipeline):
+            self._simulate = SimulatedGains(dataset, pipeline, discount, is_stream, seed)
 
     def value(self, choose: Choose) -> Interval:
         """Returns only a policy's estimated return, by which policies can be ranked."""
-        steps = with_policy(self._steps, choose, self.dataset, self.pipeline)
-        return weigh_evidence(steps, self.dataset.propensities, self.discount, self._seed).value
+        return self._weigh(choose)[1].value
 
     def estimate(
         self, choose: Choose, doubts: dict[str, str], warnings: list[str], details: dict[str, Any]
     ) -> Estimate:
         """Returns the whole estimate of a policy. The other arguments are those of `judge`."""
         dataset, propensities = self.dataset, self.dataset.propensities
-        steps = with_policy(self._steps, choose, dataset, self.pipeline)
-        evidence = weigh_evidence(steps, propensities, self.discount, self._seed)
+        steps, evidence = self._weigh(choose)
         source = None
         if steps.num_actions:
             source = "estimated" if propensities is None else "logged"
@@ -59,6 +84,41 @@ class Estimator:
                 "the observations, which may lose what the logged choices went by. Name fewer "
                 "with --observation_columns."
             }
-        facts = {"discount": self.discount, "steps": len(dataset), "propensities": source}
-        details = details | facts | compare_practice(steps, dataset, self.pipeline)
-        return judge(evidence, doubts, warnings, details)
+        per_step = Interval(*(each / evidence.horizon for each in evidence.gain))
+        details = details | compare_practice(steps, dataset, self.pipeline) | self._noise(steps)
+        details |= {
+            "discount": self.discount,
+            "steps": len(dataset),
+            "propensities": source,
+            "memory": self._memory,
+            "halves": compare_halves(steps, dataset, self.pipeline),
+            "trial": trial_length(steps, per_step, self._memory),
+        }
+        return judge(evidence, per_step, doubts, warnings, details)
+
+    def _weigh(self, choose: Choose) -> tuple[LoggedSteps, Evidence]:
+        steps = with_policy(self._steps, choose, self.dataset, self.pipeline)
+        evidence = weigh_evidence(steps, self.dataset.propensities, self.discount, self._seed)
+        if self._simulate:
+            return steps, with_simulator(evidence, self._simulate(choose))
+        reason = None if steps.num_actions else why_no_simulator(self.dataset, self.pipeline)
+        return steps, dataclasses.replace(evidence, no_simulator=reason)
+
+    def _noise(self, steps: LoggedSteps) -> dict[str, Any]:
+        """Returns what `noise_needed` says of any continuous entries."""
+        actions = self.pipeline.spec.actions
+        if not (count := len(actions.bounds)):
+            return {"fixed": [], "noise": {}}
+        surprises = unexplained_actions(steps, self._seed)[:, -count:]
+        if self._simulate and len((log := self._simulate.simulator).log) == len(surprises):
+            surprises = log.practice.residuals  # from a better fit, which has any history
+        logged, chosen, usual = (
+            in_own_units(each, self.pipeline)[:, -count:]
+            for each in (
+                steps.action,
+                steps.chosen,
+                steps.action - np.pad(surprises, [(0, 0), (actions.mask_size, 0)]),
+            )
+        )
+        names = action_names(self.dataset, self.pipeline)[-count:]
+        return noise_needed(names, logged, chosen, logged - usual)

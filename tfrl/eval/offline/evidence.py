@@ -11,12 +11,12 @@ from tfrl.eval.offline.assumptions import Findings, check_assumptions
 from tfrl.eval.offline.fitted_q import Features, FittedValues, value_bounds
 from tfrl.eval.offline.intervals import interval
 from tfrl.eval.offline.logged_steps import LoggedSteps
+from tfrl.eval.offline.simulated_gain import Simulated
 from tfrl.eval.statistics import Interval
 
 FITTED_Q, DOUBLY_ROBUST = "fitted Q evaluation", "doubly robust"
-IMPORTANCE = "weighted importance sampling"
+IMPORTANCE, SIMULATOR = "weighted importance sampling", "a learned simulator"
 
-_RARE, _FEW_ACTIONS = 0.02, 5  # among more actions, each may be rarer
 _LEAST_ESTIMATED = 0.005
 # Resampling cannot show the error of an extrapolation. So each extrapolated step widens an
 # interval by this many standard deviations of the reward, which suffices in benchmarks/.
@@ -29,6 +29,7 @@ class Evidence:
     """Estimates of discounted returns from the log's first states, and their support.
 
     Attributes:
+        horizon: The discounted number of steps that a return spans.
         logged: The log's return. Fitted values stand in for what follows an episode that was cut.
         misfit: By how much fitted Q evaluation of the logged actions misses the log's return.
         values: The policy's return by each estimator. The first is the one to go by.
@@ -41,10 +42,13 @@ class Evidence:
         findings: What the tests of the estimators' assumptions found.
         plain: The evidence without covariates, if the findings called for some.
         lately: Whether the gain has changed with time, and so comes from the last rows alone.
+        simulated: What a learned simulator says. It is among the estimators only if it counts.
+        no_simulator: Completes "No simulator was learned, as", where actions could have one.
     """
 
     episodes: int
     units: int
+    horizon: float
     logged: Interval
     misfit: Interval
     values: dict[str, Interval] = dataclasses.field(default_factory=dict)
@@ -58,6 +62,8 @@ class Evidence:
     findings: Findings = dataclasses.field(default_factory=Findings)
     plain: "Evidence | None" = None
     lately: bool = False
+    simulated: Simulated | None = None
+    no_simulator: str | None = None
 
     @property
     def gain(self) -> Interval:
@@ -97,6 +103,27 @@ def weigh_evidence(
     return dataclasses.replace(found, findings=findings, plain=None if found is plain else plain)
 
 
+def with_simulator(evidence: Evidence, simulated: Simulated) -> Evidence:
+    """Puts a learned simulator first among the estimators, unless something speaks against it."""
+    found = evidence.findings
+    if not simulated.fault and evidence.lately:
+        simulated = dataclasses.replace(simulated, fault="the gain has changed with time")
+    if not simulated.fault and set(found.within) - {"periods"}:
+        simulated = dataclasses.replace(simulated, fault="units differ in practice and outcomes")
+    evidence = dataclasses.replace(evidence, simulated=simulated)
+    if simulated.fault:
+        return evidence
+    gain, logged = simulated.gain, evidence.logged
+    value = logged.value + gain.value
+    reach = math.hypot(gain.high - gain.low, logged.high - logged.low) / 2
+    return dataclasses.replace(
+        evidence,
+        gains={SIMULATOR: gain} | evidence.gains,
+        values={SIMULATOR: Interval(value, value - reach, value + reach)} | evidence.values,
+        unsupported=simulated.unsupported,
+    )
+
+
 def _last_rows(steps: LoggedSteps, clock: np.ndarray) -> np.ndarray | None:
     """Returns a weight of 1 for the log's latest rows, unless they only show how episodes end."""
     last = clock >= np.quantile(clock, 1 - _LATE)
@@ -127,6 +154,7 @@ def _estimate(
     found = Evidence(
         episodes=len(steps.starts),
         units=int(steps.unit.max()) + 1,
+        horizon=steps.horizon(discount),
         logged=interval(logged, low, high),
         misfit=interval(misfit, -np.inf, np.inf),
     )
@@ -155,8 +183,8 @@ def _estimate(
 
     agrees = steps.action == steps.chosen
     probability = importance.behavior_probability(steps, features)
-    rare = min(1, _FEW_ACTIONS / steps.num_actions)
-    found.unsupported = float(np.average(probability < _RARE * rare, weights=used))
+    rare = min(1, importance.FEW_ACTIONS / steps.num_actions)
+    found.unsupported = float(np.average(probability < importance.RARE * rare, weights=used))
     if propensities is None:
         ratios = agrees / np.maximum(probability, _LEAST_ESTIMATED * rare)
     else:

@@ -9,6 +9,7 @@ from scipy import special
 from tfrl.eval.offline.fitted_q import Features, FittedValues
 from tfrl.eval.offline.logged_steps import LoggedSteps, index_blocks
 
+RARE, FEW_ACTIONS = 0.02, 5  # among more actions, each may be rarer
 _MIN_FOLLOWED = 20  # effective episodes that are still going, or fitted values take over
 _FITTED_ROWS = 20_000
 _NEWTON_STEPS = 8
@@ -56,13 +57,20 @@ def behavior_probability(steps: LoggedSteps, features: Features) -> np.ndarray:
     return special.expit(np.concatenate(logits))
 
 
-def far_from_logged(steps: LoggedSteps, seed: int) -> np.ndarray:
-    """Marks the policy's continuous actions that are more unusual than 99% of the logged ones."""
+def unexplained_actions(steps: LoggedSteps, seed: int) -> np.ndarray:
+    """Returns the logged vectors of actions, less what their states predict."""
     of_states = Features(dataclasses.replace(steps, chosen=0 * steps.chosen), seed)
-    usual = of_states.regress(steps.action, steps.peers)[0]
-    scatter = np.maximum((steps.action - usual).std(axis=0), 1e-3)
-    logged, chosen = (np.square((a - usual) / scatter).sum(1) for a in (steps.action, steps.chosen))
-    return chosen > max(np.quantile(logged, 0.99), 1)
+    return steps.action - of_states.regress(steps.action, steps.peers)[0]
+
+
+def far_from_logged(steps: LoggedSteps, seed: int) -> np.ndarray:
+    """Marks the policy's rare choices, and entries more unusual than 99% of the logged ones."""
+    surprises, codes = unexplained_actions(steps, seed), steps.code_size
+    departures = steps.chosen - steps.action + surprises
+    scatter = np.maximum(surprises[:, codes:].std(axis=0), 1e-3)
+    logged, chosen = (np.square(x[:, codes:] / scatter).sum(1) for x in (surprises, departures))
+    is_rare = (departures[:, :codes] > 1 - RARE).any(axis=1)
+    return is_rare | (chosen > max(np.quantile(logged, 0.99), 1))
 
 
 def weighted_importance_sampling(

@@ -6,11 +6,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfrl.datasets.dataset import Dataset, episode_lengths, episode_numbers, episode_starts
+from tfrl.datasets.dataset import (
+    Dataset,
+    episode_lengths,
+    episode_numbers,
+    episode_starts,
+    unit_numbers,
+)
 from tfrl.datasets.encoding import encoded_blocks, observation_moments
-from tfrl.datasets.holdout import unit_numbers
+from tfrl.datasets.streams import in_blocks
 from tfrl.errors import DatasetError
 from tfrl.eval.offline.intervals import membership
+from tfrl.networks.behavior import split_action
 from tfrl.wrappers.pipeline import Pipeline
 
 # From an agent's observations to its actions.
@@ -29,10 +36,13 @@ class LoggedSteps:
 
     Attributes:
         state: The standardised observation.
-        action: The logged action, as an agent gives it: an index, or a vector.
+        action: The logged action: the index of one discrete choice, or else a vector, which has
+            the one-hot code of each branch and then the continuous entries.
         chosen: The policy's action in the same state.
-        num_actions: The number of discrete actions, or 0 if actions are continuous.
+        num_actions: The number of discrete actions, or 0 if an action is a vector.
+        code_size: The length of the codes with which such a vector begins.
         unit: The number of the machine, customer or the like that the row belongs to.
+        is_stream: Whether the units are blocks of time, at whose ends episodes are cut.
         clock: The row's time or, where the log has none, the number of its episode.
         categories: Each category's labels as numbers, if `state` leaves the rarer ones out.
         projected: Whether `state` is only a random projection of an observation that is too wide.
@@ -50,7 +60,9 @@ class LoggedSteps:
     terminated: np.ndarray
     ended: np.ndarray
     num_actions: int
+    code_size: int
     unit: np.ndarray
+    is_stream: bool
     clock: np.ndarray
     categories: dict[str, np.ndarray]
     projected: bool
@@ -74,6 +86,13 @@ class LoggedSteps:
         """The number of steps before each row in its episode."""
         return np.arange(len(self.ended)) - self.starts.repeat(self.lengths)
 
+    def horizon(self, discount: float) -> float:
+        """Returns the mean discounted number of steps, by which a return exceeds a step's reward."""
+        going_on = discount * (1 - self.terminated.mean())
+        rest = 1 / (1 - going_on) if going_on < 1 else 0
+        beyond = rest * discount**self.lengths @ ~self.terminated[self.ended]
+        return float((np.sum(discount**self.timestep) + beyond) / len(self.starts))
+
     @functools.cached_property
     def members(self) -> np.ndarray:
         """Whether each replicate has each episode, shape [replicates, episodes]."""
@@ -84,7 +103,9 @@ class LoggedSteps:
         return (self.members * of_episodes).sum(axis=1) / self.members.sum(axis=1)
 
 
-def read_log(dataset: Dataset, pipeline: Pipeline, seed: int) -> LoggedSteps:
+def read_log(
+    dataset: Dataset, pipeline: Pipeline, seed: int, is_stream: bool = False
+) -> LoggedSteps:
     """Returns a data set's steps, with the logged actions in the place of a policy's."""
     if dataset.rewards is None:
         raise DatasetError("An estimate needs rewards. Name them with --reward_column.")
@@ -113,6 +134,8 @@ def read_log(dataset: Dataset, pipeline: Pipeline, seed: int) -> LoggedSteps:
     ]
     state, next_state, action = map(np.concatenate, zip(*blocks, strict=True))
     state, next_state = _with_time_left(state, next_state, dataset)
+    action, is_discrete = _coded(action, pipeline), pipeline.spec.action_kind == "discrete"
+    unit, ended = in_blocks(dataset) if is_stream else (unit_numbers(dataset), dataset.ends)
     nothing = np.zeros((len(state), 0))
     return LoggedSteps(
         state=state,
@@ -122,10 +145,12 @@ def read_log(dataset: Dataset, pipeline: Pipeline, seed: int) -> LoggedSteps:
         next_chosen=action,
         reward=dataset.rewards.astype(np.float64),
         terminated=dataset.terminals,
-        ended=dataset.ends,
-        num_actions=pipeline.spec.actions.mask_size,
-        unit=unit_numbers(dataset),
-        clock=episode_numbers(dataset.ends) if dataset.times is None else dataset.times,
+        ended=ended,
+        num_actions=pipeline.spec.actions.mask_size * is_discrete,
+        code_size=pipeline.spec.actions.mask_size * (not is_discrete),
+        unit=unit,
+        is_stream=is_stream,
+        clock=episode_numbers(ended) if dataset.times is None else dataset.times,
         categories={
             column.name: dataset.observations[:, span].argmax(axis=1)
             for column, span in (zip(table.columns, table.spans, strict=True) if table else ())
@@ -157,10 +182,15 @@ def with_policy(
         if apart.any():
             following[apart] = choose(block.next_observation[apart])
         next_chosen.append(following)
-    both = np.concatenate(chosen), np.concatenate(next_chosen)
-    if pipeline.spec.action_kind == "bounded":  # as the environment gets a Gaussian's mean
-        both = both[0].clip(-1, 1), both[1].clip(-1, 1)
-    return dataclasses.replace(steps, chosen=both[0], next_chosen=both[1])
+    now, then = (_coded(np.concatenate(each), pipeline) for each in (chosen, next_chosen))
+    return dataclasses.replace(steps, chosen=now, next_chosen=then)
+
+
+def _coded(action: np.ndarray, pipeline: Pipeline) -> np.ndarray:
+    """Returns an agent's actions as the steps hold them, within any bounds."""
+    if pipeline.spec.action_kind in ("discrete", "unbounded"):
+        return action
+    return np.hstack(split_action(action, pipeline.spec)).clip(-1, 1)
 
 
 def _with_time_left(

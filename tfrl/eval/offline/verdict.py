@@ -2,132 +2,47 @@
 
 import dataclasses
 import itertools
-import math
-import textwrap
-from typing import Any, Literal
+from typing import Any
 
-from tfrl.eval.offline.evidence import IMPORTANCE, Evidence
+from tfrl.datasets.streams import FEWEST_UNITS
+from tfrl.eval.offline.estimate import Estimate, number_within
+from tfrl.eval.offline.evidence import IMPORTANCE, SIMULATOR, Evidence
+from tfrl.eval.offline.simulated_gain import MAX_UNSUPPORTED
+from tfrl.eval.offline.simulator import GROUP_STEPS
+from tfrl.eval.statistics import Interval
+from tfrl.text import first_few
 
-_MIN_UNITS, _MIN_STEPS = 20, 30
-_MAX_UNSUPPORTED, _NOTABLY_UNSUPPORTED = 0.05, 0.01
-_NOTABLY_EXTRAPOLATED = 0.05
+_MIN_STEPS = 30
+_NOTABLY_UNSUPPORTED = 0.01
 _RATIO_TOLERANCE = 0.1
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class Estimate:
-    """What a log says of a policy. Returns are discounted, and all intervals are at 95%.
-
-    Attributes:
-        value: The policy's mean return from the log's first states, between `low` and `high`.
-        logged: The log's mean return, between `logged_low` and `logged_high`.
-        gain: The policy's return less the log's, between `gain_low` and `gain_high`.
-        verdict: Whether the policy is better or worse than the logged practice, or unclear.
-        sentence: The verdict in plain words.
-        warnings: What speaks against the estimate, and what is suspect in the data.
-        details: As JSON values: each estimator, the support, the tests of the assumptions, and
-            where the policy differs.
-    """
-
-    value: float
-    low: float
-    high: float
-    logged: float
-    logged_low: float
-    logged_high: float
-    gain: float
-    gain_low: float
-    gain_high: float
-    verdict: Literal["better", "worse", "unclear"]
-    sentence: str
-    warnings: list[str]
-    details: dict[str, Any]
-
-    def __repr__(self) -> str:
-        details, show = self.details, self.number
-        rows: list[Any] = [
-            ("the policy", self.value, self.low, self.high),
-            ("the log's own", self.logged, self.logged_low, self.logged_high),
-            ("gain", self.gain, self.gain_low, self.gain_high),
-            *((f"  by {name}", *each["gain"]) for name, each in details["estimators"].items()),
-        ]
-        lines = [textwrap.fill(self.sentence, 100), "", f"{self.basis()}:"]
-        lines += [f"  {name:34}{show(x):>10}   {show(a)} to {show(b)}" for name, x, a, b in rows]
-        notes, actions = self.assumptions() + self.notes(), details["actions"]
-        for who in ("policy", "log"):
-            if details["propensities"]:
-                usual = sorted(actions, key=lambda each: -each[who])[:8]
-                spread = [f"{each['name']} {each[who]:.0%}" for each in usual if each[who]]
-            else:
-                spread = [f"{x['name']} {x[who]:.3g} +- {x[f'{who}_std']:.2g}" for x in actions[:8]]
-            notes.append(f"Actions of the {who}: {', '.join(spread)}.")
-        lines += ["", *(textwrap.fill(note, 100) for note in notes)]
-        indent: dict[str, Any] = {"initial_indent": "- ", "subsequent_indent": "  "}
-        lines += ["", "Warnings:"] if self.warnings else []
-        return "\n".join(lines + [textwrap.fill(each, 100, **indent) for each in self.warnings])
-
-    def number(self, value: float) -> str:
-        """Formats a value with the digits that the gain's interval leaves meaningful."""
-        return _number(value, self.gain_high - self.gain_low)
-
-    def basis(self) -> str:
-        """Returns a heading that says what the figures are and which episodes they rest on."""
-        details = self.details
-        units = details.get("units", details["episodes"])  # which an older estimate lacks
-        kind = "held-out episodes" if details["held_out"] else "episodes"
-        basis = f"{details['episodes']:,} {kind}"
-        basis += f" of {units:,} units" if units < details["episodes"] else ""
-        return f"Return at discount {details['discount']:g} on {basis}, with 95% intervals"
-
-    def assumptions(self) -> list[str]:
-        """Returns sentences on the tests of the assumptions. An older estimate has none."""
-        return self.details.get("assumptions", [])
-
-    def notes(self) -> list[str]:
-        """Returns sentences on the support and the propensities."""
-        details = self.details
-        notes = [
-            f"In {details['unsupported']:.1%} of steps the policy leaves what the log supports.",
-        ]
-        if details["extrapolated"] > _NOTABLY_EXTRAPOLATED:
-            notes.append(
-                f"{details['extrapolated']:.0%} of the estimate's weight is extrapolation beyond "
-                "what the log often saw, and the intervals are wider for it."
-            )
-        if details["propensities"]:
-            notes.append(
-                f"Propensities are {details['propensities']}. The effective sample size is "
-                f"{details['effective_steps']:,.0f} of {details['steps']:,} steps."
-            )
-        if sampled := details["estimators"].get(IMPORTANCE):
-            rest = f" at step {sampled['steps']}, and takes the rest from fitted values"
-            notes.append(
-                "Importance sampling has an effective sample size of "
-                f"{sampled['effective_episodes']:,.0f} episodes{'' if sampled['whole'] else rest}."
-            )
-        return notes
-
-
 def judge(
-    evidence: Evidence, doubts: dict[str, str], warnings: list[str], details: dict[str, Any]
+    evidence: Evidence,
+    per_step: Interval,
+    doubts: dict[str, str],
+    warnings: list[str],
+    details: dict[str, Any],
 ) -> Estimate:
     """Decides the verdict, and gathers the figures behind it.
 
     Args:
         evidence: What the estimators found.
+        per_step: Its gain in a step.
         doubts: The caller's reasons to give no verdict, each a clause and its warning.
         warnings: Further warnings, which do not prevent a verdict.
         details: The caller's entries for `Estimate.details`.
     """
     gain, value, logged = evidence.gain, evidence.value, evidence.logged
-    doubts = doubts | _doubts(evidence)
-    if _NOTABLY_UNSUPPORTED < evidence.unsupported <= _MAX_UNSUPPORTED:
-        warnings = [_support_warning(evidence), *warnings]
+    doubts = doubts | _doubts(evidence, details)
+    if _NOTABLY_UNSUPPORTED < evidence.unsupported <= MAX_UNSUPPORTED:
+        warnings = [_support_warning(evidence, details), *warnings]
     width = gain.high - gain.low
-    share = f" ({gain.value / abs(logged.value):+.1%})" if logged.low * logged.high > 0 else ""
+    share = gain.value / abs(logged.value) if logged.low * logged.high > 0 else 0
+    shown = f" ({share:+.1%})" if abs(share) >= 5e-4 else ""
     figures = (
-        f"its estimated gain is {_number(gain.value, width)}{share}, and with 95% confidence "
-        f"between {_number(gain.low, width)} and {_number(gain.high, width)}"
+        f"its estimated gain is {number_within(gain.value, width)}{shown}, and with 95% confidence "
+        f"between {number_within(gain.low, width)} and {number_within(gain.high, width)}"
     )
     verdict: Any = "unclear"
     # Below this, a difference between two fits may be only their rounding.
@@ -151,24 +66,28 @@ def judge(
         followed = {"steps": sampled.steps, "whole": sampled.whole}
         estimators[IMPORTANCE] |= followed | {"effective_episodes": sampled.effective_size}
     details = details | {
+        "doubts": list(doubts),
         "episodes": evidence.episodes,
         "units": evidence.units,
-        "assumptions": _assumptions(evidence),
+        "assumptions": _assumptions(evidence, details["memory"] is not None)
+        + _of_simulator(evidence),
         "findings": dataclasses.asdict(evidence.findings),
+        "simulator": evidence.simulated
+        and dataclasses.asdict(evidence.simulated) | {"gain": list(evidence.simulated.gain)},
         "estimators": estimators,
         "extrapolated": evidence.extrapolated,
         "unsupported": evidence.unsupported,
         "effective_steps": evidence.effective_steps,
     }
     return Estimate(
-        *value, *logged, *gain, verdict, sentence, [*doubts.values(), *warnings], details
+        *value, *logged, *gain, verdict, sentence, [*doubts.values(), *warnings], details, *per_step
     )
 
 
-def _assumptions(evidence: Evidence) -> list[str]:
+def _assumptions(evidence: Evidence, is_stream: bool) -> list[str]:
     """Says what each test found, and what the estimate does about it."""
     found, plain = evidence.findings, evidence.plain
-    has_power = evidence.units >= _MIN_UNITS
+    has_power = evidence.units >= FEWEST_UNITS
     said = []
     if found.memory:
         said.append(
@@ -179,26 +98,52 @@ def _assumptions(evidence: Evidence) -> list[str]:
         said.append(f"No hidden effect of an action was found, up to {found.searched} steps later.")
     if found.drift or has_power:
         said.append("Outcomes drift with time." if found.drift else "No drift with time was found.")
-    if has_power and (evidence.units < evidence.episodes or found.unit_share >= 0.01):
+    if (
+        has_power
+        and not is_stream
+        and (evidence.units < evidence.episodes or found.unit_share >= 0.01)
+    ):
         said.append(f"Units differ by {found.unit_share:.0%} of the rewards' unexplained variance.")
     if found.within:
         said.append(f"Actions are compared only within {' and within '.join(found.within)}.")
     if evidence.lately:
         said.append("The gain has changed with time, so it is that of the log's last quarter.")
-    if plain:
-        gain = _number(plain.gain.value, plain.gain.high - plain.gain.low)
+    if plain and SIMULATOR not in evidence.gains:
+        gain = number_within(plain.gain.value, plain.gain.high - plain.gain.low)
         said.append(f"With each row taken by itself, the gain would seem to be {gain}.")
     return said
 
 
-def _doubts(evidence: Evidence) -> dict[str, str]:
+def _of_simulator(evidence: Evidence) -> list[str]:
+    """Says whether a learned simulator counts, and what it takes for granted."""
+    if evidence.no_simulator:
+        return [f"No simulator was learned, as {evidence.no_simulator}."]
+    if not (found := evidence.simulated):
+        return []
+    if found.fault:
+        return [f"The learned simulator does not count, as {found.fault}."]
+    said = [
+        f"The learned simulator passed its check over up to {GROUP_STEPS} steps of rows that it had "
+        f"not seen. Its forecasts of the reward miss by {found.error:.0%} of a standard deviation"
+        + (f", and it sees the last {found.history} steps." if found.history else ".")
+    ]
+    if found.given:
+        said.append(
+            f"Actions were not found to move {first_few(found.given, 10)}, so it takes those from "
+            "the log."
+        )
+    return said
+
+
+def _doubts(evidence: Evidence, details: dict[str, Any]) -> dict[str, str]:
     """Returns the reasons to give no verdict, each a clause and its warning."""
     gain, found = evidence.gain, evidence.findings
     doubts = {}
-    if evidence.units < _MIN_UNITS:
+    if evidence.units < FEWEST_UNITS:
         kind = "units" if evidence.units < evidence.episodes else "episodes"
+        kind = kind if details["memory"] is None else "blocks of time"
         doubts[f"there are too few {kind}"] = (
-            f"The estimate rests on {evidence.units} {kind}, and a verdict needs {_MIN_UNITS}. "
+            f"The estimate rests on {evidence.units} {kind}, and a verdict needs {FEWEST_UNITS}. "
             "Give it a log of more, or hold out a larger share."
         )
     if found.carry_over:
@@ -208,15 +153,20 @@ def _doubts(evidence: Evidence) -> dict[str, str]:
             "terminal flags and max_episode_steps."
         )
     plain = evidence.plain
-    if found.within and plain and plain.unsupported <= _MAX_UNSUPPORTED < evidence.unsupported:
+    if details["fixed"] and len(details["fixed"]) == len(details["actions"]):
+        doubts["the log's actions are a fixed function of its observations"] = (
+            "The log never shows two actions in one state, so it cannot show what another would "
+            f"gain. {_noise_advice(details)}"
+        )
+    elif found.within and plain and plain.unsupported <= MAX_UNSUPPORTED < evidence.unsupported:
         kinds = " or ".join(found.within)
         doubts[f"its effect cannot be told from the differences between {kinds}"] = (
             f"In {evidence.unsupported:.0%} of steps, the log hardly ever took the policy's action "
             f"in the same {kinds}. Try the actions side by side. If they were assigned at random, "
             "give their probabilities with --propensity_column."
         )
-    elif evidence.unsupported > _MAX_UNSUPPORTED:
-        doubts["it often does what the log hardly ever did"] = _support_warning(evidence)
+    elif evidence.unsupported > MAX_UNSUPPORTED:
+        doubts["it often does what the log hardly ever did"] = _support_warning(evidence, details)
     if evidence.effective_steps is not None and evidence.effective_steps < _MIN_STEPS:
         doubts["too few logged steps agree with it"] = (
             f"The steps in which the log did what the policy does are worth only "
@@ -236,7 +186,8 @@ def _doubts(evidence: Evidence) -> dict[str, str]:
                 f"{theirs.value:.3g} by {other}."
             )
     misfit = evidence.misfit
-    if max(misfit.low, -misfit.high) > max(abs(gain.value) / 2, 0.02 * abs(evidence.logged.value)):
+    least = max(abs(gain.value) / 2, 0.02 * abs(evidence.logged.value))
+    if SIMULATOR not in evidence.gains and max(misfit.low, -misfit.high) > least:
         doubts["the fitted values miss the log's own return"] = (
             f"Fitted to the log's own actions, the values miss its real return by "
             f"{misfit.value:.3g}. The observations may lack something that the rewards depend on."
@@ -244,15 +195,18 @@ def _doubts(evidence: Evidence) -> dict[str, str]:
     return doubts
 
 
-def _support_warning(evidence: Evidence) -> str:
+def _support_warning(evidence: Evidence, details: dict[str, Any]) -> str:
+    cure = _noise_advice(details) if details["noise"] else "Try those actions now and then."
     return (
         f"In {evidence.unsupported:.0%} of steps the policy takes an action that the log hardly "
-        "ever took in such a state, so its effect there is a guess. Try those actions now and "
-        "then, or train a policy that stays nearer the log."
+        f"ever took in such a state, so its effect there is a guess. {cure} Or train a policy that "
+        "stays nearer the log."
     )
 
 
-def _number(value: float, width: float) -> str:
-    width = width or abs(value) / 100 or 1
-    digits = 1 - math.floor(math.log10(width))
-    return f"{value:.3g}" if digits > 6 else f"{value:,.{max(digits, 0)}f}"
+def _noise_advice(details: dict[str, Any]) -> str:
+    sizes = [f"{size:.2g} on {name}" for name, size in details["noise"].items()]
+    return (
+        "Log a trial in which each step adds fresh random noise to the practice, with a standard "
+        f"deviation of about {first_few(sizes, 8)}."
+    )

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfrl.policies.export.standalone import StandalonePolicy
-from tfrl.wrappers.rows import Column, Table
+from tfrl.policies.export.standalone import VALID, StandalonePolicy, output_names
+from tfrl.wrappers.action_columns import ActionColumns, action_labels
+from tfrl.wrappers.pipeline import Pipeline
+from tfrl.wrappers.rows import Column
 
 UNKNOWN = "unknown_category"
 _RESERVED = ("action", "action_mask", "next_state", "self", "state", UNKNOWN)
@@ -23,10 +25,14 @@ class ColumnPolicy:
     Attributes:
         inputs: The tensors that a call takes, in order.
         columns: The column of each input that has one, by the tensor's name.
+        outputs: The tensor's name for each action column that has an output of its own.
     """
 
-    def __init__(self, policy: StandalonePolicy, table: Table) -> None:
-        self._policy, self._table = policy, table
+    def __init__(self, policy: StandalonePolicy, pipeline: Pipeline) -> None:
+        assert pipeline.table
+        self._policy, self._pipeline, self._table = policy, pipeline, pipeline.table
+        table = pipeline.table
+        self.outputs = _output_names(pipeline)
         names = input_names([column.name for column in table.columns])
         self.columns: dict[str, Column] = dict(zip(names, table.columns, strict=True))
         self.inputs = [*map(_input_spec, self.columns, table.columns), *policy.inputs[1:]]
@@ -57,7 +63,42 @@ class ColumnPolicy:
         outputs |= self._policy(frames, **inputs)
         if labels := self._table.action_labels:
             outputs["action"] = tf.gather(["", *labels], outputs["action"] + 1)
-        return outputs
+        columns = self._by_column(outputs)
+        return outputs | columns
+
+    def _by_column(self, outputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        """Takes any parts of the action out of the outputs, and returns a tensor for each column."""
+        if not self.outputs:
+            return {}
+        space, labels = self._pipeline.action_space, action_labels(self._pipeline.action_space)
+        if isinstance(space, ActionColumns):
+            parts = [tf.reshape(outputs.pop(name), [-1]) for name in output_names(self._pipeline)]
+            if not labels:
+                outputs["action"] = tf.stack([tf.cast(part, tf.float32) for part in parts], 1)
+        else:
+            parts = tf.unstack(outputs["action"], axis=1)
+        return {
+            name: tf.gather(["", *labels[column]], part + 1) if column in labels else part
+            for (column, name), part in zip(self.outputs.items(), parts, strict=True)
+        }
+
+
+def _output_names(pipeline: Pipeline) -> dict[str, str]:
+    """Names an output after each of several action columns, where no other tensor has that name."""
+    table, space = pipeline.table, pipeline.action_space
+    assert table
+    columns = list(space) if isinstance(space, ActionColumns) else list(table.action_columns)
+    if len(columns) < 2 or not (isinstance(space, ActionColumns) or space.shape == (len(columns),)):
+        return {}
+    inputs = [column.name for column in table.columns]
+    taken, names = {*_RESERVED, VALID, *inputs, *input_names(inputs)}, {}
+    for column in columns:
+        name = column
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        names[column] = name
+    return names
 
 
 def input_names(columns: Sequence[str]) -> list[str]:
