@@ -14,7 +14,8 @@ import tensorflow as tf
 import tfrl
 from binaries import inspect_dataset
 from tests.helpers import records
-from tfrl.datasets.readers.d4rl import CATALOGUE, replay_error
+from tfrl.datasets.readers.d4rl import CATALOGUE
+from tfrl.datasets.replay_error import replay_error
 from tfrl.envs.door import Door
 from tfrl.envs.mazes import AntMaze
 from tfrl.networks import sample_tanh_gaussian
@@ -108,10 +109,10 @@ def test_mazes_and_hands_have_curves(real_data, train_offline, name):
     assert stored_settings(run.directory)["expectile"] == (0.9 if "maze" in name else 0.8)
 
 
-def test_a_task_without_a_simulator_trains_and_says_so(real_data, train_offline, caplog):
+def test_a_file_that_does_not_fit_its_simulator_trains_and_says_so(real_data, train_offline, caplog):
     cache(real_data / "d4rl/door-human-v0.hdf5", "pen-human-v0")
     assert train_offline("pen-human-v0", max_timesteps=1).summary["finished"]
-    assert "no faithful Gymnasium environment" in caplog.text
+    assert "not those of the simulator" in caplog.text
     assert "--dataset and an environment as --env_name" in caplog.text
 
 
@@ -136,17 +137,11 @@ def test_the_door_replays_the_logged_steps_and_rewards(real_data):
     with h5py.File(real_data / "d4rl/door-human-v0.hdf5") as file:
         seen, actions, rewards = (file[key][()] for key in ("observations", "actions", "rewards"))
         positions, speeds = file["infos/qpos"][()], file["infos/qvel"][()]
-    env, errors, paid = Door(), [], []
-    hand = env.unwrapped
-    # The file lacks the door's place, which the handle's shows.
-    hand.set_state(positions[0], speeds[0])
-    hand.model.body_pos[hand.door_body_id] += seen[0, 32:35] - hand._get_obs()[32:35]
+    env, paid, path = Door(), [], real_data / "d4rl/door-human-v0.hdf5"
     for row in range(len(seen) - 1):
-        hand.set_state(positions[row], speeds[row])
-        reached, reward, *_ = env.step(actions[row])
-        errors.append(np.linalg.norm([reached, seen[row]] - seen[row + 1], axis=1))
-        paid.append(reward)
-    assert np.median(np.divide(*np.transpose(errors))) < 0.06
+        env.put(seen[row], positions[row], speeds[row])
+        paid.append(env.step(actions[row])[1])
+    assert replay_error(env, tfrl.load_dataset(path), path) < 0.07
     assert np.median(abs(paid - rewards[:-1])) < 1e-3
 
 

@@ -18,7 +18,8 @@ from tfrl.datasets.encoding import encoded_blocks, encoded_sample, fit_dataset, 
 from tfrl.datasets.holdout import split_episodes
 from tfrl.datasets.inspection import warn_of_inferences
 from tfrl.datasets.memory import history_for_log
-from tfrl.datasets.readers.d4rl import CATALOGUE, check_simulator
+from tfrl.datasets.readers.d4rl import CATALOGUE, fetch
+from tfrl.datasets.replay_error import check_simulator
 from tfrl.datasets.sources import DataSource, read_dataset
 from tfrl.envs.batch import EnvBatch
 from tfrl.envs.factory import EnvConfig, EnvSource
@@ -51,7 +52,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     scoring, agent = settings.section(EvalConfig), settings.agent_class
     is_brisk = issubclass(agent, Brisk)
     stand_in = agent_for_discrete_data(settings)
-    dataset, task, envs = _open_data_and_envs(request, closing)
+    dataset, task, envs, note = _open_data_and_envs(request, closing)
     env = settings.section(EnvConfig)
     if envs:
         pipeline = Pipeline(envs.observation_space, envs.action_space, env, envs.time_limit)
@@ -70,6 +71,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
             raise NeedsOtherAgent(request.for_agent(TD3_BC, dataset, why))
         raise UsageError(f"{why}. Use --agent={TD3_BC} for images, or give the actions bounds.")
     check_agent_fits(agent, run.agent, pipeline.spec, pipeline.action_space, "offline")
+    request = request.with_settings(settings, [note] if note else [])
     if init_from:
         check_column_order(dataset, Path(init_from).expanduser())
     whole = dataset = fit_dataset(dataset, pipeline) if envs else dataset
@@ -188,8 +190,8 @@ def _fit_to_units(request: Request, dataset: Dataset, pipeline: Pipeline) -> Req
 
 def _open_data_and_envs(
     request: Request, closing: contextlib.ExitStack
-) -> tuple[Dataset, Task, EnvBatch | None]:
-    """Returns the data, the task that it is evaluated on, and any environments of that task."""
+) -> tuple[Dataset, Task, EnvBatch | None, str | None]:
+    """Returns the data, the task to evaluate on, any environments of that, and a note on those."""
     settings = request.settings
     env_source, data_source = request.source("env_name"), request.source("dataset")
     d4rl = CATALOGUE.get(env_source) if isinstance(env_source, str) else None
@@ -203,14 +205,18 @@ def _open_data_and_envs(
         envs, _ = open_eval_envs(env_source, env, settings.section(EvalConfig), closing)
         limit = envs.time_limit
         dataset = request.read or read_dataset(data_source, reading, limit)
-        return dataset, Task(env.env_name, {}, limit, dataset.task.reference_scores), envs
+        return dataset, Task(env.env_name, {}, limit, dataset.task.reference_scores), envs, None
 
     limit = env.max_episode_steps or (d4rl.task.max_episode_steps if d4rl else None)
     dataset = request.read or _read_like_first_run(
         data_source, reading, limit, settings.values["init_from"]
     )
     task = d4rl.task if d4rl else dataset.task
-    return dataset, *_open_datasets_envs(task, dataset, settings, closing)
+    path = None
+    if isinstance(data_source, str):
+        path = fetch(data_source) if data_source in CATALOGUE else Path(data_source).expanduser()
+    envs, note = _open_datasets_envs(task, dataset, path, settings, closing)
+    return dataset, task, envs, note
 
 
 def _read_like_first_run(
@@ -228,16 +234,15 @@ def _read_like_first_run(
 
 
 def _open_datasets_envs(
-    task: Task, dataset: Dataset, settings: Settings, closing: contextlib.ExitStack
-) -> tuple[Task, EnvBatch | None]:
+    task: Task, dataset: Dataset, path: Path | None, settings: Settings, closing: contextlib.ExitStack
+) -> tuple[EnvBatch | None, str | None]:
     """Opens the environments that came with the data. Training can do without them."""
     reason = "The data set has no faithful Gymnasium environment"
     if task.env_name:
         env = task.applied_to(settings.section(EnvConfig))
         try:
             envs, _ = open_eval_envs(env.env_name, env, settings.section(EvalConfig), closing)
-            check_simulator(envs.example, dataset)
-            return task, envs
+            return envs, check_simulator(envs.example, dataset, path)
         except UsageError as error:
             if settings.values["env_kwargs"] or settings.values["eval_env_kwargs"]:
                 raise
@@ -247,7 +252,7 @@ def _open_datasets_envs(
             f"{reason}, so training goes without evaluation. To evaluate, give the data as "
             "--dataset and an environment as --env_name."
         )
-    return task, None
+    return None, None
 
 
 def _no_dataset(env_source: EnvSource) -> UsageError:

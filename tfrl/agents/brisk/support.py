@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from tfrl.agents.brisk.correction import Correction
@@ -11,7 +9,6 @@ from tfrl.agents.exploration import Bursts
 from tfrl.agents.lazy import nets, tf
 from tfrl.types import Spec, Transition
 
-_FREE_ENTRIES = 2  # with more, each gets less room, so that all together get as much
 _RARE, _RARE_AMONG = 0.1, 5  # among more actions, each may be rarer
 _EDGE, _FADE = 0.002, 0.5  # a quantile of each observed number, and standard deviations beyond it
 _WIDENING_STEPS = 50_000  # online, in which the room grows by half of an action's range
@@ -35,7 +32,7 @@ class Support(Correction):
     def __init__(self, spec: Spec, deviations: float, bursts: Bursts) -> None:
         super().__init__(spec)
         self._spec, self._bursts = spec, bursts
-        self._deviations = deviations * math.sqrt(_FREE_ENTRIES / max(self._entries, _FREE_ENTRIES))
+        self._deviations = deviations
         self._has_frame = bool(self._entries)
         self.behavior = nets.BehaviorModel(spec)
         self.middle, self.radius, self.steepness = (

@@ -7,19 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import gymnasium
 import h5py
-import numpy as np
 
-from tfrl.datasets.dataset import Dataset, Task
-from tfrl.errors import DatasetError, UsageError
+from tfrl.datasets.dataset import Task
+from tfrl.errors import DatasetError
 
 BASE_URL = "https://rail.eecs.berkeley.edu/datasets/offline_rl/"
 # Only ever named in a message: whether to trust it is the user's choice.
 _UNOFFICIAL_MIRROR = "https://huggingface.co/datasets/imone/D4RL/resolve/main/{file}"
 _RETRIES = 3
-_REPLAYED_STEPS = 200
-_MAX_REPLAY_ERROR = 0.1
 
 # The returns of a random and of an expert policy.
 _LOCOMOTION = {
@@ -92,7 +88,7 @@ def _adroit() -> Iterator[tuple[str, Entry]]:
         "expert": "v0_expert_clipped",
     }
     for tool, references in _ADROIT.items():
-        env_name = "tfrl.envs.door:Door" if tool == "door" else ""
+        env_name = f"tfrl.envs.{'door' if tool == 'door' else 'adroit'}:{tool.title()}"
         task = Task(env_name, {}, 100 if tool == "pen" else 200, references)
         for quality, ending in endings.items():
             yield f"{tool}-{quality}-v0", Entry(f"hand_dapg/{tool}-{ending}.hdf5", task)
@@ -106,7 +102,10 @@ def _kitchen() -> Iterator[tuple[str, Entry]]:
         "mixed": "kitchen_microwave_kettle_bottomburner_light",
     }
     for quality, file in files.items():
-        yield f"kitchen-{quality}-v0", Entry(f"kitchen/{file}-v0.hdf5", Task("", {}, 280, (0, 4)))
+        fourth = "bottom burner" if quality == "mixed" else "slide cabinet"
+        goals = {"goals": ["microwave", "kettle", "light switch", fourth]}
+        task = Task("tfrl.envs.kitchen:Kitchen", goals, 280, (0, 4))
+        yield f"kitchen-{quality}-v0", Entry(f"kitchen/{file}-v0.hdf5", task)
 
 
 CATALOGUE = dict(itertools.chain(_locomotion(), _antmaze(), _maze2d(), _adroit(), _kitchen()))
@@ -157,30 +156,3 @@ def _download(url: str, path: Path) -> None:
             "whole HDF5 file."
         )
     store.fetch(path.name, downloader=download_hdf5)
-
-
-def replay_error(env: gymnasium.Env, dataset: Dataset) -> float:
-    """Returns the median distance from the logged next observation, relative to the logged change.
-
-    `env` must have a method `put`, which takes it to the state that an observation shows.
-    """
-    changes = np.linalg.norm(dataset.next_observations - dataset.observations, axis=1)
-    rows = np.flatnonzero(~dataset.ends & (changes > 0))
-    errors = []
-    for row in rows[:: max(len(rows) // _REPLAYED_STEPS, 1)]:
-        env.reset(seed=0)
-        env.get_wrapper_attr("put")(dataset.observations[row])
-        reached = env.step(dataset.actions[row])[0]
-        errors.append(np.linalg.norm(reached - dataset.next_observations[row]) / changes[row])
-    return float(np.median(errors)) if errors else np.inf
-
-
-def check_simulator(env: gymnasium.Env, dataset: Dataset) -> None:
-    """Refuses a stand-in for D4RL's simulator that can replay logged steps and gets them wrong."""
-    if not env.has_wrapper_attr("put"):
-        return
-    shapes = dataset.observations.shape[1:], dataset.actions.shape[1:]
-    if shapes != (env.observation_space.shape, env.action_space.shape):
-        raise UsageError("The data's observations or actions are not those of the simulator.")
-    if (error := replay_error(env, dataset)) > _MAX_REPLAY_ERROR:
-        raise UsageError(f"The simulator misses the data's steps by {error:.0%} of their size.")
