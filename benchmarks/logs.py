@@ -2,12 +2,15 @@
 
     pip install --no-deps icu-sepsis==2.0.1
     python -m benchmarks.logs [--checks intervals agent commands]
+    python -m benchmarks.logs --checks gains verdicts growth --processes Chiller PaperMachine
 
-The processes are in benchmarks/processes.py. Settings were chosen with --seed=100 and above.
+The first three checks take the processes in benchmarks/processes.py, and the others those in
+benchmarks/streams.py and benchmarks/outside.py. Settings were chosen with --seed=100 and above.
 """
 
 import argparse
 import csv
+import json
 import logging
 import subprocess
 import sys
@@ -18,6 +21,7 @@ from pathlib import Path
 import numpy as np
 
 import tfrl
+from benchmarks.one_stream import gains, growth, verdicts
 from benchmarks.processes import DISCOUNT, Greenhouse, Machines, Sepsis
 
 SMALL = {Machines: 200, Sepsis: 1_000, Greenhouse: 200}  # episodes
@@ -111,11 +115,18 @@ def commands(given):
 
 if __name__ == "__main__":
     checks = {check.__name__: check for check in (intervals, agent, commands)}
+    usual = list(checks)
+    checks |= {check.__name__: check for check in (gains, verdicts, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--checks", nargs="+", choices=list(checks), default=list(checks))
+    parser.add_argument("--checks", nargs="+", choices=list(checks), default=usual)
     parser.add_argument("--processes", nargs="+", default=[kind.__name__ for kind in SMALL])
     parser.add_argument("--logs", type=int, default=40)
     parser.add_argument("--agent", help="another than the default")
+    parser.add_argument("--rows", type=int, default=30_000, help="of a stream")
+    parser.add_argument("--noise", type=float, default=1.0, help="a factor on a stream's noise")
+    parser.add_argument("--best", action="store_true", help="gains also seeks the best policy")
+    parser.add_argument("--rules_only", action="store_true", help="verdicts trains no policy")
+    parser.add_argument("--settings", type=json.loads, default={}, help="of training, as JSON")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)

@@ -16,19 +16,23 @@ class Stream:
     """
 
     noise: dict
+    offset = 0.0  # a constant in each reward, which a share of the practice's value leaves out
 
     def practice(self, seen, generator, scale=1.0):
         usual, count = self.rule(seen), len(next(iter(seen.values())))
-        noise = {k: scale * std * generator.normal(size=count) for k, std in self.noise.items()}
-        return {name: value + noise.get(name, 0) for name, value in usual.items()}
+        for name, std in self.noise.items():
+            usual[name] = usual[name] + scale * std * generator.normal(size=count)
+        return usual
 
     def shifted(self, shifts):
         """The practice's rule, moved by so many of its deviations, or by a function's."""
 
         def policy(seen):
             by = shifts(seen) if callable(shifts) else shifts
-            moves = {k: std * x for (k, std), x in zip(self.noise.items(), by, strict=True)}
-            return {name: value + moves.get(name, 0) for name, value in self.rule(seen).items()}
+            usual = self.rule(seen)
+            return usual | {
+                k: usual[k] + std * x for (k, std), x in zip(self.noise.items(), by, strict=True)
+            }
 
         return policy
 
@@ -82,7 +86,7 @@ def wander(value, mean, persistence, std, generator):
 
 
 class PaperMachine(Stream):
-    """Stock reaches the scanner six steps after its valve. Light paper is rejected, and stock costs.
+    """Stock reaches the scanner six steps after its valve. It costs, and light paper is rejected.
 
     The pulp's consistency wanders unseen. More speed sells more, and thins the sheet at once.
     """
@@ -118,7 +122,7 @@ class PaperMachine(Stream):
 
 
 class Chiller(Stream):
-    """Cools a store by the hour. Power is dear by day, and each product has its own warmest limit."""
+    """Cools a store by the hour. Power is dear by day, and each product has its own limit."""
 
     noise = {"cooling_kw": 12.0}
     PRODUCTS, LIMITS = np.array(["dairy", "fruit", "flowers"]), np.array([5.0, 7.0, 9.0])

@@ -109,7 +109,9 @@ def test_mazes_and_hands_have_curves(real_data, train_offline, name):
     assert stored_settings(run.directory)["expectile"] == (0.9 if "maze" in name else 0.8)
 
 
-def test_a_file_that_does_not_fit_its_simulator_trains_and_says_so(real_data, train_offline, caplog):
+def test_a_file_that_does_not_fit_its_simulator_trains_and_says_so(
+    real_data, train_offline, caplog
+):
     cache(real_data / "d4rl/door-human-v0.hdf5", "pen-human-v0")
     assert train_offline("pen-human-v0", max_timesteps=1).summary["finished"]
     assert "not those of the simulator" in caplog.text

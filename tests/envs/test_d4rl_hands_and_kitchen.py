@@ -27,14 +27,24 @@ def record(env, path, strength=1.0):
             following, reward, *_ = env.step(strength * action)
             rows.append((observation, action, reward, False, step == 14, *state))
             observation = following
-    names = "observations actions rewards terminals timeouts infos/qpos infos/qvel".split()
+    names = [
+        "observations",
+        "actions",
+        "rewards",
+        "terminals",
+        "timeouts",
+        "infos/qpos",
+        "infos/qvel",
+    ]
     with h5py.File(path, "w") as file:
         for name, column in zip(names, zip(*rows, strict=True), strict=True):
             file[name] = np.array(column)
     return tfrl.load_dataset(path)
 
 
-@pytest.mark.parametrize("make, sizes", [(Pen, (45, 24)), (Hammer, (46, 26)), (Relocate, (39, 30)), (kitchen, (60, 9))])
+@pytest.mark.parametrize(
+    "make, sizes", [(Pen, (45, 24)), (Hammer, (46, 26)), (Relocate, (39, 30)), (kitchen, (60, 9))]
+)
 def test_a_simulator_replays_its_own_steps_and_not_those_of_another(make, sizes, tmp_path):
     env, path = make(), tmp_path / "steps.hdf5"
     assert (*env.observation_space.shape, *env.action_space.shape) == sizes
@@ -43,7 +53,9 @@ def test_a_simulator_replays_its_own_steps_and_not_those_of_another(make, sizes,
         check_simulator(env, record(env, path, strength=-1.0), path)
 
 
-@pytest.mark.parametrize("make, parts", [(Hammer, (slice(33, 36), slice(36, 39))), (Relocate, (slice(30, 33),))])
+@pytest.mark.parametrize(
+    "make, parts", [(Hammer, (slice(33, 36), slice(36, 39))), (Relocate, (slice(30, 33),))]
+)
 def test_reaching_costs_where_gymnasium_robotics_pays_for_it(make, parts):
     ours, theirs = make(), make().hand
     for env in ours, theirs:

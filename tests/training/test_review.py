@@ -11,8 +11,8 @@ import tfrl
 from tests.helpers import curves, play, running, weights
 from tfrl.commands.evaluate import score_policy
 from tfrl.commands.policy_flags import ScoringConfig
+from tfrl.datasets.memory import history_for_experience
 from tfrl.eval.baselines import random_actions
-from tfrl.training import survey
 from tfrl.wrappers.history import History
 
 
@@ -54,7 +54,7 @@ def test_the_history_is_as_long_as_the_task_needs(tank, length):
         spec = runner.pipeline.spec
         rows = play(runner, random_actions(spec, 0), 250)
     history, usable = History(1, spec.actions, 32), np.ones_like(rows.ended)
-    assert survey.needed_history(rows, usable, history, [2, 8, 32]) == length
+    assert history_for_experience(rows, usable, history, [2, 8, 32]) == length
 
 
 @pytest.mark.long

@@ -25,6 +25,7 @@ class Agent(abc.ABC):
         Config: The dataclass of the agent's settings. Each field becomes a flag.
         defaults: The agent's defaults for settings of the loop, such as `num_random_actions`.
         offline_defaults: Defaults that hold in place of `defaults` in offline training.
+        history_defaults: Defaults that hold where a log is found to need a history.
         modes: Whether the agent trains "online", "offline" or both.
         on_policy: If true, `update` gets each rollout once, with leading axes [T, num_envs], in
             place of batches from replay.
@@ -52,6 +53,7 @@ class Agent(abc.ABC):
     Config: ClassVar[type[AgentConfig]] = AgentConfig
     defaults: ClassVar[Mapping[str, Any]] = {}
     offline_defaults: ClassVar[Mapping[str, Any]] = {}
+    history_defaults: ClassVar[Mapping[str, Any]] = {}
     modes: ClassVar[tuple[ModeName, ...]] = ("online", "offline")
     on_policy: ClassVar[bool] = False
     online_successor: ClassVar[str | None] = None
@@ -111,7 +113,7 @@ class Agent(abc.ABC):
         del rows
 
     def prepare(self, sample: Transition, rows: int, seed: int) -> None:
-        """Sees stretches of a data set of so many `rows` at once, in NumPy, before offline training.
+        """Sees a sample of a data set of so many `rows`, in NumPy, before offline training.
 
         This comes after any weights of another run have been copied.
         """

@@ -29,6 +29,8 @@ class DiscreteCQL(Agent):
     Config = DiscreteCQLConfig
     modes = ("offline",)
     defaults = {"max_timesteps": 20_000, "history": "auto", "history_clock": False}
+    # A history is many noisy numbers, and a policy takes them beyond the log, where Q can diverge.
+    history_defaults = {"weight_penalty": 300.0, "conservative_weight": 0.3}
     action_kinds = ("discrete",)
     unit_free = True
 

@@ -293,7 +293,7 @@ class OfflineConfig(ReplayConfig):
     )
     holdout_share: float = option(
         0.0,
-        "Hold this share of the units out or, with few units, of the time, for `evaluate --dataset`.",
+        "Hold out this share of the units, or of a few units' time, for `evaluate --dataset`.",
         at_least=0,
         at_most=1,
     )

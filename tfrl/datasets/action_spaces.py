@@ -109,9 +109,9 @@ def check_switches(dataset: Dataset) -> None:
     switches = np.flatnonzero(_switches(dataset.actions))
     if switches.size and dataset.actions.shape[1] > 1:
         raise DatasetError(
-            f"{action_column_names(dataset)[switches[0]]} is only ever 0 or 1, and this agent would "
-            "answer with fractions for it. Use --agent=brisk. If fractions will do, declare the "
-            "bounds with --action_low and --action_high."
+            f"{action_column_names(dataset)[switches[0]]} is only ever 0 or 1, and this agent "
+            "would answer with fractions for it. Use --agent=brisk. If fractions will do, declare "
+            "the bounds with --action_low and --action_high."
         )
 
 

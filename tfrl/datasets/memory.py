@@ -9,7 +9,7 @@ import dataclasses
 
 import numpy as np
 
-from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.dataset import Dataset, episode_lengths, episode_starts
 from tfrl.datasets.encoding import encoded_sample
 from tfrl.types import ActionSpec, Transition
 from tfrl.wrappers.history import History
@@ -24,7 +24,8 @@ _RANDOM_FEATURES, _PRODUCTS_EACH, _BINNED, _KNOTS = 256, 6, 3, 48
 # also stand in for what the features of the present fail to express.
 _PAST_GAIN, _LONG_PAST_GAIN, _CLOCK_GAIN, _LONGER_GAIN = 0.17, 0.04, 0.08, 0.04
 # A log's actions vary little, so a delayed effect that matters explains far less there.
-_LOGGED_GAIN, _PRACTICE_GAIN = 0.001, 0.01
+_LOGGED_GAIN = 0.0004
+_PRACTICE_GAIN, _LEAST_UNEXPLAINED = 0.3, 0.03  # of what the present leaves of an action's variance
 _STANDARD_ERRORS = 3.0
 
 
@@ -77,17 +78,24 @@ def history_for_log(dataset: Dataset, pipeline: Pipeline, longest: int) -> int:
     seen = encoded_sample(dataset, probe, _LOGGED_ROWS)
     seen = seen.map_observations(lambda rows: rows[:, probe.spec.numbers])
     inputs, past, targets = _columns(seen, size, width := probe.history.width)
-    folds = np.arange(len(seen)) // _FOLD_STEPS % _FOLDS
+    rows, lengths_seen = np.arange(len(seen)), episode_lengths(seen.ended)
+    # Or the past would get the credit for telling the time.
+    clocks = np.c_[bins(rows), bins(rows - episode_starts(seen.ended).repeat(lengths_seen))]
 
-    def needed(inputs: np.ndarray, targets: np.ndarray, least: float) -> int:
-        present = _features(inputs, targets, np.random.default_rng(0))
+    def errors_by_length(inputs: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
+        present = np.c_[_features(inputs, targets, np.random.default_rng(0)), clocks]
         widths = present.shape[1] + width * np.array([0, *map(History.blocks, lengths)])
-        errors = _held_out_errors(np.c_[present, past], targets, folds, widths.tolist())
+        folds = rows // _FOLD_STEPS % _FOLDS
+        return _held_out_errors(np.c_[present, past], targets, folds, widths.tolist())
+
+    def shortest(errors: list[np.ndarray], least: float) -> int:
         return next(n for k, n in enumerate([0, *lengths]) if _gain(errors[k], errors[k:]) < least)
 
-    found = needed(inputs, targets, _LOGGED_GAIN)
-    if spec.actions.bounds:
-        found = max(found, needed(inputs[:, :size], inputs[:, size:], _PRACTICE_GAIN))
+    found = shortest(errors_by_length(inputs, targets), _LOGGED_GAIN)
+    if spec.actions.bounds and found < lengths[-1]:
+        errors = errors_by_length(inputs[:, :size], inputs[:, size:])
+        unexplained = np.maximum(errors[0].mean(0), _LEAST_UNEXPLAINED)
+        found = max(found, shortest([each / unexplained for each in errors], _PRACTICE_GAIN))
     return found
 
 

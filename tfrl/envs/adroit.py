@@ -55,14 +55,16 @@ class Hammer(Hand):
     """Drives a nail into a board."""
 
     def step(self, action: np.ndarray) -> Step:
-        observation, _, *rest = self.hand.step(action)
+        observation, _, terminated, truncated, info = self.hand.step(action)
         hand, (palm, hammer) = self.hand, observation[33:39].reshape(2, 3)
         sites = [hand.tool_site_id, hand.target_obj_site_id, hand.goal_site_id]
         head, nail, driven = hand.data.site_xpos[sites]
         left = norm(nail - driven)
-        cost = 0.1 * norm(palm - hammer) + norm(head - nail) + 10 * left + norm(hand.data.qvel) / 100
+        cost = (
+            0.1 * norm(palm - hammer) + norm(head - nail) + 10 * left + norm(hand.data.qvel) / 100
+        )
         bonus = 2 * (min(hammer[2], head[2]) > 0.04) + 25 * (left < 0.02) + 75 * (left < 0.01)
-        return observation, float(bonus - cost), *rest
+        return observation, float(bonus - cost), terminated, truncated, info
 
     def _place_goal(self, observation: np.ndarray, offset: np.ndarray) -> None:
         self.hand.model.body_pos[self.hand.target_body_id] += offset[42:45]
@@ -72,11 +74,11 @@ class Relocate(Hand):
     """Carries a ball to a target."""
 
     def step(self, action: np.ndarray) -> Step:
-        observation, _, *rest = self.hand.step(action)
+        observation, _, terminated, truncated, info = self.hand.step(action)
         reach, palm_left, left = norm(observation[30:].reshape(3, 3), axis=1)
         is_lifted = self.hand.data.xpos[self.hand.obj_body_id, 2] > 0.04
         bonus = is_lifted * (1 - (palm_left + left) / 2) + 10 * (left < 0.1) + 20 * (left < 0.05)
-        return observation, float(bonus - 0.1 * reach), *rest
+        return observation, float(bonus - 0.1 * reach), terminated, truncated, info
 
     def _place_goal(self, observation: np.ndarray, offset: np.ndarray) -> None:
         self.hand.model.body_pos[self.hand.obj_body_id] -= offset[30:33]

@@ -22,8 +22,8 @@ _SENSOR_NOISE = 0.1  # of the amplitudes in the robot's description
 class Kitchen(FrankaRobot):
     """Gymnasium-Robotics' arm and kitchen, with D4RL's observation: 30 positions and their goals.
 
-    Each of the `goals` pays 1 when it is first met, and the last one ends the episode. The library's
-    own environment observes velocities in place of goals, and fails an assertion on MuJoCo 4.
+    Each of the `goals` pays 1 when it is first met, and the last one ends the episode. The
+    library's own observes velocities in place of goals, and fails an assertion on MuJoCo 4.
     """
 
     # The observation has no velocities, so logged steps are replayed from an episode's start.

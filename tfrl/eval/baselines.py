@@ -134,7 +134,7 @@ def logged_rule(
         given = TRUTH.get(given.casefold(), given) if isinstance(given, str) else given
         if isinstance(space := pipeline.action_space, ActionColumns):
             given = space.read(given)
-        elif table and hasattr(given, "items") and given.keys() >= set(table.action_columns):
+        elif table and isinstance(given, dict) and given.keys() >= set(table.action_columns):
             given = [given[column] for column in table.action_columns]
         action = fitted_action(f"The baseline {name}", given, space)
         if not bounded and any(_is_far(leaf_at(given, x), leaf) for x, leaf in leaves(space)):

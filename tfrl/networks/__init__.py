@@ -1,7 +1,7 @@
 """The parts that agents are made of: Keras networks, distributions and their updates."""
 
 from tfrl.networks.actor_critic import ActorCritic
-from tfrl.networks.behavior import BehaviorModel
+from tfrl.networks.behavior import BehaviorModel, is_fixed
 from tfrl.networks.builder import NetworkFactory, Networks
 from tfrl.networks.critics import dueling_q, fit_critics, inference_q_values, lowest_q, q_values
 from tfrl.networks.distributions import (
@@ -49,6 +49,7 @@ __all__ = [
     "greedy",
     "gumbel_noise",
     "inference_q_values",
+    "is_fixed",
     "lowest_q",
     "mask_illegal",
     "move_targets",

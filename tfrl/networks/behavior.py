@@ -6,6 +6,7 @@ import tensorflow as tf
 from tfrl.networks.regression import Regression
 from tfrl.types import Spec
 
+_FIXED = 0.02  # of an entry's standard deviation
 _BLOCK_ROWS, _HELD_EVERY = 16, 8
 _FEWEST_STEPS, _MOST_STEPS, _ROWS_A_STEP = 500, 20_000, 8
 
@@ -19,11 +20,13 @@ class BehaviorModel:
     def __init__(self, spec: Spec) -> None:
         self._spec, actions = spec, spec.actions
         size, choices = spec.numbers.stop, actions.mask_size
-        self.choices = Regression(size, choices) if choices else None
+        self.choices = Regression(size, choices, distant_past(spec)) if choices else None
         self.entries = None
         if actions.bounds:
             width = 64 if len(actions.bounds) < 3 else 128
-            self.entries = Regression(size + choices, len(actions.bounds), width)
+            self.entries = Regression(
+                size + choices, len(actions.bounds), distant_past(spec), width
+            )
 
     def fit(self, observation: np.ndarray, action: np.ndarray, seed: int) -> None:
         """Fits it to logged rows, in their order."""
@@ -36,6 +39,11 @@ class BehaviorModel:
             self.choices.fit(numbers, code, held, steps, seed)
         if self.entries:
             self.entries.fit(np.c_[numbers, code], entries, held, steps, seed)
+
+    def residuals(self, observation: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """Returns logged actions' continuous entries less their means."""
+        code, entries = split_action(action, self._spec)
+        return entries - self.gaussian(observation, code)[0].numpy() if self.entries else entries
 
     def probabilities(self, observation: tf.Tensor) -> tf.Tensor:
         """Returns the probability of each action in each branch, shape [B, mask_size]."""
@@ -50,8 +58,25 @@ class BehaviorModel:
         return self.entries(tf.concat([observation[:, self._spec.numbers], code], 1))
 
 
+def distant_past(spec: Spec) -> slice:
+    """Returns the columns of any history that are means over several steps.
+
+    A log's noise averages out in those. So a policy that keeps to one side of the practice takes
+    them far beyond the log, where only a linear law can be trusted.
+    """
+    actions, start = spec.actions, spec.present.stop
+    width = start + actions.mask_size - len(actions.branches) + len(actions.bounds)
+    return slice(start + 2 * width, spec.numbers.stop)
+
+
 def split_action(action: np.ndarray, spec: Spec) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the one-hot codes of actions' branches, side by side, and their continuous entries."""
+    """Returns the one-hot codes of actions' branches, joined, and their continuous entries."""
     rows, branches = np.float32(action).reshape(len(action), -1), spec.action_choices
     codes = [rows[:, [index]] == np.arange(size) for index, size in enumerate(branches)]
     return np.hstack([rows[:, :0], *codes], dtype=np.float32), rows[:, len(branches) :]
+
+
+def is_fixed(entries: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """Marks the entries that the observations decide, but for rounding and the fit's own error."""
+    spread = entries.std(0)
+    return (np.quantile(abs(residuals), 0.8, axis=0) <= _FIXED * spread) | (spread == 0)

@@ -170,7 +170,8 @@ def _fit_history(request: Request, dataset: Dataset, pipeline: Pipeline, is_know
     length = 0 if is_known or request.networks else history_for_log(dataset, pipeline, longest)
     if length:
         cause = "Earlier rows predict what the row does not"
-        fits = [task_defaults.Fit({"history": "on", "history_length": length}, cause)]
+        defaults = {"history": "on", "history_length": length}
+        fits = [task_defaults.Fit(defaults | settings.agent_class.history_defaults, cause)]
     request = request.with_settings(settings.fitted_with({"history": "off"}))
     request = task_defaults.fitted(request, fits)
     pipeline.arrange(request.settings.section(PipelineConfig))
@@ -215,8 +216,8 @@ def _open_data_and_envs(
     path = None
     if isinstance(data_source, str):
         path = fetch(data_source) if data_source in CATALOGUE else Path(data_source).expanduser()
-    envs, note = _open_datasets_envs(task, dataset, path, settings, closing)
-    return dataset, task, envs, note
+    own_envs, note = _open_datasets_envs(task, dataset, path, settings, closing)
+    return dataset, task, own_envs, note
 
 
 def _read_like_first_run(
@@ -234,7 +235,11 @@ def _read_like_first_run(
 
 
 def _open_datasets_envs(
-    task: Task, dataset: Dataset, path: Path | None, settings: Settings, closing: contextlib.ExitStack
+    task: Task,
+    dataset: Dataset,
+    path: Path | None,
+    settings: Settings,
+    closing: contextlib.ExitStack,
 ) -> tuple[EnvBatch | None, str | None]:
     """Opens the environments that came with the data. Training can do without them."""
     reason = "The data set has no faithful Gymnasium environment"

@@ -129,7 +129,7 @@ def _check_plant_settings(settings: Settings) -> None:
 
 
 def _check_log_settings(settings: Settings) -> None:
-    """`brisk` acts relative to a log's practice in an offline run, and in all that go on from it."""
+    """`brisk` acts relative to a log's practice offline, and in all runs that go on from there."""
     values, is_offline = settings.values, settings.mode == OFFLINE
     has_practice = settings.defaults["max_deviations"] is not None
     if is_offline and not has_practice:
@@ -139,8 +139,8 @@ def _check_log_settings(settings: Settings) -> None:
         )
     if has_practice != (values["max_deviations"] is not None):
         raise UsageError(
-            f"max_deviations needs a number in offline runs of {BRISK} and in those that go on from "
-            "one, and applies to no others."
+            f"max_deviations needs a number in offline runs of {BRISK} and in those that go on "
+            "from one, and applies to no others."
         )
     unused = _ONLINE_ONLY if is_offline else ["learned_simulator"]
     for name in unused:

@@ -36,7 +36,7 @@ class ActionColumns(spaces.Dict):
         return {k: x.tolist()[0] for k, x in answers.items()} if self.labels else answers[0]
 
     def read(self, given: Any) -> Any:
-        """Turns one answer, by name or in order, into an action. It leaves as it is what is none."""
+        """Turns one answer, by name or in order, into an action. Anything else stays as it is."""
         if not hasattr(given, "items"):
             if np.shape(given) != (len(self),):
                 return given

@@ -15,6 +15,7 @@ from tfrl.agents.brisk.config import BriskConfig, refusal
 from tfrl.agents.brisk.correction import BEST_ACTION, Correction, evidence
 from tfrl.agents.brisk.head import ATOMS, UNIT, ReturnHead
 from tfrl.agents.brisk.hint import hints, with_last_rewards
+from tfrl.agents.brisk.steps import decayed_rate, minibatches
 from tfrl.agents.brisk.support import Support
 from tfrl.agents.exploration import Bursts
 from tfrl.agents.lazy import keras, nets, normalization, optimizers, replay, tf
@@ -23,7 +24,6 @@ from tfrl.types import COST, HISTORY, PROPOSAL, Decision, Spec, Transition
 
 _MOST_PREDICTED = 24  # with more numbers, as on Ant and Humanoid, prediction slows learning
 _AVERAGING = 0.04  # the Polyak coefficient of the averaged actor, which is the one evaluated
-_STEPS_AT_FULL_RATE = 8_000
 
 
 class Brisk(Agent):
@@ -68,7 +68,7 @@ class Brisk(Agent):
             raise UsageError(reason)
         self._hold = config.hold_steps or 1
         self._hints = int(HISTORY in spec.fields and not self.discrete)
-        self.n_step = config.n_step or max(self._hold, 3 if self.discrete else 1 + self._hints)
+        self.n_step = config.steps_summed(self.discrete, HISTORY in spec.fields)
         self.bursts = Bursts(spec, config.burst_timesteps, self._hold)
         self.state_size = self.bursts.state_size + self.entries * (self._hold > 1)
         self.observations = normalization.ObservationStandardizer(spec, config.ignore_outliers)
@@ -263,7 +263,7 @@ class Brisk(Agent):
 
         pairs = math.ceil(target.shape[0] / (2 * self.config.minibatch_size))
         action = self._encode(batch.observation, hint, batch.action)
-        fields = [_minibatches(field, pairs) for field in (observation, action, labels, change)]
+        fields = [minibatches(field, pairs) for field in (observation, action, labels, change)]
         actor_seeds = None if self.discrete else tf.random.split(actor_seed, pairs)
         names = ["critic_loss", *(["actor_loss", "actor entropy"] if self.entries else [])]
         metrics = dict.fromkeys(names, tf.zeros([]))
@@ -276,9 +276,8 @@ class Brisk(Agent):
 
         if self.support and not self.discrete:
             few = slice(self.config.minibatch_size)
-            self.support.note_errors(
-                target[few] - self._value(self.critics, observation[few], action[few])
-            )
+            values = self._head.values(self.critics, observation[few], action[few])
+            self.support.note_errors(target[few], values)
         if self.correction.gates:
             self._update_margin(observation[: self.config.minibatch_size])
         nets.move_targets(self.target_critics, self.critics, self.config.tau)
@@ -402,17 +401,6 @@ class Brisk(Agent):
         return mean, -2.5 + 3.5 * tf.tanh(spread + 0.6)
 
     def _adam(self, networks: list[keras.Model], first_rate: float) -> optimizers.Adam:
-        """An optimiser whose rate decays with the steps taken, so a run can be extended."""
-
-        def rate(_: tf.Tensor) -> tf.Tensor:
-            steps = tf.cast(self.critic_optimizer.steps, tf.float32)
-            return first_rate * tf.math.rsqrt(tf.maximum(steps / _STEPS_AT_FULL_RATE, 1.0))
-
-        return self.config.adam(networks, rate)
-
-
-def _minibatches(rows: tf.Tensor, pairs: int) -> tf.Tensor:
-    """Minibatches [pairs, 2, size, ...], interleaved so each gets its share of logged rows."""
-    count = 2 * pairs
-    order = tf.reshape(tf.range(count * math.ceil(rows.shape[0] / count)), [-1, pairs, 2])
-    return tf.gather(rows, tf.transpose(order, [1, 2, 0]) % rows.shape[0])
+        return self.config.adam(
+            networks, lambda _: decayed_rate(first_rate, self.critic_optimizer.steps)
+        )

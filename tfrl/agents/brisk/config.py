@@ -37,7 +37,7 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
     n_step: int | None = option(
         None,
         "The rewards that are summed before bootstrapping; none means hold_steps, and at least 2 "
-        "with a history, or 3 if the action is one discrete choice.",
+        "with a history, 4 with one from a log, or 3 if the action is one discrete choice.",
         at_least=1,
         at_most=1_000,
     )
@@ -89,6 +89,12 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
         super().__post_init__()
         if self.discount is None:
             object.__setattr__(self, "discount", AgentConfig().discount)
+
+    def steps_summed(self, is_discrete: bool, has_history: bool) -> int:
+        """`n_step`, or its default. A log's small noise needs more steps to bridge a dead time."""
+        with_history = 2 if self.max_deviations is None else 4
+        least = 3 if is_discrete else with_history if has_history else 1
+        return self.n_step or max(self.hold_steps or 1, least)
 
 
 def refusal(spec: Spec) -> str | None:

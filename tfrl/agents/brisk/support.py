@@ -13,10 +13,7 @@ _RARE, _RARE_AMONG = 0.1, 5  # among more actions, each may be rarer
 _EDGE, _FADE = 0.002, 0.5  # a quantile of each observed number, and standard deviations beyond it
 _WIDENING_STEPS = 50_000  # online, in which the room grows by half of an action's range
 _FARTHEST = 3.0
-import os
-
-_NOISE = float(os.environ.get("NOISE", 2))
-_FLOOR = float(os.environ.get("FLOOR", 0))
+_STANDARD_ERRORS, _DISAGREEMENTS, _ERROR_RATE = 2.0, 1.2, 0.02
 
 
 class Support(Correction):
@@ -38,12 +35,17 @@ class Support(Correction):
         self.middle, self.radius, self.steepness = (
             tf.Variable(tf.zeros([spec.present.stop]), trainable=False) for _ in range(3)
         )
+        self.has_noise = tf.Variable(tf.zeros([self._entries]), trainable=False)
         self.rows = tf.Variable(1.0, trainable=False)
-        self.noise = tf.Variable(1.0, trainable=False)
+        self.can_fail = tf.Variable(0.0, trainable=False)
+        self.errors = tf.Variable([1.0, 1.0], trainable=False)
 
     def fit(self, sample: Transition, rows: int, seed: int) -> None:
         """Learns the practice and the range of states from a sample of a log of so many `rows`."""
         self.behavior.fit(sample.observation, sample.action, seed)
+        residuals = self.behavior.residuals(sample.observation, sample.action)
+        entries = sample.action.reshape(len(sample), -1)[:, len(self._spec.action_choices) :]
+        self.has_noise.assign(np.float32(~nets.is_fixed(entries, residuals)))
         numbers = sample.observation[:, self._spec.present]
         low, high = np.quantile(numbers, [_EDGE, 1 - _EDGE], axis=0)
         std = numbers.std(0, np.float64)
@@ -51,6 +53,8 @@ class Support(Correction):
         self.radius.assign(np.float32(high - low) / 2)
         self.steepness.assign(np.float32(1 / np.where(std > 0, _FADE * std, np.inf)))
         self.rows.assign(rows)
+        lengths = np.diff(np.flatnonzero(sample.ended), prepend=-1)
+        self.can_fail.assign(float(len(np.unique(lengths[sample.terminated[sample.ended]])) > 1))
 
     def restrict(self, raw: tf.Tensor, standardized: tf.Tensor) -> tf.Tensor:
         """Masks out the discrete actions that are rare here, except for each branch's likeliest."""
@@ -68,18 +72,24 @@ class Support(Correction):
     def from_action(self, raw: tf.Tensor, code: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value(super().from_action(raw, code, entries), -_FARTHEST, _FARTHEST)
 
-    def note_errors(self, errors: tf.Tensor) -> None:
-        self.noise.assign_add(0.02 * (tf.sqrt(tf.reduce_mean(tf.square(errors))) - self.noise))
+    def note_errors(self, target: tf.Tensor, values: list[tf.Tensor]) -> None:
+        """Tracks the size of the TD errors, and of the two critics' disagreement."""
+        errors = tf.stack([target - values[0], values[1] - values[0]])
+        self.errors.assign_add(_ERROR_RATE * (tf.math.reduce_std(errors, 1) - self.errors))
 
     def shrink(self, outputs: tf.Tensor, steps: tf.Tensor, gradient_steps: tf.Tensor) -> tf.Tensor:
-        """A departure costs a few standard errors of the advantage that the log can show."""
-        rows = self.rows + tf.cast(steps, tf.float32)
-        weight = self.noise * (_NOISE * tf.math.rsqrt(rows) + _FLOOR)
+        """A departure costs a few standard errors of the advantage that the log can show.
+
+        Where one wrong step can end an episode, it also costs what the critics may be wrong by.
+        """
+        noise, disagreement = tf.unstack(self.errors)
+        weight = _STANDARD_ERRORS * noise * tf.math.rsqrt(self.rows + tf.cast(steps, tf.float32))
+        weight += _DISAGREEMENTS * disagreement * self.can_fail * tf.nn.relu(1 - self._widening())
         return weight * tf.reduce_sum(tf.square(outputs), 1)
 
     def _frame(self, raw: tf.Tensor, code: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         mean, std = self.behavior.gaussian(raw, code)
-        radius = tf.minimum(self._deviations * std + self._widening(), 2.0)
+        radius = tf.minimum(self._deviations * self.has_noise * std + self._widening(), 2.0)
         return tf.clip_by_value(mean, -1.0, 1.0), radius * self._familiarity(raw)
 
     def _familiarity(self, raw: tf.Tensor) -> tf.Tensor:

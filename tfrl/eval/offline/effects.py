@@ -46,7 +46,7 @@ def moved_columns(log: Transition, pipeline: Pipeline, surprises: np.ndarray) ->
     if len(going) < CLUSTERS:
         return moved
     ended = np.r_[log.ended[going][:-1] | (np.diff(going) > 1), True]
-    seen, surprises = np.float64(log.observation[going]), surprises[going].clip(-5, 5)
+    seen, surprises = log.observation[going].astype(np.float64), surprises[going].clip(-5, 5)
     changes = log.next_observation[going, :size] - seen[:, :size]
     seen = (seen - seen.mean(0)) / np.where(seen.std(0) > 0, seen.std(0), np.inf)
     products = (surprises[:, :, None] * seen[:, None, :size]).reshape(len(going), -1)
@@ -68,8 +68,9 @@ def moved_columns(log: Transition, pipeline: Pipeline, surprises: np.ndarray) ->
         causes = residuals[:, 1:] if np.mean(changes[:, column] != 0) > 0.5 else seen[:, :0]
         found = [effects(surprises, change, ended, horizon) for horizon in _HORIZONS]
         found.append(effects(np.c_[at_once, causes], change, ended, 1))
-        return bool(is_clear(*np.hstack(found), _LEVEL).any())
+        effect, error = np.hstack(found)
+        return bool(is_clear(effect, error, _LEVEL).any())
 
-    while more := [column for column in np.flatnonzero(~moved) if is_moved(column)]:
+    while more := [column for column in range(size) if not moved[column] and is_moved(column)]:
         moved[more] = True
     return moved

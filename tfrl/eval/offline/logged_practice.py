@@ -1,4 +1,4 @@
-"""A log's practice as fitted to it, and the noise by which each logged action departed from that."""
+"""A log's practice as fitted to it, and the noise that each logged action adds to that."""
 
 import numpy as np
 import tensorflow as tf
@@ -29,8 +29,7 @@ class LoggedPractice:
         self._probabilities = trace(model.probabilities, input_signature=[seen])
         self._gaussian = trace(model.gaussian, input_signature=[seen, choice])
         self.surprises = self.departures(log.observation, log.action)
-        code, entries = split_action(log.action, spec)
-        self.residuals = entries - self.gaussian(log.observation, code)[0]
+        self.residuals = model.residuals(log.observation, log.action)
         distances = np.square(self.surprises[:, spec.actions.mask_size :]).sum(1)
         self._farthest = np.quantile(distances, _USUAL)
 

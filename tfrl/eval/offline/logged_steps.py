@@ -87,7 +87,7 @@ class LoggedSteps:
         return np.arange(len(self.ended)) - self.starts.repeat(self.lengths)
 
     def horizon(self, discount: float) -> float:
-        """Returns the mean discounted number of steps, by which a return exceeds a step's reward."""
+        """Returns the mean discounted number of steps: the return of a reward of 1 a step."""
         going_on = discount * (1 - self.terminated.mean())
         rest = 1 / (1 - going_on) if going_on < 1 else 0
         beyond = rest * discount**self.lengths @ ~self.terminated[self.ended]

@@ -65,7 +65,7 @@ def compare_practice(steps: LoggedSteps, dataset: Dataset, pipeline: Pipeline) -
 def compare_halves(
     steps: LoggedSteps, dataset: Dataset, pipeline: Pipeline
 ) -> list[dict[str, Any]]:
-    """Returns the means in the log's earlier and later half: the reward's, and those that moved most."""
+    """Returns the mean reward in each half of the log, and the other means that differ most."""
     is_later = steps.clock.argsort(kind="stable").argsort() >= len(dataset) / 2
     if not (np.ptp(steps.clock) and (steps.is_stream or dataset.times is not None)):
         return []

@@ -118,7 +118,7 @@ class SimulatedGains:
         )
 
     def _weights(self, rows: np.ndarray) -> np.ndarray:
-        """Discounts each step. The second half of a cut stretch also stands for all that follows."""
+        """Discounts each step. A cut stretch's second half also stands for all that follows."""
         lengths, discount = self._lengths, self._discount
         times = rows - self._firsts.repeat(lengths)
         is_cut = ~self.simulator.log.terminated[self._firsts + lengths - 1]

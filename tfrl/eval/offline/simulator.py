@@ -11,13 +11,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from tfrl.datasets.dataset import Dataset, episode_lengths, episode_starts
 from tfrl.datasets.encoding import encoded_sample
 from tfrl.datasets.memory import with_history
 from tfrl.eval.offline.effects import moved_columns
 from tfrl.eval.offline.logged_practice import LoggedPractice
-from tfrl.networks.behavior import split_action
+from tfrl.networks.behavior import distant_past, split_action
 from tfrl.networks.regression import Regression
 from tfrl.runtime.executor import trace
 from tfrl.wrappers.pipeline import Pipeline
@@ -25,6 +26,8 @@ from tfrl.wrappers.stage import PipelineState
 
 # From an agent's observations, and the logged rows that they stand in for, to its actions.
 Decide = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# From inputs [members or 1, rows, size] to each member's means.
+Model = Callable[[np.ndarray], np.ndarray]
 
 MEMBERS, GROUPS_HELD = 8, 2  # Each member is fitted without two of eight groups of rows.
 GROUP_STEPS = 64
@@ -81,7 +84,7 @@ class Simulator:
         self.practice = LoggedPractice(log, self.pipeline.spec, seed)
         rows, lengths = np.arange(len(log)), episode_lengths(log.ended)
         self.timestep = rows - episode_starts(log.ended).repeat(lengths)
-        self._frames = np.float32(dataset.observations)
+        self._frames = dataset.observations.astype(np.float32)
         self._next_frames = np.where(
             log.terminated[:, None], self._frames, np.float32(dataset.next_observations)
         )
@@ -89,24 +92,24 @@ class Simulator:
         changes = self._next_frames - self._frames
         # With the time among the inputs, a drift is not put down to a change of practice.
         time = rows if dataset.times is None else dataset.times - dataset.times.min()
-        self._given = np.float32(np.c_[changes[:, ~self.moved], time])
+        self._given = np.c_[changes[:, ~self.moved], time].astype(np.float32)
 
         groups = np.cumsum(self.timestep % GROUP_STEPS == 0)
         if dataset.units is not None and len(np.unique(dataset.units)) >= _MANY_UNITS:
             groups = np.unique(dataset.units, return_inverse=True)[1]
         self.held = (groups - np.arange(MEMBERS)[:, None]) % MEMBERS < GROUPS_HELD
-        inputs = self._inputs(log.observation, log.action, rows)
+        inputs, changes = self._inputs(log.observation, log.action, rows), changes[:, self.moved]
         self._mean_reward = log.reward.mean(dtype=np.float64)
         rewards = (log.reward - self._mean_reward)[:, None]
-        models = [self._fit(inputs, rewards, slice(None), seed)]
+        # A reward is often a sharp function of the state that the step reaches.
+        self._reward_model = self._fit(np.c_[inputs, changes], rewards, slice(None), seed)
+        self._change_model: Model = lambda x: np.zeros((MEMBERS, x.shape[1], 0), np.float32)
         if self.moved.any():
-            models.append(self._fit(inputs, changes[:, self.moved], ~log.terminated, seed))
-        self._predict = trace(lambda x: [model(x)[0] for model in models], reduce_retracing=True)
-        predicted = np.concatenate(
-            [self._outcomes(each[None]) for each in np.array_split(inputs, len(log) // 1_000)], 1
-        )
-        self.noise = changes[:, self.moved] - predicted[..., 1:]
-        self._reward_noise = log.reward - self._mean_reward - predicted[..., 0]
+            self._change_model = self._fit(inputs, changes, ~log.terminated, seed)
+        self.noise = changes - _in_blocks(self._change_model, inputs)
+        self._reward_noise = (rewards - _in_blocks(self._reward_model, np.c_[inputs, changes]))[
+            ..., 0
+        ]
         low, high = self._frames.min(0), self._frames.max(0)
         self._limits = 2 * low - high, 2 * high - low  # or a runaway would end in NaN
 
@@ -135,23 +138,21 @@ class Simulator:
         states = [self._state_before(each, rows) for each in pipelines]
         frames, steps = self._frames[rows], []
         for step in range(lengths.max()):
-            seen, states = zip(
-                *(
-                    x.run(np, frames, None, s, frames=True)
-                    for x, s in zip(pipelines, states, strict=True)
-                ),
-                strict=True,
-            )
+            runs = [
+                x.run(np, frames, None, states[k], frames=True) for k, x in enumerate(pipelines)
+            ]
+            seen = [observation for observation, _ in runs]
             action = self._clipped(np.asarray(decide(seen[-1], rows)))
-            states = [x.act(action, s)[1] for x, s in zip(pipelines, states, strict=True)]
+            states = [x.act(action, runs[k][1])[1] for k, x in enumerate(pipelines)]
             inputs = self._inputs(seen[0], action, rows)
-            outcomes = self._outcomes(inputs.reshape(MEMBERS, len(firsts), -1))
-            outcomes = outcomes.reshape(len(rows), -1)
             noise = self.noise[member, (rows + shifts) % len(self.log)]
+            changes = _by_member(self._change_model, inputs) + noise
+            changes *= ~self.log.terminated[rows, None]
+            reward = _by_member(self._reward_model, np.c_[inputs, changes])[:, 0]
+            reward += self._reward_noise[member, rows] * (not other_noise)
             before, frames = frames, self._next_frames[rows]
-            frames[:, self.moved] = before[:, self.moved] + outcomes[:, 1:] + noise
+            frames[:, self.moved] = before[:, self.moved] + changes
             frames = frames.clip(*self._limits)
-            reward = outcomes[:, 0] + self._reward_noise[member, rows] * (not other_noise)
             steps.append((rows, seen[0], action, self._mean_reward + reward, frames))
             rows = rows + (step + 1 < lengths)  # One that is over marks time, and is dropped below.
         going = np.arange(lengths.max()) < lengths[:, None]
@@ -172,7 +173,7 @@ class Simulator:
             self.dataset,
             observations=observation[:, : next_frame.shape[1]],
             actions=self.pipeline.actions.to_rows(action),
-            rewards=np.float32(reward),
+            rewards=reward.astype(np.float32),
             next_observations=next_frame,
             terminals=np.tile(self.log.terminated[played.rows], MEMBERS),
             ends=np.tile(ends, MEMBERS),
@@ -180,21 +181,22 @@ class Simulator:
 
     def _fit(
         self, inputs: np.ndarray, targets: np.ndarray, rows: np.ndarray | slice, seed: int
-    ) -> Regression:
-        model = Regression(inputs.shape[1], targets.shape[1], members=MEMBERS)
+    ) -> Model:
+        model = Regression(
+            inputs.shape[1], targets.shape[1], distant_past(self.pipeline.spec), members=MEMBERS
+        )
         steps = min(max(len(inputs) // _ROWS_A_STEP, _FEWEST_STEPS), _MOST_STEPS)
         model.fit(inputs[rows], targets[rows], self.held[:, rows], steps, seed)
-        return model
+        predict = trace(
+            lambda x: model(x)[0], input_signature=[tf.TensorSpec([None, None, inputs.shape[1]])]
+        )
+        return lambda x: predict(np.float32(x)).numpy()
 
     def _inputs(self, observation: np.ndarray, action: np.ndarray, rows: np.ndarray) -> np.ndarray:
         spec = self.pipeline.spec
         return np.hstack(
             [observation[:, spec.numbers], *split_action(action, spec), self._given[rows]]
         )
-
-    def _outcomes(self, inputs: np.ndarray) -> np.ndarray:
-        """Each member's centred reward, and then its changes of the moved numbers."""
-        return np.concatenate(self._predict(inputs), -1)
 
     def _clipped(self, action: np.ndarray) -> np.ndarray:
         branches = len(self.pipeline.spec.action_choices)
@@ -211,3 +213,13 @@ class Simulator:
             state = pipeline.run(np, self._frames[earlier], None, state, frames=True)[1]
             state = pipeline.act(self.log.action[earlier], state)[1]
         return state.cleared(self.timestep[rows] == 0)
+
+
+def _by_member(model: Model, inputs: np.ndarray) -> np.ndarray:
+    """Gives each member its share of the rows."""
+    return np.concatenate(model(inputs.reshape(MEMBERS, -1, inputs.shape[1])))
+
+
+def _in_blocks(model: Model, inputs: np.ndarray) -> np.ndarray:
+    """Gives each member all the rows."""
+    return np.concatenate([model(x[None]) for x in np.array_split(inputs, len(inputs) // 1_000)], 1)

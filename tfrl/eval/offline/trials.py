@@ -7,9 +7,10 @@ import numpy as np
 
 from tfrl.eval.offline.logged_steps import LoggedSteps
 from tfrl.eval.statistics import Interval
+from tfrl.networks.behavior import is_fixed
 
-_FIXED = 0.02  # of an action's standard deviation; rounding alone leaves about so much
-_UNMOVED, _FIRST_NOISE = 0.1, 0.25  # likewise
+_UNMOVED, _FIRST_NOISE = 0.1, 0.25  # of a set-point's standard deviation
+_FIRST_SHARE = 0.02  # of a set-point that has never moved
 _STANDARD_ERRORS = 2.8  # which a gain must span to be found with 80% power, at a level of 5%
 _SHORTEST_TURN, _MEMORIES_A_TURN, _FEWEST_TURNS = 20, 2, 20
 
@@ -25,14 +26,14 @@ def noise_needed(
         chosen: The policy's values in the same rows.
         surprises: What the observations leave unexplained of the logged values.
     """
-    spread, scatter = logged.std(0), np.quantile(abs(surprises), 0.8, axis=0)
+    spread = logged.std(0)
     moves = np.quantile(abs(chosen - logged + surprises), 0.95, axis=0)
     # The policy then stays within two standard deviations, and with many set-points within fewer.
     noise = moves / 2 * math.sqrt(max(len(names) / 2, 1))
-    usual = np.where(spread > 0, _FIRST_NOISE * spread, _FIXED * abs(logged[0]))
+    usual = np.where(spread > 0, _FIRST_NOISE * spread, _FIRST_SHARE * abs(logged[0]))
     noise = np.where(moves > _UNMOVED * spread, noise, usual)
     return {
-        "fixed": np.array(names)[(scatter <= _FIXED * spread) | (spread == 0)].tolist(),
+        "fixed": np.array(names)[is_fixed(logged, surprises)].tolist(),
         "noise": dict(zip(names, noise.tolist(), strict=True)),
     }
 

@@ -123,8 +123,8 @@ def _of_simulator(evidence: Evidence) -> list[str]:
     if found.fault:
         return [f"The learned simulator does not count, as {found.fault}."]
     said = [
-        f"The learned simulator passed its check over up to {GROUP_STEPS} steps of rows that it had "
-        f"not seen. Its forecasts of the reward miss by {found.error:.0%} of a standard deviation"
+        f"The learned simulator passed its check over up to {GROUP_STEPS} steps of rows that it "
+        f"had not seen. It misses their rewards by {found.error:.0%} of a standard deviation"
         + (f", and it sees the last {found.history} steps." if found.history else ".")
     ]
     if found.given:

@@ -67,7 +67,7 @@ class ColumnPolicy:
         return outputs | columns
 
     def _by_column(self, outputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        """Takes any parts of the action out of the outputs, and returns a tensor for each column."""
+        """Takes any parts of the action out of the outputs, and returns one for each column."""
         if not self.outputs:
             return {}
         space, labels = self._pipeline.action_space, action_labels(self._pipeline.action_space)
