@@ -113,7 +113,7 @@ class Agent(abc.ABC):
         del rows
 
     def prepare(self, sample: Transition, rows: int, seed: int) -> None:
-        """Sees a sample of a data set of so many `rows`, in NumPy, before offline training.
+        """Sees a sample of a data set in NumPy, before offline training on so many `rows`.
 
         This comes after any weights of another run have been copied.
         """

@@ -121,7 +121,8 @@ class Regression:
             return tf.while_loop(lambda index: index < steps, step, [tf.constant(0)])[0]
 
         batches = _draw(~held, steps * _BATCH, generator).reshape(self._members, steps, _BATCH)
-        trace(train, jit_compile=True)(inputs, residuals, np.int32(batches))
+        tensors = [*map(tf.constant, [inputs, residuals, batches.astype(np.int32)])]
+        trace(train, jit_compile=True).get_concrete_function(*tensors)(*tensors)
 
     def _network(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         hidden = tf.clip_by_value(inputs @ self.projection, -_CLIP, _CLIP)

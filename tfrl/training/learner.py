@@ -154,7 +154,7 @@ class Learner:
         self.agent.survey(self._normalize(rows.map(tf.constant)))
 
     def prepare(self, sample: Transition, rows: int) -> None:
-        """Shows the agent a sample of a data set of so many rows, as its batches will be."""
+        """Shows the agent a sample of a data set, as its batches will be."""
         self.agent.prepare(self._normalize(sample).map(np.asarray), rows, self.seed)
 
     def explore(self, observation: tf.Tensor, state: tf.Tensor, step: tf.Tensor) -> Decision:

@@ -87,6 +87,10 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     if replay.holdout_share:
         dataset = split_episodes(whole, replay.holdout_share, settings.values["reading_version"])[0]
 
+    if is_brisk and replay.replay_capacity:  # which must not cut the replays of those rows short
+        dataset = dataset.part(np.arange(len(dataset)) >= len(dataset) - replay.replay_capacity)
+        replay = dataclasses.replace(replay, replay_capacity=None)
+
     if task_defaults.is_new(request):
         # The papers' defaults were made for the benchmarks, which come with reference scores.
         example = envs.example if envs else None
@@ -107,12 +111,12 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     for block in encoded_blocks(dataset, pipeline) if agent.unit_free else ():
         learner.survey(block)
     graph = start_policy(settings, learner, pipeline)
-    if type(learner.agent).prepare is not Agent.prepare:
-        learner.prepare(encoded_sample(dataset, pipeline, _SAMPLE_ROWS), len(dataset))
     taught = dataset
     if is_brisk and settings.values["learned_simulator"]:
         taught, note = rehearse(dataset, pipeline, run.seed)
         request = request.with_settings(settings, [note])
+    if type(learner.agent).prepare is not Agent.prepare:
+        learner.prepare(encoded_sample(dataset, pipeline, _SAMPLE_ROWS), len(taught))
     experience = LoggedExperience(
         learner.replay_spec(),
         taught,

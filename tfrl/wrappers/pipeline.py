@@ -273,7 +273,7 @@ class Pipeline:
 
     def for_env(self, observations: spaces.Space, actions: spaces.Space) -> "Pipeline":
         """Fits a policy's pipeline, whose log may have been flat or narrow, to an environment."""
-        if any(self.labels()):
+        if self.labels() != ({}, action_labels(actions)):
             raise UsageError(
                 "The policy learned from a log with categories in text, and nothing says which of "
                 "an environment's numbers stands for which label. Estimate it with --dataset."

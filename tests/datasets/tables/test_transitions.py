@@ -120,7 +120,7 @@ def test_a_date_and_a_time_of_day_may_be_two_columns(load):
         ([ROWS[0] | {"region": f"r{i}"} for i in range(1_001)], None, {}, "may have 1,000"),
         ([row | {"level": None} for row in ROWS], None, {"fill_missing": "mean"}, "every row"),
         (sorted(ROWS, key=lambda r: r["when"]), None, {"episode_column": ""}, "--episode_column"),
-        (ROWS, None, {"action_columns": "dose,p"}, "must be the only one"),
+        (ROWS, None, {"action_columns": "dose,p", "num_actions": 3}, "does not apply"),
         (sorted(ROWS, key=lambda row: row["when"]), None, {"time_column": ""}, "--time_column"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -35,6 +35,11 @@ def switch_value(chance, discount=0.9):
     return chance * (discount - 0.2) / (1 - discount)
 
 
+def judged(evidence):
+    details = {"memory": None, "fixed": [], "noise": {}}
+    return verdict.judge(evidence, Interval(0, 0, 0), {}, [], details)
+
+
 def always(action):
     return lambda observation: action
 
@@ -95,8 +100,8 @@ def test_propensities_correct_what_the_observations_hide(name):
 
 def test_estimators_that_disagree_give_no_verdict():
     gains = {"one": Interval(2, 1, 3), "other": Interval(-2, -3, -1)}
-    evidence = Evidence(50, 50, Interval(10, 9, 11), Interval(0, -1, 1), gains, gains)
-    assert "estimators disagree" in verdict.judge(evidence, {}, [], {}).sentence
+    evidence = Evidence(50, 50, 10, Interval(10, 9, 11), Interval(0, -1, 1), gains, gains)
+    assert "estimators disagree" in judged(evidence).sentence
 
 
 def test_a_task_of_fixed_length_is_valued_exactly():
@@ -135,7 +140,11 @@ def test_the_logs_own_rule_gains_nothing():
         (switch_log(chance=0), {"num_actions": 2}, "hardly ever did"),
         (switch_log(25, length=3), {}, "too few logged steps"),
         (switch_log() | {"p": np.ones(2_000)}, {"propensity_column": "p"}, "do not add up"),
-        (follow_log() | {"actions": np.zeros(200)}, {"action_low": -1, "action_high": 1}, "hardly"),
+        (
+            follow_log() | {"actions": np.zeros(200)},
+            {"action_low": -1, "action_high": 1},
+            "fixed f",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -157,9 +166,9 @@ def test_values_that_miss_the_logs_return_give_no_verdict():
     gains = {"any": Interval(2, 1, 3)}
     for misfit, expected in [(Interval(2, -1, 5), "better"), (Interval(2, 1.5, 2.5), "unclear")]:
         evidence = Evidence(
-            50, 50, Interval(10, 9, 11), misfit, {"any": Interval(12, 11, 13)}, gains
+            50, 50, 10, Interval(10, 9, 11), misfit, {"any": Interval(12, 11, 13)}, gains
         )
-        assert verdict.judge(evidence, {}, [], {}).verdict == expected
+        assert judged(evidence).verdict == expected
 
 
 @pytest.mark.long

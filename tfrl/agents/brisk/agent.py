@@ -13,7 +13,7 @@ from tfrl.agents.brisk import temperature
 from tfrl.agents.brisk.chooser import Chooser
 from tfrl.agents.brisk.config import BriskConfig, refusal
 from tfrl.agents.brisk.correction import BEST_ACTION, Correction, evidence
-from tfrl.agents.brisk.head import ATOMS, UNIT, ReturnHead
+from tfrl.agents.brisk.head import ATOMS, UNIT, ReturnHead, gaussian
 from tfrl.agents.brisk.hint import hints, with_last_rewards
 from tfrl.agents.brisk.steps import decayed_rate, minibatches
 from tfrl.agents.brisk.support import Support
@@ -150,7 +150,7 @@ class Brisk(Agent):
             draws = tf.random.stateless_uniform([tf.shape(raw)[0], 1], more[0] + 1) < 4 * epsilon
             scores = code = tf.where(draws, code, self.chooser.code(self._choice(observation)))
         if self.entries:
-            mean, log_std = self._policy(self.actor, observation, code)
+            mean, log_std = gaussian(self.actor, observation, code)
             fresh = tf.random.stateless_normal(tf.shape(mean), actor_seed)
             if self._hold > 1:
                 kept = 1 - 1 / self._hold
@@ -175,7 +175,7 @@ class Brisk(Agent):
             parts.append(self._choice(observation))
             code = self.chooser.code(parts[0])
         if self.entries:
-            values = tf.tanh(self._policy(self.average_actor, observation, code)[0])
+            values = tf.tanh(gaussian(self.average_actor, observation, code)[0])
             parts.append(self.correction.to_action(raw, code, values))
         return tf.cast(tf.concat(parts, 1), self._spec.action_dtype)
 
@@ -198,7 +198,7 @@ class Brisk(Agent):
         for code in self.chooser.code(indices), self.correction.code(observation):
             parts = [0 * observation[:, :1]] * self._hints + [code]  # after an average reward
             if self.entries:
-                parts.append(tf.tanh(self._policy(self.average_actor, observation, code)[0]))
+                parts.append(tf.tanh(gaussian(self.average_actor, observation, code)[0]))
             q.append(self._head.values(self.average_critics, observation, tf.concat(parts, 1)))
         return evidence([ours - theirs for ours, theirs in zip(*q, strict=True)])
 
@@ -329,9 +329,7 @@ class Brisk(Agent):
         seed: tf.Tensor,
     ) -> tuple[tf.Tensor, ...]:
         """The soft value of a draw from the actor, its log-density, and the draw."""
-        values, log_prob = nets.sample_tanh_gaussian(
-            *self._policy(self.actor, observation, code), seed
-        )
+        values, log_prob = nets.sample_tanh_gaussian(*gaussian(self.actor, observation, code), seed)
         q = self._value(critics, observation, hint, code, values)
         return q - tf.exp(self.log_temperature) * log_prob, log_prob, values
 
@@ -339,7 +337,7 @@ class Brisk(Agent):
         if not self.entries:
             return self._value(self.critics, observation, hint, code)
         with nets.training_mode(False):
-            values = tf.tanh(self._policy(self.actor, observation, code)[0])
+            values = tf.tanh(gaussian(self.actor, observation, code)[0])
         return self._value(self.critics, observation, hint, code, values)
 
     def _value(
@@ -381,24 +379,17 @@ class Brisk(Agent):
             code = self.chooser.update(observation, hint, code, self._choice_value, own_seed)
         if not self.entries:
             return {}
+        steps = self.bursts.steps, self.critic_optimizer.steps
         with tf.GradientTape() as tape:
             value, log_prob, drawn = self._soft_value(self.critics, observation, hint, code, seed)
-            value -= self.correction.shrink(drawn, self.bursts.steps, self.critic_optimizer.steps)
+            value -= self.correction.shrink(drawn, *steps)
             loss = -tf.reduce_mean(value)
         self.actor_optimizer.minimize(loss, tape)
         entropy = -tf.reduce_mean(log_prob)
-        age = tf.cast(self.critic_optimizer.steps, tf.float32) / self.config.entropy_steps
+        age = tf.cast(self.correction.age(*steps), tf.float32) / self.config.entropy_steps
         target = temperature.target_entropy(self.entries, age, self.correction.first_entropy())
         self.log_temperature.assign_sub(temperature.step(entropy - target, self.entries))
         return {"actor_loss": loss, "actor entropy": entropy}
-
-    def _policy(
-        self, actor: keras.Model, observation: tf.Tensor, code: tf.Tensor | None
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The mean and the log standard deviation, within -6 and 1, given any discrete choice."""
-        inputs = tf.concat([observation, code], 1) if self.chooser else observation
-        mean, spread = tf.split(actor(inputs), 2, axis=-1)
-        return mean, -2.5 + 3.5 * tf.tanh(spread + 0.6)
 
     def _adam(self, networks: list[keras.Model], first_rate: float) -> optimizers.Adam:
         return self.config.adam(

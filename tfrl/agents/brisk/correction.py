@@ -84,6 +84,10 @@ class Correction:
             return None
         return self._entries * tf.minimum(tf.math.log(_NOISIEST_WIDTH / self.width), 0.0)
 
+    def age(self, steps: tf.Tensor, gradient_steps: tf.Tensor) -> tf.Tensor:
+        """The gradient steps over which the target entropy has decayed."""
+        return gradient_steps
+
     def shrink(
         self, outputs: tf.Tensor, steps: tf.Tensor, gradient_steps: tf.Tensor
     ) -> tf.Tensor | float:

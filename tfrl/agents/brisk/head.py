@@ -1,4 +1,4 @@
-"""What the critics of `brisk` output: logits over returns, and a prediction."""
+"""What the networks of `brisk` output: logits over returns with a prediction, or a Gaussian."""
 
 from __future__ import annotations
 
@@ -44,3 +44,14 @@ class ReturnHead:
         """Each critic's Q-values."""
         logits = [self.logits(critic, observation, action)[0] for critic in critics]
         return [tf.reduce_sum(tf.nn.softmax(each) * self._atoms, axis=-1) for each in logits]
+
+
+def gaussian(
+    actor: keras.Model, observation: tf.Tensor, code: tf.Tensor | None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """An actor's mean and log standard deviation, within -6 and 1, given any discrete choice."""
+    inputs = (
+        tf.concat([observation, code], 1) if code is not None and code.shape[1] else observation
+    )
+    mean, spread = tf.split(actor(inputs), 2, axis=-1)
+    return mean, -2.5 + 3.5 * tf.tanh(spread + 0.6)

@@ -13,6 +13,7 @@ _RARE, _RARE_AMONG = 0.1, 5  # among more actions, each may be rarer
 _EDGE, _FADE = 0.002, 0.5  # a quantile of each observed number, and standard deviations beyond it
 _WIDENING_STEPS = 50_000  # online, in which the room grows by half of an action's range
 _FARTHEST = 3.0
+_MEMORISED_ROWS = 1_000
 _STANDARD_ERRORS, _DISAGREEMENTS, _ERROR_RATE = 2.0, 1.2, 0.02
 
 
@@ -38,10 +39,11 @@ class Support(Correction):
         self.has_noise = tf.Variable(tf.zeros([self._entries]), trainable=False)
         self.rows = tf.Variable(1.0, trainable=False)
         self.can_fail = tf.Variable(0.0, trainable=False)
-        self.errors = tf.Variable([1.0, 1.0], trainable=False)
+        self.errors = tf.Variable([0.0, 0.0], trainable=False)
+        self.noise = tf.Variable(0.0, trainable=False)
 
     def fit(self, sample: Transition, rows: int, seed: int) -> None:
-        """Learns the practice and the range of states from a sample of a log of so many `rows`."""
+        """Learns the practice and the range of states from a sample. Batches come from `rows`."""
         self.behavior.fit(sample.observation, sample.action, seed)
         residuals = self.behavior.residuals(sample.observation, sample.action)
         entries = sample.action.reshape(len(sample), -1)[:, len(self._spec.action_choices) :]
@@ -75,16 +77,22 @@ class Support(Correction):
     def note_errors(self, target: tf.Tensor, values: list[tf.Tensor]) -> None:
         """Tracks the size of the TD errors, and of the two critics' disagreement."""
         errors = tf.stack([target - values[0], values[1] - values[0]])
-        self.errors.assign_add(_ERROR_RATE * (tf.math.reduce_std(errors, 1) - self.errors))
+        errors = self.errors.assign_add(_ERROR_RATE * (tf.math.reduce_std(errors, 1) - self.errors))
+        self.noise.assign(tf.maximum(self.noise, errors[0]))  # which falls as rows are memorised
+
+    def age(self, steps: tf.Tensor, gradient_steps: tf.Tensor) -> tf.Tensor:
+        """Online, exploration begins anew. A gradient step usually comes after four steps."""
+        return tf.where(steps > 0, steps // 4, gradient_steps)
 
     def shrink(self, outputs: tf.Tensor, steps: tf.Tensor, gradient_steps: tf.Tensor) -> tf.Tensor:
         """A departure costs a few standard errors of the advantage that the log can show.
 
-        Where one wrong step can end an episode, it also costs what the critics may be wrong by.
+        It costs more where the critics can learn the rows by heart and, if one wrong step can end
+        an episode, as much again as they disagree.
         """
-        noise, disagreement = tf.unstack(self.errors)
-        weight = _STANDARD_ERRORS * noise * tf.math.rsqrt(self.rows + tf.cast(steps, tf.float32))
-        weight += _DISAGREEMENTS * disagreement * self.can_fail * tf.nn.relu(1 - self._widening())
+        rows = self.rows + tf.cast(steps, tf.float32)
+        weight = self.noise * (_STANDARD_ERRORS * tf.math.rsqrt(rows) + _MEMORISED_ROWS / rows)
+        weight += _DISAGREEMENTS * self.errors[1] * self.can_fail * tf.nn.relu(1 - self._widening())
         return weight * tf.reduce_sum(tf.square(outputs), 1)
 
     def _frame(self, raw: tf.Tensor, code: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

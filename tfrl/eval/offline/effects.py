@@ -12,7 +12,7 @@ from tfrl.types import Transition
 from tfrl.wrappers.pipeline import Pipeline
 
 CLUSTERS = 40
-_LEVEL = 0.02  # for each column; a false alarm costs only precision
+_LEVEL = 0.005  # for each column; a false alarm costs precision
 _HORIZONS = (1, 4, 16, 64)
 _MOST_PRODUCTS = 60
 _MOST_ROWS = 50_000

@@ -23,7 +23,22 @@ from tfrl.eval.offline.simulator import why_no_simulator
 from tfrl.eval.offline.trials import noise_needed, trial_length
 from tfrl.eval.offline.verdict import judge
 from tfrl.eval.statistics import Interval
+from tfrl.types import unit_span
 from tfrl.wrappers.pipeline import Pipeline
+
+
+class _Unfit(Exception):
+    """A rule, which has answered for every logged row, has failed on a simulated one."""
+
+
+def _guarded(choose: Choose) -> Choose:
+    def guarded(observation: np.ndarray) -> np.ndarray:
+        try:
+            return choose(observation)
+        except Exception as error:  # of any type, as the rule is the user's
+            raise _Unfit(f"{type(error).__name__}: {str(error).rstrip('.')}") from error
+
+    return guarded
 
 
 class Estimator:
@@ -99,9 +114,12 @@ class Estimator:
     def _weigh(self, choose: Choose) -> tuple[LoggedSteps, Evidence]:
         steps = with_policy(self._steps, choose, self.dataset, self.pipeline)
         evidence = weigh_evidence(steps, self.dataset.propensities, self.discount, self._seed)
-        if self._simulate:
-            return steps, with_simulator(evidence, self._simulate(choose))
         reason = None if steps.num_actions else why_no_simulator(self.dataset, self.pipeline)
+        if self._simulate:
+            try:
+                return steps, with_simulator(evidence, self._simulate(_guarded(choose)))
+            except _Unfit as error:
+                reason = f"the rule fails on a state that the log lacks ({error})"
         return steps, dataclasses.replace(evidence, no_simulator=reason)
 
     def _noise(self, steps: LoggedSteps) -> dict[str, Any]:
@@ -109,16 +127,14 @@ class Estimator:
         actions = self.pipeline.spec.actions
         if not (count := len(actions.bounds)):
             return {"fixed": [], "noise": {}}
-        surprises = unexplained_actions(steps, self._seed)[:, -count:]
-        if self._simulate and len((log := self._simulate.simulator).log) == len(surprises):
-            surprises = log.practice.residuals  # from a better fit, which has any history
-        logged, chosen, usual = (
-            in_own_units(each, self.pipeline)[:, -count:]
-            for each in (
-                steps.action,
-                steps.chosen,
-                steps.action - np.pad(surprises, [(0, 0), (actions.mask_size, 0)]),
-            )
+        simulator = self._simulate and self._simulate.simulator
+        if simulator and len(simulator.log) == len(steps.action):
+            surprises = simulator.practice.residuals  # from a better fit, which has any history
+        else:
+            surprises = unexplained_actions(steps, self._seed)[:, -count:]
+        logged, chosen = (
+            in_own_units(x, self.pipeline)[:, -count:] for x in (steps.action, steps.chosen)
         )
+        radius = unit_span(*np.transpose(actions.bounds))[1]
         names = action_names(self.dataset, self.pipeline)[-count:]
-        return noise_needed(names, logged, chosen, logged - usual)
+        return noise_needed(names, logged, chosen, radius * surprises)

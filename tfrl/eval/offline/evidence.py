@@ -43,7 +43,7 @@ class Evidence:
         plain: The evidence without covariates, if the findings called for some.
         lately: Whether the gain has changed with time, and so comes from the last rows alone.
         simulated: What a learned simulator says. It is among the estimators only if it counts.
-        no_simulator: Completes "No simulator was learned, as", where actions could have one.
+        no_simulator: Completes "No learned simulator is used, as", where actions could have one.
     """
 
     episodes: int

@@ -26,8 +26,10 @@ class LoggedPractice:
         seen, choice = (
             tf.TensorSpec([None, n]) for n in (spec.observation_size, spec.actions.mask_size)
         )
-        self._probabilities = trace(model.probabilities, input_signature=[seen])
-        self._gaussian = trace(model.gaussian, input_signature=[seen, choice])
+        if model.choices:
+            self._probabilities = trace(model.probabilities).get_concrete_function(seen)
+        if model.entries:
+            self._gaussian = trace(model.gaussian).get_concrete_function(seen, choice)
         self.surprises = self.departures(log.observation, log.action)
         self.residuals = model.residuals(log.observation, log.action)
         distances = np.square(self.surprises[:, spec.actions.mask_size :]).sum(1)
@@ -37,13 +39,13 @@ class LoggedPractice:
         """Returns the probability of each action in each branch."""
         if not self._spec.action_choices:
             return observation[:, :0]
-        return self._probabilities(observation).numpy().clip(0, 1)
+        return self._probabilities(tf.constant(observation)).numpy().clip(0, 1)
 
     def gaussian(self, observation: np.ndarray, code: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the mean and the standard deviation of the entries that go with a choice."""
         if not self._spec.actions.bounds:
             return observation[:, :0], observation[:, :0]
-        mean, std = self._gaussian(observation, code)
+        mean, std = self._gaussian(tf.constant(observation), tf.constant(code))
         return mean.numpy(), np.maximum(std.numpy(), _LEAST_STD)
 
     def departures(self, observation: np.ndarray, action: np.ndarray) -> np.ndarray:

@@ -52,7 +52,7 @@ class Replay(NamedTuple):
 
 
 def why_no_simulator(dataset: Dataset, pipeline: Pipeline) -> str | None:
-    """Completes "No simulator was learned, as", unless one can be."""
+    """Completes "No learned simulator is used, as", unless one can be."""
     if pipeline.spec.action_kind not in ("bounded", "mixed", "multi_discrete"):
         return "it needs actions with bounds"
     if len(dataset) < _FEWEST_ROWS:
@@ -177,6 +177,9 @@ class Simulator:
             next_observations=next_frame,
             terminals=np.tile(self.log.terminated[played.rows], MEMBERS),
             ends=np.tile(ends, MEMBERS),
+            rows=np.tile(self.dataset.rows[played.rows], MEMBERS),
+            units=None,
+            times=None,
         )
 
     def _fit(
@@ -187,10 +190,9 @@ class Simulator:
         )
         steps = min(max(len(inputs) // _ROWS_A_STEP, _FEWEST_STEPS), _MOST_STEPS)
         model.fit(inputs[rows], targets[rows], self.held[:, rows], steps, seed)
-        predict = trace(
-            lambda x: model(x)[0], input_signature=[tf.TensorSpec([None, None, inputs.shape[1]])]
-        )
-        return lambda x: predict(np.float32(x)).numpy()
+        rows_of_members = tf.TensorSpec([None, None, inputs.shape[1]])
+        predict = trace(lambda x: model(x)[0]).get_concrete_function(rows_of_members)
+        return lambda x: predict(tf.constant(x, tf.float32)).numpy()
 
     def _inputs(self, observation: np.ndarray, action: np.ndarray, rows: np.ndarray) -> np.ndarray:
         spec = self.pipeline.spec

@@ -8,7 +8,7 @@ from tfrl.eval.offline.effects import effects, is_clear
 from tfrl.eval.offline.simulator import GROUP_STEPS, GROUPS_HELD, Simulator
 
 HORIZONS = (1, 4, 16, 64, 256)
-_LEVEL = 0.01
+_LEVEL, _FEW_VALUES = 0.01, 10
 # Of the rewards' standard deviation. A perfect forecast with noise of its own misses by up to 1.22.
 _LARGEST_ERROR = 1.4
 _LARGEST_MISS = 0.25  # of the largest effect of an action
@@ -51,9 +51,9 @@ def check_simulator(simulator: Simulator) -> Check:
 
     fault = None
     numbers = simulator.dataset.observations[:, simulator.moved]
-    is_flag = ((numbers == numbers.min(0)) | (numbers == numbers.max(0))).all(0)
+    is_flag = np.array([len(np.unique(each)) <= _FEW_VALUES for each in numbers.T], bool)
     if (simulator.noise[0, ~log.terminated].std(0) > 0.1 * numbers.std(0))[is_flag].any():
-        fault = "actions move a flag or a label by chance, which it cannot replay"
+        fault = "actions move a flag, a stage or a label by chance, which it cannot replay"
     elif not error <= _LARGEST_ERROR:
         fault = f"its forecasts of the reward miss by {error:.2g} standard deviations"
     elif missed_effect(signals, errors, log.ended) > _LARGEST_MISS * largest:

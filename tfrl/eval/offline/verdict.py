@@ -117,7 +117,7 @@ def _assumptions(evidence: Evidence, is_stream: bool) -> list[str]:
 def _of_simulator(evidence: Evidence) -> list[str]:
     """Says whether a learned simulator counts, and what it takes for granted."""
     if evidence.no_simulator:
-        return [f"No simulator was learned, as {evidence.no_simulator}."]
+        return [f"No learned simulator is used, as {evidence.no_simulator}."]
     if not (found := evidence.simulated):
         return []
     if found.fault:

@@ -38,7 +38,11 @@ def to_tflite(module: tf.Module, signature: Any, trials: Mapping[str, np.ndarray
 
 def onnx_names(signature: Any, columns: Mapping[str, Column]) -> list[dict[str, str]]:
     """Names the inputs and the outputs for ONNX, where no two tensors can share a name."""
-    outputs = {n: "next_state" if n == "state" else n for n in sorted(signature.structured_outputs)}
+    # Of a policy from a table, "action" stays ahead of the outputs by column.
+    ordered = sorted(
+        signature.structured_outputs, key=lambda n: (bool(columns) and n != "action", n)
+    )
+    outputs = {name: "next_state" if name == "state" else name for name in ordered}
     inputs = {name: name for name in signature.structured_input_signature[1]}
     taken = {*outputs.values(), *inputs}
     return [inputs | {n: c.name for n, c in columns.items() if c.name not in taken}, outputs]

@@ -14,6 +14,7 @@ from tfrl.eval.baselines import controller_policy
 from tfrl.training.assembly import Assembly
 from tfrl.training.loops.fed import Fed, FedLoop
 from tfrl.types import COST, combine_leaves
+from tfrl.wrappers.action_columns import ActionColumns
 from tfrl.wrappers.checks import SpaceError, checked
 from tfrl.wrappers.masks import MASK
 from tfrl.wrappers.spaces import leaf_at, leaves, unstack
@@ -92,7 +93,9 @@ class PlantSide:
         if self._is_spoilt and self._has_controller:
             action = controller_policy(stepper)[0]
         self._sent = stepper.send(action, extras)
-        return unstack(self._envs.action_space, self._sent)[0]
+        if isinstance(space := self._envs.action_space, ActionColumns):  # as a log's policy has
+            return space.answer_one(self._sent)
+        return unstack(space, self._sent)[0]
 
     def tell(
         self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
