@@ -65,7 +65,7 @@ setup(
             "tf-keras; python_version < '3.12'",
         ],
         "dev": [
-            *["duckdb", "pandas", "polars"],
+            *["duckdb", "openpyxl", "pandas", "polars"],
             *["mkdocs<2", "mkdocs-material", "mkdocstrings[python]"],
             *["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"],
         ],

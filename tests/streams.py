@@ -13,15 +13,15 @@ def usual(level):
 def stream(rows=2_500, seed=0, noise=NOISE, delay=0, offset=0.0, fan=None):
     """A unit of feed costs 0.05, and after the delay raises the level, which pays 20, by 0.01.
 
-    The price moves the reward ten times as much as that noise, and no action moves the price.
-    `fan` has the two values of a further action, the second of which costs 2.
+    The price moves the reward too, and no action moves the price.
+    `fan` has the two values of a further action, the second of which costs 8.
     """
     generator, level, price, log = np.random.default_rng(seed), 5.0, 0.0, []
     pipe = [500.0] * delay
     for _ in range(rows):
         pipe.append(feed := usual(level) + noise * generator.normal())
         is_on = bool(fan) and generator.random() < 0.4
-        reward = offset + 20 * level - 0.05 * feed + 20 * price - 2 * is_on + generator.normal() / 2
+        reward = offset + 20 * level - 0.05 * feed + 2 * price - 8 * is_on + generator.normal() / 2
         log.append((level, price, feed, fan[is_on] if fan else 0, reward))
         level = 5 + 0.5 * (level - 5) + 0.01 * (pipe.pop(0) - 500) + 0.03 * generator.normal()
         price = 0.9 * price + 0.44 * generator.normal()

@@ -68,3 +68,28 @@ def test_a_logs_history_is_the_one_that_a_policy_gets_step_by_step():
     encoded = Transition.join([*encoded_blocks(dataset, pipeline)]).observation
     np.testing.assert_array_equal(encoded, seen)
     assert not encoded[:, -1].any()  # the clock, which would only date a row
+
+
+@pytest.mark.parametrize("shape", [(600, 4), (1_000, 10), (2_000, 20)])
+def test_pure_noise_calls_for_no_history(shape):
+    generator = np.random.default_rng(0)
+    log = {"obs": generator.normal(size=shape), "reward": generator.normal(size=shape[0])}
+    dataset = tfrl.load_dataset(log | {"action": generator.integers(2, size=shape[0])})
+    assert history_for_log(dataset, plain(dataset), 64) == 0
+
+
+def test_a_few_long_batches_are_held_out_whole_and_a_last_flag_leaves_a_stream():
+    log = stream(5_000)
+    batches = tfrl.load_dataset(log | {"terminal": np.arange(5_000) % 500 == 499}, **READING)
+    assert [len(part) for part in split_episodes(batches, 0.3)] == [3_500, 1_500]
+    flagged = tfrl.load_dataset(log | {"terminal": np.arange(5_000) == 4_999}, **READING)
+    assert split_episodes(flagged, 0.3)[1].ends.sum() == 4
+
+
+def test_a_process_that_outlasts_every_lag_has_the_longest_memory_and_a_counter_has_none():
+    log = stream(6_400)
+    slow, counter = np.sin(np.arange(6_400) / 500), np.arange(6_400.0)
+    found = [
+        streams.memory(tfrl.load_dataset(log | {"price": x}, **READING)) for x in (slow, counter)
+    ]
+    assert found[0] == 64 and found[1] <= 32

@@ -12,9 +12,12 @@ from gymnasium import spaces
 import tfrl
 from binaries import export, report
 from tests.streams import NOISE, READING, stream, true_gain, usual
+from tfrl.datasets.action_spaces import with_switches
 from tfrl.errors import DatasetError, UsageError
 from tfrl.runs.checkpoints import last_variables
 from tfrl.runs.folder import stored_settings
+from tfrl.wrappers.action_columns import ActionColumns
+from tfrl.wrappers.pipeline import Pipeline
 
 MIXED = READING | {"action_columns": "feed,fan"}
 SMALL = {"hidden_sizes": "32,32", "quiet": True, "seed": 0}
@@ -56,7 +59,7 @@ def test_the_default_agent_gains_within_two_deviations_and_its_gain_is_certified
 
     found = tfrl.estimate(run, run.parent / "log.csv")
     assert found.verdict == "better" and "held-out blocks of time" in found.basis()
-    assert found.gain_per_step == pytest.approx(true_gain(2 * NOISE) + 0.8, rel=0.25)
+    assert found.gain_per_step == pytest.approx(true_gain(2 * NOISE) + 3.2, rel=0.25)
     report.main(["report", f"--save_dir={run}", f"--output={run.parent}/report"])
     page = (run.parent / "report/decision.html").read_text()
     assert "later half differs" in page and "fan=off" in page and "a step (" in page
@@ -88,7 +91,7 @@ def test_a_run_resumes_exactly_and_goes_on_in_a_plants_own_loop(run, tmp_path):
             moves.append(departures(action["Feed (kg/h)"], level))
             level = 5 + 0.5 * (level - 5) + 0.01 * (action["Feed (kg/h)"] - 500)
             trainer.tell(np.float32([level, 0]), 50_075, False, False, {})
-    assert action["fan"] in ("on", "off") and np.mean(moves) > 1 and np.abs(moves).max() < 2.5
+    assert action["fan"] in ("on", "off") and np.mean(moves) > 0.3 and np.abs(moves).max() < 2.5
 
 
 class Tank(gymnasium.Env):
@@ -121,8 +124,8 @@ def test_it_goes_on_online_with_limits_that_widen(tmp_path):
         Tank, init_from=first.directory, max_timesteps=4_000, update_boost=2, **settings
     )
     before, after = (tfrl.load_policy(x.directory)([5, 0])["feed"][0] for x in (first, second))
-    # So short a log shows nothing beside the price's noise, and online there is none of that.
-    assert abs(before - 500) < NOISE / 2 and after > 500 + 2.3 * NOISE
+    # So short a log moves the policy only part of the way to its limit.
+    assert 500 < before < 500 + 2 * NOISE and after > 500 + 2.3 * NOISE
 
 
 def test_without_noise_in_the_log_the_policy_is_the_practice():
@@ -157,10 +160,27 @@ def test_mistakes_are_refused(train, tmp_path):
     log, settings = stream(200, fan=[0, 1]), {"save_dir": None, "quiet": True}
     with pytest.raises(DatasetError, match="Use --agent=brisk"):
         tfrl.Trainer.offline(log, agent="td3_bc", **MIXED, **settings)
+    with pytest.raises(DatasetError, match="no rewards"):
+        tfrl.Trainer.offline({"obs": log["level"], "action": log["feed"]}, **settings)
     with pytest.raises(UsageError, match="burst_timesteps has no effect offline"):
         tfrl.Trainer.offline(log, burst_timesteps=1, **READING, **settings)
     with pytest.raises(UsageError, match="applies to no others"):
         train(agent="brisk", max_deviations=1)
     online = train(agent="brisk", max_timesteps=4, start_training_timesteps=100).directory
     with pytest.raises(UsageError, match="cannot go on from a run that began online"):
-        tfrl.Trainer.offline(log, agent="brisk", init_from=online, **settings)
+        tfrl.Trainer.offline(log, init_from=online, **settings)
+
+
+def test_declared_bounds_make_a_quantity_of_a_stage():
+    log = stream(200) | {"fan": np.arange(200) % 5 + 20}
+    inferred = with_switches(tfrl.load_dataset(log, **MIXED)).action_space
+    assert inferred["fan"] == spaces.Discrete(5, start=20)
+    declared = with_switches(tfrl.load_dataset(log, **MIXED, action_low=0, action_high=999))
+    assert declared.action_space == spaces.Box(0, 999, (2,))
+
+
+def test_set_points_in_another_order_are_not_swapped_in_silence():
+    box, seen = spaces.Box(0, 100, (1,)), Tank.observation_space
+    logged = Pipeline(seen, ActionColumns([("steam", box), ("feed", box)], {}))
+    with pytest.raises(UsageError, match="another order"):
+        logged.check_matches(Pipeline(seen, spaces.Dict([("feed", box), ("steam", box)])))

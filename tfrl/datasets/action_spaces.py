@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -11,7 +12,6 @@ from tfrl.datasets.dataset import Dataset, DatasetConfig
 from tfrl.errors import DatasetError, UsageError
 from tfrl.text import first_few
 from tfrl.wrappers.action_columns import ActionColumns
-from tfrl.wrappers.rows import list_labels
 from tfrl.wrappers.spaces import Combinations, discrete_ranges, leaves
 
 _MAX_COMBINATIONS, _MAX_STAGES = 1_000, 10
@@ -57,13 +57,17 @@ def column_space(
     names: Sequence[str],
     labels: Mapping[str, Sequence[str]],
     config: DatasetConfig,
+    stages: bool = True,
 ) -> ActionColumns | None:
     """Returns a space with a part for each column, if some are labels, switches or stages.
 
-    Declared bounds may be for all columns, or only for the set-points among them.
+    Declared bounds may be for all columns, or only for the set-points among them. They make a
+    quantity of a stage, and so does `stages=False`.
     """
     low, high = actions.min(axis=0), actions.max(axis=0)
     is_stage = (actions % 1 == 0).all(axis=0) & (low < high) & (high - low < _MAX_STAGES)
+    if not stages or len(config.action_low) in (1, len(names)):
+        is_stage = _switches(actions)
     is_choice = is_stage | np.isin(names, list(labels))
     if len(names) == 1 or not is_choice.any():
         return None
@@ -83,7 +87,7 @@ def column_space(
     return ActionColumns([(name, part(index, name)) for index, name in enumerate(names)], labels)
 
 
-def with_switches(dataset: Dataset) -> Dataset:
+def with_switches(dataset: Dataset, stages: bool = True) -> Dataset:
     """Tells the switches and stages among a Box's columns from its set-points."""
     box, config = dataset.action_space, DatasetConfig()
     if not isinstance(box, spaces.Box):
@@ -92,7 +96,7 @@ def with_switches(dataset: Dataset) -> Dataset:
         config = DatasetConfig(
             action_low=tuple(box.low.ravel()), action_high=tuple(box.high.ravel())
         )
-    space = column_space(dataset.actions, action_column_names(dataset), {}, config)
+    space = column_space(dataset.actions, action_column_names(dataset), {}, config, stages)
     return dataclasses.replace(dataset, action_space=space) if space else dataset
 
 
@@ -160,30 +164,18 @@ def action_notes(dataset: Dataset) -> list[str]:
     """Returns sentences on what was inferred about the actions, and on those out of bounds."""
     space, actions = dataset.action_space, dataset.actions
     if isinstance(space, spaces.Box) and dataset.action_space_declared:
-        # The margin forgives a rounding of the bound itself.
-        margin = 1e-5 * np.nan_to_num(space.high - space.low, posinf=0).ravel()
-        low, high = space.low.ravel() - margin, space.high.ravel() + margin
-        if not (outside := np.count_nonzero((actions < low) | (actions > high))):
-            return []
-        return [
-            f"{outside:,} action values ({outside / actions.size:.1%}) are out of bounds, from "
-            f"{actions.min():g} to {actions.max():g}. Training clips them."
-        ]
+        return _out_of_bounds(actions, space)
     if isinstance(space, Combinations):
         return [
             f"The actions are read as switches, so a policy chooses among the {len(space.rows):,} "
             "logged combinations. Declare action_low and action_high if they are quantities."
         ]
     if isinstance(space, ActionColumns):
-        kinds = [
-            f"{name} is one of {list_labels(space.labels[name])}"
-            if name in space.labels
-            else f"{name} is a whole number from {part.start} to {part.start + part.n - 1}"
-            if isinstance(part, spaces.Discrete)
-            else f"{name} is any number from {part.low[0]:g} to {part.high[0]:g}"  # type: ignore[attr-defined]
-            for name, part in space.items()
+        return [
+            note
+            for k, name in enumerate(space)
+            for note in _column_notes(name, space, actions[:, k])
         ]
-        return [f"In a policy's answer, {'; '.join(kinds)}."]
     if dataset.action_space_declared:
         return []
     if isinstance(space, spaces.Discrete):
@@ -196,4 +188,29 @@ def action_notes(dataset: Dataset) -> list[str]:
     return [
         f"Action bounds were inferred from the data, which spans {actions.min():g} to "
         f"{actions.max():g}. Declare them with action_low and action_high."
+    ]
+
+
+def _column_notes(name: str, space: ActionColumns, values: np.ndarray) -> list[str]:
+    part: Any = space[name]
+    span = f"from {values.min():g} to {values.max():g}"
+    if isinstance(part, spaces.Discrete):
+        is_stage = name not in space.labels and (part.start, part.n) != (0, 2)
+        cure = "If it is a quantity, declare action_low and action_high for all columns."
+        return [f"{name} is read as a choice among the whole numbers {span}. {cure}"] * is_stage
+    if (values.min(), values.max()) != (*part.low, *part.high):
+        return _out_of_bounds(values, part)
+    cure = "Declare them with action_low and action_high."
+    return [f"The bounds of {name} are those of the data, {span}. {cure}"]
+
+
+def _out_of_bounds(actions: np.ndarray, space: spaces.Box) -> list[str]:
+    # The margin forgives a rounding of the bound itself.
+    margin = 1e-5 * np.nan_to_num(space.high - space.low, posinf=0).ravel()
+    low, high = space.low.ravel() - margin, space.high.ravel() + margin
+    if not (outside := np.count_nonzero((actions < low) | (actions > high))):
+        return []
+    return [
+        f"{outside:,} action values ({outside / actions.size:.1%}) are out of bounds, from "
+        f"{actions.min():g} to {actions.max():g}. Training clips them."
     ]

@@ -21,8 +21,8 @@ def split_episodes(
 
     A log of few units is split by time, but not by version 2. Version 1 holds out episodes.
     """
-    if reading_version > 2 and is_stream(dataset) and 0 < share < 1:
-        return split_by_time(dataset, share)
+    if reading_version > 2 and is_stream(dataset) and (parts := split_by_time(dataset, share)):
+        return parts
     units = episode_numbers(dataset.ends) if reading_version == 1 else unit_numbers(dataset)
     count = int(units.max()) + 1
     held = round(share * count)

@@ -17,6 +17,7 @@ from tfrl.wrappers.pipeline import Pipeline
 
 _LENGTHS = (2, 8, 32)  # and the longest that is allowed
 _LIVE_ROWS, _LOGGED_ROWS, _FEWEST_ROWS = 3_000, 20_000, 500
+_LOGGED_NUMBERS = 500_000
 _FOLDS, _FOLD_STEPS = 3, 25  # neighbouring steps are alike, so they share a fold
 _PENALTIES = (1, 30, 1_000)
 _RANDOM_FEATURES, _PRODUCTS_EACH, _BINNED, _KNOTS = 256, 6, 3, 48
@@ -75,7 +76,7 @@ def history_for_log(dataset: Dataset, pipeline: Pipeline, longest: int) -> int:
         return 0
     probe = with_history(pipeline, lengths[-1])
     assert probe.history
-    seen = encoded_sample(dataset, probe, _LOGGED_ROWS)
+    seen = encoded_sample(dataset, probe, min(_LOGGED_ROWS, _LOGGED_NUMBERS // size))
     seen = seen.map_observations(lambda rows: rows[:, probe.spec.numbers])
     inputs, past, targets = _columns(seen, size, width := probe.history.width)
     rows, lengths_seen = np.arange(len(seen)), episode_lengths(seen.ended)
@@ -84,9 +85,11 @@ def history_for_log(dataset: Dataset, pipeline: Pipeline, longest: int) -> int:
 
     def errors_by_length(inputs: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
         present = np.c_[_features(inputs, targets, np.random.default_rng(0)), clocks]
+        # The past is given as offsets, whose share of the present would only weaken the penalty.
+        news = past - inputs @ np.linalg.lstsq(inputs.T @ inputs, inputs.T @ past)[0]
         widths = present.shape[1] + width * np.array([0, *map(History.blocks, lengths)])
         folds = rows // _FOLD_STEPS % _FOLDS
-        return _held_out_errors(np.c_[present, past], targets, folds, widths.tolist())
+        return _held_out_errors(np.c_[present, news], targets, folds, widths.tolist())
 
     def shortest(errors: list[np.ndarray], least: float) -> int:
         return next(n for k, n in enumerate([0, *lengths]) if _gain(errors[k], errors[k:]) < least)
@@ -133,14 +136,19 @@ def _features(
     gram = basis.T @ basis + _PENALTIES[1] * np.eye(basis.shape[1])
     residuals = targets - basis @ np.linalg.solve(gram, basis.T @ targets)
 
-    first, second = np.triu_indices(shape[0])
-    products = _standard(inputs[:, first] * inputs[:, second])
-    useful = np.unique(np.argsort(-abs(products.T @ residuals), 0)[:_PRODUCTS_EACH])
-    binned = sorted(
-        map(bins, inputs.T),
-        key=lambda x: -((x.T @ residuals) ** 2 / (x**2).sum(0)[:, None]).sum(0).max(),
-    )
-    return np.hstack([basis, 3 * products[:, useful], *binned[:_BINNED]])
+    def products(pairs: np.ndarray) -> np.ndarray:
+        return _standard(inputs[:, pairs[:, 0]] * inputs[:, pairs[:, 1]])
+
+    def worth(column: np.ndarray) -> float:
+        binned = bins(column)
+        return ((binned.T @ residuals) ** 2 / (binned**2).sum(0)[:, None]).sum(0).max()
+
+    pairs = np.transpose(np.triu_indices(shape[0]))
+    blocks = np.array_split(pairs, len(pairs) // _RANDOM_FEATURES + 1)  # as all may take gigabytes
+    scores = np.concatenate([products(block).T @ residuals for block in blocks])
+    useful = np.unique(np.argsort(-abs(scores), 0)[:_PRODUCTS_EACH])
+    binned = map(bins, sorted(inputs.T, key=lambda column: -worth(column))[:_BINNED])
+    return np.hstack([basis, 3 * products(pairs[useful]), *binned])
 
 
 def bins(column: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from tfrl.datasets.dataset import Dataset, episode_lengths, episode_starts, unit_numbers
-from tfrl.errors import DatasetError
 
 FEWEST_UNITS = 20  # for a verdict
 _MOST_BLOCKS, _SHORTEST_BLOCK = 40, 50
@@ -20,29 +19,36 @@ def is_stream(dataset: Dataset) -> bool:
     """Whether the log has too few units for a verdict, but enough steps to be cut into blocks.
 
     Several units with one-step decisions, such as customers, stand for others and form no series.
+    Neither do a few episodes that end in a terminal, as those cannot be cut.
     """
     units = unit_numbers(dataset).max() + 1
     is_series = units == 1 or not dataset.terminals.all()
+    is_series &= dataset.terminals.sum() <= 1 or dataset.ends.sum() >= FEWEST_UNITS
     return bool(units < FEWEST_UNITS and is_series and len(dataset) >= _FEWEST_ROWS)
 
 
 def memory(dataset: Dataset) -> int:
     """Returns the power of 2 by which each number and the reward have lost their autocorrelation.
 
-    One that never does within a fiftieth of the log is a trend, which no gap would remove.
+    A linear trend does not count, and the answer is at most a fiftieth of the log.
     """
     columns = dataset.observations[:_MOST_ROWS, :_MOST_NUMBERS].astype(np.float64)
     if dataset.rewards is not None:
         columns = np.c_[columns, dataset.rewards[:_MOST_ROWS]]
-    columns -= columns.mean(0)
+    time, least = np.linspace(-1, 1, len(columns))[:, None], 1e-9 * columns.var(0)
+    columns -= columns.mean(0) + time * (time * columns).sum(0) / np.square(time).sum()
     lags = 2 ** np.arange(max(len(columns) // 50, 1).bit_length())
     products = np.array([np.mean(columns[lag:] * columns[:-lag], 0) for lag in lags])
-    forgotten = products <= _FORGOTTEN * columns.var(0)
+    forgotten = products <= _FORGOTTEN * columns.var(0) + least
+    forgotten[-1] = True
     return int(lags[forgotten.argmax(0)].max())
 
 
-def split_by_time(dataset: Dataset, share: float) -> tuple[Dataset, Dataset]:
-    """Holds out the end of each quarter of each unit's log. Training loses a gap on either side."""
+def split_by_time(dataset: Dataset, share: float) -> tuple[Dataset, Dataset] | None:
+    """Holds out the end of each quarter of each unit's log. Training loses a gap on either side.
+
+    It returns None if whole episodes leave no rows on one side.
+    """
     place, size = _places(dataset, len(dataset) // (_PERIODS * FEWEST_UNITS))
     period = size / _PERIODS
     gap = np.minimum(max(2 * memory(dataset), _SHORTEST_GAP), (1 - share) * period / 8)
@@ -50,7 +56,7 @@ def split_by_time(dataset: Dataset, share: float) -> tuple[Dataset, Dataset]:
     is_held = within >= boundary
     is_trained = (within < boundary - gap) & ((within >= gap) | (place < period))
     if not (is_held.any() and is_trained.any()):
-        raise DatasetError(f"holdout_share={share:g} leaves no rows on one side. Choose another.")
+        return None
     return dataset.part(is_trained), dataset.part(is_held)
 
 
@@ -84,6 +90,7 @@ def _places(dataset: Dataset, longest_whole: int) -> tuple[np.ndarray, np.ndarra
     order = np.argsort(units, kind="stable")
     place = np.empty(len(units), np.int64)
     place[order] = np.arange(len(units)) - np.searchsorted(units[order], units[order])
-    is_whole = ((lengths <= longest_whole) | dataset.terminals[dataset.ends]).repeat(lengths)
+    is_terminal = dataset.terminals[dataset.ends] & (dataset.terminals.sum() > 1)
+    is_whole = ((lengths <= longest_whole) | is_terminal).repeat(lengths)
     firsts = place[episode_starts(dataset.ends)].repeat(lengths)
     return np.where(is_whole, firsts, place), np.bincount(units)[units]

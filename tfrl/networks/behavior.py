@@ -7,6 +7,7 @@ from tfrl.networks.regression import Regression
 from tfrl.types import Spec
 
 _FIXED = 0.02  # of an entry's standard deviation
+_NEIGHBOURS, _ALIKE = 5_000, 0.35  # of the difference between the residuals of any two rows
 _BLOCK_ROWS, _HELD_EVERY = 16, 8
 _FEWEST_STEPS, _MOST_STEPS, _ROWS_A_STEP = 500, 20_000, 8
 
@@ -76,7 +77,18 @@ def split_action(action: np.ndarray, spec: Spec) -> tuple[np.ndarray, np.ndarray
     return np.hstack([rows[:, :0], *codes], dtype=np.float32), rows[:, len(branches) :]
 
 
-def is_fixed(entries: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """Marks the entries that the observations decide, but for rounding and the fit's own error."""
+def is_fixed(states: np.ndarray, entries: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """Marks the entries that the states decide, so that their residuals are no exploration.
+
+    Those are then only rounding, or the fit's own error, which is alike in states that are alike.
+    """
+    from scipy import spatial  # slow to import
+
     spread = entries.std(0)
-    return (np.quantile(abs(residuals), 0.8, axis=0) <= _FIXED * spread) | (spread == 0)
+    is_small = (np.quantile(abs(residuals), 0.8, axis=0) <= _FIXED * spread) | (spread == 0)
+    rows = np.arange(0, len(states), len(states) // _NEIGHBOURS + 1)
+    states, errors = states[rows] / np.maximum(states.std(0), 1e-30), residuals[rows]
+    nearest = spatial.KDTree(states).query(states, 2)[1]
+    nearest = np.where(nearest[:, 0] == np.arange(len(rows)), nearest[:, 1], nearest[:, 0])
+    apart = np.median(abs(errors - errors[nearest % len(rows)]), 0)
+    return is_small | (apart < _ALIKE * np.median(abs(errors - errors[::-1]), 0))

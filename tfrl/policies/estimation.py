@@ -108,7 +108,9 @@ class Estimation:
             pipeline = policy.pipeline
             dataset = fit_dataset(dataset, pipeline)
         else:
-            dataset = dataset if dataset.action_space_declared else with_switches(dataset)
+            dataset = (
+                dataset if dataset.action_space_declared else with_switches(dataset, stages=False)
+            )
             pipeline = Pipeline(
                 dataset.observation_space, dataset.action_space, table=dataset.table
             )

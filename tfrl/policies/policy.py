@@ -158,7 +158,8 @@ class Policy:
             raise UsageError(
                 "This policy depends on the episode so far, as with a history, stacked frames, a "
                 "controller or a memory, so it takes no batch, unless each row names its unit. "
-                "Call it with one observation a step."
+                "Call it with one observation a step. A history can be switched off in training, "
+                "with --history=off."
             )
         actor, taken = self.graph.actor(), []
         for row, mask in zip(rows, self._reader.masks_of(masks, len(rows)), strict=True):

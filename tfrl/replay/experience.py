@@ -320,6 +320,14 @@ def _widened(field: Any, spec: tf.TensorSpec) -> np.ndarray:
     return np.pad(field, [(0, 0), (0, 0), (0, spec.shape[0] - field.shape[2])], constant_values=1)
 
 
+def check_rewards(dataset: Dataset, needed: bool) -> None:
+    """Refuses data without rewards, if an agent needs them."""
+    if dataset.rewards is None and needed:
+        raise DatasetError(
+            "The data has no rewards. Name them with --reward_column, or clone it with --agent=bc."
+        )
+
+
 class LoggedExperience(Experience):
     """The transitions of a data set. Checkpoints leave them out, as a resume reads them again."""
 
@@ -339,11 +347,7 @@ class LoggedExperience(Experience):
         row_spec = self._stored_spec(wanted.row_spec)
         if row_spec.extras:
             raise UsageError(f"The agent stores {', '.join(row_spec.extras)}, which no log has.")
-        if dataset.rewards is None and wanted.needs_rewards:
-            raise DatasetError(
-                "The data has no rewards. Name them with --reward_column, or clone it with "
-                "--agent=bc."
-            )
+        check_rewards(dataset, wanted.needs_rewards)
         stored = [_NEXT_ACTION] if _NEXT_ACTION in wanted.needs else []
         row_spec = row_spec.replace(extras=dict.fromkeys(stored, row_spec.action))
         length = min(capacity or len(dataset), len(dataset))

@@ -17,6 +17,7 @@ FORMER_SETTINGS = {
     "env_version": 1,
     "reading_version": 1,
     "history": "off",
+    "history_clock": True,
     "hold_steps": 1,
     "ignore_outliers": False,
 }

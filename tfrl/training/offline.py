@@ -28,7 +28,7 @@ from tfrl.eval.episodes import EvalConfig, open_eval_envs
 from tfrl.eval.evaluation import Evaluation
 from tfrl.eval.video import Camera
 from tfrl.policies.saving import read_snapshot
-from tfrl.replay.experience import LoggedExperience
+from tfrl.replay.experience import LoggedExperience, check_rewards
 from tfrl.runs.summary import check_column_order, dataset_facts
 from tfrl.training import task_defaults
 from tfrl.training.assembly import Assembly, start_policy
@@ -42,7 +42,7 @@ from tfrl.wrappers.action_columns import ActionColumns
 from tfrl.wrappers.config import PipelineConfig
 from tfrl.wrappers.pipeline import Pipeline
 
-_SAMPLE_ROWS = 250_000
+_FEWEST_ROWS, _SAMPLE_ROWS = 8, 250_000
 
 
 def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembly:
@@ -72,6 +72,11 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         raise UsageError(f"{why}. Use --agent={TD3_BC} for images, or give the actions bounds.")
     check_agent_fits(agent, run.agent, pipeline.spec, pipeline.action_space, "offline")
     request = request.with_settings(settings, [note] if note else [])
+    check_rewards(dataset, agent.needs_rewards)
+    if is_brisk and len(dataset) < _FEWEST_ROWS:
+        raise DatasetError(
+            f"{BRISK} needs {_FEWEST_ROWS} transitions, and the data has {len(dataset)}."
+        )
     if init_from:
         check_column_order(dataset, Path(init_from).expanduser())
     whole = dataset = fit_dataset(dataset, pipeline) if envs else dataset

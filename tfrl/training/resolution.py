@@ -96,15 +96,11 @@ def resolve(
         raise UsageError(f"In {file}, for the agent {name}: {error}") from None
     settings = Settings(mode, agent_class, declared, defaults, from_file, why_agent=why)
     settings = settings.with_given({**given, "agent": name})
-    if mode == OFFLINE and settings.given.get("history") == "auto":  # the log settles a default
+    if settings.values["history"] == "auto" and agent_class.defaults.get("history") != "auto":
+        raise UsageError(f"history=auto is not for {name}. Choose on or off.")
+    if mode == OFFLINE and settings.given.get("history") == "auto":  # which the log is to settle
         others = {key: value for key, value in settings.given.items() if key != "history"}
-        settings = dataclasses.replace(settings, given=others).with_defaults({"history": "auto"})
-    if (
-        mode == ONLINE
-        and settings.values["history"] == "auto"
-        and not issubclass(agent_class, Brisk)
-    ):
-        raise UsageError(f"Online, history=auto is {BRISK}'s. For {name}, choose on or off.")
+        settings = dataclasses.replace(settings, given=others)
     if issubclass(agent_class, Brisk):
         _check_log_settings(settings)
     _check_plant_settings(settings)
@@ -279,9 +275,7 @@ def _default_offline_agent(chosen: Mapping[str, Any]) -> tuple[str, str]:
     """Either agent makes way if the logged actions turn out to be one discrete choice."""
     source = Path(chosen.get("init_from") or "").expanduser()
     if chosen.get("init_from") and holds_run(source):
-        stored = stored_settings(source)
-        is_from_log = stored["agent"] == BRISK and stored.get("max_deviations", "none") != "none"
-        return BRISK if is_from_log else TD3_BC, _LIKE_FIRST_RUN
+        return BRISK if stored_settings(source)["agent"] == BRISK else TD3_BC, _LIKE_FIRST_RUN
     if own_settings(TD3_BC).keys() & chosen.keys():
         return TD3_BC, _TD3_BC_SETTINGS
     tasks = [str(chosen.get(key, "")) for key in ("env_name", "dataset")]

@@ -92,6 +92,10 @@ class ActionCodec:
         places = np.argsort(np.r_[tuple(self._columns)])
         return places, offsets[places], np.where(units > 0, units, 1)[places]
 
+    def paths_by_column(self) -> list[tuple]:
+        """Lists the keys of the space's leaves, in the order of an agent's action."""
+        return [self._paths[k] for k in np.argsort([x.start for x in self._columns], stable=True)]
+
     def entry_types(self) -> list[np.dtype]:
         """Lists the environment's type of each continuous entry."""
         return [part.dtype for part in self._parts for _ in part.bounds]

@@ -259,6 +259,12 @@ class Pipeline:
                 f"the environment has {env.observation_space} and {env.action_space}. Check the "
                 "environment's arguments. Offline, declare the bounds: action_low, action_high."
             )
+        if env.actions.paths_by_column() != (order := self.actions.paths_by_column()):
+            raise UsageError(
+                f"The policy gives {', '.join(map(path_name, order))}, but the environment has "
+                "those in another order. Declare them so, as a list of pairs. Or train offline "
+                "with that environment as env_name."
+            )
         if self.labels() != env.labels():
             raise UsageError(
                 "The policy learned from a log whose categories have other labels. Give it data "

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+import scipy.signal
 
 import tfrl
 from tests.streams import NOISE, READING, shifted, stream, true_gain
@@ -31,13 +32,14 @@ def test_under_the_logged_actions_a_replay_is_the_log(estimation):
     assert abs(played.next_frame - log.next_observation).max() < 1e-3
 
 
-def test_a_gain_far_below_the_rewards_noise_and_constant_is_certified(estimation):
+def test_a_gain_is_certified_whatever_constant_the_rewards_have(estimation):
     found = estimation.of_rule(shifted(15))
     assert (found.verdict, found.details["simulator"]["given"]) == ("better", ["price"])
-    assert 0.7 * true_gain(15) < found.gain_per_step_low < true_gain(15) < found.gain_per_step_high
+    assert found.gain_per_step_low < true_gain(15) < found.gain_per_step_high
+    assert found.gain_per_step == pytest.approx(true_gain(15), rel=0.1)
     assert found.gain == pytest.approx(100 * found.gain_per_step)
     fitted = found.details["estimators"][FITTED_Q]["gain"]
-    assert found.gain_high - found.gain_low < (fitted[2] - fitted[1]) / 3
+    assert found.gain_high - found.gain_low < fitted[2] - fitted[1]
     assert "blocks of time" in str(found) and found.details["halves"][0]["name"] == "Reward"
     json.dumps(dataclasses.asdict(found), allow_nan=False)
 
@@ -77,3 +79,14 @@ def test_a_log_without_noise_shows_no_gain_and_names_the_noise_that_would():
     assert (
         tfrl.estimate(shifted(15), stream(noise=advised), **READING, **BOUNDS).verdict == "better"
     )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_an_effect_too_faint_to_be_found_gives_no_false_verdict(seed):
+    """Less of the action saves 1.5 at once, and costs twice that through a slow and noisy stock."""
+    moves, shocks, noise = np.random.default_rng(seed).normal(size=(3, 2_500))
+    stock = scipy.signal.lfilter([0, 1], [1, -0.99], 0.04 * moves + shocks)
+    log = {"obs": stock, "action": 50 + moves, "reward": 100 + stock - moves + 0.3 * noise}
+    found = tfrl.estimate(lambda row: 48.5, log)
+    assert found.verdict != "better" and found.gain_per_step_low < 0

@@ -11,7 +11,7 @@ import numpy as np
 from tfrl.agents.base import Agent
 from tfrl.agents.brisk import temperature
 from tfrl.agents.brisk.chooser import Chooser
-from tfrl.agents.brisk.config import BriskConfig, refusal
+from tfrl.agents.brisk.config import DEFAULTS, OFFLINE_DEFAULTS, BriskConfig, refusal
 from tfrl.agents.brisk.correction import BEST_ACTION, Correction, evidence
 from tfrl.agents.brisk.head import ATOMS, UNIT, ReturnHead, gaussian
 from tfrl.agents.brisk.hint import hints, with_last_rewards
@@ -38,21 +38,8 @@ class Brisk(Agent):
     """
 
     Config = BriskConfig
-    defaults = {
-        "max_timesteps": 200_000,
-        "eval_interval": 20_000,
-        "log_interval": 2_000,
-        "checkpoint_interval": 50_000,
-        "num_envs": 8,
-        # Eight gradient steps an update, as starting an update costs as much as one of them.
-        "num_updates_per_env_step": 1 / 32,
-        "sample_batch_size": 1_024,
-        "xla": True,
-        "num_random_actions": 0,
-        "start_training_timesteps": 1_000,
-        "history": "auto",
-    }
-    offline_defaults = {"max_deviations": 2.0, "ignore_outliers": False, "history_clock": False}
+    on_discrete = "discrete_cql"
+    defaults, offline_defaults = DEFAULTS, OFFLINE_DEFAULTS
     unit_free = True
     refusal = staticmethod(refusal)
     n_step: int
@@ -274,7 +261,7 @@ class Brisk(Agent):
             if actor_seeds is not None:
                 metrics |= self._update_policy(second[0], second[1], actor_seeds[index])
 
-        if self.support and not self.discrete:
+        if self.support:
             few = slice(self.config.minibatch_size)
             values = self._head.values(self.critics, observation[few], action[few])
             self.support.note_errors(target[few], values)

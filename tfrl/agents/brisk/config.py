@@ -8,6 +8,27 @@ from tfrl.config.fields import option
 from tfrl.types import Spec
 
 _MOST_ACTIONS = 1_000  # the targets of a batch then take about a gigabyte
+# Of the loop's settings. Offline, the length is fitted to the log.
+DEFAULTS = {
+    "max_timesteps": 200_000,
+    "eval_interval": 20_000,
+    "log_interval": 2_000,
+    "checkpoint_interval": 50_000,
+    "num_envs": 8,
+    # Eight gradient steps an update, as starting an update costs as much as one of them.
+    "num_updates_per_env_step": 1 / 32,
+    "sample_batch_size": 1_024,
+    "xla": True,
+    "num_random_actions": 0,
+    "start_training_timesteps": 1_000,
+    "history": "auto",
+}
+OFFLINE_DEFAULTS = {
+    "max_timesteps": 2_000,
+    "max_deviations": 2.0,
+    "ignore_outliers": False,
+    "history_clock": False,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -47,7 +47,7 @@ class Support(Correction):
         self.behavior.fit(sample.observation, sample.action, seed)
         residuals = self.behavior.residuals(sample.observation, sample.action)
         entries = sample.action.reshape(len(sample), -1)[:, len(self._spec.action_choices) :]
-        self.has_noise.assign(np.float32(~nets.is_fixed(entries, residuals)))
+        self.has_noise.assign(np.float32(~nets.is_fixed(sample.observation, entries, residuals)))
         numbers = sample.observation[:, self._spec.present]
         low, high = np.quantile(numbers, [_EDGE, 1 - _EDGE], axis=0)
         std = numbers.std(0, np.float64)

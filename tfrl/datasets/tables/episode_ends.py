@@ -218,7 +218,8 @@ def _add_unmarked_ends(log: Log, ends: np.ndarray, limit: int | None) -> list[st
     marked = fields.keys() & {"timeouts", "starts", "episodes"}
     if not marked and not ("dones" in fields and fields.keys() & {"terminals", "masks"}):
         how = _infer_ends(log, ends, limit)
-        if "cuts" not in fields:
+        is_one_stream = "times" in fields and not ends[:-1].any()  # whose times show no break
+        if "cuts" not in fields and not is_one_stream:
             notes.append(f"Nothing marks time limits, so {how}.")
     return notes + _end_or_join_files(log, ends)
 

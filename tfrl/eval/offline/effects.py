@@ -12,10 +12,9 @@ from tfrl.types import Transition
 from tfrl.wrappers.pipeline import Pipeline
 
 CLUSTERS = 40
-_LEVEL = 0.005  # for each column; a false alarm costs precision
-_HORIZONS = (1, 4, 16, 64)
+_LEVEL = 0.02  # for each column; a false alarm costs precision
+_HORIZONS = (4, 16, 64)
 _MOST_PRODUCTS = 60
-_MOST_ROWS = 50_000
 
 
 def effects(
@@ -39,12 +38,18 @@ def is_clear(effect: np.ndarray, error: np.ndarray, level: float) -> np.ndarray:
     return abs(effect) > -special.stdtrit(CLUSTERS - 1, level / 2 / effect.size) * error
 
 
-def moved_columns(log: Transition, pipeline: Pipeline, surprises: np.ndarray) -> np.ndarray:
-    """Marks the numbers of a frame that actions move, directly or through another such number."""
-    size, going = pipeline.layout.size, np.flatnonzero(~log.terminated)[:_MOST_ROWS]
-    moved = np.zeros(size, bool)
+def moved_columns(
+    log: Transition, pipeline: Pipeline, surprises: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Marks the numbers of a frame that actions move, directly or through another such number.
+
+    Returns:
+        The marks, and the unforeseen part of each other number's changes, shape [rows, numbers].
+    """
+    size, going = pipeline.layout.size, np.flatnonzero(~log.terminated)
+    moved, shocks = np.zeros(size, bool), np.zeros((len(log), size))
     if len(going) < CLUSTERS:
-        return moved
+        return moved, shocks
     ended = np.r_[log.ended[going][:-1] | (np.diff(going) > 1), True]
     seen, surprises = log.observation[going].astype(np.float64), surprises[going].clip(-5, 5)
     changes = log.next_observation[going, :size] - seen[:, :size]
@@ -61,16 +66,32 @@ def moved_columns(log: Transition, pipeline: Pipeline, surprises: np.ndarray) ->
         both = np.c_[changes[:, column], seen[:, :size][:, moved]]
         gram = basis.T @ basis + 1e-6 * np.eye(basis.shape[1])
         residuals = both - basis @ np.linalg.solve(gram, basis.T @ both)
-        change = residuals[:, 0]
+        shocks[going, column] = change = residuals[:, 0]
         if change.std() <= 1e-3 * changes[:, column].std():  # as of a clock
             return False
+        if is_clear(*effects(surprises, change, ended, 1), _LEVEL).any():
+            return True
         # A set-point or a label holds for long, and all that follows it then seems to foretell it.
         causes = residuals[:, 1:] if np.mean(changes[:, column] != 0) > 0.5 else seen[:, :0]
         found = [effects(surprises, change, ended, horizon) for horizon in _HORIZONS]
-        found.append(effects(np.c_[at_once, causes], change, ended, 1))
-        effect, error = np.hstack(found)
-        return bool(is_clear(effect, error, _LEVEL).any())
+        effect, error = np.hstack([*found, effects(np.c_[at_once, causes], change, ended, 1)])
+        return bool(is_clear(effect, error, _LEVEL / 4).any())
 
     while more := [column for column in range(size) if not moved[column] and is_moved(column)]:
         moved[more] = True
-    return moved
+    return moved, shocks * ~moved
+
+
+def worth_of_shocks(log: Transition, shocks: np.ndarray, discount: float) -> np.ndarray:
+    """Returns what each row's shocks add to the return, by values that are linear in the frame."""
+    frames = log.observation[:, : shocks.shape[1]].astype(np.float64)
+    mean, std = frames.mean(0), np.where(frames.std(0) > 0, frames.std(0), np.inf)
+    now, then = (
+        np.c_[np.ones(len(log)), (each[:, : len(mean)] - mean) / std]
+        for each in (frames, log.next_observation)
+    )
+    system = now.T @ (now - discount * then * ~log.terminated[:, None]) + 1e-3 * np.eye(
+        now.shape[1]
+    )
+    centred = log.reward - log.reward.mean(dtype=np.float64) * (not log.terminated.any())
+    return discount * shocks / std @ np.linalg.solve(system, now.T @ centred)[1:]

@@ -137,4 +137,4 @@ class Estimator:
         )
         radius = unit_span(*np.transpose(actions.bounds))[1]
         names = action_names(self.dataset, self.pipeline)[-count:]
-        return noise_needed(names, logged, chosen, radius * surprises)
+        return noise_needed(names, steps.state, logged, chosen, radius * surprises)

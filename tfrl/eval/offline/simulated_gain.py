@@ -10,6 +10,7 @@ from tfrl.datasets.dataset import Dataset, episode_lengths, episode_starts, unit
 from tfrl.datasets.inspection import observation_names
 from tfrl.datasets.memory import history_for_log
 from tfrl.datasets.streams import thinned
+from tfrl.eval.offline.effects import effects, worth_of_shocks
 from tfrl.eval.offline.logged_steps import Choose
 from tfrl.eval.offline.simulator import GROUPS_HELD, MEMBERS, Replay, Simulator
 from tfrl.eval.offline.simulator_check import check_simulator, missed_effect
@@ -19,6 +20,7 @@ from tfrl.wrappers.pipeline import Pipeline
 MAX_UNSUPPORTED = 0.05
 _FITTED_ROWS, _REPLAYED_ROWS, _FEWEST_STRETCHES = 100_000, 12_000, 40
 _HORIZONS_PLAYED, _LONGEST_HISTORY = 3, 64
+_ONE_SIDED = 1.645  # standard errors, which are passed on one side 5% of the time
 _MARGIN = 0.25  # standard deviations, by which a state may lie outside the logged ones
 # The members' spread misses the errors that they share. These suffice in benchmarks/.
 _SHARE_OF_GAIN, _SHARE_OF_STD = 0.1, 0.01
@@ -63,15 +65,16 @@ class SimulatedGains:
             )
         self.simulator = simulator = Simulator(dataset, pipeline, self._history, seed)
         self._check = check_simulator(simulator)
+        self._luck = worth_of_shocks(simulator.log, simulator.shocks, discount)
 
         firsts, lengths = episode_starts(dataset.ends), episode_lengths(dataset.ends)
         longest = math.ceil(_HORIZONS_PLAYED / (1 - discount)) if discount < 1 else lengths.max()
         units = unit_numbers(dataset)[firsts]
-        if is_stream and not dataset.terminals.any():
+        if is_stream and dataset.terminals.sum() <= 1:
             firsts, lengths = simulator.stretches(longest)
             whole = 2 * lengths > lengths.max()
             firsts, lengths, units = firsts[whole], lengths[whole], np.arange(whole.sum())
-        lengths = np.minimum(lengths, longest)
+        lengths = np.minimum(lengths, min(longest, simulator.longest))
         count = min(max(int(_REPLAYED_ROWS / lengths.mean()), _FEWEST_STRETCHES), len(firsts))
         kept = np.arange(count) * len(firsts) // count
         self._firsts, self._lengths = firsts[kept], lengths[kept]
@@ -96,7 +99,14 @@ class SimulatedGains:
         variance += np.square(by_unit).sum() * len(by_unit) / max(len(by_unit) - 1, 1e-9)
         reach = special.stdtrit(MEMBERS - 1, 0.975) * math.sqrt(variance)
         reach += _SHARE_OF_GAIN * abs(gain) + _SHARE_OF_STD * horizon * simulator.log.reward.std()
-        reach += horizon * self._missed(played)
+        signal, ended = self._toward(played), simulator.log.ended
+        reach += horizon * missed_effect(signal, check.errors, ended)
+        # Actions may yet move a number that is taken from the log, by too little to be found.
+        [hidden], [error] = horizon * np.array(effects(signal, self._luck, ended, 1))
+        low, high = (
+            min(hidden - _ONE_SIDED * error, -reach),
+            max(hidden + _ONE_SIDED * error, reach),
+        )
 
         unsupported = float(np.average(self._is_unsupported(played).mean(0), weights=weights))
         fault = check.fault
@@ -108,7 +118,7 @@ class SimulatedGains:
         clock = (np.arange(len(dataset)) if dataset.times is None else dataset.times)[played.rows]
         is_later = clock.argsort(kind="stable").argsort() >= len(clock) / 2
         return Simulated(
-            gain=Interval(gain, gain - float(reach), gain + float(reach)),
+            gain=Interval(gain, gain + float(low), gain + float(high)),
             halves=(float(gains[:, ~is_later].mean()), float(gains[:, is_later].mean())),
             unsupported=unsupported,
             fault=fault,
@@ -126,13 +136,14 @@ class SimulatedGains:
         is_late = times >= (lengths // 2).repeat(lengths)
         return discount**times + is_late * (rest / (lengths - lengths // 2)).repeat(lengths)
 
-    def _missed(self, played: Replay) -> float:
-        """Returns any clear error of the forecasts, for a step, in the direction of this policy."""
+    def _toward(self, played: Replay) -> np.ndarray:
+        """Returns a signal [rows, 1] whose `effects` are, to first order, those of the policy."""
         practice = self.simulator.practice
         toward = practice.departures(played.observation[0], played.action[0]).mean(0)
         surprises = practice.surprises.clip(-5, 5)
-        signal = surprises @ (toward / np.maximum(surprises.var(0), 1e-3))
-        return missed_effect(signal[:, None], self._check.errors, self.simulator.log.ended)
+        # A branch's codes add up to 1, so their covariance has no inverse.
+        covariance = surprises.T @ surprises / len(surprises) + 1e-3 * np.eye(len(toward))
+        return surprises @ np.linalg.solve(covariance, toward)[:, None]
 
     def _is_unsupported(self, played: Replay) -> np.ndarray:
         simulator = self.simulator

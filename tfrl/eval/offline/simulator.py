@@ -34,6 +34,7 @@ GROUP_STEPS = 64
 _FEWEST_ROWS, _MOST_NUMBERS = 2_000, 64
 _FEWEST_STEPS, _MOST_STEPS, _ROWS_A_STEP = 1_500, 4_000, 4
 _MANY_UNITS = 20
+_LONGEST_EPISODE = 5  # times the mean
 
 
 class Replay(NamedTuple):
@@ -71,7 +72,9 @@ class Simulator:
         pipeline: Gives the observations that the model reads, with any history that it needs.
         log: The transitions, as that pipeline encodes them.
         timestep: The number of steps before each row in its episode.
+        longest: The most steps that a stretch should have, as all are replayed side by side.
         moved: Marks the numbers of a frame that actions move.
+        shocks: The unforeseen changes of the other numbers.
         held: Marks the rows that each member was fitted without, shape [members, rows].
         noise: What each member leaves unexplained of each row's moved numbers.
     """
@@ -84,11 +87,12 @@ class Simulator:
         self.practice = LoggedPractice(log, self.pipeline.spec, seed)
         rows, lengths = np.arange(len(log)), episode_lengths(log.ended)
         self.timestep = rows - episode_starts(log.ended).repeat(lengths)
+        self.longest = int(_LONGEST_EPISODE * lengths.mean())
         self._frames = dataset.observations.astype(np.float32)
         self._next_frames = np.where(
             log.terminated[:, None], self._frames, np.float32(dataset.next_observations)
         )
-        self.moved = moved_columns(log, self.pipeline, self.practice.surprises)
+        self.moved, self.shocks = moved_columns(log, self.pipeline, self.practice.surprises)
         changes = self._next_frames - self._frames
         # With the time among the inputs, a drift is not put down to a change of practice.
         time = rows if dataset.times is None else dataset.times - dataset.times.min()
@@ -162,7 +166,7 @@ class Simulator:
 
     def stretches(self, longest: int) -> tuple[np.ndarray, np.ndarray]:
         """Cuts the log's episodes into stretches, and returns their first rows and lengths."""
-        firsts = np.flatnonzero(self.timestep % longest == 0)
+        firsts = np.flatnonzero(self.timestep % min(longest, self.longest) == 0)
         return firsts, np.diff(firsts, append=len(self.log))
 
     def as_dataset(self, played: Replay, lengths: np.ndarray) -> Dataset:

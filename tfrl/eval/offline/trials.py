@@ -16,13 +16,18 @@ _SHORTEST_TURN, _MEMORIES_A_TURN, _FEWEST_TURNS = 20, 2, 20
 
 
 def noise_needed(
-    names: list[str], logged: np.ndarray, chosen: np.ndarray, surprises: np.ndarray
+    names: list[str],
+    states: np.ndarray,
+    logged: np.ndarray,
+    chosen: np.ndarray,
+    surprises: np.ndarray,
 ) -> dict[str, Any]:
     """Says which set-points are "fixed" by the observations, and what "noise" would show a gain.
 
     Args:
         names: The name of each set-point.
-        logged: Their logged values in their own units, shape [rows, set-points].
+        states: The logged states.
+        logged: The set-points' logged values in their own units, shape [rows, set-points].
         chosen: The policy's values in the same rows.
         surprises: What the observations leave unexplained of the logged values.
     """
@@ -33,7 +38,7 @@ def noise_needed(
     usual = np.where(spread > 0, _FIRST_NOISE * spread, _FIRST_SHARE * abs(logged[0]))
     noise = np.where(moves > _UNMOVED * spread, noise, usual)
     return {
-        "fixed": np.array(names)[is_fixed(logged, surprises)].tolist(),
+        "fixed": np.array(names)[is_fixed(states, logged, surprises)].tolist(),
         "noise": dict(zip(names, noise.tolist(), strict=True)),
     }
 

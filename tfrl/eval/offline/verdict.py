@@ -130,7 +130,7 @@ def _of_simulator(evidence: Evidence) -> list[str]:
     if found.given:
         said.append(
             f"Actions were not found to move {first_few(found.given, 10)}, so it takes those from "
-            "the log."
+            "the log. The interval allows for an effect on them that is too faint to be found."
         )
     return said
 
