@@ -87,6 +87,7 @@ nav:
           - algae: agents/algae.md
           - bc: agents/bc.md
           - brisk: agents/brisk.md
+          - brisk on a log: agents/brisk_offline.md
           - c51: agents/c51.md
           - cql: agents/cql.md
           - ddpg: agents/ddpg.md

@@ -1,7 +1,7 @@
 """Scores a saved policy in its run's environment or, with --dataset, estimates it from a log.
 
     python -m binaries.evaluate --run_dir=runs/algae-HalfCheetah-v4-seed42 [--eval_episodes=100]
-    python -m binaries.evaluate --run_dir=runs/td3_bc-plant_log-seed42 --dataset=plant_log.csv
+    python -m binaries.evaluate --run_dir=runs/brisk-plant_log-seed42 --dataset=plant_log.csv
 
 --conditions and --plot make an acceptance test, which `report` puts on one page.
 

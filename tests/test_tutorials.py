@@ -42,10 +42,10 @@ def test_the_tower_costs_less_than_with_its_float_switch(tmp_path):
     assert (tmp_path / "report/index.html").is_file()
 
 
-def test_the_presses_get_a_better_policy(tmp_path):
+def test_the_presses_and_the_dryer_get_better_policies(tmp_path):
     printed = follow("log", tmp_path)
-    assert "is better" in printed
-    assert re.search(r"2.2 wait\n5.0 \w+\n10.0 overhaul\n$", printed)
+    assert printed.count("The policy is better") == 2
+    assert re.search(r"2.2 wait\n5.0 \w+\n10.0 overhaul\nBurner 8[5-9]\d kW, fan slow\n$", printed)
     assert (tmp_path / "report/decision.html").is_file()
 
 
