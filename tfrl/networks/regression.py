@@ -111,10 +111,10 @@ class Regression:
                     mean, log_std = self._network(batch := tf.gather(inputs, rows))
                     mean += batch @ skip
                     errors = (tf.gather(residuals, rows, batch_dims=1) - mean) * tf.exp(-log_std)
-                    # Beta-NLL (arXiv:2203.09168), which fits the mean by least squares.
-                    losses = tf.stop_gradient(tf.exp(2 * log_std)) * (errors**2 / 2 + log_std)
-                    loss = tf.reduce_sum(losses) / _BATCH
-                    loss += decay * sum(map(tf.nn.l2_loss, self.kernels))
+                    # Beta-NLL (arXiv:2203.09168), or noisy regions would hardly be fitted.
+                    std = tf.stop_gradient(tf.exp(log_std))
+                    loss = tf.reduce_sum(std * (errors**2 / 2 + log_std)) / _BATCH
+                    loss += decay * tf.reduce_mean(std) * sum(map(tf.nn.l2_loss, self.kernels))
                 optimizer.minimize(loss, tape)
                 return [index + 1]
 
@@ -127,8 +127,8 @@ class Regression:
     def _network(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         hidden = tf.clip_by_value(inputs @ self.projection, -_CLIP, _CLIP)
         for kernel, bias in zip(self.kernels[:-1], self.biases[:-1], strict=True):
-            hidden = hidden @ kernel + bias
-            hidden *= tf.sigmoid(hidden)
+            # A smooth activation would round the kink of an absolute error, where a policy aims.
+            hidden = tf.nn.relu(hidden @ kernel + bias)
         mean, spread = tf.split(hidden @ self.kernels[-1] + self.biases[-1], 2, axis=-1)
         return mean, 4 * tf.tanh(spread / 4)
 

@@ -10,7 +10,7 @@ import scipy.signal
 
 import tfrl
 from tests.streams import NOISE, READING, shifted, stream, true_gain
-from tfrl.eval.offline.evidence import FITTED_Q, SIMULATOR
+from tfrl.eval.offline.estimate import FITTED_Q, SIMULATOR
 from tfrl.eval.offline.simulator import Simulator
 from tfrl.eval.offline.simulator_check import check_simulator
 from tfrl.policies.estimation import Estimation

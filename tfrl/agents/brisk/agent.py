@@ -263,8 +263,8 @@ class Brisk(Agent):
 
         if self.support:
             few = slice(self.config.minibatch_size)
-            values = self._head.values(self.critics, observation[few], action[few])
-            self.support.note_errors(target[few], values)
+            value = self._value(self.critics, observation[few], action[few])
+            self.support.note_errors(target[few] - value)
         if self.correction.gates:
             self._update_margin(observation[: self.config.minibatch_size])
         nets.move_targets(self.target_critics, self.critics, self.config.tau)

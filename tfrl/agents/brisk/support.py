@@ -14,7 +14,7 @@ _EDGE, _FADE = 0.002, 0.5  # a quantile of each observed number, and standard de
 _WIDENING_STEPS = 50_000  # online, in which the room grows by half of an action's range
 _FARTHEST = 3.0
 _MEMORISED_ROWS = 1_000
-_STANDARD_ERRORS, _DISAGREEMENTS, _ERROR_RATE = 2.0, 1.2, 0.02
+_STANDARD_ERRORS, _IF_FATAL, _ERROR_RATE = 2.0, 1.5, 0.02
 
 
 class Support(Correction):
@@ -39,8 +39,7 @@ class Support(Correction):
         self.has_noise = tf.Variable(tf.zeros([self._entries]), trainable=False)
         self.rows = tf.Variable(1.0, trainable=False)
         self.can_fail = tf.Variable(0.0, trainable=False)
-        self.errors = tf.Variable([0.0, 0.0], trainable=False)
-        self.noise = tf.Variable(0.0, trainable=False)
+        self.error, self.largest_error = (tf.Variable(0.0, trainable=False) for _ in range(2))
 
     def fit(self, sample: Transition, rows: int, seed: int) -> None:
         """Learns the practice and the range of states from a sample. Batches come from `rows`."""
@@ -74,11 +73,10 @@ class Support(Correction):
     def from_action(self, raw: tf.Tensor, code: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value(super().from_action(raw, code, entries), -_FARTHEST, _FARTHEST)
 
-    def note_errors(self, target: tf.Tensor, values: list[tf.Tensor]) -> None:
-        """Tracks the size of the TD errors, and of the two critics' disagreement."""
-        errors = tf.stack([target - values[0], values[1] - values[0]])
-        errors = self.errors.assign_add(_ERROR_RATE * (tf.math.reduce_std(errors, 1) - self.errors))
-        self.noise.assign(tf.maximum(self.noise, errors[0]))  # which falls as rows are memorised
+    def note_errors(self, errors: tf.Tensor) -> None:
+        """Tracks the size of the TD errors, and its peak, as it falls once rows are memorised."""
+        error = self.error.assign_add(_ERROR_RATE * (tf.math.reduce_std(errors) - self.error))
+        self.largest_error.assign(tf.maximum(self.largest_error, error))
 
     def age(self, steps: tf.Tensor, gradient_steps: tf.Tensor) -> tf.Tensor:
         """Online, exploration begins anew. A gradient step usually comes after four steps."""
@@ -87,12 +85,12 @@ class Support(Correction):
     def shrink(self, outputs: tf.Tensor, steps: tf.Tensor, gradient_steps: tf.Tensor) -> tf.Tensor:
         """A departure costs a few standard errors of the advantage that the log can show.
 
-        It costs more where the critics can learn the rows by heart and, if one wrong step can end
-        an episode, as much again as they disagree.
+        It costs more where the critics can learn the rows by heart, and far more where one wrong
+        step can end an episode.
         """
         rows = self.rows + tf.cast(steps, tf.float32)
-        weight = self.noise * (_STANDARD_ERRORS * tf.math.rsqrt(rows) + _MEMORISED_ROWS / rows)
-        weight += _DISAGREEMENTS * self.errors[1] * self.can_fail * tf.nn.relu(1 - self._widening())
+        weight = self.largest_error * (_STANDARD_ERRORS / tf.sqrt(rows) + _MEMORISED_ROWS / rows)
+        weight += _IF_FATAL * self.error * self.can_fail * tf.nn.relu(1 - self._widening())
         return weight * tf.reduce_sum(tf.square(outputs), 1)
 
     def _frame(self, raw: tf.Tensor, code: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

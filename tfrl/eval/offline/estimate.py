@@ -5,8 +5,8 @@ import math
 import textwrap
 from typing import Any, Literal
 
-from tfrl.eval.offline.evidence import IMPORTANCE, SIMULATOR
-
+FITTED_Q, DOUBLY_ROBUST = "fitted Q evaluation", "doubly robust"
+IMPORTANCE, SIMULATOR = "weighted importance sampling", "a learned simulator"
 _NOTABLY_EXTRAPOLATED = 0.05
 
 

@@ -8,14 +8,12 @@ import numpy as np
 
 from tfrl.eval.offline import importance
 from tfrl.eval.offline.assumptions import Findings, check_assumptions
+from tfrl.eval.offline.estimate import DOUBLY_ROBUST, FITTED_Q, IMPORTANCE, SIMULATOR
 from tfrl.eval.offline.fitted_q import Features, FittedValues, value_bounds
 from tfrl.eval.offline.intervals import interval
 from tfrl.eval.offline.logged_steps import LoggedSteps
 from tfrl.eval.offline.simulated_gain import Simulated
 from tfrl.eval.statistics import Interval
-
-FITTED_Q, DOUBLY_ROBUST = "fitted Q evaluation", "doubly robust"
-IMPORTANCE, SIMULATOR = "weighted importance sampling", "a learned simulator"
 
 _LEAST_ESTIMATED = 0.005
 # Resampling cannot show the error of an extrapolation. So each extrapolated step widens an

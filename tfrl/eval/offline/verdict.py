@@ -5,8 +5,8 @@ import itertools
 from typing import Any
 
 from tfrl.datasets.streams import FEWEST_UNITS
-from tfrl.eval.offline.estimate import Estimate, number_within
-from tfrl.eval.offline.evidence import IMPORTANCE, SIMULATOR, Evidence
+from tfrl.eval.offline.estimate import IMPORTANCE, SIMULATOR, Estimate, number_within
+from tfrl.eval.offline.evidence import Evidence
 from tfrl.eval.offline.simulated_gain import MAX_UNSUPPORTED
 from tfrl.eval.offline.simulator import GROUP_STEPS
 from tfrl.eval.statistics import Interval
