@@ -93,6 +93,19 @@ def test_a_run_with_a_controller_keeps_its_verdict_limits_and_trial(tmp_path):
     assert (len(state["trial"]["periods"][2]), state["multiplier"]["steps"]) == (12, 160)
 
 
+def test_a_run_on_a_stream_keeps_its_practice_labels_history_and_holdout(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/stored/v2_stream", tmp_path / "copy"))
+    expected, policy = json.loads(Path("expected.json").read_text()), tfrl.load_policy("run")
+    answers = [policy({"level": level, "price": 0}) for level in (5.0, 5.1)]
+    assert answers == [pytest.approx(each, rel=1e-5) for each in expected]
+    assert policy.pipeline.history and "blocks of time" in read_estimate(Path("run")).basis()
+    assert (
+        tfrl.train_offline(config="run/config.toml", max_timesteps=6, eager=True).summary["steps"]
+        == 6
+    )
+    assert tfrl.estimate("run", "log.csv").details["steps"] == 359
+
+
 @pytest.mark.parametrize("agent", ["discrete_cql", "discrete_iql"])
 def test_a_run_on_a_table_keeps_its_labels_and_what_it_learned_from(agent, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/stored/v2_table", tmp_path / "copy"))

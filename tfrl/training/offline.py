@@ -48,50 +48,14 @@ _FEWEST_ROWS, _SAMPLE_ROWS = 8, 250_000
 def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembly:
     """Builds the parts, and puts those that must be closed onto `closing`."""
     settings, run = request.settings, request.settings.run
-    init_from = settings.values["init_from"]
     scoring, agent = settings.section(EvalConfig), settings.agent_class
-    is_brisk = issubclass(agent, Brisk)
-    stand_in = agent_for_discrete_data(settings)
+    is_brisk, env = issubclass(agent, Brisk), settings.section(EnvConfig)
     dataset, task, envs, note = _open_data_and_envs(request, closing)
-    env = settings.section(EnvConfig)
-    if envs:
-        pipeline = Pipeline(envs.observation_space, envs.action_space, env, envs.time_limit)
-    else:
-        if "mixed" in agent.action_kinds and not init_from:
-            dataset = with_switches(dataset)
-        if settings.values["reading_version"] > 1:
-            check_switches(dataset)
-        limit = env.max_episode_steps or task.max_episode_steps
-        pipeline = Pipeline(dataset.observation_space, dataset.action_space, env, limit)
-    if pipeline.spec.action_kind == "discrete" and stand_in:
-        raise NeedsOtherAgent(request.for_agent(stand_in, dataset))
-    if is_brisk and (pipeline.spec.images or Brisk.refusal(pipeline.spec)):
-        why = f"{BRISK} takes neither images nor actions without bounds from a log"
-        if has_provisional_agent(settings):
-            raise NeedsOtherAgent(request.for_agent(TD3_BC, dataset, why))
-        raise UsageError(f"{why}. Use --agent={TD3_BC} for images, or give the actions bounds.")
-    check_agent_fits(agent, run.agent, pipeline.spec, pipeline.action_space, "offline")
+    whole, pipeline = _fit_to_agent(request, dataset, task, envs)
     request = request.with_settings(settings, [note] if note else [])
-    check_rewards(dataset, agent.needs_rewards)
-    if is_brisk and len(dataset) < _FEWEST_ROWS:
-        raise DatasetError(
-            f"{BRISK} needs {_FEWEST_ROWS} transitions, and the data has {len(dataset)}."
-        )
-    if init_from:
-        check_column_order(dataset, Path(init_from).expanduser())
-    whole = dataset = fit_dataset(dataset, pipeline) if envs else dataset
-    warn_of_inferences(dataset)
-    pipeline.masks_in_info |= dataset.action_masks is not None
-    if (
-        dataset.table
-        and pipeline.observation_space.shape
-        and dataset.table.spans[-1].stop == pipeline.layout.size
-    ):
-        pipeline = pipeline.with_table(dataset.table)
-    replay = settings.section(OfflineConfig)
+    dataset, replay = whole, settings.section(OfflineConfig)
     if replay.holdout_share:
         dataset = split_episodes(whole, replay.holdout_share, settings.values["reading_version"])[0]
-
     if is_brisk and replay.replay_capacity:  # which must not cut the replays of those rows short
         dataset = dataset.part(np.arange(len(dataset)) >= len(dataset) - replay.replay_capacity)
         replay = dataclasses.replace(replay, replay_capacity=None)
@@ -109,7 +73,8 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
     scaling = settings.section(NormalizationConfig)
     scale = scaling.reward_scale * (_reward_scale(dataset) if scaling.normalize_rewards else 1)
     scaling = dataclasses.replace(scaling, normalize_rewards=False, reward_scale=scale)
-    learner = Learner(request, pipeline.spec, run.seed, scaling, xla=is_brisk and not run.eager)
+    xla = is_brisk and not (run.eager or request.networks)  # which XLA may not compile
+    learner = Learner(request, pipeline.spec, run.seed, scaling, xla)
     if moments := learner.observation_normalizer.moments:
         mean, std = (m[pipeline.spec.numbers] for m in observation_moments(dataset, pipeline))
         moments.set(len(dataset), mean, std)
@@ -130,7 +95,7 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         replay.sample_batch_size,
         replay.replay_capacity,
     )
-    facts = dataset_facts(whole, dataset, init_from) | {
+    facts = dataset_facts(whole, dataset, settings.values["init_from"]) | {
         "task": dataclasses.asdict(task),
         "reward_scale": scale,
     }
@@ -168,6 +133,49 @@ def assemble_offline(request: Request, closing: contextlib.ExitStack) -> Assembl
         request,
         on_request=evaluation,
     )
+
+
+def _fit_to_agent(
+    request: Request, dataset: Dataset, task: Task, envs: EnvBatch | None
+) -> tuple[Dataset, Pipeline]:
+    """Returns the data in the spaces that the agent is to act in, and their pipeline."""
+    settings, agent = request.settings, request.settings.agent_class
+    env, init_from = settings.section(EnvConfig), settings.values["init_from"]
+    if envs:
+        pipeline = Pipeline(envs.observation_space, envs.action_space, env, envs.time_limit)
+    else:
+        if "mixed" in agent.action_kinds and not init_from:
+            dataset = with_switches(dataset)
+        if settings.values["reading_version"] > 1:
+            check_switches(dataset)
+        limit = env.max_episode_steps or task.max_episode_steps
+        pipeline = Pipeline(dataset.observation_space, dataset.action_space, env, limit)
+    _check_agent(request, dataset, pipeline)
+    if init_from:
+        check_column_order(dataset, Path(init_from).expanduser())
+    dataset = fit_dataset(dataset, pipeline) if envs else dataset
+    warn_of_inferences(dataset)
+    pipeline.masks_in_info |= dataset.action_masks is not None
+    table = dataset.table
+    if table and pipeline.observation_space.shape and table.spans[-1].stop == pipeline.layout.size:
+        pipeline = pipeline.with_table(table)
+    return dataset, pipeline
+
+
+def _check_agent(request: Request, dataset: Dataset, pipeline: Pipeline) -> None:
+    """Refuses an agent that cannot learn from this data, unless it makes way for another."""
+    settings, agent, spec = request.settings, request.settings.agent_class, pipeline.spec
+    if spec.action_kind == "discrete" and (stand_in := agent_for_discrete_data(settings)):
+        raise NeedsOtherAgent(request.for_agent(stand_in, dataset))
+    if issubclass(agent, Brisk) and (spec.images or Brisk.refusal(spec)):
+        why = f"{BRISK} takes neither images nor actions without bounds from a log"
+        if has_provisional_agent(settings):
+            raise NeedsOtherAgent(request.for_agent(TD3_BC, dataset, why))
+        raise UsageError(f"{why}. Use --agent={TD3_BC} for images, or give the actions bounds.")
+    check_agent_fits(agent, settings.run.agent, spec, pipeline.action_space, "offline")
+    check_rewards(dataset, agent.needs_rewards)
+    if issubclass(agent, Brisk) and len(dataset) < _FEWEST_ROWS:
+        raise DatasetError(f"{BRISK} needs {_FEWEST_ROWS} transitions, not {len(dataset)}.")
 
 
 def _fit_history(request: Request, dataset: Dataset, pipeline: Pipeline, is_known: bool) -> Request:
