@@ -8,9 +8,9 @@ from tests.agents.cases import SEED, batch, make, values
 from tests.helpers import bounded, discrete, loop_state
 from tests.toys import Follow
 from tfrl.agents import Spec, Transition
-from tfrl.agents.brisk.agent import _minibatches
 from tfrl.agents.brisk.head import ATOMS, ReturnHead
 from tfrl.agents.brisk.hint import with_last_rewards
+from tfrl.agents.brisk.steps import minibatches
 from tfrl.agents.exploration import Bursts
 from tfrl.losses.temporal_difference import gaussian_histogram
 from tfrl.normalization import ObservationStandardizer, ValueNormalizer
@@ -99,11 +99,11 @@ def test_bursts_grow_rare_and_hold_only_a_short_action(entries, steps, share, he
 
 
 @pytest.mark.parametrize(("rows", "pairs"), [(1, 1), (12, 2), (13, 3)])
-def test_every_row_is_minibatches_and_each_minibatch_spans_the_batch(rows, pairs):
-    minibatches = _minibatches(tf.range(rows), pairs).numpy().reshape(2 * pairs, -1)
-    assert set(minibatches.flat) == set(range(rows))
-    assert (minibatches.min(axis=1) <= rows / 2).all()
-    assert (minibatches.max(axis=1) >= rows // 2).all()
+def test_every_row_is_dealt_and_each_minibatch_spans_the_batch(rows, pairs):
+    dealt = minibatches(tf.range(rows), pairs).numpy().reshape(2 * pairs, -1)
+    assert set(dealt.flat) == set(range(rows))
+    assert (dealt.min(axis=1) <= rows / 2).all()
+    assert (dealt.max(axis=1) >= rows // 2).all()
 
 
 @pytest.mark.parametrize("kind", ["bounded", "discrete"])

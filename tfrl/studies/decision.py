@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.errors import RunFolderError
-from tfrl.eval.offline.estimate import Estimate
+from tfrl.eval.offline.estimate import Estimate, number_within
 from tfrl.files import check_version
 from tfrl.runs.summary import ESTIMATE_FILE
 
@@ -40,9 +40,7 @@ def decision_content(estimate: Estimate) -> dict[str, Any]:
     if discrete:
         actions = sorted(actions, key=lambda action: -action["log"] - action["policy"])
     choices = {action["name"] for action in actions if "log_std" not in action}
-    halves = [
-        [x["name"], f"{x['earlier']:.6g}", f"{x['later']:.6g}"] for x in details.get("halves", [])
-    ]
+    halves = [_row_of_halves(x) for x in details.get("halves", [])]
     if halves and (simulated := details["simulator"]) and not simulated["fault"]:
         halves.insert(1, ["The policy's gain", *(f"{x:.3g}" for x in simulated["halves"])])
     return {
@@ -68,6 +66,11 @@ def decision_content(estimate: Estimate) -> dict[str, Any]:
         "warnings": estimate.warnings,
         "notes": estimate.notes(),
     }
+
+
+def _row_of_halves(means: Mapping[str, Any]) -> list[str]:
+    both = means["earlier"], means["later"]
+    return [means["name"], *(number_within(each, abs(both[1] - both[0])) for each in both)]
 
 
 def _interval_chart(
