@@ -97,7 +97,8 @@ def test_a_run_on_a_stream_keeps_its_practice_labels_history_and_holdout(tmp_pat
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/stored/v2_stream", tmp_path / "copy"))
     expected, policy = json.loads(Path("expected.json").read_text()), tfrl.load_policy("run")
     answers = [policy({"level": level, "price": 0}) for level in (5.0, 5.1)]
-    assert answers == [pytest.approx(each, rel=1e-5) for each in expected]
+    for found, wanted in zip(answers, expected, strict=True):
+        assert (found["fan"], found["feed"]) == (wanted["fan"], pytest.approx(wanted["feed"], 1e-5))
     assert policy.pipeline.history and "blocks of time" in read_estimate(Path("run")).basis()
     assert (
         tfrl.train_offline(config="run/config.toml", max_timesteps=6, eager=True).summary["steps"]

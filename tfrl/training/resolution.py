@@ -97,7 +97,7 @@ def resolve(
     settings = Settings(mode, agent_class, declared, defaults, from_file, why_agent=why)
     settings = settings.with_given({**given, "agent": name})
     if settings.values["history"] == "auto" and agent_class.defaults.get("history") != "auto":
-        raise UsageError(f"history=auto is not for {name}. Choose on or off.")
+        raise UsageError(f"{name} cannot find out whether it needs a history, so choose on or off.")
     if mode == OFFLINE and settings.given.get("history") == "auto":  # which the log is to settle
         others = {key: value for key, value in settings.given.items() if key != "history"}
         settings = dataclasses.replace(settings, given=others)
