@@ -30,6 +30,9 @@ HISTORY, PROPOSAL, REACH = "tfrl/history", "tfrl/proposal", "tfrl/reach"
 # The entry of a step's `info` that `cost_limit` is about, and the extra that replay keeps of it.
 COST = "cost"
 
+# The baselines that come with tfrl.
+RANDOM, CONTROLLER = "random", "controller"
+
 # A line of metrics.jsonl: "step", "wall_time", and metrics under their TensorBoard tags.
 Record: TypeAlias = dict[str, float]
 SCORE, COST_SCORE = "eval/average returns", "eval/average cost"

@@ -8,6 +8,7 @@ import pytest
 import tomli_w
 
 import tfrl
+from tests.helpers import run_python
 from tfrl.studies import figures, report, statistics
 from tfrl.studies.report import write_report
 from tfrl.studies.results import group_results, read_results
@@ -168,3 +169,8 @@ def test_one_task_has_its_losses_and_info_and_nothing_that_repeats_its_scores(tm
         "Interquartile mean",
         "Probability of improvement",
     }
+
+
+def test_a_report_needs_no_tensorflow(tmp_path):
+    check = "import sys, tfrl.studies.report; print('tensorflow' in sys.modules)"
+    assert run_python("-c", check, cwd=tmp_path)[0] == "False\n"

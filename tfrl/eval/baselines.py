@@ -14,7 +14,7 @@ from tfrl.errors import UsageError
 from tfrl.eval.episodes import EvalConfig, Watch, run_episodes
 from tfrl.networks.distributions import uniform_actions
 from tfrl.runtime.executor import trace
-from tfrl.types import Spec
+from tfrl.types import CONTROLLER, RANDOM, Spec
 from tfrl.wrappers.action_columns import ActionColumns
 from tfrl.wrappers.config import PipelineConfig
 from tfrl.wrappers.masks import MASK, mask_size
@@ -23,8 +23,6 @@ from tfrl.wrappers.proposal import proposed_actions
 from tfrl.wrappers.rows import TRUTH
 from tfrl.wrappers.rules import find_rule, fitted_action, rule_for_episode
 from tfrl.wrappers.spaces import leaf_at, leaves, stack
-
-RANDOM, CONTROLLER = "random", "controller"
 
 _NEAR = 0.05  # of the range that a log covers
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from tfrl.eval.baselines import RANDOM
+from tfrl.types import RANDOM
 
 
 def draw_episode(test: Mapping[str, Any], narrow: bool = False) -> Figure:

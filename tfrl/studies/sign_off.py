@@ -7,11 +7,10 @@ from typing import Any
 
 from tfrl.errors import RunFolderError
 from tfrl.eval.acceptance import POLICY, table_of
-from tfrl.eval.baselines import CONTROLLER, RANDOM
 from tfrl.files import check_version
 from tfrl.runs.summary import ACCEPTANCE_FILE
 from tfrl.studies.results import RunResult
-from tfrl.types import COST
+from tfrl.types import CONTROLLER, COST, RANDOM
 
 
 def sign_off_content(run: RunResult) -> dict[str, Any] | None:
