@@ -108,12 +108,15 @@ def test_every_row_is_dealt_and_each_minibatch_spans_the_batch(rows, pairs):
 
 @pytest.mark.parametrize("kind", ["bounded", "discrete"])
 @pytest.mark.long
-def test_xla_takes_the_same_steps_and_hidden_units_keep_their_length(kind):
+def test_xla_takes_the_same_steps_and_hidden_units_keep_their_length(kind, monkeypatch):
     variant = {"kind": kind, "minibatch_size": 4}
     (plain, spec), (compiled, _) = make("brisk", variant), make("brisk", variant)
     if kind == "bounded":  # XLA draws other noise from a seed, so there is to be none
+        monkeypatch.setattr(
+            "tfrl.agents.brisk.agent.gaussian",
+            lambda actor, seen, code: (actor(seen)[:, :2], tf.fill([2], -30.0)),
+        )
         for agent in (plain, compiled):
-            agent._policy = lambda actor, seen, code: (actor(seen)[:, :2], tf.fill([2], -30.0))
             agent.log_temperature.assign(-30.0)
     plain.update(batch(plain, spec), SEED)
     tf.function(compiled.update, jit_compile=True)(batch(compiled, spec), SEED)
