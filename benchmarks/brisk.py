@@ -181,6 +181,7 @@ def leave_out(part: str) -> dict:
 
     from tfrl import networks
     from tfrl.agents.brisk import agent as brisk
+    from tfrl.agents.brisk import steps
     from tfrl.normalization import ObservationStandardizer, ValueNormalizer
 
     if part == "observation units":
@@ -198,7 +199,7 @@ def leave_out(part: str) -> dict:
         style = networks.Style
         networks.Style = lambda **fields: style(**fields | {"spherical": False})
     elif part == "falling rates":
-        brisk._STEPS_AT_FULL_RATE = 10**9
+        steps._STEPS_AT_FULL_RATE = 10**9
     elif part == "averaging":
         brisk._AVERAGING = 1
     return {

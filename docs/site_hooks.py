@@ -25,7 +25,7 @@ PACKAGES = "tfrl", "tfrl.agents", "tfrl.losses", "tfrl.networks", "tfrl.replay"
 HANDED_OUT = {
     "tfrl.Collector.episodes[]": "tfrl.envs.batch.Episode",
     "tfrl.Trainer.envs": "tfrl.envs.resume.TrainingEnvs",
-    "tfrl.estimate()": "tfrl.eval.offline.verdict.Estimate",
+    "tfrl.estimate()": "tfrl.eval.offline.estimate.Estimate",
 }
 
 

@@ -15,7 +15,7 @@ from tests.helpers import ROOT
 from tfrl.agents.catalogue import AGENTS, find_agent
 from tfrl.envs.batch import Episode
 from tfrl.envs.resume import TrainingEnvs
-from tfrl.eval.offline.verdict import Estimate
+from tfrl.eval.offline.estimate import Estimate
 
 LISTING = ROOT / "tests/public_api.txt"
 PACKAGES = "tfrl", "tfrl.agents", "tfrl.losses", "tfrl.networks", "tfrl.replay"

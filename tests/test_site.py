@@ -25,7 +25,7 @@ def test_the_reference_has_every_public_name_and_flag(tmp_path):
     handed_out = {
         "tfrl.Collector.episodes[]": "tfrl.envs.batch.Episode",
         "tfrl.Trainer.envs": "tfrl.envs.resume.TrainingEnvs",
-        "tfrl.estimate()": "tfrl.eval.offline.verdict.Estimate",
+        "tfrl.estimate()": "tfrl.eval.offline.estimate.Estimate",
     }
 
     def is_there(owner, name):
