@@ -237,6 +237,11 @@ def episode_lengths(ends: np.ndarray) -> np.ndarray:
     return np.diff(episode_starts(ends), append=len(ends))
 
 
+def episode_steps(ends: np.ndarray) -> np.ndarray:
+    """Returns the number of steps before each row in its episode."""
+    return np.arange(len(ends)) - episode_starts(ends).repeat(episode_lengths(ends))
+
+
 def unit_numbers(dataset: Dataset) -> np.ndarray:
     """Numbers each transition's unit in the order of the log. Without ids, an episode is a unit."""
     episodes = episode_numbers(dataset.ends)

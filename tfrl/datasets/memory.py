@@ -9,7 +9,7 @@ import dataclasses
 
 import numpy as np
 
-from tfrl.datasets.dataset import Dataset, episode_lengths, episode_starts
+from tfrl.datasets.dataset import Dataset, episode_steps
 from tfrl.datasets.encoding import encoded_sample
 from tfrl.types import ActionSpec, Transition
 from tfrl.wrappers.history import History
@@ -79,9 +79,9 @@ def history_for_log(dataset: Dataset, pipeline: Pipeline, longest: int) -> int:
     seen = encoded_sample(dataset, probe, min(_LOGGED_ROWS, _LOGGED_NUMBERS // size))
     seen = seen.map_observations(lambda rows: rows[:, probe.spec.numbers])
     inputs, past, targets = _columns(seen, size, width := probe.history.width)
-    rows, lengths_seen = np.arange(len(seen)), episode_lengths(seen.ended)
+    rows = np.arange(len(seen))
     # Or the past would get the credit for telling the time.
-    clocks = np.c_[bins(rows), bins(rows - episode_starts(seen.ended).repeat(lengths_seen))]
+    clocks = np.c_[bins(rows), bins(episode_steps(seen.ended))]
 
     def errors_by_length(inputs: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
         present = np.c_[_features(inputs, targets, np.random.default_rng(0)), clocks]

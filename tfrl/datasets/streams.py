@@ -6,13 +6,13 @@ from tfrl.datasets.dataset import Dataset, episode_lengths, episode_starts, unit
 
 FEWEST_UNITS = 20  # for a verdict
 _MOST_BLOCKS, _SHORTEST_BLOCK = 40, 50
-# Stored runs depend on the next five, so those must never change.
+_STRETCHES = 10
+# Stored runs' holdouts depend on the rest, so those must never change.
 _FEWEST_ROWS = 1_000
 _PERIODS = 4
 _SHORTEST_GAP = 64
 _FORGOTTEN = 0.2  # an autocorrelation
 _MOST_ROWS, _MOST_NUMBERS = 50_000, 200
-_STRETCHES = 10
 
 
 def is_stream(dataset: Dataset) -> bool:

@@ -19,8 +19,7 @@ _LARGEST_OFFSET, _LARGEST_SCORE = 2.0, 2.5  # in standard deviations of the prac
 
 def rehearse(dataset: Dataset, pipeline: Pipeline, seed: int) -> tuple[Dataset, str]:
     """Returns the transitions to learn from, and a sentence that says which those are."""
-    reason = "it is long" if len(dataset) > _MOST_ROWS else why_no_simulator(dataset, pipeline)
-    if reason:
+    if len(dataset) > _MOST_ROWS or why_no_simulator(dataset, pipeline):
         return dataset, "It learns from the log's own rows."
     history = pipeline.config.history_length if pipeline.history else 0
     simulator = Simulator(dataset, pipeline, history, seed)

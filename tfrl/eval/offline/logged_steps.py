@@ -11,6 +11,7 @@ from tfrl.datasets.dataset import (
     episode_lengths,
     episode_numbers,
     episode_starts,
+    episode_steps,
     unit_numbers,
 )
 from tfrl.datasets.encoding import encoded_blocks, observation_moments
@@ -84,7 +85,7 @@ class LoggedSteps:
     @functools.cached_property
     def timestep(self) -> np.ndarray:
         """The number of steps before each row in its episode."""
-        return np.arange(len(self.ended)) - self.starts.repeat(self.lengths)
+        return episode_steps(self.ended)
 
     def horizon(self, discount: float) -> float:
         """Returns the mean discounted number of steps: the return of a reward of 1 a step."""
@@ -202,7 +203,7 @@ def _with_time_left(
     at_full_length = dataset.terminals[dataset.ends] & (lengths == longest)
     if longest == 1 or at_full_length.sum() < len(lengths) / 10:
         return state, next_state
-    left = longest - (np.arange(len(state)) - episode_starts(dataset.ends).repeat(lengths))
+    left = longest - episode_steps(dataset.ends)
 
     def joined(numbers: np.ndarray, left: np.ndarray) -> np.ndarray:
         clock = np.c_[3.5 * left / longest - 1.75, 3 * 0.7**left, left == 1]  # at unit scale

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl.datasets.dataset import Dataset, episode_lengths, episode_starts
+from tfrl.datasets.dataset import Dataset, episode_lengths, episode_steps
 from tfrl.datasets.encoding import encoded_sample
 from tfrl.datasets.memory import with_history
+from tfrl.datasets.streams import FEWEST_UNITS
 from tfrl.eval.offline.effects import moved_columns
 from tfrl.eval.offline.logged_practice import LoggedPractice
 from tfrl.networks.behavior import distant_past, split_action
@@ -33,7 +34,6 @@ MEMBERS, GROUPS_HELD = 8, 2  # Each member is fitted without two of eight groups
 GROUP_STEPS = 64
 _FEWEST_ROWS, _MOST_NUMBERS = 2_000, 64
 _FEWEST_STEPS, _MOST_STEPS, _ROWS_A_STEP = 1_500, 4_000, 4
-_MANY_UNITS = 20
 _LONGEST_EPISODE = 5  # times the mean
 
 
@@ -86,7 +86,7 @@ class Simulator:
         self.log = log = encoded_sample(dataset, self.pipeline, len(dataset))
         self.practice = LoggedPractice(log, self.pipeline.spec, seed)
         rows, lengths = np.arange(len(log)), episode_lengths(log.ended)
-        self.timestep = rows - episode_starts(log.ended).repeat(lengths)
+        self.timestep = episode_steps(log.ended)
         self.longest = int(_LONGEST_EPISODE * lengths.mean())
         self._frames = dataset.observations.astype(np.float32)
         self._next_frames = np.where(
@@ -99,7 +99,7 @@ class Simulator:
         self._given = np.c_[changes[:, ~self.moved], time].astype(np.float32)
 
         groups = np.cumsum(self.timestep % GROUP_STEPS == 0)
-        if dataset.units is not None and len(np.unique(dataset.units)) >= _MANY_UNITS:
+        if dataset.units is not None and len(np.unique(dataset.units)) >= FEWEST_UNITS:
             groups = np.unique(dataset.units, return_inverse=True)[1]
         self.held = (groups - np.arange(MEMBERS)[:, None]) % MEMBERS < GROUPS_HELD
         inputs, changes = self._inputs(log.observation, log.action, rows), changes[:, self.moved]
