@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tfrl.agents.configs import AgentConfig
@@ -37,6 +37,10 @@ class Agent(abc.ABC):
             "teacher_action", with which the agent may be given a `teacher`. Only then do rollouts
             have that, and "imitating", which is false once the teacher has stopped.
         data_parallel: Whether an on-policy agent combines its gradients through `replicas`.
+        concurrent: Whether its `update` is made of parts that pass through `fuse`, and its `act`
+            changes no variable. The environments then step while it learns, an update behind.
+        autograph: If false in the agent's own class, its methods have no Python control flow on
+            tensors, and are traced a second or two sooner.
         logarithms: Maps a setting to the path of the variable that starts at its logarithm.
         action_kinds: The kinds of action that the agent can produce; see `Spec`.
         delayed: An `Every` that each update calls once, which a loop may then plan ahead.
@@ -60,6 +64,8 @@ class Agent(abc.ABC):
     on_discrete: ClassVar[str | None] = None
     needs: tuple[str, ...] = ()
     data_parallel: ClassVar[bool] = False
+    concurrent: ClassVar[bool] = False
+    autograph: ClassVar[bool] = True
     logarithms: ClassVar[Mapping[str, str]] = {}
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("bounded",)
     delayed: nets.Every
@@ -98,6 +104,14 @@ class Agent(abc.ABC):
         from tfrl.runtime.replicas import ALONE
 
         return ALONE
+
+    def fuse(self, part: Callable[..., Any]) -> Callable[..., Any]:
+        """Marks a part of an update that XLA compiles on its own, where it cannot take the whole.
+
+        An XLA call has one core. Parts run side by side unless one writes what the other uses, so
+        the result is always that of running them in turn.
+        """
+        return part
 
     def observe(self, step: Transition) -> None:
         """Sees each step of all sub-environments as it goes into replay, before the next `act`.

@@ -188,8 +188,8 @@ class PolicyGradientAgent(Agent):
 
     def step(self, batch: Transition) -> dict[str, tf.Tensor]:
         """One gradient step on both losses and the entropy bonus, with any other workers."""
-        gradients, metrics = self.replicas.fuse(self._gradients)(batch)
-        self.replicas.fuse(self.optimizer.descend)(self.replicas.average(gradients))
+        gradients, metrics = self.fuse(self._gradients)(batch)
+        self.fuse(self.optimizer.descend)(self.replicas.average(gradients))
         return metrics
 
     def _gradients(self, batch: Transition) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:

@@ -1,16 +1,21 @@
 """What a command sets up in its process, and `import tfrl` leaves alone."""
 
 import contextlib
+import gc
 import importlib.util
 import logging
 import os
 import platform
 import signal
 import sys
+from collections.abc import Iterator
 
 from tqdm import tqdm
 
 from tfrl.runtime.notices import hidden_notices
+
+# Keras imports these if it can, for audio files, image galleries and scikit-learn's wrappers.
+_KERAS_EXTRAS = "scipy.signal", "matplotlib", "sklearn"
 
 
 class _AboveTheBar(logging.Handler):
@@ -42,10 +47,25 @@ def set_up_tensorflow() -> None:
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with hidden_notices():
+    with hidden_notices(), _quick_imports():
         from tfrl.runtime import devices
 
     devices.owns_process = True
+
+
+@contextlib.contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Halves the wait for TensorFlow, most of which is for garbage collection and Keras' extras."""
+    hidden = [name for name in _KERAS_EXTRAS if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        for name in hidden:
+            del sys.modules[name]
 
 
 def set_up_tensorflow_on_host() -> None:

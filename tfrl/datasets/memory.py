@@ -162,13 +162,16 @@ def _held_out_errors(
     features: np.ndarray, targets: np.ndarray, folds: np.ndarray, widths: list[int]
 ) -> list[np.ndarray]:
     """The squared errors [rows, targets] of a fit to so many leading features, for each width."""
+    from scipy import linalg  # slow to import
+
     errors = np.zeros((len(widths), len(_PENALTIES), *targets.shape))
     for held in folds == np.arange(_FOLDS)[:, None]:
         gram, moments = features[~held].T @ features[~held], features[~held].T @ targets[~held]
         for index, penalty in enumerate(_PENALTIES):
             # The leading part of one Cholesky factor is that of the leading features.
-            whiten = np.linalg.inv(np.linalg.cholesky(gram + penalty * np.eye(len(gram))))
-            white, weights = features[held] @ whiten.T, whiten @ moments
+            factor = linalg.cholesky(gram + penalty * np.eye(len(gram)), lower=True)
+            weights = linalg.solve_triangular(factor, moments, lower=True)
+            white = linalg.solve_triangular(factor, features[held].T, lower=True).T
             for each, width in zip(errors, widths, strict=True):
                 each[index, held] = (white[:, :width] @ weights[:width] - targets[held]) ** 2
     columns = np.arange(targets.shape[1])

@@ -92,14 +92,14 @@ def gaussian_histogram(values: tf.Tensor, atoms: tf.Tensor) -> tf.Tensor:
     """Each value as a narrow Gaussian over the atoms (HL-Gauss, arXiv:2403.03950).
 
     Args:
-        values: Shape [B]. Those beyond the atoms go to the outermost.
+        values: Of any shape. Those beyond the atoms go to the outermost.
         atoms: Evenly spaced and rising, shape [N]. The Gaussian's width is 0.75 spacings.
 
     Returns:
-        Probabilities, shape [B, N], in proportion to the density at each atom.
+        Probabilities, shape [..., N], in proportion to the density at each atom.
     """
     values = tf.clip_by_value(values, atoms[0], atoms[-1])
-    distances = (atoms - values[:, None]) / (HISTOGRAM_STD * (atoms[1] - atoms[0]))
+    distances = (atoms - values[..., None]) / (HISTOGRAM_STD * (atoms[1] - atoms[0]))
     return tf.nn.softmax(-0.5 * tf.square(distances))
 
 

@@ -19,6 +19,7 @@ from tfrl.networks.distributions import (
     sample_tanh_gaussian,
     softmax_action,
     split_seed,
+    tanh_gaussian,
     tanh_gaussian_action,
     uniform_actions,
 )
@@ -60,6 +61,7 @@ __all__ = [
     "softmax_action",
     "split_fields",
     "split_seed",
+    "tanh_gaussian",
     "tanh_gaussian_action",
     "trained_parts",
     "training_mode",

@@ -36,7 +36,13 @@ def sample_tanh_gaussian(
     Returns:
         The action, shape [B, A], and its log-density, shape [B].
     """
-    noise = tf.random.stateless_normal(tf.shape(mean), seed)
+    return tanh_gaussian(mean, log_std, tf.random.stateless_normal(tf.shape(mean), seed))
+
+
+def tanh_gaussian(
+    mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """What `sample_tanh_gaussian` makes of this standard normal noise."""
     unsquashed = mean + tf.exp(log_std) * noise
     gaussian = -0.5 * (tf.square(noise) + math.log(2 * math.pi)) - log_std
     # log(1 - tanh(u)^2), in a form that stays finite where tanh rounds to +-1.

@@ -2,8 +2,9 @@
 
 import abc
 import contextlib
+import copy
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -15,6 +16,7 @@ from tfrl.optimizers.keras_training import (
     trained_parts,
     unshared_weights,
 )
+from tfrl.runtime.executor import call_with_autograph
 
 # A number, or a function of the steps taken so far, such as a Keras schedule.
 LearningRate: TypeAlias = float | Callable[[tf.Tensor], tf.Tensor]
@@ -68,19 +70,24 @@ class Optimizer(abc.ABC):
         gradients = tape.gradient(loss, self._variables, unconnected_gradients="zero")
         return [tf.convert_to_tensor(gradient) for gradient in gradients]
 
-    def descend(self, gradients: list[tf.Tensor]) -> None:
-        """Clips the gradients, takes one step, and applies the weights' constraints."""
+    def descend(self, gradients: list[tf.Tensor], step: tf.Tensor | None = None) -> None:
+        """Clips the gradients, takes one step, and applies the weights' constraints.
+
+        A caller that gives the number of the `step` keeps the count in `steps` itself.
+        """
         if limit := self._max_gradient_norm:
             scale = limit / tf.maximum(tf.linalg.global_norm(gradients), limit)
             gradients = [scale * gradient for gradient in gradients]
-        step = tf.cast(self.steps.assign_add(1), tf.float32)
+        step = tf.cast(self.steps.assign_add(1) if step is None else step, tf.float32)
         if self.keras_optimizer:
             self.keras_optimizer.apply(gradients, self._weights)
             return
         self._apply(gradients, self._rate_after(step - 1), step)
         for weight, variable in zip(self._weights, self._variables, strict=True):
-            if weight.constraint and (follows_keras() or isinstance(weight.constraint, UnitLength)):
+            if isinstance(weight.constraint, UnitLength):
                 variable.assign(weight.constraint(variable))
+            elif weight.constraint and follows_keras():
+                variable.assign(call_with_autograph(weight.constraint, variable))
 
     def rate(self) -> tf.Tensor:
         """The learning rate of the next step."""
@@ -116,6 +123,8 @@ class Optimizer(abc.ABC):
 
     def _rate_after(self, steps: tf.Tensor) -> tf.Tensor:
         rate = self._learning_rate
+        if isinstance(rate, Schedule):
+            return call_with_autograph(rate, steps)
         return rate(steps) if callable(rate) else rate
 
     def _zeros(self) -> list[tf.Variable]:
@@ -145,6 +154,23 @@ class Adam(Optimizer):
         super().__init__(parts, learning_rate, max_gradient_norm)
         self._betas, self._epsilon = tuple(map(float, betas)), epsilon
         self.means, self.squares = self._zeros(), self._zeros()
+
+    def split(self, networks: Sequence[keras.Model]) -> list[tuple[Sequence[keras.Model], Self]]:
+        """Each of its networks with its share of this optimiser, so that they can step apart.
+
+        They stay together if a shared encoder, a clipped norm or a custom optimiser couples them.
+        """
+        shares, start = [], 0
+        for network in networks:
+            share = copy.copy(self)
+            share._weights, share._custom_models = trained_parts([network])
+            span = slice(start, start := start + len(share._weights))
+            share._variables = self._variables[span]
+            share.means, share.squares = self.means[span], self.squares[span]
+            shares.append(([network], share))
+        if start != len(self._weights) or self._max_gradient_norm or self.keras_optimizer:
+            return [(networks, self)]
+        return [*shares]
 
     def _averages(self) -> list[list[tf.Variable]]:
         return [self.means, self.squares]

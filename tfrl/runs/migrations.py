@@ -77,7 +77,7 @@ def migrate_checkpoint_part(part: Any) -> Any:
             rows["extras"].setdefault("tfrl_cut", rows["ended"] & False)
         return {"decision": None} | part | {"collector": collector}
     if "pending" in part:  # the counters of the off-policy loop
-        return {"has_masks": True, "has_pending": part["step"] > 0} | part
+        return {"has_masks": True, "actor": None, "has_pending": part["step"] > 0} | part
     return part
 
 

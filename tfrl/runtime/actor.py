@@ -61,6 +61,13 @@ class Actor:
             self._store.flush()
         self._has_weights = False
 
+    def state(self) -> dict[str, Any] | None:
+        """Returns what a checkpoint must hold beside the variables, once `sync` has been called."""
+        return None
+
+    def restore(self, state: dict[str, Any] | None) -> None:
+        """Takes up what any actor's `state` has returned, once the variables are restored."""
+
 
 class BlockStore:
     """Gathers the last arguments of an actor's calls, and stores them with one call for many."""

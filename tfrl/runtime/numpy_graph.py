@@ -6,7 +6,7 @@ It agrees with TensorFlow within rounding. What it cannot run, it leaves to Tens
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,6 +86,8 @@ class NumPyGraph:
         self._values: list[Any] = [None] * count
         self._values += [x if x.dtype == tf.resource else x.numpy() for x in traced.captured_inputs]
         self._slots = {each.ref(): slot for slot, each in enumerate(traced.inputs)}
+        places = {id(each): slot for slot, each in enumerate(self._values)}
+        self._variable_slots = [places[id(each.handle)] for each in traced.variables]
         self._once: _Steps = []  # for each reading of the weights
         self._each_call: _Steps = []
         self._noise: dict[int, tf.Tensor] = {}
@@ -102,9 +104,15 @@ class NumPyGraph:
         weights = sum(math.prod(size or 1 for size in op.inputs[1].shape) for op in products)
         self.most_rows = _MOST_PRODUCTS // max(weights, 1)
 
-    def read_weights(self) -> None:
-        """Copies the weights. Call it before the first use, and whenever they have changed."""
-        self._values = _run(self._once, self._values.copy())
+    def read_weights(self, given: Sequence[np.ndarray] | None = None) -> None:
+        """Copies the weights. Call it before the first use, and whenever they have changed.
+
+        The arrays that are `given` stand in for the values of the traced function's `variables`.
+        """
+        values = self._values.copy()
+        for slot, value in zip(self._variable_slots, given, strict=True) if given else ():
+            values[slot] = value
+        self._values = _run(self._once, values)
         for copy in self._copies.values():
             copy.value = _read(copy.handle, copy.dtype)
 
@@ -233,5 +241,7 @@ def _run(steps: _Steps, values: list[Any]) -> list[Any]:
     return values
 
 
-def _read(handle: tf.Tensor, dtype: tf.DType) -> np.ndarray:
+def _read(handle: tf.Tensor | np.ndarray, dtype: tf.DType) -> np.ndarray:
+    if isinstance(handle, np.ndarray):
+        return handle
     return np.asarray(tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype))

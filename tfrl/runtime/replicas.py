@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
@@ -13,12 +12,10 @@ class Replicas:
 
     Attributes:
         mean: A tensor's mean over the workers, all of which must call it in the same order.
-        fuse: Compiles work that lies between two calls of `mean`, which XLA cannot span.
     """
 
     count: int = 1
     mean: Callable[[tf.Tensor], tf.Tensor] = lambda values: values
-    fuse: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function
 
     def average(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
         """The workers' means of several tensors of one type, in a single exchange."""

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import logging
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,11 @@ class Learner:
         """Builds an untrained agent, in place of any that it had."""
         agent_class, scaling = settings.agent_class, self._scaling
         config, self.spec = settings.section(agent_class.Config), spec
-        vars(self).pop("transition_spec", None)
+        for cached in "exploring", "transition_spec":
+            vars(self).pop(cached, None)
+        # A subclass does not inherit the promise.
+        converts = vars(agent_class).get("autograph", True)
+        self._call: Callable[..., Any] = call_with_autograph if converts else operator.call
         self.networks = networks_for(agent_class, spec, config, self._factories)
         self.agent = build_agent(agent_class, spec, config, settings.run.seed, self.networks)
         # Seeds are read on the host. But XLA compiles all of an on-policy step for one device.
@@ -100,18 +105,30 @@ class Learner:
         )
         self._learn = self._update_agent
         if self.xla:
-            self._learn = trace(self._update_agent, jit_compile=True)
+            self._learn = trace(self._update_agent, jit_compile=not self.agent.concurrent)
+        if self.xla and self.agent.concurrent:
+            self.compile_parts()
+
+    def compile_parts(self) -> None:
+        """Has XLA compile each part that the agent passes through `fuse`."""
+        vars(self.agent)["fuse"] = lambda part: trace(
+            lambda *arguments: self._call(part, *arguments), jit_compile=True
+        )
+
+    @functools.cached_property
+    def exploring(self) -> Any:
+        """`explore`, traced as a function of the step, one observation and its memory."""
+        rows = tf.zeros([1, self.spec.observation_size]), tf.zeros([1, self.agent.state_size])
+        explore = trace(lambda step, observation, state: self.explore(observation, state, step))
+        return explore.get_concrete_function(tf.constant(0, tf.int64), *rows)
 
     @functools.cached_property
     def transition_spec(self) -> Transition:
         """The shape and type of one stored transition. Checks what the agent's `act` returns."""
-        spec = self.spec
+        spec, traced = self.spec, self.exploring
         observation = tf.TensorSpec([spec.observation_size], spec.stored_dtype)
         state = tf.TensorSpec([self.agent.state_size])
         action = tf.TensorSpec(spec.action_shape, spec.action_dtype)
-        traced = trace(self.explore).get_concrete_function(
-            tf.zeros([1, *observation.shape]), tf.zeros([1, *state.shape]), tf.constant(0, tf.int64)
-        )
         given = tf.nest.map_structure(
             lambda tensor: tf.TensorSpec(tensor.shape[1:], tensor.dtype), traced.structured_outputs
         )
@@ -139,7 +156,7 @@ class Learner:
             if self.spec.has_costs:
                 extras[COST] *= self.reward_normalizer.factor()
             step = step.replace(reward=self.reward_normalizer(step.reward), extras=extras)
-        call_with_autograph(self.agent.observe, step)
+        self._call(self.agent.observe, step)
 
     def update_observation_statistics(self, observations: tf.Tensor) -> None:
         """Shows the normaliser new observations, of shape [T, num_envs, ...]."""
@@ -160,14 +177,14 @@ class Learner:
     def explore(self, observation: tf.Tensor, state: tf.Tensor, step: tf.Tensor) -> Decision:
         """Returns the agent's decision in training."""
         seed = self._seed(Stream.ACTING, step)
-        return call_with_autograph(
+        return self._call(
             self.agent.act, self.observation_normalizer(observation), state, seed, explore=True
         )
 
     def exploit(self, observation: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the deterministic action and the next state, for evaluation and for users."""
         seed = self._seed(Stream.ACTING, 0)
-        decision = call_with_autograph(
+        decision = self._call(
             self.agent.act, self.observation_normalizer(observation), state, seed, explore=False
         )
         return decision.action, decision.state
@@ -183,13 +200,11 @@ class Learner:
     ) -> dict[str, tf.Tensor]:
         """Returns the agent's answers, with values on the rewards' own scale, and a "sample"."""
         observation = self.observation_normalizer(observation)
-        answers = dict(call_with_autograph(self.agent.answer_queries, observation, state, action))
+        answers = dict(self._call(self.agent.answer_queries, observation, state, action))
         scale = self.reward_normalizer.factor()
         for name in answers.keys() - {"probabilities"}:
             answers[name] /= scale
-        sample, state, _ = call_with_autograph(
-            self.agent.act, observation, state, seed, explore=True
-        )
+        sample, state, _ = self._call(self.agent.act, observation, state, seed, explore=True)
         return answers | {"sample": sample, "state": state}
 
     def update(self, batch: Transition) -> tuple[tf.Tensor, tf.Tensor | None]:
@@ -238,7 +253,7 @@ class Learner:
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
         batch = self._normalize(batch)
         with training_mode(self._keras_training):
-            metrics = call_with_autograph(self.agent.update, batch, seed)
+            metrics = self._call(self.agent.update, batch, seed)
         rule = f"{type(self.agent).__name__}.update must return a dict of scalars"
         if not isinstance(metrics, dict):
             raise UsageError(f"{rule}, not {type(metrics).__name__}.")

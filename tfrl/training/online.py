@@ -42,6 +42,7 @@ from tfrl.training.diagnostics import Diagnostics
 from tfrl.training.distributed.workers import Cluster, ParallelLoop
 from tfrl.training.learner import Learner
 from tfrl.training.loops.fed import FedLoop
+from tfrl.training.loops.lagged import LaggedLoop, can_lag
 from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.loops.on_policy import OnPolicyLoop
 from tfrl.training.loops.online import OnlineLoop
@@ -80,7 +81,9 @@ def assemble_online(
     limit = settings.values["cost_limit"]
     if settings.agent_class.on_policy:
         if cluster:
-            learner.agent.replicas = cluster.replicas(xla)
+            learner.agent.replicas = cluster.replicas()
+        if cluster and xla:  # which cannot span an exchange between workers
+            learner.compile_parts()
         rollouts = dataclasses.replace(settings.section(OnPolicyConfig), xla=xla)
         teacher = _teacher(request, pipeline, runner)
         loop = OnPolicyLoop(learner, runner, collection, rollouts, teacher, run.eager)
@@ -92,7 +95,8 @@ def assemble_online(
         hindsight = _open_hindsight(request, runner, pipeline, closing)
         if pipeline.controller or envs.has_costs:
             supervisor = Supervisor(runner, seed, bool(pipeline.controller), limit)
-        loop = (FedLoop if isinstance(runner, FedRunner) else OffPolicyLoop)(
+        kind = LaggedLoop if can_lag(learner) and not run.eager else OffPolicyLoop
+        loop = (FedLoop if isinstance(runner, FedRunner) else kind)(
             learner, runner, pipeline, collection, replay, logged, hindsight, run.eager, supervisor
         )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Brisk(Agent):
     Config = BriskConfig
     on_discrete = "discrete_cql"
     defaults, offline_defaults = DEFAULTS, OFFLINE_DEFAULTS
-    unit_free = True
+    unit_free, concurrent, autograph = True, True, False
     refusal = staticmethod(refusal)
     n_step: int
     fresh_in_new_run = ("bursts", "values/sums", "rewards", "observations/gate", "multiplier")
@@ -229,53 +230,78 @@ class Brisk(Agent):
         self.values.update(step, self.bursts.steps)
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Finds the whole batch's targets, then takes a gradient step on each minibatch."""
-        critic_seed, actor_seed = nets.split_seed(seed, 2)
+        """Finds the whole batch's targets, then takes a gradient step on each minibatch.
+
+        The actor steps first, against the last update's critics. So it runs beside the target
+        critics, and then one critic runs beside the other.
+        """
+        # Drawn here, as XLA is slow both to compile and to run a generator.
+        noise = tf.random.stateless_normal([2, batch.reward.shape[0], self.entries], seed)
+        rows, ahead = self.fuse(self._prepare_batch)(batch, noise[0])
+        target, labels = self.fuse(self._targets)(*ahead)
+        metrics = {} if self.discrete else self.fuse(self._fit_policy)(*rows[:2], noise[1], seed)
+        losses = [
+            self.fuse(functools.partial(self._fit_critics, *share))(*rows, labels)
+            for share in self.critic_optimizer.split(self.critics)
+        ]
+        self.fuse(self._end_update)(*rows[:2], target)
+        return {"critic_loss": tf.add_n(losses), **metrics}
+
+    def _prepare_batch(self, batch: Transition, noise: tf.Tensor) -> tuple[Any, Any]:
+        """Minibatches [steps, size, ...] for the critics, and what `_targets` takes."""
         observation = self._standardize(batch.observation)
         next_observation = self._standardize(batch.next_observation)
         discount = tf.where(batch.terminated, 0.0, batch.extras["discount"])
         reward, afresh = batch.reward, (self.critic_optimizer.steps == 0) & (not self.support)
         if self.rewards:
             reward, afresh = self.rewards(batch, self.n_step), afresh | self.rewards.has_leaked()
-        reward = self.values.normalize(reward, discount, afresh)
+        reward = UNIT * self.values.normalize(reward, discount, afresh)
         hint = next_hint = observation[:, :0]
         if self._hints:
             last = batch.extras["last_rewards"]
             hint, next_hint = hints(self.rewards.clip(last) if self.rewards else last)
-        next_value = self._next_value(next_observation, next_hint, critic_seed)
-        target = UNIT * reward + discount * next_value
-        labels = self._head.labels(target)
+        next_action = [next_hint, observation[:, :0]]
+        if self.chooser:
+            next_action[1] = self.chooser.code(
+                self.chooser.mode(next_observation, self.chooser.network)
+            )
+        if self.entries:
+            values, _, bonus = self._draw(next_observation, next_action[1], noise)
+            next_action, reward = [*next_action, values], reward + discount * bonus
         change = (next_observation - observation)[:, self._predicted]
         change = (change - tf.reduce_mean(change, 0)) / (tf.math.reduce_std(change, 0) + 0.01)
-
-        pairs = math.ceil(target.shape[0] / (2 * self.config.minibatch_size))
         action = self._encode(batch.observation, hint, batch.action)
-        fields = [minibatches(field, pairs) for field in (observation, action, labels, change)]
-        actor_seeds = None if self.discrete else tf.random.split(actor_seed, pairs)
-        names = ["critic_loss", *(["actor_loss", "actor entropy"] if self.entries else [])]
-        metrics = dict.fromkeys(names, tf.zeros([]))
-        for index in tf.range(pairs):  # two steps of the critics for each of the actor
-            first, second = zip(*(tf.unstack(field[index]) for field in fields), strict=True)
-            self._update_critics(*first)
-            metrics = {"critic_loss": self._update_critics(*second)}
-            if actor_seeds is not None:
-                metrics |= self._update_policy(second[0], second[1], actor_seeds[index])
+        rows = [minibatches(x, self.config.minibatch_size) for x in (observation, action, change)]
+        return rows, (reward, discount, next_observation, next_action)
 
+    def _targets(
+        self, reward: tf.Tensor, discount: tf.Tensor, observation: tf.Tensor, action: Any
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Minibatches of targets and of their histograms, from the next observation and action."""
+        if self.discrete:
+            values = self._head.values(self.target_critics, observation)
+            q = tf.minimum(*values)
+            scores = self.correction.scores(values, observation) if self.correction.gates else q
+            value = nets.pick(q, nets.greedy(scores, observation))
+        else:
+            value = self._value(self.target_critics, observation, *action)
+        target = minibatches(reward + discount * value, self.config.minibatch_size)
+        return target, self._head.labels(target)
+
+    def _end_update(self, observation: tf.Tensor, action: tf.Tensor, target: tf.Tensor) -> None:
+        self.critic_optimizer.steps.assign_add(target.shape[0])
         if self.support:
-            few = slice(self.config.minibatch_size)
-            value = self._value(self.critics, observation[few], action[few])
-            self.support.note_errors(target[few] - value)
+            value = self._value(self.critics, observation[0], action[0])
+            self.support.note_errors(target[0] - value)
         if self.correction.gates:
-            self._update_margin(observation[: self.config.minibatch_size])
+            self._update_margin(observation[0])
         nets.move_targets(self.target_critics, self.critics, self.config.tau)
         if self.average_critics:
             nets.move_targets(self.average_critics, self.critics, _AVERAGING / 4)
         if self.chooser:
             nets.move_targets([self.average_chooser], [self.chooser.network], _AVERAGING)
-        if not self.entries:
-            return metrics
-        nets.move_targets([self.average_actor], [self.actor], _AVERAGING)
-        return metrics | {"alpha": tf.exp(self.log_temperature)}
+        if self.entries:
+            nets.move_targets([self.average_actor], [self.actor], _AVERAGING)
 
     def _update_margin(self, observation: tf.Tensor) -> None:
         if self.chooser:
@@ -294,31 +320,12 @@ class Brisk(Agent):
             observation = tf.where(is_clock, tf.minimum(observation, self.latest), observation)
         return self.correction.restrict(observation, self.observations(observation))
 
-    def _next_value(self, observation: tf.Tensor, hint: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        if self.discrete:
-            values = self._head.values(self.target_critics, observation)
-            q = tf.minimum(*values)
-            scores = self.correction.scores(values, observation) if self.correction.gates else q
-            return nets.pick(q, nets.greedy(scores, observation))
-        code = observation[:, :0]
-        if self.chooser:
-            code = self.chooser.code(self.chooser.mode(observation, self.chooser.network))
-        if not self.entries:
-            return self._value(self.target_critics, observation, hint, code)
-        return self._soft_value(self.target_critics, observation, hint, code, seed)[0]
-
-    def _soft_value(
-        self,
-        critics: list[keras.Model],
-        observation: tf.Tensor,
-        hint: tf.Tensor,
-        code: tf.Tensor,
-        seed: tf.Tensor,
+    def _draw(
+        self, observation: tf.Tensor, code: tf.Tensor, noise: tf.Tensor
     ) -> tuple[tf.Tensor, ...]:
-        """The soft value of a draw from the actor, its log-density, and the draw."""
-        values, log_prob = nets.sample_tanh_gaussian(*gaussian(self.actor, observation, code), seed)
-        q = self._value(critics, observation, hint, code, values)
-        return q - tf.exp(self.log_temperature) * log_prob, log_prob, values
+        """A draw from the actor, its log-density, and the entropy bonus for it."""
+        values, log_prob = nets.tanh_gaussian(*gaussian(self.actor, observation, code), noise)
+        return values, log_prob, -tf.exp(self.log_temperature) * log_prob
 
     def _choice_value(self, observation: tf.Tensor, hint: tf.Tensor, code: tf.Tensor) -> tf.Tensor:
         if not self.entries:
@@ -341,42 +348,62 @@ class Brisk(Agent):
         code = self.chooser.code(code) if self.chooser else code
         return tf.concat([hint, code, self.correction.from_action(raw, code, entries)], 1)
 
-    def _update_critics(
-        self, observation: tf.Tensor, action: tf.Tensor, labels: tf.Tensor, change: tf.Tensor
+    def _fit_critics(
+        self, critics: Sequence[keras.Model], optimizer: optimizers.Adam, *rows: tf.Tensor
     ) -> tf.Tensor:
-        with tf.GradientTape() as tape:
-            cross_entropy = error = 0.0
-            for critic in self.critics:
-                logits, prediction = self._head.logits(critic, observation, action)
-                cross_entropy += tf.reduce_mean(
-                    tf.nn.softmax_cross_entropy_with_logits(labels, logits)
-                )
-                if change.shape[1]:
-                    error += tf.reduce_mean(tf.square(prediction - change))
-            loss = cross_entropy + self.config.prediction_weight * error
-        self.critic_optimizer.minimize(loss, tape)
-        return cross_entropy
+        """Takes a step on each minibatch, and returns the mean cross-entropy."""
+
+        def step(minibatch: tuple[tf.Tensor, ...]) -> tf.Tensor:
+            number, observation, action, change, labels = minibatch
+            with tf.GradientTape() as tape:
+                cross_entropy = error = 0.0
+                for critic in critics:
+                    logits, prediction = self._head.logits(critic, observation, action)
+                    cross_entropy += tf.reduce_mean(
+                        tf.nn.softmax_cross_entropy_with_logits(labels, logits)
+                    )
+                    if change.shape[1]:
+                        error += tf.reduce_mean(tf.square(prediction - change))
+                loss = cross_entropy + self.config.prediction_weight * error
+            optimizer.descend(optimizer.gradients(loss, tape), number)
+            return cross_entropy
+
+        numbers = optimizer.steps + tf.range(1, rows[0].shape[0] + 1, dtype=tf.int64)
+        return tf.reduce_mean(tf.map_fn(step, (numbers, *rows), fn_output_signature=tf.float32))
+
+    def _fit_policy(
+        self, observation: tf.Tensor, action: tf.Tensor, noise: tf.Tensor, seed: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        """Takes a step on every second minibatch, and returns the means of the metrics."""
+        names = ["actor_loss", "actor entropy", "alpha"] if self.entries else []
+        noise = minibatches(noise, self.config.minibatch_size)
+        seeds = tf.random.split(seed, observation.shape[0])
+        metrics = tf.map_fn(
+            lambda minibatch: self._update_policy(*minibatch),
+            [each[1::2] for each in (observation, action, noise, seeds)],
+            fn_output_signature=tf.TensorSpec([len(names)]),
+        )
+        return dict(zip(names, tf.unstack(tf.reduce_mean(metrics, 0)), strict=True))
 
     def _update_policy(
-        self, observation: tf.Tensor, action: tf.Tensor, seed: tf.Tensor
-    ) -> dict[str, tf.Tensor]:
+        self, observation: tf.Tensor, action: tf.Tensor, noise: tf.Tensor, seed: tf.Tensor
+    ) -> tf.Tensor:
         hint, code, _ = tf.split(action, [self._hints, self._spec.actions.mask_size, -1], axis=1)
         if self.chooser:
-            seed, own_seed = tf.unstack(tf.random.split(seed, 2))
-            code = self.chooser.update(observation, hint, code, self._choice_value, own_seed)
+            code = self.chooser.update(observation, hint, code, self._choice_value, seed)
         if not self.entries:
-            return {}
+            return tf.zeros([0])
         steps = self.bursts.steps, self.critic_optimizer.steps
         with tf.GradientTape() as tape:
-            value, log_prob, drawn = self._soft_value(self.critics, observation, hint, code, seed)
-            value -= self.correction.shrink(drawn, *steps)
-            loss = -tf.reduce_mean(value)
+            drawn, log_prob, bonus = self._draw(observation, code, noise)
+            value = self._value(self.critics, observation, hint, code, drawn) + bonus
+            loss = -tf.reduce_mean(value - self.correction.shrink(drawn, *steps))
         self.actor_optimizer.minimize(loss, tape)
         entropy = -tf.reduce_mean(log_prob)
         age = tf.cast(self.correction.age(*steps), tf.float32) / self.config.entropy_steps
         target = temperature.target_entropy(self.entries, age, self.correction.first_entropy())
         self.log_temperature.assign_sub(temperature.step(entropy - target, self.entries))
-        return {"actor_loss": loss, "actor entropy": entropy}
+        return tf.stack([loss, entropy, tf.exp(self.log_temperature)])
 
     def _adam(self, networks: list[keras.Model], first_rate: float) -> optimizers.Adam:
         return self.config.adam(

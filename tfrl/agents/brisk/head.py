@@ -21,7 +21,7 @@ class ReturnHead:
         self._atoms = tf.sinh(self._support) / math.exp(std**2 / 2)
 
     def labels(self, target: tf.Tensor) -> tf.Tensor:
-        """The histograms [B, atoms] that stand for these values."""
+        """The histograms [..., atoms] that stand for these values."""
         return losses.gaussian_histogram(tf.asinh(target), self._support)
 
     def logits(

@@ -14,8 +14,8 @@ def decayed_rate(first: float, steps: tf.Tensor) -> tf.Tensor:
     return first * tf.math.rsqrt(tf.maximum(tf.cast(steps, tf.float32) / _STEPS_AT_FULL_RATE, 1.0))
 
 
-def minibatches(rows: tf.Tensor, pairs: int) -> tf.Tensor:
-    """Minibatches [pairs, 2, size, ...], interleaved so each gets its share of logged rows."""
-    count = 2 * pairs
-    order = tf.reshape(tf.range(count * math.ceil(rows.shape[0] / count)), [-1, pairs, 2])
-    return tf.gather(rows, tf.transpose(order, [1, 2, 0]) % rows.shape[0])
+def minibatches(rows: tf.Tensor, most: int) -> tf.Tensor:
+    """An even number of minibatches, interleaved so that each gets its share of logged rows."""
+    count = 2 * math.ceil(rows.shape[0] / (2 * most))
+    order = tf.reshape(tf.range(count * math.ceil(rows.shape[0] / count)), [-1, count])
+    return tf.gather(rows, tf.transpose(order) % rows.shape[0])

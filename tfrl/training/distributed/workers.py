@@ -20,7 +20,7 @@ from tfrl.config.settings import Settings
 from tfrl.envs.batch import Episode
 from tfrl.errors import TfrlError, UsageError
 from tfrl.files import read_documents, write_documents
-from tfrl.runtime.replicas import ALONE, Replicas
+from tfrl.runtime.replicas import Replicas
 from tfrl.training.distributed.exchange import LOST_WORKER, Exchange, NetworkExchange
 from tfrl.training.distributed.launcher import join_launcher
 from tfrl.training.loops.averages import Averages
@@ -39,10 +39,9 @@ class Cluster:
         self.rank, self.count = exchange.rank, exchange.count
         self._mean, self._sum = exchange.mean, exchange.sum
 
-    def replicas(self, xla: bool) -> Replicas:
-        """Returns what the agent and its normalisers need to average over the workers."""
-        fuse: Any = tf.function(jit_compile=True) if xla else ALONE.fuse
-        return Replicas(self.count, self._mean, fuse)
+    def replicas(self) -> Replicas:
+        """Returns what an agent needs to combine its gradients with the other workers'."""
+        return Replicas(self.count, self._mean)
 
     def own_seed(self, seed: int) -> int:
         """Returns this worker's seed for environments and actions. The chief keeps the run's."""

@@ -1,7 +1,7 @@
 """The loop of agents that learn from replay while they step an environment."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -65,16 +65,19 @@ class OffPolicyLoop(OnlineLoop):
         self._apply_supervisor()
 
     def compile(self) -> None:
+        sources = [self.experience, *([self._logged] if self._logged else [])]
+        self._updater = Updater(self._learner, sources, "eager" if self._eager else "threads")
+        signature = [tf.TensorSpec(np.shape(array), array.dtype) for array in self._inputs()]
+        inline: Engine = "eager" if self._eager else "inline"
+        self._act_randomly = compile_step(self._random_actions, signature[:2], [], inline)
+        apart = max(self._config.update_interval, 1 / self._config.num_updates_per_env_step)
+        self._compile_steps(signature, apart / self._runner.num_envs)
+
+    def _compile_steps(self, signature: list[tf.TensorSpec], steps_apart: float) -> None:
+        """`signature` is that of `_inputs`, and updates come so many steps apart."""
         inline: Engine = "eager" if self._eager else "inline"
         threads: Engine = "eager" if self._eager else "threads"
-        sources = [self.experience, *([self._logged] if self._logged else [])]
-        self._updater = updater = Updater(self._learner, sources, threads)
-        signature = [tf.TensorSpec(np.shape(array), array.dtype) for array in self._inputs()]
-        saved, width = updater.saved, self._runner.num_envs
-
-        steps_apart = (
-            max(self._config.update_interval, 1 / self._config.num_updates_per_env_step) / width
-        )
+        updater, saved, width = self._updater, self._updater.saved, self._runner.num_envs
         traced = None
         if steps_apart >= _FEWEST_IN_NUMPY and not (self._eager or self._learner.spec.images):
             traced = trace(self._observe_and_act).get_concrete_function(*signature)
@@ -94,7 +97,6 @@ class OffPolicyLoop(OnlineLoop):
                 self._decide, signature[:3], saved, inline if often else "eager"
             )
         )
-        self._act_randomly = compile_step(self._random_actions, signature[:2], [], inline)
 
     @property
     def updates_a_step(self) -> float:
@@ -139,25 +141,27 @@ class OffPolicyLoop(OnlineLoop):
 
     def _choose(self) -> Choice:
         inputs = self._inputs()
-        if not self._has_pending:
-            self._actor.sync()
-            act = self._act_alone(often=self._runner.clock > self.step)
-            action, self._last_state, *extras = act(*inputs[:3])
-        elif self._updates_due():
-            self._actor.sync()
-            act = self._act_and_update[self._updater.due]
-            action, self._last_state, *extras, metrics = act(*inputs)
-            self._count_updates([metrics])
-            while due := self._updates_due():
-                self._count_updates(self._updater.repeat(due))
-        else:
-            action, self._last_state, *extras = self._actor(*inputs)
+        action, self._last_state, *extras = self._act_and_learn(inputs)
         self._has_pending = False
         at_random = self.step < self._config.num_random_actions
         self._pending_disturbed.fill(at_random)
         if at_random:
             [action] = self._act_randomly(*inputs[:2])
         return self._choice(action, extras, inputs[1])
+
+    def _act_and_learn(self, inputs: list[Any]) -> Sequence[np.ndarray]:
+        """Stores any pending step, makes the updates that are due, and returns the decision."""
+        if not self._has_pending:
+            self._actor.sync()
+            return self._act_alone(often=self._runner.clock > self.step)(*inputs[:3])
+        if not self._updates_due():
+            return self._actor(*inputs)
+        self._actor.sync()
+        *decision, metrics = self._act_and_update[self._updater.due](*inputs)
+        self._count_updates([metrics])
+        while due := self._updates_due():
+            self._count_updates(self._updater.repeat(due))
+        return decision
 
     def _choice(self, action: Any, extras: list[Any], observation: np.ndarray) -> Choice:
         choice = action, dict(zip(self._extra_names, extras, strict=True))
@@ -259,6 +263,7 @@ class OffPolicyLoop(OnlineLoop):
             "dataset_draws": self._logged.draws() if self._logged else None,
             "supervisor": self.supervisor and self.supervisor.state(),
             "has_replay": self._config.checkpoint_replay,
+            "actor": self._actor.state(),
         }
         yield from self.experience.state(self._config.checkpoint_replay)
 
@@ -275,6 +280,7 @@ class OffPolicyLoop(OnlineLoop):
         if self._logged:
             self._logged.restore_draws(state["dataset_draws"])
         self.experience.restore(parts, state["has_replay"])
+        self._actor.restore(state["actor"])
         if state["has_replay"]:
             self.first_update, self._updates = state["first_update"], state["updates"]
         else:

@@ -20,7 +20,7 @@ from tfrl.training.learner import Learner
 from tfrl.training.loops.averages import Averages
 from tfrl.types import COST, Array, Transition
 
-_SECONDS_AT_ONCE = 0.1  # so that Ctrl-C is answered soon
+_SECONDS_AT_ONCE = 0.25  # so that Ctrl-C is answered soon
 
 
 class OnlineLoop(abc.ABC):

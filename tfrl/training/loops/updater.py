@@ -12,7 +12,7 @@ from tfrl.runtime.executor import Engine, Step, compile_step
 from tfrl.training.learner import Learner
 
 # Enough to hide the cost of a call, and few enough that Ctrl-C is answered soon.
-_MOST_A_CALL = 32
+MOST_A_CALL = 32
 
 
 class Updater:
@@ -53,7 +53,7 @@ class Updater:
 
     def repeat(self, most: int) -> Sequence[np.ndarray]:
         """Makes up to `most` updates in one call, and returns each one's metrics for `count`."""
-        updates, count = self._singly, min(most, _MOST_A_CALL)
+        updates, count = self.singly, min(most, MOST_A_CALL)
         if self.due:
             count = 1
         elif self._alternates and self._made and count > 1:  # not at first, for a quick start
@@ -62,7 +62,7 @@ class Updater:
 
     def trace(self, updates: Callable[..., tf.Tensor] | None = None) -> Any:
         """Compiles the step that `repeat` calls. Done early, it shows an agent's mistakes early."""
-        updates = updates or self._singly
+        updates = updates or self.singly
         if updates not in self._steps:
             self._steps[updates] = compile_step(
                 lambda count: [updates(count)],
@@ -74,10 +74,11 @@ class Updater:
 
     def trace_all(self) -> None:
         """Compiles every step that `repeat` may call."""
-        for updates in [self._singly, self._in_pairs][: 1 + self._alternates]:
+        for updates in [self.singly, self._in_pairs][: 1 + self._alternates]:
             self.trace(updates)
 
-    def _singly(self, count: tf.Tensor) -> tf.Tensor:
+    def singly(self, count: tf.Tensor) -> tf.Tensor:
+        """Makes so many updates within a compiled step. Their metrics are the first rows."""
         return self._loop(count, [None])
 
     def _in_pairs(self, count: tf.Tensor) -> tf.Tensor:
@@ -90,5 +91,5 @@ class Updater:
                 rows = rows.write(index + offset, self._learner.update_from(self.sources, due=due))
             return index + len(kinds), rows
 
-        first = 0, tf.TensorArray(tf.float32, _MOST_A_CALL)
+        first = 0, tf.TensorArray(tf.float32, MOST_A_CALL)
         return tf.while_loop(lambda index, _: index < count, body, first)[1].stack()
