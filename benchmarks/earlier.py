@@ -61,7 +61,7 @@ SMALL_PPO = {"agent": "ppo", "hidden_sizes": "64,64"}
 TIMED = {
     "sac": ({"agent": "sac", **WARM_UP}, 500),
     "dqn": ({"agent": "dqn", **CARTPOLE}, 2_048),
-    "brisk, 16 environments": ({"agent": "brisk"}, 2_000),
+    "brisk": ({"agent": "brisk", "num_updates_per_env_step": 1 / 32}, 4_000),
     "ppo": ({**SMALL_PPO, "num_envs": 1, "rollout_length": 2_048}, 6_144),
     "ppo, 8 CartPoles": ({**SMALL_PPO, **CARTPOLE, "num_envs": 8, "rollout_length": 256}, 16_384),
     "ppo, 256 native CartPoles": (

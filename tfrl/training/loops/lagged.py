@@ -21,7 +21,8 @@ from tfrl.training.learner import Learner
 from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.loops.updater import MOST_A_CALL
 
-_LONGEST_BLOCK = 64  # steps
+_UPDATES_AT_ONCE = 4  # Each call wakes threads that sleep, which can take as long as half an update.
+_LONGEST_BLOCK = 128  # steps
 
 
 def can_lag(learner: Learner) -> bool:
@@ -66,20 +67,20 @@ class LaggedActor(Actor):
         self.catch_up()
 
     def __call__(self, *inputs: Any) -> Sequence[np.ndarray]:
-        self.add(inputs, updates=0)
+        if self.add(inputs):
+            self.hand_over(updates=0)
         return self.act(inputs)
 
     def act(self, inputs: Sequence[Any]) -> Sequence[np.ndarray]:
         """Returns the decision for a loop's inputs: the clock, the observation and the memory."""
         return self._policy(*inputs[:3])
 
-    def add(self, inputs: Sequence[Any], updates: int) -> None:
-        """Takes the clock and the step from a loop's inputs. So many `updates` are to follow it."""
+    def add(self, inputs: Sequence[Any]) -> bool:
+        """Takes the clock and the step from a loop's inputs. Returns whether the block is full."""
         for block, rows in zip(self._blocks, (inputs[0], *inputs[3:]), strict=True):
             block[self._held] = rows
         self._held, self.age = self._held + 1, self.age + 1
-        if updates or self.age == len(self._blocks[0]):
-            self.hand_over(updates)
+        return self.age == len(self._blocks[0])
 
     def hand_over(self, updates: int) -> None:
         """Has the learner store the steps and update, and takes the weights from before that."""
@@ -180,7 +181,8 @@ class LaggedLoop(OffPolicyLoop):
                 metrics = self._updater.singly(tf.identity(updates))
             return [metrics, *(each.read_value() for each in variables.values())]
 
-        length, count = min(math.ceil(steps_apart), _LONGEST_BLOCK), tf.TensorSpec([], tf.int32)
+        length = min(math.ceil(_UPDATES_AT_ONCE * steps_apart), _LONGEST_BLOCK)
+        count = tf.TensorSpec([], tf.int32)
         blocks = [
             tf.TensorSpec([length, *x.shape], x.dtype) for x in (signature[0], *signature[3:])
         ]
@@ -195,8 +197,9 @@ class LaggedLoop(OffPolicyLoop):
         tf.while_loop(lambda index: index < count, observe, [0])
 
     def _act_and_learn(self, inputs: list[Any]) -> Sequence[np.ndarray]:
-        if self._has_pending:
-            self._actor.add(inputs, self._take_due(ahead=1))
+        enough = _UPDATES_AT_ONCE if self._updates else 1
+        if self._has_pending and (self._actor.add(inputs) or self._updates_due() >= enough):
+            self._actor.hand_over(self._take_due(ahead=1))
         return self._actor.act(inputs)
 
     def _take_due(self, ahead: int) -> int:
