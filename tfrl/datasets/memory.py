@@ -54,10 +54,12 @@ def history_for_experience(
     now, clock, *longer = _held_out_errors(
         np.c_[timed, past[:, :-1]], targets, folds, [present.shape[1], timed.shape[1], *widths]
     )
+    # Or the long past would get the credit for undoing what the last two steps have overfitted.
+    recent = np.where(now.mean(0) < longer[0].mean(0), now, longer[0])
     if not (
         _gain(now, [clock]) >= _CLOCK_GAIN
         or _gain(now, longer) >= _PAST_GAIN
-        or _gain(longer[0], longer[1:]) >= _LONG_PAST_GAIN
+        or _gain(recent, longer[1:]) >= _LONG_PAST_GAIN
     ):
         return 0
     return next(n for k, n in enumerate(lengths) if _gain(longer[k], longer[k:]) < _LONGER_GAIN)

@@ -20,6 +20,7 @@ FORMER_SETTINGS = {
     "history_clock": True,
     "hold_steps": 1,
     "ignore_outliers": False,
+    "action_gain": 1.0,
 }
 
 

@@ -25,7 +25,7 @@ _FIRST_STEP, _LAST_STEP, _LAST_STEP_EACH = 250, 16_000, 2_000
 _FEWEST_STEPS_EACH = 32
 _LAST_HISTORY_STEP = 8_000  # for each eight environments
 _LONG_EPISODE, _SLOW_QUARTER, _SLOW_ONE = 300, 40, 200  # steps
-_LONGEST_HORIZON = 1_000
+_CAREFUL_HORIZON, _LONGEST_HORIZON = 200, 1_000
 _LONGEST_HOLD = 10
 
 
@@ -100,11 +100,32 @@ class Review:
         if given["discount"] is None and (needed := _horizon(rows, times, pace)) > 1.5 * horizon:
             found["discount"], horizon = round(1 - 1 / needed, 4), needed
             causes.append("episodes are long and their state changes slowly")
+        if careful := self._for_early_ends(rows, values, horizon):
+            found |= careful
+            horizon = max(horizon, _CAREFUL_HORIZON) if "discount" in careful else horizon
+            causes.append("episodes can end early")
         hold = int(min(max(round(horizon / 100), length / 8), pace / 5, _LONGEST_HOLD))
         if given["hold_steps"] is None and hold >= 2 * (values["hold_steps"] or 1):
             found["hold_steps"] = hold
+        if given["n_step"] is None and (steps := (values | found)["n_step"]):
+            found |= {"n_step": hold} if found.get("hold_steps", 0) > steps else {}
         cause = ", and ".join(causes) or "one step's action barely shows"
         return Fit(found, f"By step {self._loop.step:,}, {cause}") if found else None
+
+    def _for_early_ends(self, rows: Transition, now: Any, horizon: float) -> dict[str, Any]:
+        """Where one fall forfeits a long episode, the policy must keep a margin.
+
+        So it looks further ahead, hears of a fall sooner, and stays noisy enough to meet near ones.
+        """
+        spec, limit = self._parts.pipeline.spec, self._parts.pipeline.time_limit or 0
+        can_fall = rows.terminated.any() and limit >= _LONG_EPISODE and not spec.action_choices
+        if not can_fall or now["controller"]:
+            return {}
+        wanted = {"n_step": max(3, now["hold_steps"] or 1), "final_entropy": -spec.action_size / 2}
+        found = {name: value for name, value in wanted.items() if now[name] is None}
+        if self._given["discount"] is None and horizon < _CAREFUL_HORIZON - 1:
+            found["discount"] = 1 - 1 / _CAREFUL_HORIZON
+        return found
 
     def _needed_history(self, rows: Transition, usable: np.ndarray) -> int:
         spec = self._parts.pipeline.spec

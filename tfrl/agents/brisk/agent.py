@@ -23,7 +23,7 @@ from tfrl.agents.lazy import keras, nets, normalization, optimizers, replay, tf
 from tfrl.errors import UsageError
 from tfrl.types import COST, HISTORY, PROPOSAL, Decision, Spec, Transition
 
-_MOST_PREDICTED = 24  # with more numbers, as on Ant and Humanoid, prediction slows learning
+_FEW_NUMBERS = 24  # with more in an observation, as on Ant and Humanoid, prediction slows learning
 _AVERAGING = 0.04  # the Polyak coefficient of the averaged actor, which is the one evaluated
 
 
@@ -66,14 +66,16 @@ class Brisk(Agent):
             spec, config.discount, config.first_return_window
         )
         self.latest = tf.Variable(0.0, trainable=False) if HISTORY in spec.fields else None
-        self._head = ReturnHead(choices * self.discrete)
+        start, stop = spec.present.start, spec.present.stop
+        # Or, among hundreds of observed numbers, the critics would hardly notice the action.
+        gain = config.action_gain or math.sqrt(max((stop - start) / _FEW_NUMBERS, 1))
+        self._head = ReturnHead(choices * self.discrete, gain)
         self.support = None
         if config.max_deviations is not None:
             self.support = Support(spec, config.max_deviations, self.bursts)
         self.correction = self.support or Correction(spec)
         self.multiplier = tf.Variable(0.0, trainable=False) if spec.has_costs else None
-        start, stop = spec.present.start, spec.present.stop
-        count = 0 if self.discrete or stop - start > _MOST_PREDICTED else stop - start
+        count = 0 if self.discrete or stop - start > _FEW_NUMBERS else stop - start
         self._predicted = slice(start, start + count)
         if self.discrete:
             shape = spec.observation_size, (1 + choices) * ATOMS
@@ -401,7 +403,8 @@ class Brisk(Agent):
         self.actor_optimizer.minimize(loss, tape)
         entropy = -tf.reduce_mean(log_prob)
         age = tf.cast(self.correction.age(*steps), tf.float32) / self.config.entropy_steps
-        target = temperature.target_entropy(self.entries, age, self.correction.first_entropy())
+        ends = self.correction.first_entropy(), self.config.final_entropy
+        target = temperature.target_entropy(self.entries, age, *ends)
         self.log_temperature.assign_sub(temperature.step(entropy - target, self.entries))
         return tf.stack([loss, entropy, tf.exp(self.log_temperature)])
 

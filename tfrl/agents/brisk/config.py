@@ -26,6 +26,7 @@ DEFAULTS = {
 OFFLINE_DEFAULTS = {
     "max_timesteps": 2_000,
     "max_deviations": 2.0,
+    "action_gain": 1.0,
     "ignore_outliers": False,
     "history_clock": False,
 }
@@ -37,7 +38,8 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
 
     discount: float | None = option(  # type: ignore[assignment]
         None,
-        "The discount factor, gamma; none means 0.99, or more where episodes are long and slow.",
+        "The discount factor, gamma; none means 0.99, or more where episodes are long, and slow "
+        "or can end early.",
         at_least=0,
         at_most=1,
         inherited=True,
@@ -58,9 +60,11 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
     n_step: int | None = option(
         None,
         "The rewards that are summed before bootstrapping; none means hold_steps, and at least 2 "
-        "with a history, 4 with one from a log, or 3 if the action is one discrete choice.",
+        "with a history, 4 with one from a log, or 3 if the action is one discrete choice or "
+        "episodes can end early.",
         at_least=1,
         at_most=1_000,
+        inherited=True,
     )
     prediction_weight: float = option(
         0.15,
@@ -83,6 +87,20 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
     )
     entropy_steps: int = option(
         8_000, "The target entropy decays by a factor of e in so many gradient steps.", at_least=1
+    )
+    final_entropy: float | None = option(
+        None,
+        "The target entropy in the end; none means -2 - d/2 for d entries in an action, or -d/2 "
+        "where episodes can end early.",
+        changeable=True,
+        inherited=True,
+    )
+    action_gain: float | None = option(
+        None,
+        "The critics get the action times this; none means the root of a 24th of the observed "
+        "numbers, and at least 1.",
+        above=0,
+        inherited=True,
     )
     first_return_window: int = option(
         5_000,

@@ -14,7 +14,8 @@ UNIT = math.sinh(_SPAN)  # the largest atom, which stands for a normalised value
 class ReturnHead:
     """Reads a critic's outputs. With `choices`, it values that many discrete actions at once."""
 
-    def __init__(self, choices: int) -> None:
+    def __init__(self, choices: int, action_gain: float = 1.0) -> None:
+        self._action_gain = action_gain
         self._choices, self._support = choices, tf.linspace(-_SPAN, _SPAN, ATOMS)
         # Spreading a point of the support by a Gaussian raises the mean of its sinh by this factor.
         std = losses.HISTOGRAM_STD * 2 * _SPAN / (ATOMS - 1)
@@ -29,7 +30,7 @@ class ReturnHead:
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
         """Logits [B, atoms] or, without an action, [B, actions, atoms], and any prediction."""
         if not self._choices:
-            outputs = critic(tf.concat([observation, action], axis=-1))
+            outputs = critic(tf.concat([observation, self._action_gain * action], axis=-1))
             return tuple(tf.split(outputs, [ATOMS, -1], axis=-1))
         outputs = tf.reshape(critic(observation), [-1, 1 + self._choices, ATOMS])
         value, advantages = tf.split(outputs, [1, -1], axis=1)  # dueling

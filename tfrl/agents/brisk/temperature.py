@@ -9,9 +9,11 @@ _RATE = 0.01
 _FIRST_ENTROPY = 0.3  # for each entry of an action
 
 
-def target_entropy(entries: int, age: tf.Tensor, first: tf.Tensor | None) -> tf.Tensor:
-    """The target, which decays by a factor of e with each unit of `age`, from any `first` one."""
-    last = -2 - entries / 2
+def target_entropy(
+    entries: int, age: tf.Tensor, first: tf.Tensor | None, last: float | None
+) -> tf.Tensor:
+    """The target, which decays by a factor of e with each unit of `age`, between any given ends."""
+    last = -2 - entries / 2 if last is None else last
     return last + tf.exp(-age) * ((_FIRST_ENTROPY * entries if first is None else first) - last)
 
 
