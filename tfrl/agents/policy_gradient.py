@@ -89,7 +89,11 @@ class ClippedObjectiveConfig(AdvantageConfig):
 
 
 class PolicyGradientAgent(Agent):
-    """An agent that stores the value and the log-probability of each action that it draws."""
+    """An agent that learns from the values and log-probabilities of the policy that acted.
+
+    It finds those for a whole rollout at once, which is quicker than in each step. Only with
+    images, where a pass costs more than a call, does it store them as it acts.
+    """
 
     defaults: ClassVar[Mapping[str, Any]] = {
         "max_timesteps": 1_000_000,
@@ -100,7 +104,7 @@ class PolicyGradientAgent(Agent):
     modes = ("online",)
     on_policy = True
     data_parallel = True
-    needs = ("next_value", "teacher_action")
+    needs: tuple[str, ...] = ("teacher_action",)
     action_kinds = ("bounded", "unbounded", "discrete", "multi_discrete", "hybrid", "mixed")
     fresh_in_new_run = ("learned_steps",)
 
@@ -121,6 +125,8 @@ class PolicyGradientAgent(Agent):
             memory=memory,
         )
         self.state_size = self.model.state_size
+        if spec.images:
+            self.needs = (*self.needs, "next_value")
         self.learned_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         optimizer = config.adam if config.optimizer == "adam" else optimizers.RMSprop
         self.optimizer = optimizer(
@@ -137,7 +143,9 @@ class PolicyGradientAgent(Agent):
         if not explore:
             return Decision(policy.mode(), next_state)
         action = policy.sample(seed)
-        extras = {"log_prob": policy.log_prob(action), "value": value, "state": state}
+        extras = {"state": state}
+        if "next_value" in self.needs:
+            extras |= {"log_prob": policy.log_prob(action), "value": value}
         return Decision(action, next_state, extras)
 
     def answer_queries(
@@ -149,6 +157,8 @@ class PolicyGradientAgent(Agent):
         return {"probabilities": policy.probabilities(), "state_value": value}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        if "next_value" not in self.needs:
+            batch = batch.replace(extras={**batch.extras, **self.fuse(self._as_it_acted)(batch)})
         metrics = self.learn(batch, seed) | {"learning rate": self.optimizer.rate()}
         self.learned_steps.assign_add(self.replicas.count * tf.size(batch.reward, tf.int64))
         return metrics
@@ -191,6 +201,14 @@ class PolicyGradientAgent(Agent):
         gradients, metrics = self.fuse(self._gradients)(batch)
         self.fuse(self.optimizer.descend)(self.replicas.average(gradients))
         return metrics
+
+    def _as_it_acted(self, rollout: Transition) -> dict[str, tf.Tensor]:
+        rows = rollout.map(merge_axes)
+        with nets.training_mode(False):
+            policy, value, state = self.model(rows.observation, rows.extras["state"])
+            next_value = self.model(rows.next_observation, state)[1]
+        found = {"log_prob": policy.log_prob(rows.action), "value": value, "next_value": next_value}
+        return {name: tf.reshape(each, rollout.ended.shape) for name, each in found.items()}
 
     def _gradients(self, batch: Transition) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
         with tf.GradientTape() as tape:

@@ -58,9 +58,9 @@ class ActorCritic:
         """
         states = tf.split(state, [tower.state_size for tower in self.towers], axis=-1)
         results = [t(observation, s, ended) for t, s in zip(self.towers, states, strict=True)]
-        outputs, state = (tf.concat(parts, axis=-1) for parts in zip(*results, strict=True))
-        scores, value = outputs[:, :-1], outputs[:, -1]
-        return self._policy(scores, observation), value, state
+        outputs, states = zip(*results, strict=True)
+        scores = outputs[0] if len(outputs) > 1 else outputs[0][:, :-1]
+        return self._policy(scores, observation), outputs[-1][:, -1], tf.concat(states, -1)
 
     def _policy(self, scores: tf.Tensor, observation: tf.Tensor) -> Distribution:
         spec, logits = self._spec, self._spec.actions.mask_size

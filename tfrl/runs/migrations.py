@@ -8,6 +8,7 @@ behaves as it did. When you add a setting whose default is not how earlier runs 
 `FORMER_SETTINGS`. Any other setting that a run lacks gets its declared default.
 """
 
+from collections.abc import Container
 from typing import Any
 
 # What runs did before these settings existed.
@@ -79,6 +80,17 @@ def migrate_checkpoint_part(part: Any) -> Any:
         return {"decision": None} | part | {"collector": collector}
     if "pending" in part:  # the counters of the off-policy loop
         return {"has_masks": True, "actor": None, "has_pending": part["step"] > 0} | part
+    return part
+
+
+def without_former_extras(part: dict[str, Any], kept: Container[str]) -> dict[str, Any]:
+    """Updates a part of an on-policy checkpoint, whose agent may now find these as it learns."""
+    backlog = part.get("collector", {}).get("backlog")
+    holders = [part.get("extras"), backlog and backlog["rows"]["extras"]]
+    for extras in filter(None, [*holders, part.get("decision") and part["decision"][1]]):
+        for name in "log_prob", "value":
+            if name not in kept:
+                extras.pop(name, None)
     return part
 
 

@@ -11,6 +11,7 @@ from tfrl.envs.resume import ResumableRunner
 from tfrl.envs.stepper import Choice
 from tfrl.errors import UsageError
 from tfrl.replay.ring import row_bytes
+from tfrl.runs.migrations import without_former_extras
 from tfrl.runtime.actor import Actor
 from tfrl.runtime.executor import Engine, compile_step, trace
 from tfrl.runtime.memory import check_memory
@@ -68,6 +69,10 @@ class OnPolicyLoop(OnlineLoop):
         counter = Counter(self._runner.num_envs, self._xla)
         self._actor = Actor(compile_step(self._decide, signature, saved, acting), traced, counter)
         self._update = compile_step(self._learn, tf.nest.flatten(self._spec), saved, learning)
+
+    def restore(self, parts: Iterator[Any]) -> None:
+        kept = {*self._row_spec.extras, "next_state"}
+        super().restore(without_former_extras(part, kept) for part in parts)
 
     def _choose(self) -> Choice:
         self._learn_if_due()  # from a whole rollout that is left where the teacher has raised
