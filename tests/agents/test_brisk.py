@@ -98,9 +98,12 @@ def test_bursts_grow_rare_and_hold_only_a_short_action(entries, steps, share, he
     assert repeated.mean() == pytest.approx(share * held, abs=0.04)
 
 
-@pytest.mark.parametrize(("rows", "pairs"), [(1, 1), (12, 2), (13, 3)])
-def test_every_row_is_dealt_and_each_minibatch_spans_the_batch(rows, pairs):
-    dealt = minibatches(tf.range(rows), pairs).numpy().reshape(2 * pairs, -1)
+@pytest.mark.parametrize(
+    ("rows", "most", "count"), [(1, 9, (2, 1)), (12, 3, (4, 3)), (13, 3, (6, 3))]
+)
+def test_every_row_is_dealt_and_each_minibatch_spans_the_batch(rows, most, count):
+    dealt = minibatches(tf.range(rows), most).numpy()
+    assert dealt.shape == (count, min(rows, most))
     assert set(dealt.flat) == set(range(rows))
     assert (dealt.min(axis=1) <= rows / 2).all()
     assert (dealt.max(axis=1) >= rows // 2).all()

@@ -100,3 +100,23 @@ def test_policies_from_both_sides_of_a_revision_play_and_a_new_run_inherits_it(t
 def test_with_history_off_a_delay_changes_nothing(train):
     run = train(TANK, "brisk", history="off", **DELAYED | {"max_timesteps": 308})
     assert run.summary["revisions"] == []
+
+
+@pytest.mark.parametrize(
+    ("limit", "given", "found"), [(300, {}, [3]), (100, {}, []), (300, {"n_step": 2}, [])]
+)
+def test_returns_span_more_steps_where_a_long_episode_can_end_early(train, limit, given, found):
+    settings = REVIEWED | {"max_timesteps": 304, "history": "off", "max_episode_steps": limit}
+    run = train(TANK, "brisk", env_kwargs={"deadline": True}, **settings | given)
+    assert [each["settings"]["n_step"] for each in run.summary["revisions"]] == found
+
+
+def test_a_long_past_gets_no_credit_for_undoing_what_a_short_one_has_overfitted(monkeypatch):
+    with running(TANK, 4) as runner:
+        spec = runner.pipeline.spec
+        rows = play(runner, random_actions(spec, 0), 20)
+    for short, long, length in (0.6, 0.5, 0), (0.5, 0.4, 8):
+        errors = [np.full((80, 3), each) for each in (0.5, 0.5, short, long)]
+        monkeypatch.setattr("tfrl.datasets.memory._held_out_errors", lambda *_, e=errors: e)
+        found = history_for_experience(rows, rows.ended | True, History(1, spec.actions, 8), [2, 8])
+        assert found == length

@@ -158,7 +158,7 @@ class PolicyGradientAgent(Agent):
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         if "next_value" not in self.needs:
-            batch = batch.replace(extras={**batch.extras, **self.fuse(self._as_it_acted)(batch)})
+            batch = batch.replace(extras={**self.fuse(self._as_it_acted)(batch), **batch.extras})
         metrics = self.learn(batch, seed) | {"learning rate": self.optimizer.rate()}
         self.learned_steps.assign_add(self.replicas.count * tf.size(batch.reward, tf.int64))
         return metrics

@@ -121,8 +121,7 @@ class Review:
         can_fall = rows.terminated.any() and limit >= _LONG_EPISODE and not spec.action_choices
         if not can_fall or now["controller"]:
             return {}
-        wanted = {"n_step": max(3, now["hold_steps"] or 1), "final_entropy": -spec.action_size / 2}
-        found = {name: value for name, value in wanted.items() if now[name] is None}
+        found: dict[str, Any] = {} if now["n_step"] else {"n_step": max(3, now["hold_steps"] or 1)}
         if self._given["discount"] is None and horizon < _CAREFUL_HORIZON - 1:
             found["discount"] = 1 - 1 / _CAREFUL_HORIZON
         return found

@@ -88,13 +88,6 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
     entropy_steps: int = option(
         8_000, "The target entropy decays by a factor of e in so many gradient steps.", at_least=1
     )
-    final_entropy: float | None = option(
-        None,
-        "The target entropy in the end; none means -2 - d/2 for d entries in an action, or -d/2 "
-        "where episodes can end early.",
-        changeable=True,
-        inherited=True,
-    )
     action_gain: float | None = option(
         None,
         "The critics get the action times this; none means the root of a 24th of the observed "

@@ -9,11 +9,13 @@ _RATE = 0.01
 _FIRST_ENTROPY = 0.3  # for each entry of an action
 
 
-def target_entropy(
-    entries: int, age: tf.Tensor, first: tf.Tensor | None, last: float | None
-) -> tf.Tensor:
-    """The target, which decays by a factor of e with each unit of `age`, between any given ends."""
-    last = -2 - entries / 2 if last is None else last
+def target_entropy(entries: int, age: tf.Tensor, first: tf.Tensor | None, near: bool) -> tf.Tensor:
+    """The target, which decays by a factor of e with each unit of `age`, from any `first` one.
+
+    A set-point or two must be precise, as must an action `near` a controller's or a log's. With
+    more entries, noise is worth more: the policy finds better gaits, and keeps a margin from falls.
+    """
+    last = -entries / 2 - (2 if near or entries <= 2 else 0)
     return last + tf.exp(-age) * ((_FIRST_ENTROPY * entries if first is None else first) - last)
 
 

@@ -21,7 +21,9 @@ from tfrl.training.learner import Learner
 from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.loops.updater import MOST_A_CALL
 
-_UPDATES_AT_ONCE = 4  # Each call wakes threads that sleep, which can take as long as half an update.
+_UPDATES_AT_ONCE = (
+    4  # Each call wakes threads that sleep, which can take as long as half an update.
+)
 _LONGEST_BLOCK = 128  # steps
 
 
