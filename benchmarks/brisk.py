@@ -1,4 +1,4 @@
-"""`brisk` against its targets, with one core for each run.
+"""`brisk` against its targets, with one core for each run, or all for the group `mujoco`.
 
     .venv/bin/python -m benchmarks.brisk --peers=.venv-peers/bin/python [--groups plants units]
 
@@ -115,7 +115,7 @@ def ruled(rules: dict, steps: int) -> list[dict]:
 
 
 GROUPS = {
-    "mujoco": timed(SAC_AT_A_MILLION, 1),
+    "mujoco": [case | {"all_cores": True} for case in timed(SAC_AT_A_MILLION, 1 / 2)],
     "classic": timed(CLASSIC, 1 / 3),
     "longer": timed(LONGER, 1),
     "plants": ruled(plants.RULES, 100_000),
@@ -268,10 +268,10 @@ def play(case: dict) -> None:
     print(json.dumps(run.summary | figures))
 
 
-def on_core(core: int, python: str, *arguments: str) -> subprocess.Popen:
+def on_cores(cores: list[int], python: str, *arguments: str) -> subprocess.Popen:
     return subprocess.Popen(
-        ["taskset", "-c", str(core), python, "-m", *arguments],
-        env=os.environ | {"TF_NUM_INTEROP_THREADS": "1"},
+        ["taskset", "-c", ",".join(map(str, cores)), python, "-m", *arguments],
+        env=os.environ | {"TF_NUM_INTEROP_THREADS": str(len(cores))},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -280,7 +280,7 @@ def on_core(core: int, python: str, *arguments: str) -> subprocess.Popen:
 
 def measure_minutes(peers: str, core: int) -> float:
     speeds = []
-    with on_core(core, peers, "benchmarks.speed", "--play=sbx:sac") as process:
+    with on_cores([core], peers, "benchmarks.speed", "--play=sbx:sac") as process:
         next_speed(process)  # the first round compiles
         for _ in range(3):
             print(file=process.stdin, flush=True)
@@ -305,14 +305,14 @@ def measure(given: argparse.Namespace) -> None:
 
     def run(case: dict) -> None:
         case["seconds"] = 60 * (minutes or 0) * case.pop("share_of_t", 0)
-        core = free.get()
+        held = [free.get() for _ in (cores if case.pop("all_cores", False) else [0])]
         try:
-            process = on_core(
-                core, sys.executable, "benchmarks.brisk", f"--play={json.dumps(case)}"
-            )
+            play = f"--play={json.dumps(case)}"
+            process = on_cores(held, sys.executable, "benchmarks.brisk", play)
             result = json.loads(process.communicate()[0].splitlines()[-1])
         finally:
-            free.put(core)
+            for core in held:
+                free.put(core)
         if "agent" in case:
             print(
                 f"{case['agent']} on {case['env_name']} seed "
@@ -332,8 +332,11 @@ def measure(given: argparse.Namespace) -> None:
             flush=True,
         )
 
+    alone = [case for case in cases if "all_cores" in case]
     with concurrent.futures.ThreadPoolExecutor(len(cores)) as pool:
-        list(pool.map(run, cases))
+        list(pool.map(run, [case for case in cases if "all_cores" not in case]))
+    for case in alone:
+        run(case)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""This checkout against an earlier one: the same weights, the speed, and the wait for --help.
+"""This checkout against an earlier one: the same weights, the speed, and the first waits.
 
     git worktree add ../earlier COMMIT
-    python -m benchmarks.earlier ../earlier [--checks weights speed help]
+    python -m benchmarks.earlier ../earlier [--checks weights speed start help]
 
 For the speed, use an idle machine. Each checkout trains in a process of its own, in turns.
 """
@@ -59,9 +59,9 @@ WARM_UP = {"num_random_actions": 300, "start_training_timesteps": 300}
 SMALL_PPO = {"agent": "ppo", "hidden_sizes": "64,64"}
 # The settings, by default on HalfCheetah-v4, and the steps of a round.
 TIMED = {
-    "sac": ({"agent": "sac", **WARM_UP}, 500),
+    **{agent: ({"agent": agent, **WARM_UP}, 500) for agent in ("algae", "sac", "td3")},
     "dqn": ({"agent": "dqn", **CARTPOLE}, 2_048),
-    "brisk": ({"agent": "brisk", "num_updates_per_env_step": 1 / 32}, 4_000),
+    "brisk": ({"agent": "brisk", "num_updates_per_env_step": 1 / 32}, 8_192),
     "ppo": ({**SMALL_PPO, "num_envs": 1, "rollout_length": 2_048}, 6_144),
     "ppo, 8 CartPoles": ({**SMALL_PPO, **CARTPOLE, "num_envs": 8, "rollout_length": 256}, 16_384),
     "ppo, 256 native CartPoles": (
@@ -161,6 +161,30 @@ def compare_speeds(earlier: Path, rounds: int, timed: list[str]) -> None:
         )
 
 
+def seconds_to_start(checkout: Path) -> float:
+    """From the command to the line that `brisk` logs at step 2,000."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--agent=brisk", "--env_name=HalfCheetah-v4", "--num_updates_per_env_step=0.03125"]
+        flags += ["--log_interval=2000", f"--save_dir={folder}", "--run_name=run", "--quiet"]
+        log, began = Path(folder, "run", "metrics.jsonl"), time.perf_counter()
+        command = [sys.executable, "-m", "binaries.train_online", *flags]
+        with subprocess.Popen(command, cwd=checkout, env=os.environ | {"PYTHONPATH": "."}) as run:
+            while not (log.exists() and log.stat().st_size):
+                assert run.poll() is None, "the run has failed"
+                time.sleep(0.02)
+            run.kill()
+            return time.perf_counter() - began
+
+
+def compare_starts(earlier: Path, rounds: int) -> None:
+    now, then = np.transpose([[*map(seconds_to_start, (HERE, earlier))] for _ in range(rounds)])
+    ratios = sorted(now / then)
+    print(
+        f"brisk reaches step 2,000 in {statistics.median(now):.1f} s, "
+        f"{statistics.median(ratios):.3f} of the earlier ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    )
+
+
 def time_help(rounds: int) -> None:
     commands = ["-m", "binaries.train_online", "--agent=td7", "--help"], ["-c", "import tensorflow"]
     seconds = np.zeros((rounds, 2))
@@ -172,7 +196,7 @@ def time_help(rounds: int) -> None:
     print(f"--help takes {asking:.2f} s, and importing TensorFlow {importing:.2f} s.")
 
 
-CHECKS = ["weights", "speed", "help"]
+CHECKS = ["weights", "speed", "start", "help"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -195,6 +219,8 @@ if __name__ == "__main__":
         same = "weights" not in given.checks or compare_weights(earlier)
         if "speed" in given.checks:
             compare_speeds(earlier, given.rounds, given.timed)
+        if "start" in given.checks:
+            compare_starts(earlier, given.rounds)
         if "help" in given.checks:
             time_help(given.rounds)
         sys.exit(not same)

@@ -2,12 +2,15 @@
 
     python -m benchmarks.time_to_score --peers=.venv-peers/bin/python
 
-Flags after `--` take the place of tfrl's quick settings. SBX has RL Baselines3 Zoo's;
+With `--picture FILE.png --minutes M -- --agent=brisk`, it draws return against minutes instead,
+also for Stable-Baselines3's SAC, with the first seed. Flags after `--` take the place of tfrl's
+quick settings. The peers have RL Baselines3 Zoo's;
 `benchmarks.speed` says how to install it. For each seed the two run in turn, so use an idle
 machine. Start-up counts for both. Evaluations and checkpoints count only against tfrl.
 """
 
 import argparse
+import importlib
 import math
 import statistics
 import subprocess
@@ -16,6 +19,11 @@ import tempfile
 import time
 
 ENV_NAME, EVAL_INTERVAL, EVAL_EPISODES, PEER_WARM_UP = "HalfCheetah-v4", 5_000, 10, 10_000
+LABELS = {
+    "tfrl": "brisk in tfrl",
+    "sbx": "SAC in SBX",
+    "stable_baselines3": "SAC in Stable-Baselines3",
+}
 
 
 class Race:
@@ -28,6 +36,7 @@ class Race:
     def over(self, step: int, score: float) -> bool:
         minutes = (time.perf_counter() - self.began) / 60
         print(f"  step {step:,}, {minutes:.1f} min: {score:.0f}", file=sys.stderr, flush=True)
+        print("point", minutes, score, flush=True)
         if minutes <= self._limit and score >= self._score:
             print("reached", minutes, flush=True)
         return minutes > self._limit or score >= self._score
@@ -46,19 +55,20 @@ def train_tfrl(race: Race, seed: int, flags: list[str]) -> None:
 
         command = ["train_online", f"--env_name={ENV_NAME}", *flags]
         settings = cli.parse_training_flags(command, "", ONLINE) | {"seed": seed, "quiet": True}
-        settings |= {"eval_interval": EVAL_INTERVAL, "eval_episodes": EVAL_EPISODES}
+        settings = {"eval_interval": EVAL_INTERVAL, "eval_episodes": EVAL_EPISODES} | settings
         with tempfile.TemporaryDirectory() as save_dir:
             tfrl.train_online(**settings, save_dir=save_dir, callbacks=[stop])
 
     cli.run(main)  # with the commands' thread settings
 
 
-def train_sbx(race: Race, seed: int) -> None:
-    import sbx
+def train_peer(race: Race, seed: int, library: str) -> None:
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
 
-    model = sbx.SAC("MlpPolicy", ENV_NAME, learning_starts=PEER_WARM_UP, seed=seed)
+    model = importlib.import_module(library).SAC(
+        "MlpPolicy", ENV_NAME, learning_starts=PEER_WARM_UP, seed=seed
+    )
     envs = make_vec_env(ENV_NAME, EVAL_EPISODES, seed + 1)
 
     def go_on(*_: object) -> bool:
@@ -72,11 +82,30 @@ def train_sbx(race: Race, seed: int) -> None:
     model.learn(10**9, callback=go_on)
 
 
+def output_of(python: str, library: str, seed: int, limit: float, *more: str) -> list[str]:
+    own = [f"--play={library}", f"--seed={seed}", f"--limit={limit}", *more]
+    command = [python, "-m", "benchmarks.time_to_score", *own, *sys.argv[1:]]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()
+
+
+def draw(path: str, peers: str, seed: int, limit: float) -> None:
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(figsize=(6.4, 2.8), layout="constrained")
+    for library, label in LABELS.items():
+        python = sys.executable if library == "tfrl" else peers
+        words = output_of(python, library, seed, limit, "--score=inf")
+        points = [words[at + 1 : at + 3] for at, word in enumerate(words) if word == "point"]
+        axes.plot(*zip(*(map(float, point) for point in points), strict=True), label=label)
+    axes.set(title=ENV_NAME, xlabel="minutes", ylabel="evaluation return", xlim=(0, limit))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=110)
+
+
 def minutes_of(python: str, library: str, seed: int, limit: float) -> tuple[float, bool]:
     """The run's minutes and whether it got there. If it did not, they are the limit."""
-    own = [f"--play={library}", f"--seed={seed}", f"--limit={limit}"]
-    command = [python, "-m", "benchmarks.time_to_score", *own, *sys.argv[1:]]
-    words = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()
+    words = output_of(python, library, seed, limit)
     reached = "reached" in words
     minutes = float(words[words.index("reached") + 1]) if reached else limit
     print(f"{library}, seed {seed}: {'' if reached else 'over '}{minutes:.1f} minutes", flush=True)
@@ -103,6 +132,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--patience", type=float, default=math.inf, help="SBX gives up at this many times tfrl's"
     )
+    parser.add_argument("--picture", help="the file to draw the curves in")
     parser.add_argument("flags", nargs="*", default=["--config=examples/quick_halfcheetah.toml"])
     parser.add_argument("--limit", type=float, help=argparse.SUPPRESS)
     parser.add_argument("--play", help=argparse.SUPPRESS)
@@ -110,7 +140,9 @@ if __name__ == "__main__":
     given = parser.parse_args()
     if given.play == "tfrl":
         train_tfrl(Race(given.score, given.limit), given.seed, given.flags)
-    elif given.play == "sbx":
-        train_sbx(Race(given.score, given.limit), given.seed)
+    elif given.play:
+        train_peer(Race(given.score, given.limit), given.seed, given.play)
+    elif given.picture:
+        draw(given.picture, given.peers, given.seeds[0], given.minutes)
     else:
         compare(given.peers, given.seeds, given.minutes, given.patience)

@@ -8,9 +8,11 @@ from tests.agents.cases import SEED, batch, make, values
 from tests.helpers import bounded, discrete, loop_state
 from tests.toys import Follow
 from tfrl.agents import Spec, Transition
+from tfrl.agents.brisk import Brisk
 from tfrl.agents.brisk.head import ATOMS, ReturnHead
 from tfrl.agents.brisk.hint import with_last_rewards
 from tfrl.agents.brisk.steps import minibatches
+from tfrl.agents.construction import build_agent
 from tfrl.agents.exploration import Bursts
 from tfrl.losses.temporal_difference import gaussian_histogram
 from tfrl.normalization import ObservationStandardizer, ValueNormalizer
@@ -168,3 +170,13 @@ def test_the_hint_is_the_reward_just_before_each_observation_and_never_its_own()
     assert folded.reward.numpy().tolist() == [3.5, 8, 8]
     # The second row begins an episode, and the third ends one after a step.
     assert folded.extras["last_rewards"].numpy().tolist() == [[1, 3], [1, 6], [7, 8]]
+
+
+@pytest.mark.parametrize(("numbers", "given", "gain"), [(24, None, 1), (96, None, 2), (96, 1.0, 1)])
+def test_among_many_numbers_the_critics_get_a_larger_action(numbers, given, gain):
+    config = Brisk.Config(hidden_sizes=(4,), action_gain=given)
+    agent = build_agent(Brisk, Spec(numbers, bounded(1)), config, 0)
+    seen, _ = agent._head.logits(
+        lambda x: tf.tile(x[:, -1:], [1, ATOMS]), tf.zeros([1, 1]), tf.ones([1, 1])
+    )
+    assert seen[0, 0] == gain

@@ -8,6 +8,7 @@ import tfrl
 from tests.agents.oracle import BATCH, ENDED, SEED, A, M, R, S, make
 from tests.toys import Recall
 from tfrl.agents.policy_gradient import run_epochs
+from tfrl.agents.ppo import PPO
 from tfrl.types import Transition
 
 OLD_LOG_PROB, VALUE, NEXT_VALUE = np.float32(np.random.default_rng(2).normal(size=(3, 6)))
@@ -141,3 +142,16 @@ def test_sequences_that_do_not_divide_the_rollout_are_refused(train, tmp_path):
     with pytest.raises(tfrl.UsageError, match=r"^rollout_length and minibatch_size must be"):
         train(agent="ppo", recurrent=True, sequence_length=3)
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("settings", [{}, {"recurrent": True, "sequence_length": 4}], ids=str)
+def test_values_found_for_a_whole_rollout_train_as_those_stored_in_each_step(trainer, settings):
+    class Storing(PPO):
+        needs = (*PPO.needs, "next_value")
+
+    found = []
+    for agent in PPO, Storing:
+        run = trainer(agent=agent, num_envs=2, num_epochs=1, eager=True, **settings)
+        run.learn(32)
+        found.append(np.concatenate([w.numpy().ravel() for w in run.agent.optimizer.means]))
+    np.testing.assert_allclose(*found, atol=1e-6)

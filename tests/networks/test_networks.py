@@ -152,3 +152,22 @@ def test_an_encoder_gives_a_batch_in_pieces_the_values_and_gradients_of_the_whol
         images = tf.random.stateless_uniform([rows, 36, 36, 1], [0, rows])
         for ours, theirs in zip(outcome(encoder, images), outcome(plain, images), strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+def test_networks_that_step_apart_on_shares_of_adam_move_as_they_do_together():
+    def trained(apart, **settings):
+        networks = [
+            keras.Sequential([keras.Input((2,)), keras.layers.Dense(n, None, True, "ones")])
+            for n in (1, 3)
+        ]
+        adam = Adam(networks, 0.1, **settings)
+        shares = adam.split(networks) if apart else [(networks, adam)]
+        for members, share in shares:
+            for step in 1, 2, 3:
+                with tf.GradientTape() as tape:
+                    loss = sum(tf.reduce_sum(each(np.float32([[1, -3]])) ** 4) for each in members)
+                share.descend(share.gradients(loss, tape), step if apart else None)
+        return len(shares), [each.numpy().tobytes() for each in adam.means + [*networks[1].weights]]
+
+    assert trained(apart=True) == (2, trained(apart=False)[1])
+    assert trained(apart=True, max_gradient_norm=1.0)[0] == 1

@@ -103,12 +103,18 @@ def test_with_history_off_a_delay_changes_nothing(train):
 
 
 @pytest.mark.parametrize(
-    ("limit", "given", "found"), [(300, {}, [3]), (100, {}, []), (300, {"n_step": 2}, [])]
+    ("limit", "given", "found"),
+    [
+        (300, {}, [{"n_step": 3, "discount": 0.995, "hold_steps": 2}]),
+        (300, {"discount": 0.9}, [{"n_step": 3}]),
+        (100, {}, []),
+    ],
 )
-def test_returns_span_more_steps_where_a_long_episode_can_end_early(train, limit, given, found):
+@pytest.mark.long
+def test_it_looks_further_ahead_where_a_long_episode_can_end_early(train, limit, given, found):
     settings = REVIEWED | {"max_timesteps": 304, "history": "off", "max_episode_steps": limit}
     run = train(TANK, "brisk", env_kwargs={"deadline": True}, **settings | given)
-    assert [each["settings"]["n_step"] for each in run.summary["revisions"]] == found
+    assert [each["settings"] for each in run.summary["revisions"]] == found
 
 
 def test_a_long_past_gets_no_credit_for_undoing_what_a_short_one_has_overfitted(monkeypatch):
