@@ -167,7 +167,7 @@ def test_networks_that_step_apart_on_shares_of_adam_move_as_they_do_together():
                 with tf.GradientTape() as tape:
                     loss = sum(tf.reduce_sum(each(np.float32([[1, -3]])) ** 4) for each in members)
                 share.descend(share.gradients(loss, tape), step if apart else None)
-        return len(shares), [each.numpy().tobytes() for each in adam.means + [*networks[1].weights]]
+        return len(shares), [each.numpy().tobytes() for each in [*adam.means, *networks[1].weights]]
 
     assert trained(apart=True) == (2, trained(apart=False)[1])
     assert trained(apart=True, max_gradient_norm=1.0)[0] == 1

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 
 from tests.helpers import TINY, as_flags, curves, run_python, stored_rows, weights
 from tfrl.agents import Agent, Decision
@@ -90,6 +91,37 @@ def test_neither_the_thread_nor_stops_change_a_bit(train, monkeypatch):
     train(agent="brisk", run_name="parts", max_timesteps=50, log_interval=6, **BLOCKS)
     parts = train(agent="brisk", run_name="parts", **BLOCKS)
     assert weights(parts.directory) == weights(whole.directory)
+
+
+def test_an_environment_may_ask_the_live_policy(trainer):
+    def answers(steps):
+        seen = []
+
+        def envs():
+            return Still(on_step=lambda: seen.append(float(run.policy([0.0])[0])))
+
+        run = trainer(envs, Tally, run_name=str(steps), eval_interval=0, **BLOCKS)
+        for _ in range(60 // steps):
+            run.learn(steps)
+        return np.rint(100 * np.array(seen[::2])).tolist()
+
+    assert answers(60) == answers(4) == [0] * 6 + [1] * 8 + [5] * 8 + [9] * 8
+
+
+@pytest.mark.long
+def test_every_step_with_images_reaches_replay_though_numpy_could_act(trainer):
+    def encoder(shape, features):
+        layers = keras.layers.Reshape([36 * 36]), keras.layers.Dense(features)
+        return keras.Sequential([keras.Input(shape), *layers])
+
+    space = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+
+    def seen():
+        return TransformObservation(Still(), lambda _: space.high, space)
+
+    run = trainer(seen, "brisk", networks={"encoder": encoder}, image_features=4, **BLOCKS)
+    run.learn(30)
+    assert run.replay.num_frames() == 28
 
 
 def sines(inputs, outputs):

@@ -127,6 +127,7 @@ class PolicyGradientAgent(Agent):
         self.state_size = self.model.state_size
         if spec.images:
             self.needs = (*self.needs, "next_value")
+        self._stores_values = "next_value" in self.needs
         self.learned_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         optimizer = config.adam if config.optimizer == "adam" else optimizers.RMSprop
         self.optimizer = optimizer(
@@ -144,7 +145,7 @@ class PolicyGradientAgent(Agent):
             return Decision(policy.mode(), next_state)
         action = policy.sample(seed)
         extras = {"state": state}
-        if "next_value" in self.needs:
+        if self._stores_values:
             extras |= {"log_prob": policy.log_prob(action), "value": value}
         return Decision(action, next_state, extras)
 
@@ -157,7 +158,7 @@ class PolicyGradientAgent(Agent):
         return {"probabilities": policy.probabilities(), "state_value": value}
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        if "next_value" not in self.needs:
+        if not self._stores_values:
             batch = batch.replace(extras={**self.fuse(self._as_it_acted)(batch), **batch.extras})
         metrics = self.learn(batch, seed) | {"learning rate": self.optimizer.rate()}
         self.learned_steps.assign_add(self.replicas.count * tf.size(batch.reward, tf.int64))

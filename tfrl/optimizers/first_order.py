@@ -164,7 +164,8 @@ class Adam(Optimizer):
         for network in networks:
             share = copy.copy(self)
             share._weights, share._custom_models = trained_parts([network])
-            span = slice(start, start := start + len(share._weights))
+            span = slice(start, start + len(share._weights))
+            start = span.stop
             share._variables = self._variables[span]
             share.means, share.squares = self.means[span], self.squares[span]
             shares.append(([network], share))

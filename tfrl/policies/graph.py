@@ -94,14 +94,20 @@ class LiveGraph(PolicyGraph):
         self.remembers = _depends_on(traced.outputs[0], traced.inputs[1])
         self.weights = self._variables_of(traced)
         self._make_actor(traced)
-        vars(self).pop("query", None)
+        vars(self).pop("_query", None)
 
     def actor(self) -> Actor:
+        self._learner.settle()
         self._actor.sync()
         return self._actor
 
-    @functools.cached_property
+    @property
     def query(self) -> Query:
+        self._learner.settle()
+        return self._query
+
+    @functools.cached_property
+    def _query(self) -> Query:
         spec: Spec = self._learner.spec
         signature = [
             tf.TensorSpec([1, spec.observation_size]),

@@ -35,6 +35,7 @@ class Learner:
     Attributes:
         variables: Its own variables and the agent's, by their names in a checkpoint.
         replaced: The roles whose optimiser or learning rate is a custom one.
+        settle: Waits for any update that runs in another thread. A loop with one sets it.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Learner:
         """
         self._factories, self._optimizers = request.networks, request.optimizers
         self._scaling = scaling
+        self.settle: Callable[[], None] = lambda: None
         self.seed, self.xla = seed, xla
         self._keras_training = request.settings.section(NetworksConfig).keras_training
         self.start(request.settings, spec)

@@ -107,15 +107,15 @@ class Review:
         hold = int(min(max(round(horizon / 100), length / 8), pace / 5, _LONGEST_HOLD))
         if given["hold_steps"] is None and hold >= 2 * (values["hold_steps"] or 1):
             found["hold_steps"] = hold
-        if given["n_step"] is None and (steps := (values | found)["n_step"]):
-            found |= {"n_step": hold} if found.get("hold_steps", 0) > steps else {}
+            if given["n_step"] is None and hold > ((values | found)["n_step"] or hold):
+                found["n_step"] = hold
         cause = ", and ".join(causes) or "one step's action barely shows"
         return Fit(found, f"By step {self._loop.step:,}, {cause}") if found else None
 
     def _for_early_ends(self, rows: Transition, now: Any, horizon: float) -> dict[str, Any]:
         """Where one fall forfeits a long episode, the policy must keep a margin.
 
-        So it looks further ahead, hears of a fall sooner, and stays noisy enough to meet near ones.
+        So it looks further ahead, and hears of a fall sooner.
         """
         spec, limit = self._parts.pipeline.spec, self._parts.pipeline.time_limit or 0
         can_fall = rows.terminated.any() and limit >= _LONG_EPISODE and not spec.action_choices

@@ -29,7 +29,7 @@ class ReturnHead:
         self, critic: keras.Model, observation: tf.Tensor, action: tf.Tensor | None
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
         """Logits [B, atoms] or, without an action, [B, actions, atoms], and any prediction."""
-        if not self._choices:
+        if action is not None and not self._choices:
             outputs = critic(tf.concat([observation, self._action_gain * action], axis=-1))
             return tuple(tf.split(outputs, [ATOMS, -1], axis=-1))
         outputs = tf.reshape(critic(observation), [-1, 1 + self._choices, ATOMS])

@@ -6,6 +6,7 @@ that update. The lag is fixed, so it changes no bit whether the learner has a th
 """
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
@@ -14,22 +15,22 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.runtime.actor import Actor
-from tfrl.runtime.devices import HOST
-from tfrl.runtime.executor import Step, compile_step, trace
+from tfrl.runtime.devices import HOST, default_device
+from tfrl.runtime.executor import compile_step, trace
 from tfrl.runtime.numpy_graph import Counter, NumPyGraph, translate
 from tfrl.training.learner import Learner
 from tfrl.training.loops.off_policy import OffPolicyLoop
 from tfrl.training.loops.updater import MOST_A_CALL
 
-_UPDATES_AT_ONCE = (
-    4  # Each call wakes threads that sleep, which can take as long as half an update.
-)
+# Each call wakes threads that sleep, which can take as long as half an update.
+_UPDATES_AT_ONCE = 4
 _LONGEST_BLOCK = 128  # steps
 
 
 def can_lag(learner: Learner) -> bool:
-    """Whether the agent is made for this loop, and NumPy can run its policy on a copy."""
-    return learner.agent.concurrent and translate(learner.exploring, Counter(1, False)) is not None
+    """Whether the agent is made for this loop, replay takes blocks, and NumPy can act."""
+    is_suited = learner.agent.concurrent and not learner.spec.images
+    return is_suited and translate(learner.exploring, Counter(1, xla=False)) is not None
 
 
 class InTurn(Executor):
@@ -45,25 +46,25 @@ class LaggedActor(Actor):
     """Acts in NumPy, gathers its steps, and hands them over.
 
     Attributes:
-        executor: Where the learner's calls run.
         age: The steps that it has gathered since it last took new weights.
     """
+
+    age: int
 
     def __init__(
         self,
         policy: NumPyGraph,
         variables: dict[str, tf.Variable],
         blocks: Sequence[tf.TensorSpec],
-        learn: Step,
+        learn: Callable[..., Future],
         report: Callable[[np.ndarray], None],
     ) -> None:
         """`learn` takes a count of steps, one of updates, and `blocks` that begin with the steps.
 
-        It returns the updates' metrics, for `report`, and then the policy's `variables`.
+        Its future gives the updates' metrics, for `report`, and then the policy's `variables`.
         """
         self._policy, self._variables, self._specs = policy, variables, blocks
         self._learn, self._report = learn, report
-        self.executor: Executor = InTurn()
         self._running: list[tuple[Future, int]] = []
         self._blocks, self._held = self._empty_blocks(), 0
         self.catch_up()
@@ -88,17 +89,15 @@ class LaggedActor(Actor):
         """Has the learner store the steps and update, and takes the weights from before that."""
         for done in range(0, max(updates, 1), MOST_A_CALL):
             count = min(updates - done, MOST_A_CALL)
-            call = self.executor.submit(self._learn, *self._release(count))
-            self._running.append((call, count))
+            self._running.append((self._learn(*self._release(count)), count))
             self._wait(leaving=1)  # only now, so that the learner goes straight on
         self._take(self._next, age=0)
 
     def sync(self) -> None:
         self._wait(leaving=0)
-        if (
-            self._held
-        ):  # To store them early changes nothing: the next weights are those from before.
-            self._learn(*self._release(updates=0))
+        # To store them early changes nothing, as the next weights are those from before.
+        if self._held:
+            self._learn(*self._release(updates=0)).result()
 
     def catch_up(self) -> None:
         """Takes the weights as they are now, with no lag."""
@@ -144,14 +143,21 @@ class LaggedLoop(OffPolicyLoop):
     """The learner has its thread only within `advance`, so all else finds the variables at rest."""
 
     _actor: LaggedActor
+    _is_compiled: bool
+    _executor: Executor = InTurn()
 
     def advance(self, until: int, by_episode: bool = False) -> None:
+        stepping = threading.get_ident()
+        # An environment may ask the live policy, as in self-play.
+        self._learner.settle = lambda: (
+            self._actor.sync() if threading.get_ident() == stepping else None
+        )
         # In hindsight, the learner calls an environment that may be stepping.
-        with InTurn() if self._hindsight else ThreadPoolExecutor(1) as self._actor.executor:
+        with InTurn() if self._hindsight else ThreadPoolExecutor(1) as self._executor:
             try:
                 super().advance(until, by_episode)
             finally:
-                self._actor.executor = InTurn()
+                self._executor, self._learner.settle = InTurn(), lambda: None
 
     def compile(self) -> None:
         earlier = self._actor.state() if self._is_compiled else None
@@ -170,7 +176,7 @@ class LaggedLoop(OffPolicyLoop):
     def _compile_steps(self, signature: list[tf.TensorSpec], steps_apart: float) -> None:
         traced = trace(self._decide).get_concrete_function(*signature[:3])
         policy = translate(traced, Counter(self._runner.num_envs, xla=False))
-        assert policy
+        assert policy, "can_lag has found the same ops"
         names = {each.ref(): name for name, each in self._learner.variables.items()}
         variables = {names[each.ref()]: each for each in traced.variables}
 
@@ -189,7 +195,16 @@ class LaggedLoop(OffPolicyLoop):
             tf.TensorSpec([length, *x.shape], x.dtype) for x in (signature[0], *signature[3:])
         ]
         step = compile_step(learn, [count, count, *blocks], self._updater.saved, "threads")
-        self._actor = LaggedActor(policy, variables, blocks, step, self._report)
+        device = default_device()
+
+        def call(*arguments: Any) -> list[np.ndarray]:
+            with tf.device(device):  # which each thread chooses for itself
+                return step(*arguments)
+
+        def submit(*arguments: Any) -> Future:
+            return self._executor.submit(call, *arguments)
+
+        self._actor = LaggedActor(policy, variables, blocks, submit, self._report)
 
     def _observe_block(self, count: tf.Tensor, *blocks: tf.Tensor) -> None:
         def observe(index: tf.Tensor) -> list[tf.Tensor]:

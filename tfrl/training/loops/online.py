@@ -70,7 +70,9 @@ class OnlineLoop(abc.ABC):
                 if (by_episode and self.episodes) or time.monotonic() > deadline:
                     return
         finally:
+            decision, self._decision = self._decision, None  # A failure here is the learner's.
             self._actor.sync()
+            self._decision = decision
 
     @abc.abstractmethod
     def compile(self) -> None: ...
