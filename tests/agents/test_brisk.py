@@ -78,7 +78,7 @@ def test_a_rare_prize_fits_the_atoms_from_then_on():
 @pytest.mark.parametrize("value", [-6.0, -0.3, 2.0])
 def test_the_uneven_atoms_keep_a_targets_mean(value):
     head = ReturnHead(0)
-    [mean] = head.values([lambda _: tf.math.log(head.labels([value]))], tf.zeros([1, 1]), [[0.0]])
+    [mean] = head.values([lambda _: tf.math.log(head.labels([value]))], *tf.zeros([2, 1, 1]))
     assert float(mean[0]) == pytest.approx(value, rel=1e-3)
 
 
@@ -100,9 +100,7 @@ def test_bursts_grow_rare_and_hold_only_a_short_action(entries, steps, share, he
     assert repeated.mean() == pytest.approx(share * held, abs=0.04)
 
 
-@pytest.mark.parametrize(
-    ("rows", "most", "count"), [(1, 9, (2, 1)), (12, 3, (4, 3)), (13, 3, (6, 3))]
-)
+@pytest.mark.parametrize(("rows", "most", "count"), [(1, 9, 2), (12, 3, 4), (13, 3, 6)])
 def test_every_row_is_dealt_and_each_minibatch_spans_the_batch(rows, most, count):
     dealt = minibatches(tf.range(rows), most).numpy()
     assert dealt.shape == (count, min(rows, most))

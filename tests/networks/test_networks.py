@@ -161,7 +161,7 @@ def test_networks_that_step_apart_on_shares_of_adam_move_as_they_do_together():
             for n in (1, 3)
         ]
         adam = Adam(networks, 0.1, **settings)
-        shares = adam.split(networks) if apart else [(networks, adam)]
+        shares = adam.by_network(networks) if apart else [(networks, adam)]
         for members, share in shares:
             for step in 1, 2, 3:
                 with tf.GradientTape() as tape:

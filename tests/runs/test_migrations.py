@@ -23,7 +23,7 @@ def test_each_loader_fills_in_what_the_run_lacks():
 
 def test_what_a_run_has_stored_stays():
     assert migrate_settings({"env_version": 2})["env_version"] == 2
-    part = {"pending": {}, "step": 5, "has_pending": False, "has_masks": False}
+    part = {"pending": {}, "step": 5, "has_pending": False, "has_masks": False, "actor": {}}
     assert migrate_checkpoint_part(part) == part
 
 

@@ -155,7 +155,9 @@ class Adam(Optimizer):
         self._betas, self._epsilon = tuple(map(float, betas)), epsilon
         self.means, self.squares = self._zeros(), self._zeros()
 
-    def split(self, networks: Sequence[keras.Model]) -> list[tuple[Sequence[keras.Model], Self]]:
+    def by_network(
+        self, networks: Sequence[keras.Model]
+    ) -> list[tuple[Sequence[keras.Model], Self]]:
         """Each of its networks with its share of this optimiser, so that they can step apart.
 
         They stay together if a shared encoder, a clipped norm or a custom optimiser couples them.

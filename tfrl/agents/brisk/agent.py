@@ -78,7 +78,7 @@ class Brisk(BriskNetworks):
         metrics = {} if self.discrete else self.fuse(self._fit_policy)(*rows[:2], noise[1], seed)
         losses = [
             self.fuse(functools.partial(self._fit_critics, *share))(*rows, labels)
-            for share in self.critic_optimizer.split(self.critics)
+            for share in self.critic_optimizer.by_network(self.critics)
         ]
         self.fuse(self._end_update)(*rows[:2], target)
         return {"critic_loss": tf.add_n(losses), **metrics}
