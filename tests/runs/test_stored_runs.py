@@ -6,7 +6,7 @@ resuming to step 96. `v1_default_names` has runs under the names that their comm
 `v1_own_layers` has a critic with dropout and the like, `v2_live` all that a `Trainer` adds,
 `v2_table` runs on a table with labels, gaps, held-out episodes and an estimate, and `v2_commands`
 runs beside the commands that began them, several of which would begin another kind of run today.
-`v2_controller` has a controller and both limits.
+`v2_controller` has a controller and both limits, and `v2_lagged` an actor that is updates behind.
 """
 
 import importlib
@@ -91,6 +91,13 @@ def test_a_run_with_a_controller_keeps_its_verdict_limits_and_trial(tmp_path):
     tfrl.train_online(config=folder / "config.toml", max_timesteps=160)
     state = list(load_checkpoint(folder))[2]["supervisor"]
     assert (len(state["trial"]["periods"][2]), state["multiplier"]["steps"]) == (12, 160)
+
+
+def test_a_lagged_run_goes_on_from_the_middle_of_a_block(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/stored/v2_lagged/run", tmp_path / "run")
+    assert tfrl.load_policy(folder)([0.6, 0.8, -1.0]) == pytest.approx([-0.01984832], abs=1e-5)
+    tfrl.train_online(config=folder / "config.toml", max_timesteps=96)
+    assert weights_size(folder) == pytest.approx(2278.2693, rel=1e-5)
 
 
 def test_a_run_on_a_stream_keeps_its_practice_labels_history_and_holdout(tmp_path, monkeypatch):
@@ -186,4 +193,6 @@ def test_a_run_acts_the_same_and_resumes_by_its_command_as_the_agent_that_it_was
     assert f"Resuming {folder} at step 64" in capsys.readouterr().out
     assert set(Path("runs").iterdir()) == folders
     assert stored_settings(folder)["agent"] == expected["agent"]
-    assert weights_size(folder) == pytest.approx(expected["weights_size"], rel=1e-4)
+    # `brisk` goes on with today's lag and order of updates, so only near where it would have gone.
+    near = 1e-3 if expected["agent"] == "brisk" else 1e-4
+    assert weights_size(folder) == pytest.approx(expected["weights_size"], rel=near)
