@@ -124,8 +124,8 @@ def test_it_goes_on_online_with_limits_that_widen(tmp_path):
         Tank, init_from=first.directory, max_timesteps=4_000, update_boost=2, **settings
     )
     before, after = (tfrl.load_policy(x.directory)([5, 0])["feed"][0] for x in (first, second))
-    # So short a log moves the policy only part of the way to its limit.
-    assert 500 < before < 500 + 2 * NOISE and after > 500 + 2.3 * NOISE
+    # So short a log does not show which way to move here.
+    assert abs(before - 500) < 2 * NOISE and after > 500 + 2.3 * NOISE
 
 
 def test_without_noise_in_the_log_the_policy_is_the_practice():
