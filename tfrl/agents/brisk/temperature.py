@@ -15,8 +15,9 @@ def target_entropy(entries: int, age: tf.Tensor, first: tf.Tensor | None, near: 
     A set-point or two must be precise, as must an action `near` a controller's or a log's. With
     more entries, noise is worth more: the policy finds better gaits, and keeps a margin from falls.
     """
-    last = -entries / 2 - (2 if near or entries <= 2 else 0)
-    return last + tf.exp(-age) * ((_FIRST_ENTROPY * entries if first is None else first) - last)
+    last = -2 - entries / 2
+    target = last + tf.exp(-age) * ((_FIRST_ENTROPY * entries if first is None else first) - last)
+    return target if near or entries <= 2 else tf.maximum(target, -entries / 2)
 
 
 def step(excess: tf.Tensor, entries: int) -> tf.Tensor:
