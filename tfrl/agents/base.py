@@ -38,7 +38,7 @@ class Agent(abc.ABC):
             have that, and "imitating", which is false once the teacher has stopped.
         data_parallel: Whether an on-policy agent combines its gradients through `replicas`.
         concurrent: Whether its `update` is made of parts that pass through `fuse`, and its `act`
-            changes no variable. The environments then step while it learns, an update behind.
+            changes no variable. The environments then step while it learns, a few updates behind.
         autograph: If false in the agent's own class, its methods have no Python control flow on
             tensors, and are traced a second or two sooner.
         logarithms: Maps a setting to the path of the variable that starts at its logarithm.

@@ -95,8 +95,12 @@ def assemble_online(
         hindsight = _open_hindsight(request, runner, pipeline, closing)
         if pipeline.controller or envs.has_costs:
             supervisor = Supervisor(runner, seed, bool(pipeline.controller), limit)
-        kind = LaggedLoop if can_lag(learner) and not run.eager else OffPolicyLoop
-        loop = (FedLoop if isinstance(runner, FedRunner) else kind)(
+        kind: type[OffPolicyLoop] = OffPolicyLoop
+        if isinstance(runner, FedRunner):
+            kind = FedLoop
+        elif not run.eager and can_lag(learner):
+            kind = LaggedLoop
+        loop = kind(
             learner, runner, pipeline, collection, replay, logged, hindsight, run.eager, supervisor
         )
 

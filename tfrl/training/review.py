@@ -102,7 +102,7 @@ class Review:
             causes.append("episodes are long and their state changes slowly")
         if careful := self._for_early_ends(rows, values, horizon):
             found |= careful
-            horizon = max(horizon, _CAREFUL_HORIZON) if "discount" in careful else horizon
+            horizon = _CAREFUL_HORIZON if "discount" in careful else horizon
             causes.append("episodes can end early")
         hold = int(min(max(round(horizon / 100), length / 8), pace / 5, _LONGEST_HOLD))
         if given["hold_steps"] is None and hold >= 2 * (values["hold_steps"] or 1):

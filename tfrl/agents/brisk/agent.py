@@ -96,13 +96,12 @@ class Brisk(BriskNetworks):
         if self._hints:
             last = batch.extras["last_rewards"]
             hint, next_hint = hints(self.rewards.clip(last) if self.rewards else last)
-        next_action = [next_hint, observation[:, :0]]
+        code = observation[:, :0]
         if self.chooser:
-            next_action[1] = self.chooser.code(
-                self.chooser.mode(next_observation, self.chooser.network)
-            )
+            code = self.chooser.code(self.chooser.mode(next_observation, self.chooser.network))
+        next_action = [next_hint, code]
         if self.entries:
-            values, _, bonus = self._draw(next_observation, next_action[1], noise)
+            values, _, bonus = self._draw(next_observation, code, noise)
             next_action, reward = [*next_action, values], reward + discount * bonus
         change = (next_observation - observation)[:, self._predicted]
         change = (change - tf.reduce_mean(change, 0)) / (tf.math.reduce_std(change, 0) + 0.01)

@@ -162,7 +162,8 @@ class LaggedLoop(OffPolicyLoop):
     def compile(self) -> None:
         earlier = self._actor.state() if self._is_compiled else None
         super().compile()
-        self._actor.restore(earlier)
+        if earlier:  # Otherwise the new actor has the present weights already.
+            self._actor.restore(earlier)
         self._is_compiled = True
 
     def catch_up(self) -> None:

@@ -71,8 +71,7 @@ class OnPolicyLoop(OnlineLoop):
         self._update = compile_step(self._learn, tf.nest.flatten(self._spec), saved, learning)
 
     def restore(self, parts: Iterator[Any]) -> None:
-        kept = {*self._row_spec.extras, "next_state"}
-        super().restore(without_former_extras(part, kept) for part in parts)
+        super().restore(without_former_extras(part, self._row_spec.extras) for part in parts)
 
     def _choose(self) -> Choice:
         self._learn_if_due()  # from a whole rollout that is left where the teacher has raised
