@@ -3,14 +3,15 @@
     python -m benchmarks.time_to_score --peers=.venv-peers/bin/python
 
 With `--picture FILE.png --minutes M -- --agent=brisk`, it draws return against minutes instead,
-also for Stable-Baselines3's SAC, with the first seed. Flags after `--` take the place of tfrl's
-quick settings. The peers have RL Baselines3 Zoo's;
-`benchmarks.speed` says how to install it. For each seed the two run in turn, so use an idle
-machine. Start-up counts for both. Evaluations and checkpoints count only against tfrl.
+also for Stable-Baselines3's SAC. Flags after `--` take the place of tfrl's quick settings. The
+peers have RL Baselines3 Zoo's, and `benchmarks.speed` says how to install them. The libraries run
+in turn, so use an idle machine. Start-up counts for all. Evaluations and checkpoints count only
+against tfrl.
 """
 
 import argparse
 import importlib
+import itertools
 import math
 import statistics
 import subprocess
@@ -88,15 +89,17 @@ def output_of(python: str, library: str, seed: int, limit: float, *more: str) ->
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()
 
 
-def draw(path: str, peers: str, seed: int, limit: float) -> None:
+def draw(path: str, peers: str, seeds: list[int], limit: float) -> None:
     import matplotlib.pyplot as plt
 
     figure, axes = plt.subplots(figsize=(6.4, 2.8), layout="constrained")
-    for library, label in LABELS.items():
+    for seed, (index, library) in itertools.product(seeds, enumerate(LABELS)):
         python = sys.executable if library == "tfrl" else peers
         words = output_of(python, library, seed, limit, "--score=inf")
         points = [words[at + 1 : at + 3] for at, word in enumerate(words) if word == "point"]
-        axes.plot(*zip(*(map(float, point) for point in points), strict=True), label=label)
+        minutes, scores = zip(*(map(float, point) for point in points), strict=True)
+        label = LABELS[library] if seed == seeds[0] else None
+        axes.plot(minutes, scores, color=f"C{index}", label=label)
     axes.set(title=ENV_NAME, xlabel="minutes", ylabel="evaluation return", xlim=(0, limit))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
@@ -143,6 +146,6 @@ if __name__ == "__main__":
     elif given.play:
         train_peer(Race(given.score, given.limit), given.seed, given.play)
     elif given.picture:
-        draw(given.picture, given.peers, given.seeds[0], given.minutes)
+        draw(given.picture, given.peers, given.seeds, given.minutes)
     else:
         compare(given.peers, given.seeds, given.minutes, given.patience)
