@@ -10,6 +10,7 @@ against tfrl.
 """
 
 import argparse
+import dataclasses
 import importlib
 import itertools
 import math
@@ -44,23 +45,21 @@ class Race:
 
 
 def train_tfrl(race: Race, seed: int, flags: list[str]) -> None:
-    import tfrl
-    from tfrl.commands import cli
+    from tfrl.commands import cli, process
+    from tfrl.training.resolution import ONLINE
 
     def stop(record: dict) -> bool:
         score = record.get("eval/average returns")
         return score is not None and race.over(record["step"], score)
 
-    def main(_: list[str]) -> None:
-        from tfrl.training.resolution import ONLINE
+    with tempfile.TemporaryDirectory() as save_dir:
+        command = ["train_online", f"--env_name={ENV_NAME}", f"--seed={seed}", "--quiet"]
+        command += [f"--eval_interval={EVAL_INTERVAL}", f"--eval_episodes={EVAL_EPISODES}"]
+        request = cli.parse_training_flags([*command, f"--save_dir={save_dir}", *flags], "", ONLINE)
+        process.set_up_tensorflow()
+        from tfrl.training.functions import train
 
-        command = ["train_online", f"--env_name={ENV_NAME}", *flags]
-        settings = cli.parse_training_flags(command, "", ONLINE) | {"seed": seed, "quiet": True}
-        settings = {"eval_interval": EVAL_INTERVAL, "eval_episodes": EVAL_EPISODES} | settings
-        with tempfile.TemporaryDirectory() as save_dir:
-            tfrl.train_online(**settings, save_dir=save_dir, callbacks=[stop])
-
-    cli.run(main)  # with the commands' thread settings
+        train(dataclasses.replace(request, callbacks=[stop]))
 
 
 def train_peer(race: Race, seed: int, library: str) -> None:
