@@ -101,7 +101,7 @@ def draw(path: str, peers: str, seeds: list[int], limit: float) -> None:
         axes.plot(minutes, scores, color=f"C{index}", label=label)
     axes.set(title=ENV_NAME, xlabel="minutes", ylabel="evaluation return", xlim=(0, limit))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside lower center", ncols=len(LABELS))
     figure.savefig(path, dpi=110)
 
 
