@@ -67,6 +67,23 @@ def test_late_in_a_run_a_stumble_hardly_moves_the_scale_of_values(steps, pace):
     assert float(agent.values.deviation) == pytest.approx(2 * pace, rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("growth", "steps", "discount"),
+    [(None, 10**6, 0.25), (2, 49_999, 0.25), (3, 124_999, 0.5), (2, 10**6, 0.5)],
+)
+def test_the_horizon_of_targets_and_of_their_scale_grows_late(growth, steps, discount):
+    agent, spec = make("brisk", {"discount": 0.25, "horizon_growth": growth})
+    agent.bursts.steps.assign(steps)
+    agent.values.sums.assign([8.0])
+    seen = tf.zeros([1, spec.observation_size])
+    agent.observe(Transition(seen, None, np.float32([1]), None, *np.zeros((2, 1), bool)))
+    assert float(agent.values.sums[0]) == pytest.approx(1 + 8 * discount)
+    rows = batch(agent, spec)
+    rows = rows.replace(extras={"discount": tf.fill(rows.reward.shape, 0.25)})
+    _, (_, weights, *_) = agent._prepare_batch(rows, tf.zeros(rows.action.shape))
+    np.testing.assert_allclose(weights, np.where(rows.terminated, 0, discount), rtol=1e-6)
+
+
 def test_a_rare_prize_fits_the_atoms_from_then_on():
     normalizer = ValueNormalizer(Spec(1, bounded(1)), 0.75)
     normalizer.normalize(tf.constant([-1.0, 1.0]), tf.constant([0.75, 0.75]), first=True)

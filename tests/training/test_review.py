@@ -105,7 +105,8 @@ def test_with_history_off_a_delay_changes_nothing(train):
 @pytest.mark.parametrize(
     ("limit", "given", "found"),
     [
-        (300, {}, [{"n_step": 3, "discount": 0.995, "hold_steps": 2}]),
+        (300, {}, [{"n_step": 3, "horizon_growth": 2, "hold_steps": 2}]),
+        (300, {"horizon_growth": 1}, [{"n_step": 3}]),
         (300, {"discount": 0.9}, [{"n_step": 3}]),
         (100, {}, []),
     ],

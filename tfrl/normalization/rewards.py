@@ -91,13 +91,17 @@ class ValueNormalizer:
         self.deviation = tf.Variable(0.0, trainable=False)
         self.largest_reward = tf.Variable(0.0, trainable=False)
 
-    def update(self, step: Transition, steps: tf.Tensor) -> None:
-        """Adds a step of each sub-environment. `steps` counts the steps of all of them so far."""
+    def update(self, step: Transition, steps: tf.Tensor, power: tf.Tensor | float = 1.0) -> None:
+        """Adds a step of each sub-environment, under this `power` of the discount.
+
+        `steps` counts the steps of all of them so far.
+        """
+        discount = self._discount**power
         # Like a value, a sum goes on past a time limit.
         carried = tf.where(steps > self.sums.shape[0], self.sums, self.centre)
-        sums = self._discount * carried + step.reward
+        sums = discount * carried + step.reward
         if "at_goal" in step.extras:  # in hindsight, a value is that of some steps and then a goal
-            staying = 1 if step.extras["goal_ends"] else 1 / (1 - self._discount)
+            staying = 1 if step.extras["goal_ends"] else 1 / (1 - discount)
             sums = tf.where(step.extras["at_goal"], staying * step.extras["goal_reward"], sums)
         self.sums.assign(tf.where(step.terminated, 0.0, sums))
         steps = tf.cast(steps, tf.float32)

@@ -102,7 +102,7 @@ class Review:
             causes.append("episodes are long and their state changes slowly")
         if careful := self._for_early_ends(rows, values, horizon):
             found |= careful
-            horizon = _CAREFUL_HORIZON if "discount" in careful else horizon
+            horizon *= careful.get("horizon_growth", 1)
             causes.append("episodes can end early")
         hold = int(min(max(round(horizon / 100), length / 8), pace / 5, _LONGEST_HOLD))
         if given["hold_steps"] is None and hold >= 2 * (values["hold_steps"] or 1):
@@ -115,15 +115,17 @@ class Review:
     def _for_early_ends(self, rows: Transition, now: Any, horizon: float) -> dict[str, Any]:
         """Where one fall forfeits a long episode, the policy must keep a margin.
 
-        So it looks further ahead, and hears of a fall sooner.
+        So it comes to look further ahead, and hears of a fall sooner.
         """
         spec, limit = self._parts.pipeline.spec, self._parts.pipeline.time_limit or 0
         can_fall = rows.terminated.any() and limit >= _LONG_EPISODE and not spec.action_choices
         if not can_fall or now["controller"]:
             return {}
         found: dict[str, Any] = {} if now["n_step"] else {"n_step": max(3, now["hold_steps"] or 1)}
-        if self._given["discount"] is None and horizon < _CAREFUL_HORIZON - 1:
-            found["discount"] = 1 - 1 / _CAREFUL_HORIZON
+        growth = round(max(_CAREFUL_HORIZON / horizon, 1.0), 1)
+        is_open = self._given["discount"] is None and self._given["horizon_growth"] is None
+        if is_open and growth != (now["horizon_growth"] or 1):
+            found["horizon_growth"] = growth
         return found
 
     def _needed_history(self, rows: Transition, usable: np.ndarray) -> int:

@@ -11,7 +11,7 @@ from tfrl.agents.brisk.acting import BriskNetworks
 from tfrl.agents.brisk.config import DEFAULTS, OFFLINE_DEFAULTS, BriskConfig, refusal
 from tfrl.agents.brisk.head import UNIT, gaussian
 from tfrl.agents.brisk.hint import hints, with_last_rewards
-from tfrl.agents.brisk.steps import minibatches
+from tfrl.agents.brisk.steps import discount_power, minibatches
 from tfrl.agents.lazy import keras, nets, normalization, optimizers, replay, tf
 from tfrl.types import COST, PROPOSAL, Transition
 
@@ -63,7 +63,7 @@ class Brisk(BriskNetworks):
         if self.rewards:
             self.rewards.update(step)
             step = step.replace(reward=self.rewards(step))
-        self.values.update(step, self.bursts.steps)
+        self.values.update(step, self.bursts.steps, self._discount_power())
 
     def update(self, batch: Transition, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         """Finds the whole batch's targets, then takes a gradient step on each minibatch.
@@ -87,7 +87,8 @@ class Brisk(BriskNetworks):
         """Minibatches [steps, size, ...] for the critics, and what `_targets` takes."""
         observation = self._standardize(batch.observation)
         next_observation = self._standardize(batch.next_observation)
-        discount = tf.where(batch.terminated, 0.0, batch.extras["discount"])
+        discount = batch.extras["discount"] ** self._discount_power()
+        discount = tf.where(batch.terminated, 0.0, discount)
         reward, afresh = batch.reward, (self.critic_optimizer.steps == 0) & (not self.support)
         if self.rewards:
             reward, afresh = self.rewards(batch, self.n_step), afresh | self.rewards.has_leaked()
@@ -219,6 +220,9 @@ class Brisk(BriskNetworks):
         with nets.training_mode(False):
             values = tf.tanh(gaussian(self.actor, observation, code)[0])
         return self._value(self.critics, observation, hint, code, values)
+
+    def _discount_power(self) -> tf.Tensor | float:
+        return discount_power(self.config.horizon_growth, self.bursts.steps)
 
     def _penalize(self, rows: Transition) -> Transition:
         return rows.replace(reward=rows.reward - self.multiplier * rows.extras[COST])

@@ -38,10 +38,17 @@ class BriskConfig(EncoderConfig, AdamConfig, ActorCriticConfig):
 
     discount: float | None = option(  # type: ignore[assignment]
         None,
-        "The discount factor, gamma; none means 0.99, or more where episodes are long, and slow "
-        "or can end early.",
+        "The discount factor, gamma; none means 0.99, or more where episodes are long and slow.",
         at_least=0,
         at_most=1,
+        inherited=True,
+    )
+    horizon_growth: float | None = option(
+        None,
+        "From step 50,000 to 200,000 online, the discount's horizon grows by this factor; none "
+        "means 1, or up to 2 where long episodes can end early.",
+        at_least=1,
+        at_most=10,
         inherited=True,
     )
     hidden_sizes: tuple[int, ...] = (128, 128)
